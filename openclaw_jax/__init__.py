@@ -1,0 +1,54 @@
+"""Reinforcement learning in JAX: rollout and update compile into one XLA program.
+
+Names are imported on first use, so importing the package is instant and starts nothing.
+"""
+
+from typing import TYPE_CHECKING
+
+from openclaw_jax.core.lazy import exports
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from openclaw_jax.agents.base import Agent as Agent
+    from openclaw_jax.agents.ppo import PPO as PPO
+    from openclaw_jax.core.config import configure as configure
+    from openclaw_jax.core.errors import DivergedError as DivergedError
+    from openclaw_jax.core.errors import InputError as InputError
+    from openclaw_jax.core.errors import Interrupted as Interrupted
+    from openclaw_jax.core.policy import Policy as Policy
+    from openclaw_jax.core.registry import make_env as make_env
+    from openclaw_jax.core.registry import preset as preset
+    from openclaw_jax.core.spaces import Box as Box
+    from openclaw_jax.core.spaces import Discrete as Discrete
+    from openclaw_jax.core.spaces import MultiDiscrete as MultiDiscrete
+    from openclaw_jax.envs.base import Env as Env
+    from openclaw_jax.envs.check import check_env as check_env
+    from openclaw_jax.experiments.sweep import sweep as sweep
+    from openclaw_jax.reporting.curves import plot as plot
+    from openclaw_jax.training.evaluation import evaluate as evaluate
+    from openclaw_jax.training.loop import advance as advance
+    from openclaw_jax.training.loop import init as init
+    from openclaw_jax.training.run import Run as Run
+    from openclaw_jax.training.run import load as load
+    from openclaw_jax.training.run import train as train
+else:
+    __all__, __getattr__, __dir__ = exports(
+        __name__,
+        {
+            "agents.base": ["Agent"],
+            "agents.ppo": ["PPO"],
+            "core.config": ["configure"],
+            "core.errors": ["DivergedError", "InputError", "Interrupted"],
+            "core.policy": ["Policy"],
+            "core.registry": ["make_env", "preset"],
+            "core.spaces": ["Box", "Discrete", "MultiDiscrete"],
+            "envs.base": ["Env"],
+            "envs.check": ["check_env"],
+            "experiments.sweep": ["sweep"],
+            "reporting.curves": ["plot"],
+            "training.evaluation": ["evaluate"],
+            "training.loop": ["advance", "init"],
+            "training.run": ["Run", "load", "train"],
+        },
+    )

@@ -1,0 +1,311 @@
+"""What the on-policy agents share: a stochastic actor, a separate critic, and advantages."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from openclaw_jax.agents.base import NeuralAgent
+from openclaw_jax.core import returns
+from openclaw_jax.core.distributions import (
+    Categorical,
+    Distribution,
+    Gaussian,
+    output_size,
+    standard_noise,
+)
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.moments import Moments
+from openclaw_jax.core.networks import Encoder, Headed, init_params
+from openclaw_jax.core.optimizer import AdamState, adam_init, adam_step
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.pytree import PyTree, Record, count_numbers, merge_time_and_batch, take
+from openclaw_jax.core.records import Clock, Metrics, Transition, View
+from openclaw_jax.core.settings import setting
+from openclaw_jax.core.shuffle import permutations
+from openclaw_jax.core.spaces import Box, Choices, Spec
+
+# The minibatches of all epochs are gathered at once if they fit in this many numbers.
+_GATHER_AT_ONCE = 2**22
+
+
+class ActorCriticPolicy(Policy):
+    """A softmax or Gaussian actor and a state-value critic, sharing no weights."""
+
+    encoder: Encoder
+    actor: PyTree  # {"network": ...}, and for a Box "log_std"
+    critic: PyTree
+    return_moments: Moments | None  # present if rewards are normalised
+    actor_network: nn.Module = dataclasses.field(metadata={"static": True})
+    critic_network: nn.Module = dataclasses.field(metadata={"static": True})
+
+    def distribution(
+        self, actor: PyTree, inputs: PyTree, action_mask: jax.Array | None
+    ) -> Distribution:
+        """π(· | inputs) under the parameters `actor`, for encoded observations `[B, ...]`."""
+        outputs: Any = self.actor_network.apply({"params": actor["network"]}, inputs)
+        space = self.spec.action_space
+        if isinstance(space, Choices):
+            return Categorical.create(space, outputs, action_mask)
+        assert isinstance(space, Box)
+        return Gaussian(outputs, actor["log_std"], space)
+
+    def state_value(self, critic: PyTree, inputs: PyTree) -> jax.Array:
+        """V(inputs) `[B]` under the parameters `critic`, in units of `reward_scale`."""
+        outputs: Any = self.critic_network.apply({"params": critic}, inputs)
+        return outputs[:, 0]
+
+    @property
+    def reward_scale(self) -> jax.Array | float:
+        """What rewards are divided by for learning."""
+        if self.return_moments is None:
+            return 1.0
+        # Returns that have hardly varied (a constant reward in one-step episodes) must not blow up.
+        return jnp.maximum(self.return_moments.std, 0.1 * jnp.abs(self.return_moments.mean))
+
+    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+        pi = self.distribution(self.actor, self.encoder(obs), action_mask)
+        return pi.to_env(pi.mode())
+
+    def sample_batch(
+        self, key: jax.Array, obs: PyTree, action_mask: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array]:
+        pi = self.distribution(self.actor, self.encoder(obs), action_mask)
+        batch = jax.tree.leaves(obs)[0].shape[:1]
+        action = pi.from_noise(standard_noise(key, self.spec.action_space, batch))
+        return pi.to_env(action), pi.log_prob(action)
+
+    def value_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+        return self.state_value(self.critic, self.encoder(obs)) * self.reward_scale
+
+
+class OnPolicyState(Record):
+    """Everything an on-policy agent carries between iterations."""
+
+    policy: ActorCriticPolicy
+    actor_optimizer: AdamState | None
+    critic_optimizer: AdamState
+    running_return: jax.Array | None  # [B], present if rewards are normalised
+
+
+class Samples(Record):
+    """A rollout made ready for learning; every field is `[N, ...]`."""
+
+    inputs: PyTree  # observations, encoded exactly as when acting
+    action_mask: jax.Array | None
+    action: jax.Array  # as drawn, before clipping
+    log_prob: jax.Array
+    advantage: jax.Array
+    target: jax.Array  # the λ-return that the critic regresses on
+
+    def standardized(self) -> "Samples":
+        """The same samples, with advantages of zero mean and unit deviation."""
+        return self.replace(advantage=returns.standardize(self.advantage))
+
+
+class OnPolicyAgent(NeuralAgent):
+    """Collects with the current policy, estimates advantages, and leaves `improve` to subclasses."""
+
+    gae_lambda: float = setting(0.95, "λ of generalised advantage estimation.", high=1)
+    entropy_bonus: float = setting(0.0, "Weight of the policy's entropy in its objective.")
+    critic_learning_rate: float | None = setting(None, "The critic's rate, if not learning_rate.")
+    critic_max_grad_norm: float | None = setting(None, "The critic's own norm limit.", above=0)
+    normalize_reward: bool = setting(False, "Divide rewards by the running spread of returns.")
+    noise_correlation: float = setting(
+        0.0, "Correlation of Gaussian exploration noise between consecutive steps.", below=1
+    )
+
+    def check(self, spec: Spec) -> None:
+        space = spec.action_space
+        if isinstance(space, Box) and not jnp.issubdtype(space.dtype, jnp.floating):
+            raise InputError(
+                f"{type(self).__name__} cannot act in {space}: a Box of actions must hold floats. "
+                "Use Discrete or MultiDiscrete for whole numbers."
+            )
+
+    def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
+        encoder = Encoder.create(spec, normalize=self.normalize_obs)
+        inputs = encoder(spec.zero_obs(1))
+        size = output_size(spec.action_space)
+        # A small last layer makes the first policy nearly uniform (Andrychowicz et al. 2021).
+        actor_network, critic_network = (
+            Headed(self.torso(), size, 0.01),
+            Headed(self.torso(), 1, 1.0),
+        )
+        actor_key, critic_key = jax.random.split(key)
+        actor = {"network": init_params(actor_network, actor_key, inputs)}
+        if isinstance(spec.action_space, Box):
+            actor["log_std"] = jnp.zeros(size, jnp.float32)
+        critic = init_params(critic_network, critic_key, inputs)
+        moments = Moments.create() if self.normalize_reward else None
+        return OnPolicyState(
+            ActorCriticPolicy(spec, encoder, actor, critic, moments, actor_network, critic_network),
+            actor_optimizer=adam_init(actor),
+            critic_optimizer=adam_init(critic),
+            running_return=jnp.zeros(self.num_envs, jnp.float32) if self.normalize_reward else None,
+        )
+
+    def init_memory(self, spec: Spec) -> jax.Array | None:
+        """The last step's Gaussian noise."""
+        if isinstance(spec.action_space, Box):
+            return jnp.zeros((self.num_envs, spec.action_space.size), jnp.float32)
+        return None
+
+    def draw(self, key: jax.Array, spec: Spec) -> PyTree:
+        return standard_noise(key, spec.action_space, (self.num_envs,))
+
+    def act(
+        self, state: OnPolicyState, memory: jax.Array | None, noise: Any, view: View, clock: Clock
+    ) -> tuple[jax.Array, PyTree, PyTree]:
+        policy = state.policy
+        pi = policy.distribution(policy.actor, policy.encoder(view.obs), view.action_mask)
+        action, log_prob, memory = self.explore(pi, memory, noise, view)
+        return pi.to_env(action), memory, (action, log_prob)
+
+    def explore(
+        self, pi: Distribution, memory: jax.Array | None, noise: Any, view: View
+    ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+        """Draw from π: `(action, log probability, memory)`.
+
+        Gaussian noise follows εₜ = ρ εₜ₋₁ + √(1 − ρ²) ξₜ within an episode, so each εₜ is still
+        standard normal. Learning uses that marginal density, which is exact only for ρ = 0.
+        """
+        if memory is not None:
+            rho = jnp.where(view.first[:, None], 0, self.noise_correlation)
+            memory = noise = rho * memory + jnp.sqrt(1 - rho**2) * noise
+        action = pi.from_noise(noise)
+        return action, pi.log_prob(action), memory
+
+    def update(
+        self, state: OnPolicyState, key: jax.Array, rollout: Transition, clock: Clock
+    ) -> tuple[OnPolicyState, Metrics]:
+        if state.policy.return_moments is not None and state.running_return is not None:
+            carried, totals = returns.running_returns(
+                state.running_return, rollout.reward, rollout.done, gamma=self.gamma
+            )
+            policy = state.policy.replace(return_moments=state.policy.return_moments.update(totals))
+            state = state.replace(policy=policy, running_return=carried)
+        samples = self.samples(state.policy, rollout)
+        state, metrics = self.improve(state, key, samples, clock)
+        metrics["explained_variance"] = returns.explained_variance(
+            samples.target - samples.advantage, samples.target
+        )
+        # Observation moments move only now, so that learning saw the inputs that acting saw.
+        policy = state.policy.replace(encoder=state.policy.encoder.update(rollout.obs))
+        return state.replace(policy=policy), metrics
+
+    def improve(
+        self, state: OnPolicyState, key: jax.Array, samples: Samples, clock: Clock
+    ) -> tuple[OnPolicyState, Metrics]:
+        """Update the actor and the critic from one rollout."""
+        raise NotImplementedError
+
+    def samples(self, policy: ActorCriticPolicy, rollout: Transition) -> Samples:
+        """Encode a rollout `[T, B]`, and attach its advantages and value targets."""
+        flat = merge_time_and_batch(rollout)
+        inputs = policy.encoder(flat.obs)
+        value = policy.state_value(policy.critic, inputs).reshape(rollout.reward.shape)
+        advantage = returns.gae(
+            rollout.reward / policy.reward_scale,
+            value,
+            _next_values(policy, rollout, value),
+            rollout.terminated,
+            rollout.truncated,
+            gamma=self.gamma,
+            gae_lambda=self.gae_lambda,
+        )
+        action, log_prob = flat.extras
+        return Samples(
+            inputs,
+            flat.action_mask,
+            action,
+            log_prob,
+            advantage.ravel(),
+            (advantage + value).ravel(),
+        )
+
+    def fit_critic(
+        self, state: OnPolicyState, samples: Samples, order: jax.Array | None, clock: Clock
+    ) -> tuple[PyTree, AdamState, Metrics]:
+        """Regress the critic on the targets, one Adam step per minibatch of `order`."""
+
+        def loss(critic: PyTree, batch: Samples) -> tuple[jax.Array, Metrics]:
+            error = 0.5 * (state.policy.state_value(critic, batch.inputs) - batch.target) ** 2
+            return error.mean(), {"critic_loss": error}
+
+        rate = (
+            self.learning_rate if self.critic_learning_rate is None else self.critic_learning_rate
+        )
+        return descend(
+            loss,
+            state.policy.critic,
+            state.critic_optimizer,
+            samples,
+            order,
+            rate=rate * self.rate_factor(clock),
+            max_grad_norm=self.critic_max_grad_norm,
+        )
+
+
+def _next_values(policy: ActorCriticPolicy, rollout: Transition, value: jax.Array) -> jax.Array:
+    flat = merge_time_and_batch(rollout)
+    return policy.state_value(policy.critic, policy.encoder(flat.next_obs)).reshape(value.shape)
+
+
+def minibatch_order(key: jax.Array, size: int, epochs: int, minibatches: int) -> jax.Array:
+    """Shuffled sample indices `[epochs, minibatches, size / minibatches]`."""
+    return permutations(key, epochs, size).reshape(epochs, minibatches, -1)
+
+
+def check_minibatches(agent: OnPolicyAgent, name: str, minibatches: int) -> None:
+    """Refuse a number of minibatches that would leave samples over."""
+    size = agent.steps_per_iteration
+    if size % minibatches:
+        fitting = next(count for count in range(min(minibatches, size), 0, -1) if size % count == 0)
+        raise InputError(
+            f"{name}={minibatches} does not divide the {size} samples of an iteration "
+            f"(num_envs={agent.num_envs} × rollout_steps={agent.rollout_steps}). "
+            f"Try {name}={fitting}."
+        )
+
+
+def descend(
+    loss: Callable[[PyTree, Samples], tuple[jax.Array, Metrics]],
+    params: PyTree,
+    optimizer: Any,
+    samples: Samples,
+    order: jax.Array | None,
+    *,
+    rate: Any,
+    max_grad_norm: Any,
+    prepare: Callable[[Samples], Samples] | None = None,
+) -> tuple[PyTree, AdamState, Metrics]:
+    """One Adam step per minibatch of `order`, or a single one on all samples.
+
+    `loss` returns its diagnostics per sample, and their means come back. `prepare` edits each
+    minibatch first; it runs outside the sequential loop, where it costs least.
+    """
+    names: list[str] = []
+    prepare = prepare or (lambda batch: batch)
+
+    def step(carry: Any, batch: Samples) -> tuple[Any, jax.Array]:
+        grads, metrics = jax.grad(loss, has_aux=True)(carry[0], batch)
+        names[:] = metrics
+        carry = adam_step(carry[0], grads, carry[1], rate=rate, max_grad_norm=max_grad_norm)
+        return carry, jnp.stack(list(metrics.values()))
+
+    def group(carry: Any, indices: jax.Array) -> tuple[Any, jax.Array]:
+        batches = jax.vmap(lambda rows: prepare(take(samples, rows)))(indices)
+        return jax.lax.scan(step, carry, batches)
+
+    if order is None:
+        (params, optimizer), table = step((params, optimizer), prepare(samples))
+    else:
+        if len(order) * count_numbers(samples) <= _GATHER_AT_ONCE:
+            order = order.reshape(1, -1, order.shape[-1])
+        (params, optimizer), table = jax.lax.scan(group, (params, optimizer), order)
+    means = table.mean(-1).reshape(-1, len(names)).mean(0)
+    return params, optimizer, dict(zip(names, means, strict=True))

@@ -1,0 +1,95 @@
+"""Proximal policy optimisation."""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+
+from openclaw_jax.agents.on_policy import (
+    ActorCriticPolicy,
+    OnPolicyAgent,
+    OnPolicyState,
+    Samples,
+    check_minibatches,
+    descend,
+    minibatch_order,
+)
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.core.records import Clock, Metrics
+from openclaw_jax.core.settings import setting
+
+
+class PPO(OnPolicyAgent):
+    """PPO with the clipped surrogate (Schulman et al. 2017), for every action space, with masks.
+
+    With ρ = π(a | s) / π_old(a | s), the actor maximises
+
+        mean min(ρ A, clip(ρ, 1 − ε, 1 + ε) A) + entropy_bonus × mean entropy.
+
+    Actor and critic have their own networks, rates and norm limits, so there is no value-loss
+    weight. The value loss is not clipped.
+
+    >>> PPO(num_envs=4, rollout_steps=128).steps_per_iteration
+    512
+    """
+
+    epochs: int = setting(4, "Passes over each rollout.")
+    minibatches: int = setting(4, "Gradient updates per pass; must divide the rollout.")
+    clip: float = setting(0.2, "ε: how far the probability ratio may move with profit.", above=0)
+    advantage_normalization: Literal["minibatch", "rollout", "off"] = setting(
+        "minibatch", "Over which samples advantages are standardised."
+    )
+
+    def validate(self) -> None:
+        check_minibatches(self, "minibatches", self.minibatches)
+        groups = {"minibatch": self.minibatches, "rollout": 1, "off": 0}
+        if groups[self.advantage_normalization] == self.steps_per_iteration:
+            raise InputError(
+                f"With minibatches={self.minibatches}, a {self.advantage_normalization} holds one "
+                "sample, whose standardised advantage is always 0. Collect more per iteration "
+                f"(rollout_steps={2 * self.rollout_steps}) or set advantage_normalization='off'."
+            )
+
+    def actor_loss(
+        self, policy: ActorCriticPolicy, actor: PyTree, batch: Samples
+    ) -> tuple[jax.Array, Metrics]:
+        """The negated objective on one minibatch, and its diagnostics per sample."""
+        pi = policy.distribution(actor, batch.inputs, batch.action_mask)
+        log_ratio = pi.log_prob(batch.action) - batch.log_prob
+        ratio = jnp.exp(log_ratio)
+        clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
+        surrogate = jnp.minimum(ratio * batch.advantage, clipped * batch.advantage)
+        entropy = pi.entropy()
+        return -(surrogate + self.entropy_bonus * entropy).mean(), {
+            "actor_loss": -surrogate,
+            "entropy": entropy,
+            "kl": ratio - 1 - log_ratio,  # its mean is an unbiased estimate of KL(π_old ‖ π)
+            "clip_fraction": (ratio != clipped).astype(jnp.float32),
+        }
+
+    def improve(
+        self, state: OnPolicyState, key: jax.Array, samples: Samples, clock: Clock
+    ) -> tuple[OnPolicyState, Metrics]:
+        order = minibatch_order(key, len(samples.advantage), self.epochs, self.minibatches)
+        if self.advantage_normalization == "rollout":
+            samples = samples.standardized()
+        rate = self.learning_rate * self.rate_factor(clock)
+        # The two descents share nothing, so XLA can run them side by side.
+        actor, actor_optimizer, actor_metrics = descend(
+            lambda actor, batch: self.actor_loss(state.policy, actor, batch),
+            state.policy.actor,
+            state.actor_optimizer,
+            samples,
+            order,
+            rate=rate,
+            max_grad_norm=self.max_grad_norm,
+            prepare=Samples.standardized if self.advantage_normalization == "minibatch" else None,
+        )
+        critic, critic_optimizer, critic_metrics = self.fit_critic(state, samples, order, clock)
+        state = state.replace(
+            policy=state.policy.replace(actor=actor, critic=critic),
+            actor_optimizer=actor_optimizer,
+            critic_optimizer=critic_optimizer,
+        )
+        return state, {**actor_metrics, **critic_metrics, "learning_rate": rate}

@@ -1,0 +1,1 @@
+"""The `openclaw-jax` command: one file per subcommand."""

@@ -1,0 +1,1 @@
+"""Mathematics, records and plumbing that every other layer builds on."""

@@ -1,0 +1,53 @@
+"""Errors that a user can act on, and the checks that most often raise them."""
+
+import difflib
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+
+class InputError(ValueError):
+    """A setting, name, file or environment is not usable. The message says what would be."""
+
+
+class DivergedError(FloatingPointError):
+    """Training reached NaN or infinity. `runs` holds each seed's last good state."""
+
+    def __init__(self, message: str, runs: Iterable[Any] = ()) -> None:
+        super().__init__(message)
+        self.runs = list(runs)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped training between two iterations. `runs` holds each seed, ready to resume."""
+
+    def __init__(self, message: str, runs: Iterable[Any] = ()) -> None:
+        super().__init__(message)
+        self.runs = list(runs)
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is none of `choices`, suggesting the nearest one."""
+    known = {choice.lower(): choice for choice in choices}
+    typed = str(name).lower()
+    near = difflib.get_close_matches(typed, known, n=1)
+    near = near or [choice for choice in known if typed and choice.startswith(typed)]
+    hint = f" Did you mean {known[near[0]]!r}?" if near else ""
+    return InputError(
+        f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(known.values()) or 'nothing'}."
+    )
+
+
+def whole_number(
+    name: str, value: Any, *, low: int = 1, high: int = 2**31 - 1, example: object = None
+) -> int:
+    """`value` as an int in `[low, high]`. Whole floats such as `1e6` pass; nothing is rounded."""
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or not low <= value <= high or value != int(value):
+        raise InputError(
+            f"{name} must be a whole number from {low} to {high:,}, got {value!r}. "
+            f"Try {name}={low if example is None else example}."
+        )
+    return int(value)

@@ -1,0 +1,55 @@
+"""Reading and writing users' files safely."""
+
+import codecs
+import os
+import uuid
+from pathlib import Path
+
+from openclaw_jax.core.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace a file so that a kill or a full disk leaves either the old or the new one whole."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Choose a folder that you can write to."
+        ) from error
+    finally:
+        if os.path.exists(draft):
+            draft.unlink()
+
+
+def read_text(path: PathLike, *, limit_mb: int) -> str:
+    """A text file as editors and spreadsheets save it, with `\\n` line ends and no BOM."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(limit_mb * 2**20 + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > limit_mb * 2**20:
+        raise InputError(f"{path} is larger than the limit of {limit_mb} MB.")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = content.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file. Save it as plain text in UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def spreadsheet_text(text: str) -> str:
+    """Text for a CSV cell, quoted so that no spreadsheet runs it as a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

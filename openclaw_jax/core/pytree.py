@@ -1,0 +1,202 @@
+"""Pytree building blocks: objects whose numbers are traced, and frozen records."""
+
+import copy
+import dataclasses
+from collections.abc import Hashable
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from openclaw_jax.core.errors import InputError, unknown
+
+T = TypeVar("T")
+PyTree = Any
+
+# Set when a node is rebuilt from leaves. The leaves may then be anything (axes, shapes,
+# partition specs), so their types no longer tell which attributes are traced.
+_TRACED = "_traced_names"
+
+
+class Node:
+    """An object that is a pytree of its instance attributes.
+
+    Attributes that hold floats or arrays are leaves: they are arguments of a compiled program,
+    and changing them compiles nothing. All others (ints, flags, strings, spaces, modules) are
+    static. Subclasses may be dataclasses or have an ordinary `__init__`.
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+
+        def unflatten(aux: tuple[tuple[str, ...], _Static], leaves: Any) -> Node:
+            traced, static = aux
+            node = object.__new__(cls)
+            vars(node).update(static.values, **dict(zip(traced, leaves, strict=True)))
+            vars(node)[_TRACED] = traced
+            return node
+
+        jax.tree_util.register_pytree_with_keys(cls, _flatten, unflatten)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some attributes changed."""
+        for name in changes:
+            if not hasattr(self, name):
+                raise unknown(f"{type(self).__name__} attribute", name, attributes(self))
+        node = copy.copy(self)
+        vars(node).update(changes)
+        if _TRACED in vars(node):
+            kept = set(vars(node)[_TRACED]) - set(changes)
+            added = {name for name, value in changes.items() if _holds_numbers(value)}
+            vars(node)[_TRACED] = tuple(sorted(kept | added))
+        return node
+
+
+def attributes(node: Node) -> dict[str, Any]:
+    """The instance attributes of a node, traced and static."""
+    return {name: value for name, value in vars(node).items() if name != _TRACED}
+
+
+def _holds_numbers(value: Any) -> bool:
+    return any(
+        isinstance(leaf, float | np.floating | np.ndarray | jax.Array)
+        for leaf in jax.tree.leaves(value)
+    )
+
+
+def _flatten(node: Node) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, ...], "_Static"]]:
+    values = attributes(node)
+    traced = vars(node).get(_TRACED)
+    if traced is None:
+        traced = tuple(sorted(name for name, value in values.items() if _holds_numbers(value)))
+    children = [(jax.tree_util.GetAttrKey(name), values.pop(name)) for name in traced]
+    return children, (traced, _Static(values))
+
+
+class _Static:
+    """Static attributes, compared by value even where they are lists or dicts."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+        self._key = _hashable(values)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Static) and self._key == other._key
+
+    def __repr__(self) -> str:
+        return repr(self.values)
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((name, _hashable(item)) for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(_hashable(item) for item in value)
+    if isinstance(value, set):
+        return frozenset(value)
+    return value if isinstance(value, Hashable) else (type(value), repr(value))
+
+
+@dataclass_transform(frozen_default=True)
+class Record:
+    """A frozen dataclass whose fields are all pytree children."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+class Lockstep(Record):
+    """A record that is the same for every seed of a sweep, such as a counter.
+
+    A sweep keeps it unbatched, so a `cond` on it runs one branch and a write at it stays a
+    slice update. It must not depend on keys or on data.
+    """
+
+
+def is_key(leaf: Any) -> bool:
+    """Whether a leaf is a typed random key, which NumPy cannot hold."""
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def strongly_typed(tree: T) -> T:
+    """Arrays without weak types, so that a carried value has one type from the start."""
+
+    def convert(leaf: Any) -> jax.Array:
+        leaf = jnp.asarray(leaf)
+        return leaf if is_key(leaf) else jax.lax.convert_element_type(leaf, leaf.dtype)
+
+    return jax.tree.map(convert, tree)
+
+
+def select(condition: jax.Array, if_true: T, if_false: T) -> T:
+    """`where` over pytrees; the condition's axes are the leading axes of every leaf."""
+
+    def choose(a: jax.Array, b: jax.Array) -> jax.Array:
+        padding = (1,) * (jnp.ndim(a) - jnp.ndim(condition))
+        return jnp.where(jnp.reshape(condition, jnp.shape(condition) + padding), a, b)
+
+    return jax.tree.map(choose, if_true, if_false)
+
+
+def merge_time_and_batch(tree: T) -> T:
+    """`[T, B, ...]` to `[T * B, ...]` on every leaf."""
+    return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), tree)
+
+
+def take(tree: T, index: Any) -> T:
+    """Index the leading axis of every leaf. Indices must be in range."""
+    return jax.tree.map(
+        lambda x: (
+            jnp.asarray(x).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        ),
+        tree,
+    )
+
+
+def count_numbers(tree: PyTree) -> int:
+    """How many numbers all leaves hold together."""
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
+
+
+def path_name(path: tuple[Any, ...]) -> str:
+    """A leaf's path as `agent/policy/actor/...`."""
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def named_leaves(tree: PyTree) -> dict[str, Any]:
+    """Every leaf by its path."""
+    return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def type_name(leaf: Any) -> str:
+    """A leaf's dtype and shape, as `float32[4, 2]`."""
+    return f"{leaf.dtype}{list(leaf.shape)}"
+
+
+def same_types(before: PyTree, after: T, culprit: str) -> T:
+    """`after`, strongly typed, if it can take the place of `before` in a compiled loop."""
+    after = strongly_typed(after)
+    advice = "Its structure, shapes and dtypes must stay as they start."
+    if jax.tree.structure(before) != jax.tree.structure(after):
+        raise InputError(
+            f"{culprit} changed from {jax.tree.map(type_name, before)} "
+            f"to {jax.tree.map(type_name, after)}. {advice}"
+        )
+    for (path, old), new in zip(
+        jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True
+    ):
+        if type_name(old) != type_name(new):
+            where = f" at {path_name(path)!r}" if path else ""
+            raise InputError(
+                f"{culprit} changed{where} from {type_name(old)} to {type_name(new)}. {advice}"
+            )
+    return after

@@ -1,0 +1,52 @@
+"""The records that pass between the training loop and an agent."""
+
+import jax
+import jax.numpy as jnp
+
+from openclaw_jax.core.pytree import Lockstep, PyTree, Record
+
+Metrics = dict[str, jax.Array]
+
+
+class Clock(Lockstep):
+    """Where a run stands, in iterations. Steps are derived on the host, so they never overflow."""
+
+    iteration: jax.Array  # [] int32: iterations completed
+    horizon: jax.Array  # [] int32: the iteration at which schedules end
+
+    @property
+    def progress(self) -> jax.Array:
+        """The share of the horizon that has passed, from 0 to 1."""
+        done = jnp.minimum(self.iteration, self.horizon)
+        return done.astype(jnp.float32) / self.horizon.astype(jnp.float32)
+
+
+class View(Record):
+    """What an agent sees before it acts in `B` environments."""
+
+    obs: PyTree  # [B, ...]
+    action_mask: jax.Array | None  # [B, A] bool, True means legal
+    first: jax.Array  # [B] bool: this is an episode's first step
+
+
+class Transition(Record):
+    """Steps of experience; `update` receives them with leading axes `[T, B]`.
+
+    `next_obs` and `next_action_mask` belong to the same episode as `obs`, even at its end.
+    Bootstrap from them unless `terminated`; cut traces when `done`.
+    """
+
+    obs: PyTree
+    action_mask: jax.Array | None
+    action: jax.Array  # as the environment received it
+    reward: jax.Array
+    next_obs: PyTree
+    next_action_mask: jax.Array | None
+    terminated: jax.Array
+    truncated: jax.Array  # the time limit was reached, and the episode had not terminated
+    extras: PyTree  # whatever the agent's `act` asked to keep
+
+    @property
+    def done(self) -> jax.Array:
+        """Whether the episode ended with this step, for either reason."""
+        return self.terminated | self.truncated

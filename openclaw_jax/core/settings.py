@@ -1,0 +1,153 @@
+"""Declared, validated settings: the base of every agent and of the built-in environments."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import types
+import typing
+from typing import Any, Literal, Self, dataclass_transform
+
+import jax
+import numpy as np
+
+from openclaw_jax.core.errors import InputError, unknown, whole_number
+from openclaw_jax.core.pytree import Node
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def setting(
+    default: Any,
+    doc: str,
+    *,
+    low: float | None = None,
+    high: float | None = None,
+    above: float | None = None,
+    below: float | None = None,
+) -> Any:
+    """Declare a setting with its help text and range.
+
+    `low` and `high` are inclusive, `above` and `below` exclusive. Unless told otherwise, floats
+    start at 0 and ints at 1.
+    """
+    limits = {"low": low, "high": high, "above": above, "below": below}
+    metadata = {name: limit for name, limit in limits.items() if limit is not None}
+    return dataclasses.field(default=default, metadata={"doc": doc, **metadata})
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Settings(Node):
+    """A frozen, keyword-only dataclass that checks its `setting` fields when it is made.
+
+    A subclass may give an inherited setting another default by plain assignment with its
+    annotation; help text and range are inherited.
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        inherited = getattr(cls, "__dataclass_fields__", {})
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        for field in fields(cls):
+            if not field.metadata and field.name in inherited:
+                field.metadata = inherited[field.name].metadata
+
+    def __new__(cls, *args: Any, **given: Any) -> Self:
+        names = [field.name for field in fields(cls)]
+        for name in given:
+            if name not in names:
+                raise unknown(f"{cls.__name__} setting", name, names)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        hints = type_hints(type(self))
+        for field in fields(type(self)):
+            value = getattr(self, field.name)
+            if hints[field.name] is float or field.metadata:
+                vars(self)[field.name] = _checked(field, hints[field.name], value)
+        self.validate()
+
+    def validate(self) -> None:
+        """Raise `InputError` if the settings do not fit together."""
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with some settings changed."""
+        return type(self)(**{**values(self), **changes})
+
+
+def fields(cls: type) -> tuple[dataclasses.Field[Any], ...]:
+    """The declared settings of a class."""
+    return dataclasses.fields(cls)
+
+
+def values(settings: Settings) -> dict[str, Any]:
+    """Every setting by name."""
+    return {field.name: getattr(settings, field.name) for field in fields(type(settings))}
+
+
+@functools.cache
+def type_hints(cls: type) -> dict[str, Any]:
+    """The resolved annotations of a class."""
+    return typing.get_type_hints(cls)
+
+
+def is_concrete(*settings: Any) -> bool:
+    """Whether Python may branch on these values: none is traced or a batch."""
+    return all(isinstance(value, numbers.Real) for value in settings)
+
+
+def _checked(field: dataclasses.Field[Any], hint: Any, value: Any) -> Any:
+    name, origin, arguments = field.name, typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType) and arguments[1:] == (type(None),):
+        return None if value is None else _checked(field, arguments[0], value)
+    if origin is Literal:
+        if not isinstance(value, str) or value not in arguments:
+            raise unknown(name, value, arguments)
+        return value
+    if origin is tuple:
+        if not isinstance(value, list | tuple):
+            raise InputError(
+                f"{name} must be a sequence, got {value!r}. Try {name}={field.default or (16,)}."
+            )
+        return tuple(_checked(field, arguments[0], item) for item in value)
+    if hint is bool:
+        if not isinstance(value, bool | np.bool_):
+            raise InputError(f"{name} must be true or false, got {value!r}.")
+        return bool(value)
+    if hint is int:
+        low, high = field.metadata.get("low", 1), field.metadata.get("high", 2**31 - 1)
+        return whole_number(name, value, low=low, high=high, example=field.default or None)
+    if hint is float:
+        return _checked_float(field, value)
+    if isinstance(hint, type) and hint is not Any and not isinstance(value, hint):
+        raise InputError(f"{name} must be a {hint.__module__}.{hint.__name__}, got {value!r}.")
+    return value
+
+
+def _checked_float(field: dataclasses.Field[Any], value: Any) -> Any:
+    if isinstance(value, jax.core.Tracer):
+        return value
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
+    limits = dict(field.metadata)
+    if limits and "above" not in limits:
+        limits.setdefault("low", 0)
+    if (
+        isinstance(value, numbers.Real)
+        and not isinstance(value, bool)
+        and abs(value) <= _FLOAT32_MAX
+        and limits.get("low", -math.inf) <= value <= limits.get("high", math.inf)
+        and limits.get("above", -math.inf) < value < limits.get("below", math.inf)
+    ):
+        return float(value)
+    words = {"low": "at least", "above": "above", "high": "at most", "below": "below"}
+    wanted = [
+        f"{word} {limits[k]:g}"
+        for k, word in words.items()
+        if math.isfinite(limits.get(k, math.inf))
+    ]
+    example = field.default if isinstance(field.default, float) else 0.001
+    raise InputError(
+        f"{field.name} must be a finite number {' and '.join(wanted)}".rstrip()
+        + f", got {value!r}. Try {field.name}={example:g}."
+    )

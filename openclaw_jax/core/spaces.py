@@ -1,0 +1,232 @@
+"""Spaces: what observations and actions look like. They are static, and compare by value."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.pytree import PyTree
+
+
+class Space:
+    """A set of arrays of one shape and dtype."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        """Draw one element."""
+        raise NotImplementedError
+
+    def contains(self, x: ArrayLike) -> bool:
+        """Whether `x` is one element of the space."""
+        x = np.asarray(x)
+        return x.shape == self.shape and bool(self.within(x).all())
+
+    def within(self, x: np.ndarray) -> np.ndarray:
+        """Which entries of `x` `[..., *shape]` have an allowed value."""
+        raise NotImplementedError
+
+    def _identity(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+
+class Box(Space):
+    """Arrays between `low` and `high`, inclusive. Bounds broadcast, and may be infinite.
+
+    >>> Box(-1.0, 1.0, (2,)).contains([0.5, -1.0])
+    True
+    """
+
+    def __init__(
+        self,
+        low: ArrayLike | Sequence[Any],
+        high: ArrayLike | Sequence[Any],
+        shape: Sequence[int] | None = None,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        self.dtype = np.dtype(dtype)
+        try:
+            if shape is None:
+                shape = np.broadcast_shapes(np.shape(low), np.shape(high))
+            self.shape = tuple(whole_number("shape", size) for size in shape)
+            self.low = np.broadcast_to(np.array(low, self.dtype), self.shape)
+            self.high = np.broadcast_to(np.array(high, self.dtype), self.shape)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"Box needs constant bounds that broadcast to a tuple shape, got low={low!r}, "
+                f"high={high!r}, shape={shape!r}. Try Box(-1.0, 1.0, (2,))."
+            ) from error
+        if not np.all(self.low <= self.high):
+            raise InputError(
+                f"Box needs low <= high, got low={low!r}, high={high!r}. Try Box(-1.0, 1.0, (2,))."
+            )
+        self._key = (self.shape, self.dtype, self.low.tobytes(), self.high.tobytes())
+
+    @property
+    def size(self) -> int:
+        """How many numbers one element holds."""
+        return math.prod(self.shape)
+
+    @property
+    def bounded(self) -> bool:
+        """Whether every bound is finite."""
+        return bool(np.isfinite(self.low).all() and np.isfinite(self.high).all())
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        """Uniform between finite bounds; elsewhere a standard normal, clipped."""
+        if not jnp.issubdtype(self.dtype, jnp.floating):
+            high = self.high.astype(np.int32) + 1
+            drawn = jax.random.randint(key, self.shape, self.low.astype(np.int32), high)
+            return drawn.astype(self.dtype)
+        finite = np.isfinite(self.low) & np.isfinite(self.high)
+        low, high = np.where(finite, self.low, 0), np.where(finite, self.high, 0)
+        share = jax.random.uniform(key, self.shape, jnp.float32, minval=1e-7)
+        drawn = jnp.where(finite, low * (1 - share) + high * share, jax.scipy.special.ndtri(share))
+        return jnp.clip(drawn, self.low, self.high).astype(self.dtype)
+
+    def within(self, x: np.ndarray) -> np.ndarray:
+        return (self.low <= x) & (x <= self.high)
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self._key
+
+    def __repr__(self) -> str:
+        def short(bound: np.ndarray) -> str:
+            if np.all(bound == bound.flat[0]):
+                return f"{float(bound.flat[0]):g}"
+            text = np.array2string(
+                bound.astype(float), separator=", ", threshold=8, formatter={"all": "{:g}".format}
+            )
+            return " ".join(text.split())
+
+        dtype = "" if self.dtype == np.float32 else f", {self.dtype}"
+        return f"Box({short(self.low)}, {short(self.high)}, {self.shape}{dtype})"
+
+
+class Choices(Space):
+    """One or more independent choices, each among `0 .. size - 1`."""
+
+    sizes: tuple[int, ...]
+    dtype = np.dtype(np.int32)
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return jax.random.randint(key, self.shape, 0, np.reshape(self.sizes, self.shape), jnp.int32)
+
+    def within(self, x: np.ndarray) -> np.ndarray:
+        return (x >= 0) & (x < np.reshape(self.sizes, self.shape)) & (x == np.floor(x))
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self.sizes
+
+
+class Discrete(Choices):
+    """The integers `0 .. n - 1`. An action mask has shape `[n]`."""
+
+    def __init__(self, n: int) -> None:
+        self.n = whole_number("n", n, example=2)
+        self.sizes, self.shape = (self.n,), ()
+
+    def __repr__(self) -> str:
+        return f"Discrete({self.n})"
+
+
+class MultiDiscrete(Choices):
+    """A vector of choices; entry `i` is in `0 .. nvec[i] - 1`.
+
+    An action mask is the heads' masks end to end, `[sum(nvec)]`, or a tuple with one per head.
+    """
+
+    def __init__(self, nvec: Sequence[int] | np.ndarray | jax.Array) -> None:
+        if np.ndim(nvec) != 1 or len(nvec) == 0:
+            raise InputError(
+                f"MultiDiscrete needs a list of sizes, got {nvec!r}. Try MultiDiscrete([3, 2])."
+            )
+        self.nvec = tuple(whole_number("nvec", size, example=[3, 2]) for size in nvec)
+        self.sizes, self.shape = self.nvec, (len(self.nvec),)
+
+    def __repr__(self) -> str:
+        return f"MultiDiscrete({list(self.nvec)})"
+
+
+def flat_mask(space: Space, mask: Any) -> jax.Array:
+    """An action mask in its one internal form: boolean, `[..., sum of the heads' sizes]`."""
+    if not isinstance(space, Choices):
+        raise InputError(f"An action mask needs a Discrete or MultiDiscrete space, not {space}.")
+    heads, total = len(space.sizes), sum(space.sizes)
+    if isinstance(space, MultiDiscrete) and isinstance(mask, list | tuple):
+        parts = [jnp.asarray(part) for part in mask]
+        if [part.shape[-1:] for part in parts] == [(size,) for size in space.sizes]:
+            mask = jnp.concatenate(parts, axis=-1)
+    try:
+        mask = jnp.asarray(mask)
+    except (TypeError, ValueError):
+        raise InputError(f"An action mask for {space} has {total} entries, got {mask!r}.") from None
+    if heads > 1 and len(set(space.sizes)) == 1 and mask.shape[-2:] == (heads, space.sizes[0]):
+        mask = mask.reshape(*mask.shape[:-2], total)
+    if mask.shape[-1:] != (total,):
+        raise InputError(f"An action mask for {space} has {total} entries, got shape {mask.shape}.")
+    if jnp.issubdtype(mask.dtype, jnp.floating):
+        raise InputError(f"An action mask must be boolean, True meaning legal; got {mask.dtype}.")
+    return mask.astype(bool)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """What an agent may know about an environment before acting in it.
+
+    Attributes:
+        observation_space: A space, or a pytree (usually a dict) of spaces.
+        action_space: A space.
+        masked: Whether steps come with an action mask.
+    """
+
+    observation_space: PyTree
+    action_space: Space
+    masked: bool = False
+
+    def __hash__(self) -> int:
+        spaces = tuple(jax.tree.leaves(self.observation_space))
+        return hash((spaces, self.action_space, self.masked))
+
+    def zero_obs(self, *batch: int) -> PyTree:
+        """An all-zero observation with leading axes `batch`."""
+        return jax.tree.map(
+            lambda s: jnp.zeros((*batch, *s.shape), s.dtype), self.observation_space
+        )
+
+    def conform_obs(self, obs: PyTree) -> tuple[PyTree, tuple[int, ...]]:
+        """`obs` as arrays of the space's dtypes, and the leading axes that they share."""
+        spaces, structure = jax.tree.flatten(self.observation_space)
+        try:
+            parts = structure.flatten_up_to(dict(obs) if isinstance(obs, Mapping) else obs)
+            arrays = [x if isinstance(x, jax.Array) else np.asarray(x) for x in parts]
+            arrays = [x.astype(s.dtype) for x, s in zip(arrays, spaces, strict=True)]
+        except jax.errors.TracerArrayConversionError:
+            return self.conform_obs(structure.unflatten([jnp.asarray(x) for x in parts]))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"The observation does not have the structure of {self.observation_space}: "
+                f"got {jax.tree.map(np.shape, obs)}."
+            ) from None
+        batch = arrays[0].shape[: max(0, arrays[0].ndim - len(spaces[0].shape))]
+        for x, space in zip(arrays, spaces, strict=True):
+            if x.shape != batch + space.shape:
+                raise InputError(
+                    f"The observation has shape {x.shape}, which does not fit {space}: "
+                    f"expected {batch + space.shape}."
+                )
+        return structure.unflatten(arrays), batch

@@ -1,0 +1,1 @@
+"""The environment protocol, batching, and the classic control tasks."""

@@ -1,0 +1,259 @@
+"""Tells the author of an environment what is wrong with it."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from openclaw_jax.core.distributions import Categorical, output_size, standard_noise
+from openclaw_jax.core.errors import InputError, unknown, whole_number
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.pytree import PyTree, is_key, named_leaves, same_types, strongly_typed
+from openclaw_jax.core.spaces import Choices, Space, Spec, flat_mask
+from openclaw_jax.envs import batch
+from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
+
+_RESERVED = ("return", "length", "episodes", "reward", "steps")
+_COPIES = 8
+
+
+class RandomPolicy(Policy):
+    """Draws uniformly among the legal actions. Its greedy action is one fixed draw."""
+
+    def sample_batch(
+        self, key: jax.Array, obs: PyTree, action_mask: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array]:
+        space, count = self.spec.action_space, len(jax.tree.leaves(obs)[0])
+        if not isinstance(space, Choices):
+            return jax.vmap(space.sample)(jax.random.split(key, count)), jnp.zeros(count)
+        pi = Categorical.create(space, jnp.zeros((count, output_size(space))), action_mask)
+        action = pi.from_noise(standard_noise(key, space, (count,)))
+        return action, pi.log_prob(action)
+
+    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+        return self.sample_batch(jax.random.key(0), obs, action_mask)[0]
+
+    def value_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+        return jnp.zeros(len(jax.tree.leaves(obs)[0]))
+
+
+def check_env(env: Env, *, seed: int = 0) -> None:
+    """Raise `InputError` at the first way in which `env` breaks the protocol.
+
+    It checks declarations, shapes and dtypes, then plays random legal actions in 8 copies, for
+    two time limits or 1,000 steps. Observations must stay in their space, numbers stay finite,
+    a legal action exist, and the same key give the same episode.
+
+    >>> from openclaw_jax import make_env
+    >>> check_env(make_env("CartPole-v1"))
+    """
+    check_types(env)
+    key = jax.random.key(whole_number("seed", seed, low=0))
+    # A new function each time, so that each is traced anew and hidden Python state shows.
+    first, second = (jax.jit(lambda env, key: _play(env, key))(env, key) for _ in range(2))
+    name, (steps, results) = type(env).__name__, jax.device_get(first)
+    for obs, when in ((steps.obs, "before"), (steps.next_obs, "after")):
+        spaces = named_leaves(env.observation_space)
+        for (path, space), x in zip(spaces.items(), jax.tree.leaves(obs), strict=True):
+            inside = (space.within(x) & np.isfinite(x)).reshape(*x.shape[:2], -1).all(-1)
+            if not inside.all():
+                raise InputError(
+                    f"{name}: {when} a step, the observation {path and f'{path!r} '}was "
+                    f"{x[~inside][0]}, outside {space}. Widen the space, or clip the observation."
+                )
+    numbers = {f"metric {k!r}": v[steps.done] for k, v in results.items()}
+    for what, values in {"reward": steps.reward, **numbers}.items():
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"{name}: the {what} was {values[~np.isfinite(values)][0]}; it must be finite."
+            )
+    if steps.action_mask is not None and isinstance(env.action_space, Choices):
+        heads = np.split(steps.action_mask, np.cumsum(env.action_space.sizes)[:-1], axis=-1)
+        if not all(head.any(-1).all() for head in heads):
+            raise InputError(
+                f"{name}.action_mask allowed no action before the episode had ended. "
+                "True means legal; keep one action legal, or terminate."
+            )
+    if not jax.tree.all(jax.tree.map(np.array_equal, first[0], second[0])):
+        raise InputError(
+            f"{name} gave two different episodes for one key. Draw random numbers from the key "
+            "with jax.random, and keep all that changes in the state, not in self."
+        )
+
+
+def check_types(env: Env, policy: Policy | None = None) -> None:
+    """The part of `check_env` that computes nothing. `policy` is shown to the hook."""
+    check_declarations(env)
+    if policy is None:
+        policy = RandomPolicy(Spec(env.observation_space, env.action_space))
+    jax.eval_shape(_trace, env, policy)
+
+
+def check_declarations(env: Env) -> None:
+    """Check the spaces, the time limit and the attributes."""
+    if not isinstance(env, Env):
+        fix = "Subclass openclaw_jax.Env, or use make_env('CartPole-v1')."
+        if isinstance(env, str):
+            fix = f"Try make_env({env!r})."
+        elif isinstance(env, type) and issubclass(env, Env):
+            fix = f"Try {env.__name__}()."
+        raise InputError(f"env must be an instance of Env, got {env!r}. {fix}")
+    name = type(env).__name__
+    examples = {
+        "observation_space": "Box(-1.0, 1.0, (2,))",
+        "action_space": "Discrete(3)",
+        "max_steps": 200,
+    }
+    for attribute, example in examples.items():
+        if getattr(env, attribute, None) is None:
+            raise InputError(f"{name} declares no {attribute}. Try {attribute} = {example}.")
+    for attribute in ("observation_space", "action_space"):
+        declared = getattr(env, attribute)
+        spaces = jax.tree.leaves(declared) if attribute == "observation_space" else [declared]
+        if not spaces or not all(isinstance(space, Space) for space in spaces):
+            raise InputError(
+                f"{name}.{attribute} must be made of openclaw_jax's Box, Discrete or "
+                f"MultiDiscrete, got {declared!r}. Try {attribute} = {examples[attribute]}."
+            )
+    if not isinstance(env.max_steps, int | np.integer):
+        raise InputError(f"{name}.max_steps must be an int, got {env.max_steps!r}. Try 200.")
+    whole_number("max_steps", env.max_steps, example=200)
+    if env.score_direction not in ("max", "min"):
+        raise unknown("score_direction", env.score_direction, ("max", "min"))
+    for method in ("reset", "step"):
+        if getattr(type(env), method) is getattr(Env, method):
+            raise InputError(f"{name} has no {method} method. See help(openclaw_jax.Env.{method}).")
+    for path, leaf in named_leaves(env).items():
+        if not _is_numeric(leaf):
+            raise InputError(
+                f"{name}.{path} is {leaf!r}, in one attribute with floats or arrays. Those are "
+                "traced, and this cannot be: give it an attribute of its own."
+            )
+
+
+def _is_numeric(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind in "biufc"
+    return isinstance(leaf, int | float | jax.Array | jax.ShapeDtypeStruct)
+
+
+@contextlib.contextmanager
+def explained(env: Env, method: str) -> Iterator[None]:
+    """Turn JAX's errors about traced values into advice that names the user's line."""
+    try:
+        yield
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f for f in frames if "site-packages" not in f.filename and f.filename != __file__]
+        where = f" ({own[-1].filename}, line {own[-1].lineno}: {own[-1].line})" if own else ""
+        raise InputError(
+            f"{type(env).__name__}.{method} cannot be compiled{where}: it uses a traced value as "
+            "a Python one. Write jnp.where for `if`, & and | for `and` and `or`, jax.numpy for "
+            "NumPy, and keep sizes in int attributes."
+        ) from error
+
+
+def _trace(env: Env, policy: Policy) -> None:
+    name, key = type(env).__name__, jax.random.key(0)
+    with explained(env, "between_iterations"):
+        changes = call_hook(env, key, jnp.int32(0), policy)
+        env = with_changes(env, changes)
+        call_hook(env, key, jnp.int32(1), policy, changes)
+    with explained(env, "reset"):
+        state, obs = _unpack(env.reset(key), f"{name}.reset", ("state", "obs"))
+        _check_obs(env, obs, "reset")
+    if odd := [leaf for leaf in jax.tree.leaves(state) if not _is_numeric(leaf)]:
+        raise InputError(
+            f"{name}.reset returned a state holding {odd[0]!r}. A state is a pytree of arrays: "
+            "use a dict, a tuple or a NamedTuple."
+        )
+    state = strongly_typed(state)
+    action = jnp.zeros(env.action_space.shape, env.action_space.dtype)
+    with explained(env, "step"):
+        parts = ("state", "obs", "reward", "terminated")
+        after, obs, reward, terminated = _unpack(
+            env.step(key, state, action), f"{name}.step", parts
+        )
+        _check_obs(env, obs, "step")
+    same_types(state, after, f"In {name}.step, the state")
+    _check_scalar(reward, f"The reward of {name}.step")
+    _check_scalar(terminated, f"`terminated` of {name}.step")
+    if jnp.issubdtype(jnp.result_type(terminated), jnp.floating):
+        raise InputError(
+            f"`terminated` of {name}.step must be a bool, got a float. "
+            "The order is state, obs, reward, terminated."
+        )
+    with explained(env, "action_mask"):
+        mask = env.action_mask(state)
+    if mask is not None and (shape := flat_mask(env.action_space, mask).shape)[:-1]:
+        raise InputError(f"{name}.action_mask must have shape {shape[-1:]}, got {shape}.")
+    with explained(env, "metrics"):
+        metrics = env.metrics(state)
+    if not isinstance(metrics, dict) or not all(isinstance(k, str) for k in metrics):
+        raise InputError(f"{name}.metrics must return a dict of numbers by name, got {metrics!r}.")
+    for metric, value in metrics.items():
+        _check_scalar(value, f"The metric {metric!r} of {name}")
+        if metric in _RESERVED:
+            raise InputError(
+                f"{name}.metrics uses the reserved name {metric!r}. Try 'my_{metric}'."
+            )
+    if env.score not in (scores := ("return", "length", *metrics)):
+        raise unknown(f"score of {name}:", env.score, scores)
+
+
+def _unpack(result: Any, method: str, parts: tuple[str, ...]) -> Any:
+    if not isinstance(result, tuple | list) or len(result) != len(parts):
+        got = f"{len(result)} values" if isinstance(result, tuple | list) else "no tuple"
+        raise InputError(f"{method} must return ({', '.join(parts)}), got {got}.")
+    return result
+
+
+def _check_scalar(value: Any, what: str) -> None:
+    if not _is_numeric(value) or jnp.shape(value):
+        got = f"shape {jnp.shape(value)}" if _is_numeric(value) else repr(value)
+        raise InputError(f"{what} must be one number, of shape (); got {got}.")
+
+
+def _check_obs(env: Env, obs: PyTree, method: str) -> None:
+    where = f"{type(env).__name__}.{method}"
+    try:
+        conformed, axes = Spec(env.observation_space, env.action_space).conform_obs(obs)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    if axes:
+        raise InputError(
+            f"{where}: the observation has shape {jax.tree.map(jnp.shape, conformed)}, but its "
+            f"space is {env.observation_space}. An environment is unbatched."
+        )
+    spaces, structure = jax.tree.flatten(env.observation_space)
+    for space, part in zip(spaces, structure.flatten_up_to(obs), strict=True):
+        x = jnp.asarray(part)
+        if is_key(x) or (jnp.issubdtype(x.dtype, jnp.floating) and space.dtype.kind != "f"):
+            raise InputError(
+                f"{where}: the observation is {x.dtype}, but {space} holds {space.dtype}. "
+                "Cast it, or declare a Box of floats."
+            )
+
+
+def _play(env: Env, key: jax.Array) -> Any:
+    hook_key, reset_key, key = jax.random.split(key, 3)
+    policy = RandomPolicy(Spec(env.observation_space, env.action_space))
+    env = with_changes(env, call_hook(env, hook_key, jnp.int32(0), policy))
+    policy = RandomPolicy(spec_of(env))
+
+    def step(episodes: batch.Episodes, key: jax.Array) -> tuple[batch.Episodes, Any]:
+        keys = jax.random.split(key, (3, _COPIES))
+        action, _ = policy.sample_batch(keys[0, 0], episodes.obs, episodes.action_mask)
+        episodes, transition = batch.step(env, keys[1], episodes, action)
+        results = batch.results(env, episodes)
+        return batch.restart(episodes, transition.done, batch.start(env, keys[2])), (
+            transition,
+            results,
+        )
+
+    episodes = batch.start(env, jax.random.split(reset_key, _COPIES))
+    return jax.lax.scan(step, episodes, jax.random.split(key, min(2 * env.max_steps, 1000)))[1]

@@ -1,0 +1,1 @@
+"""The one training loop, its host driver, evaluation and checkpoints."""

@@ -1,0 +1,104 @@
+"""Ahead-of-time compilation: devices, compiler options, and a cache of programs."""
+
+import collections
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.pytree import PyTree
+
+T = TypeVar("T")
+Device = Any  # jax.Device, which type checkers do not accept as a type
+Options = dict[str, Any]
+
+# For programs that run once or briefly, compiling costs more than running.
+BRIEF: Options = {"xla_backend_optimization_level": 0}
+LASTING: Options = {"xla_backend_optimization_level": 1}
+
+_KEPT_PROGRAMS = 64
+_programs: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+
+
+def find_devices(device: str | Device | None) -> list[Device]:
+    """The local devices that "cpu", "gpu", "gpu:1" or a `jax.Device` stands for."""
+    if isinstance(device, jax.Device):
+        return [device]
+    if device is None or device == "auto":
+        default = jax.config.jax_default_device
+        return jax.local_devices() if default is None else find_devices(default)
+    platform, colon, index = str(device).lower().partition(":")
+    try:
+        devices = jax.local_devices(backend=platform) if platform else []
+    except RuntimeError:
+        devices = []
+    if colon:
+        devices = devices[int(index) : int(index) + 1] if index.isdecimal() else []
+    if not devices:
+        present = ", ".join(f"{d.platform}:{i}" for i, d in enumerate(jax.local_devices()))
+        raise InputError(
+            f"device={device!r} is not available; JAX sees {present}. "
+            f"Try device={jax.default_backend()!r}, or install JAX for that accelerator."
+        )
+    return devices
+
+
+def memory_bytes(devices: Sequence[Device]) -> int | None:
+    """How much memory the devices have together, where the system tells."""
+    if devices[0].platform == "cpu":
+        known = hasattr(os, "sysconf")
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if known else None
+    return sum((device.memory_stats() or {}).get("bytes_limit", 0) for device in devices) or None
+
+
+def as_arrays(tree: T) -> T:
+    """Python numbers as 32-bit NumPy scalars, so that no program depends on how one was typed."""
+    kinds = {float: np.float32, np.float64: np.float32, int: np.int32, bool: np.bool_}
+    return jax.tree.map(lambda x: kinds[type(x)](x) if type(x) in kinds else x, tree)
+
+
+def signature(tree: PyTree) -> Hashable:
+    """All about a pytree of arrays that a compiled program depends on."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple((x.shape, x.dtype) for x in leaves), jax.config.jax_enable_x64
+
+
+def cached(key: Hashable, build: Callable[[], T]) -> T:
+    """What `build` made for this key. The least recently used programs are let go."""
+    program = _programs.pop(key, None) or build()
+    _programs[key] = program
+    while len(_programs) > _KEPT_PROGRAMS:
+        _programs.popitem(last=False)
+    return program
+
+
+def compile_lowered(lowered: jax.stages.Lowered, device: Device, cpu_options: Options) -> Any:
+    """Compile, leaving out any option that this release of XLA does not know."""
+    options = dict(cpu_options) if device.platform == "cpu" else {}
+    while True:
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            if not options:
+                raise
+            blamed = [name for name in options if name in str(error)] or list(options)
+            options = {name: value for name, value in options.items() if name not in blamed}
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Start `work` in a thread. XLA compiles without the interpreter lock, so tracing goes on."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run).start()
+    return future

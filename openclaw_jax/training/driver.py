@@ -1,0 +1,179 @@
+"""The host driver: calls the compiled chunk again and again, and looks after runs in between."""
+
+import contextlib
+import dataclasses
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from openclaw_jax.core.errors import DivergedError, Interrupted
+from openclaw_jax.training import checkpoint
+from openclaw_jax.training.program import MAX_CHUNK, Log, Program
+from openclaw_jax.training.progress import Progress
+from openclaw_jax.training.snapshot import Snapshot, describe_platform
+
+R = TypeVar("R", bound=Snapshot)
+
+CHUNK_SECONDS = 0.25  # so that Ctrl-C and the progress bar answer promptly
+SAVE_SECONDS = 10.0
+# Copying states to the host, and saving them, each wait this many times as long as they took.
+_PATIENCE = 50
+
+
+class _Chore:
+    """Work that is due again once it has become a small share of the time."""
+
+    def __init__(self, least_pause: float) -> None:
+        self._least_pause, self._next = least_pause, 0.0
+
+    @property
+    def due(self) -> bool:
+        return time.perf_counter() >= self._next
+
+    @contextlib.contextmanager
+    def doing(self) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        ended = time.perf_counter()
+        self._next = ended + max(self._least_pause, _PATIENCE * (ended - began))
+
+
+class Driver(Generic[R]):
+    """Advances runs that stand at the same iteration of the same program.
+
+    `runs` always holds the last good copy of each. A run that reaches NaN stays at that copy,
+    while the others go on.
+    """
+
+    def __init__(self, program: Program, runs: Sequence[R], folders: Sequence[Path] | None) -> None:
+        self.runs = list(runs)
+        self._program, self._folders = program, folders
+        self._placed = program.place(runs[0].agent, runs[0].env)
+        self._state = program.layout.stack([run.state for run in runs])
+        self._histories = {i: run.history for i, run in enumerate(runs)}  # of the healthy runs
+        self._iteration, self._seconds = runs[0].iterations, runs[0].seconds
+        self._platform = describe_platform(program.layout.devices[0])
+        self._copying, self._saving = _Chore(0), _Chore(SAVE_SECONDS)
+
+    def advance_to(self, iteration: int, progress: Progress) -> list[R]:
+        """Train up to `iteration`, saving at the start, now and then, and however it ends."""
+        count = 1
+        with _deferred_interrupts() as interrupts:
+            self._save()
+            while self._iteration < iteration and self._histories and not interrupts:
+                count = min(count, iteration - self._iteration)
+                elapsed = self._chunk(count)
+                progress.show(self._iteration, list(self._histories.values()), count / elapsed)
+                count = int(np.clip(count * CHUNK_SECONDS / elapsed, 1, MAX_CHUNK))
+                if self._copying.due:
+                    self._copy()
+                    if self._saving.due:
+                        self._save()
+            self._copy()
+            self._save()
+        if interrupts and self._iteration < iteration:
+            raise Interrupted(f"Stopped at step {self._steps(self._iteration):,}.", self.runs)
+        if not self._histories:
+            raise DivergedError(str(self.runs[0].diverged), self.runs)
+        for run in self.runs:
+            if run.diverged:
+                warnings.warn(run.diverged, RuntimeWarning, stacklevel=4)
+        return self.runs
+
+    def _chunk(self, count: int) -> float:
+        began = time.perf_counter()
+        self._state, logs = self._program.advance(self._placed, self._state, count)
+        elapsed = time.perf_counter() - began
+        for i, history in list(self._histories.items()):
+            if fault := _first_fault(logs[i]):
+                del self._histories[i]
+                self.runs[i] = dataclasses.replace(self.runs[i], diverged=self._explain(i, *fault))
+            else:
+                self._histories[i] = history.extended(
+                    logs[i].totals, logs[i].means, logs[i].table[:, 1:]
+                )
+        self._iteration += count
+        self._seconds += elapsed
+        return elapsed
+
+    def _copy(self) -> None:
+        if all(self.runs[i].iterations == self._iteration for i in self._histories):
+            return
+        with self._copying.doing():
+            states = self._program.layout.unstack(self._state)
+        for i, history in self._histories.items():
+            self.runs[i] = dataclasses.replace(
+                self.runs[i],
+                state=states[i],
+                history=history,
+                seconds=self._seconds,
+                platform=self._platform,
+            )
+
+    def _save(self) -> None:
+        with self._saving.doing():
+            for run, folder in zip(self.runs, self._folders or (), strict=False):
+                checkpoint.write(run, folder)
+
+    def _steps(self, iterations: int) -> int:
+        return iterations * self.runs[0].agent.steps_per_iteration
+
+    def _explain(self, index: int, row: int, what: str, advice: str) -> str:
+        run, iteration = self.runs[index], self._iteration + row + 1
+        kept = f"is saved in {self._folders[index]}" if self._folders else "is kept"
+        return (
+            f"Training reached NaN or infinity in {what}, at iteration {iteration:,} (step "
+            f"{self._steps(iteration):,}) of seed {run.seed}. {advice} The last good state, from "
+            f"step {run.steps:,}, {kept}."
+        )
+
+
+def _first_fault(log: Log) -> tuple[int, str, str] | None:
+    """The row, the quantity and the likely cure of the first number that is not finite."""
+    bad_means = ~np.isfinite(log.table[:, 2 + len(log.totals) :])
+    bad_rows = np.flatnonzero((log.table[:, 0] > 0) | bad_means.any(1))
+    in_env = "Look at the environment with check_env, or try a lower learning_rate."
+    in_agent = "Try a lower learning_rate, or normalise observations and rewards."
+    if not len(bad_rows):
+        return (
+            (len(log.table) - 1, "the policy's parameters", in_agent)
+            if log.policy_has_nan
+            else None
+        )
+    row = int(bad_rows[0])
+    names = [name for name, bad in zip(log.means, bad_means[row], strict=True) if bad]
+    if log.table[row, 0] > 0:
+        return row, "the observations", in_env
+    return (row, "the reward", in_env) if "reward" in names else (row, ", ".join(names), in_agent)
+
+
+@contextlib.contextmanager
+def _deferred_interrupts() -> Iterator[list[int]]:
+    """Collect Ctrl-C in a list, to be acted on between chunks. A second one acts at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    # Only signals that would raise KeyboardInterrupt: a program's own handlers stay its own.
+    in_main = threading.current_thread() is threading.main_thread()
+    signals = [
+        s
+        for s in (signal.SIGINT, signal.SIGTERM)
+        if in_main and signal.getsignal(s) is signal.default_int_handler
+    ]
+    for number in signals:
+        signal.signal(number, note)
+    try:
+        yield received
+    finally:
+        for number in signals:
+            signal.signal(number, signal.default_int_handler)

@@ -1,0 +1,106 @@
+"""Whole episodes under a fixed policy."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.pytree import select
+from openclaw_jax.core.records import Metrics
+from openclaw_jax.envs import batch
+from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.check import check_declarations, check_types
+from openclaw_jax.training import compiler
+
+MAX_EPISODES = 10_000_000
+MAX_SEED = 2**32 - 1
+_MAX_BATCH = {"cpu": 256}  # elsewhere 4,096
+
+
+def evaluate(
+    policy: Policy,
+    env: Env,
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    greedy: bool = True,
+    device: str | compiler.Device | None = None,
+) -> dict[str, np.ndarray]:
+    """Play whole episodes: `return`, `length` and the environment's metrics, each `[episodes]`.
+
+    The environment's randomness in episode i depends on `seed` and i alone, so two policies
+    evaluated with one seed meet the same starts. It is independent of any training seed.
+
+    Args:
+        policy: Such as `run.policy`.
+        env: Any environment with the spaces that the policy was trained for.
+        episodes: How many, up to 10 million.
+        seed: Decides the episodes.
+        greedy: Whether to take the likeliest action, or to sample.
+        device: As in `train`.
+    """
+    episodes = whole_number("episodes", episodes, high=MAX_EPISODES, example=100)
+    seed = whole_number("seed", seed, low=0, high=MAX_SEED)
+    if not isinstance(policy, Policy):
+        raise InputError(f"policy must be a Policy, got {policy!r}. Try run.policy.")
+    check_declarations(env)
+    _check_spaces(policy, env)
+    target = compiler.find_devices(device)[0]
+    size = min(1 << (episodes - 1).bit_length(), _MAX_BATCH.get(target.platform, 4096))
+    placed = jax.device_put(compiler.as_arrays((policy, env, np.uint32(seed))), target)
+
+    def build() -> Any:
+        check_types(env, policy)
+        lowered = jax.jit(functools.partial(_play, size, bool(greedy))).lower(*placed, np.uint32(0))
+        return compiler.compile_lowered(lowered, target, compiler.LASTING)
+
+    play = compiler.cached(
+        ("evaluate", compiler.signature(placed), size, bool(greedy), target), build
+    )
+    batches = [
+        jax.device_get(play(*placed, np.uint32(first))) for first in range(0, episodes, size)
+    ]
+    names = dict.fromkeys(["return", "length", *batches[0]])
+    return {
+        name: np.concatenate([results[name] for results in batches])[:episodes] for name in names
+    }
+
+
+def _check_spaces(policy: Policy, env: Env) -> None:
+    def shapes(spaces: Any) -> Any:
+        return jax.tree.map(lambda space: getattr(space, "sizes", space.shape), spaces)
+
+    spec = policy.spec
+    if spec.action_space != env.action_space or shapes(spec.observation_space) != shapes(
+        env.observation_space
+    ):
+        raise InputError(
+            f"The policy maps {spec.observation_space} to {spec.action_space}, but "
+            f"{type(env).__name__} has {env.observation_space} and {env.action_space}. "
+            "Evaluate it in an environment like the one it was trained in."
+        )
+
+
+def _play(
+    size: int, greedy: bool, policy: Policy, env: Env, seed: jax.Array, first: jax.Array
+) -> Metrics:
+    # A key's data is (episode, seed), complemented to differ from every `jax.random.key(seed)`.
+    data = jnp.stack([~(first + jnp.arange(size, dtype=jnp.uint32)), jnp.full(size, seed)], axis=1)
+    keys = jax.random.wrap_key_data(data, impl="threefry2x32")
+
+    def step(carry: tuple[jax.Array, batch.Episodes, jax.Array]) -> Any:
+        time, episodes, done = carry
+        now = jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, ~time)))(keys)
+        if greedy:
+            action = policy.act_batch(episodes.obs, episodes.action_mask)
+        else:
+            action, _ = policy.sample_batch(now[0, 1], episodes.obs, episodes.action_mask)
+        stepped, transition = batch.step(env, now[:, 0], episodes, action)
+        return time + 1, select(done, episodes, stepped), done | transition.done
+
+    carry = (jnp.uint32(0), batch.start(env, keys), jnp.zeros(size, bool))
+    return batch.results(env, jax.lax.while_loop(lambda carry: ~carry[2].all(), step, carry)[1])

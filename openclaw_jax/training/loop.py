@@ -1,0 +1,177 @@
+"""The one training loop, as pure functions: collect `[T, B]` transitions, then update."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.pytree import PyTree, Record, count_numbers, same_types, strongly_typed
+from openclaw_jax.core.records import Clock, Metrics, Transition
+from openclaw_jax.core.spaces import Spec
+from openclaw_jax.envs import batch
+from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
+
+MAX_ITERATIONS = 2**31 - 1
+# Starting states for a whole rollout are made at once if they fit in this many numbers.
+_FRESH_AT_ONCE = 2**24
+
+
+class TrainState(Record):
+    """Everything that affects the rest of a run."""
+
+    key: jax.Array  # [2] uint32: the run's key; each iteration adds its number to it
+    clock: Clock
+    agent: PyTree
+    memory: PyTree
+    episodes: batch.Episodes
+    env_changes: dict[str, PyTree]  # the attributes that `Env.between_iterations` replaces
+
+
+def iterations_for(agent: Agent, steps: Any, name: str = "steps") -> int:
+    """The number of whole iterations that cover `steps` environment steps."""
+    size = agent.steps_per_iteration
+    return -(-whole_number(name, steps, high=MAX_ITERATIONS * size, example=100_000) // size)
+
+
+def init(agent: Agent, env: Env, key: jax.Array, *, steps: int) -> TrainState:
+    """The state before training. It is pure: `jit` it with `steps` static, or `vmap` it.
+
+    Args:
+        agent: The agent's settings.
+        env: The environment.
+        key: Decides the whole run. `train(seed=s)` uses `jax.random.key(s)`.
+        steps: The budget in environment steps, over which schedules run.
+    """
+    return start(agent, env, key, jnp.asarray(iterations_for(agent, steps), jnp.int32))
+
+
+def start(agent: Agent, env: Env, key: jax.Array, horizon: jax.Array) -> TrainState:
+    """`init`, with the horizon in iterations and possibly traced."""
+    spec = spec_of(env)
+    agent.check(spec)
+    run_key, agent_key, hook_key, reset_key = jax.random.split(key, 4)
+    clock = Clock(jnp.zeros((), jnp.int32), horizon)
+    agent_state = agent.init(agent_key, spec)
+    changes = call_hook(env, hook_key, clock.iteration, agent.policy(agent_state))
+    episodes = batch.start(with_changes(env, changes), jax.random.split(reset_key, agent.num_envs))
+    run_key = jax.random.bits(run_key, (2,), jnp.uint32)
+    return strongly_typed(
+        TrainState(run_key, clock, agent_state, agent.init_memory(spec), episodes, changes)
+    )
+
+
+def advance(
+    agent: Agent, env: Env, state: TrainState, iterations: int
+) -> tuple[TrainState, Metrics]:
+    """Run `iterations` iterations. It is pure: `jit` it with `iterations` static, or `vmap` it.
+
+    Returns:
+        The new state, and metrics of shape `[iterations]`: the agent's diagnostics; `reward`,
+        the mean per step; `episodes`, how many ended; and their mean `return`, `length` and
+        environment metrics, which are NaN where none ended.
+    """
+    length = whole_number("iterations", iterations, low=0, example=10)
+    state, report = jax.lax.scan(lambda state, _: iterate(agent, env, state), state, length=length)
+    ended = report.episodes
+    means = {
+        name: jnp.where(ended > 0, total / ended, jnp.nan) for name, total in report.totals.items()
+    }
+    return state, {"episodes": ended, **means, **report.means}
+
+
+class Report(Record):
+    """What happened in one iteration; every leaf is a float32 scalar."""
+
+    episodes: jax.Array  # how many ended
+    totals: Metrics  # their results, summed
+    means: Metrics  # the mean reward per step, and the agent's diagnostics
+    bad_obs: jax.Array  # how many observations held NaN or infinity
+
+
+def iterate(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Report]:
+    """One iteration. Its keys depend on its number alone, not on how iterations are grouped."""
+    env, clock = with_changes(env, state.env_changes), state.clock
+    keys = _Keys.create(state.key, clock.iteration, agent.rollout_steps, agent.num_envs)
+    episodes, memory, rollout, results = _collect(agent, env, state, keys)
+    agent_state, diagnostics = agent.update(state.agent, keys.update, rollout, clock)
+    clock = clock.replace(iteration=clock.iteration + 1)
+    changes = call_hook(
+        env, keys.hook, clock.iteration, agent.policy(agent_state), state.env_changes
+    )
+
+    if clash := sorted(set(results) & set(diagnostics)):
+        raise InputError(
+            f"The environment's metric {clash[0]!r} has the name of one of the agent's. "
+            f"Call it 'episode_{clash[0]}'."
+        )
+    obs = jnp.concatenate(
+        [x.reshape(rollout.reward.size, -1) for x in jax.tree.leaves(rollout.next_obs)], 1
+    )
+    columns = [jnp.where(rollout.done, x, 0) for x in (1, *results.values())]
+    columns += [rollout.reward, ~jnp.isfinite(obs).all(1)]
+    ended, *totals, reward, bad_obs = jnp.stack(
+        [x.ravel() for x in columns], dtype=jnp.float32
+    ).sum(1)
+    report = Report(
+        episodes=ended,
+        totals=dict(zip(results, totals, strict=True)),
+        means={"reward": reward / agent.steps_per_iteration, **diagnostics},
+        bad_obs=bad_obs,
+    )
+    state = state.replace(
+        clock=clock,
+        agent=same_types(state.agent, agent_state, f"In {type(agent).__name__}.update, the state"),
+        memory=memory,
+        episodes=episodes,
+        env_changes=changes,
+    )
+    return state, jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), report)
+
+
+class _Keys(Record):
+    """All keys of one iteration."""
+
+    act: jax.Array  # [T]
+    step: jax.Array  # [T, B]
+    reset: jax.Array  # [T, B]
+    update: jax.Array
+    hook: jax.Array
+
+    @classmethod
+    def create(cls, run_key: jax.Array, iteration: jax.Array, steps: int, envs: int) -> "_Keys":
+        # Each call of the generator is a loop of its own, slow to compile and to start. So there
+        # is one: Threefry is a block cipher, and keys that differ by a counter are independent.
+        data = run_key + iteration.astype(jnp.uint32) * jnp.arange(2, dtype=jnp.uint32)
+        key = jax.random.wrap_key_data(data, impl="threefry2x32")
+        keys = jax.random.split(key, 2 + steps * (1 + 2 * envs))
+        rows = keys[2:].reshape(steps, -1)
+        return cls(rows[:, 0], rows[:, 1 : 1 + envs], rows[:, 1 + envs :], keys[0], keys[1])
+
+
+def _collect(
+    agent: Agent, env: Env, state: TrainState, keys: _Keys
+) -> tuple[batch.Episodes, PyTree, Transition, Metrics]:
+    spec = Spec(env.observation_space, env.action_space, state.episodes.action_mask is not None)
+    # Random numbers cost far less in one large draw than in a small one per step.
+    noise = jax.vmap(lambda key: agent.draw(key, spec))(keys.act)
+    fresh: Any = keys.reset
+    at_once = count_numbers(state.episodes) * agent.rollout_steps <= _FRESH_AT_ONCE
+    if at_once:
+        fresh = jax.vmap(lambda keys: batch.start(env, keys))(fresh)
+
+    def step(carry: tuple[batch.Episodes, PyTree], drawn: Any) -> tuple[Any, Any]:
+        (episodes, memory), (noise, keys, fresh) = carry, drawn
+        action, memory, extras = agent.act(state.agent, memory, noise, episodes.view, state.clock)
+        episodes, transition = batch.step(env, keys, episodes, action)
+        results = batch.results(env, episodes)
+        episodes = batch.restart(
+            episodes, transition.done, fresh if at_once else batch.start(env, fresh)
+        )
+        return (episodes, memory), (transition.replace(extras=extras), results)
+
+    (episodes, memory), (rollout, results) = jax.lax.scan(
+        step, (state.episodes, state.memory), (noise, keys.step, fresh)
+    )
+    return episodes, memory, rollout, results

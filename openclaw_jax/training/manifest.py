@@ -1,0 +1,77 @@
+"""Agents and environments as JSON, for checkpoints. Nothing here runs stored code."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from openclaw_jax.core import registry
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.pytree import Node, attributes, is_key
+
+Tensors = dict[str, np.ndarray]
+
+
+def describe(thing: Node, role: str, tensors: Tensors) -> dict[str, Any]:
+    """The class and settings of an agent or environment. Array settings go into `tensors`.
+
+    A user's own class is given again on loading, so its arrays are not stored.
+    """
+    name = registry.name_of(thing)
+
+    def encode(value: Any, path: str) -> Any:
+        if isinstance(value, list | tuple):
+            return [encode(item, f"{path}/{i}") for i, item in enumerate(value)]
+        if isinstance(value, np.ndarray | np.generic | jax.Array) and not is_key(value):
+            if value.ndim == 0:
+                return encode(value.item(), path)
+            if name is not None:
+                tensors[path] = np.asarray(value)
+                return {"tensor": path}
+        if isinstance(value, float) and not np.isfinite(value):
+            return {"float": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        return {"object": type(value).__name__}
+
+    settings = {key: encode(value, f"{role}/{key}") for key, value in attributes(thing).items()}
+    return {"name": name, "class": type(thing).__name__, "settings": settings}
+
+
+def rebuild(
+    stored: dict[str, Any], role: str, tensors: Tensors, given: Any, lookup: Callable[[str], Any]
+) -> Any:
+    """The stored agent or environment, or the one `given` in its place."""
+    if given is not None:
+        _warn_of_differences(stored, describe(given, role, {}), role)
+        return given
+    example = f"In Python: openclaw_jax.load(folder, {role}={stored['class']}(...))."
+    if stored["name"] is None:
+        raise InputError(f"This run used your own {role} class, which must be passed. {example}")
+
+    def decode(value: Any) -> Any:
+        match value:
+            case list():
+                return tuple(map(decode, value))
+            case {"tensor": path}:
+                return tensors[path]
+            case {"float": text}:
+                return float(text)
+            case {"object": kind}:
+                raise InputError(
+                    f"This run's {role} holds your own {kind}, so it must be passed. {example}"
+                )
+        return value
+
+    return lookup(stored["name"])(**{key: decode(v) for key, v in stored["settings"].items()})
+
+
+def _warn_of_differences(stored: dict[str, Any], given: dict[str, Any], role: str) -> None:
+    old, new = ({"class": side["class"], **side["settings"]} for side in (stored, given))
+    changed = [f"{k} was {old[k]!r}, now {new[k]!r}" for k in old if k in new and old[k] != new[k]]
+    if changed:
+        warnings.warn(
+            f"The {role} differs from the stored one: {'; '.join(changed)}.", stacklevel=5
+        )

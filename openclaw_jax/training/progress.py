@@ -1,0 +1,75 @@
+"""The progress bar, on standard error."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.registry import label_of
+from openclaw_jax.envs.base import Env
+from openclaw_jax.training.history import History
+
+_LINE_SECONDS = 10.0  # between plain lines, where the output is a file or a pipe
+
+
+class Progress:
+    """Shows steps, speed and the recent score while in its `with` block, if `shown`."""
+
+    def __init__(self, agent: Agent, env: Env, iterations: int, *, shown: bool) -> None:
+        self._size, self._score, self._total = agent.steps_per_iteration, env.score, iterations
+        self._next_line = time.monotonic() + _LINE_SECONDS
+        self._bar: Any = None
+        if shown:
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(bar_width=None),
+                progress.TaskProgressColumn(),
+                progress.TextColumn("{task.fields[status]}", markup=False),
+                progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+                console=console.Console(stderr=True),
+                refresh_per_second=4,
+                redirect_stdout=False,
+            )
+            title = f"{label_of(agent)} {label_of(env)}"
+            self._task = self._bar.add_task(title, total=iterations, status="compiling")
+
+    def __enter__(self) -> Self:
+        if self._bar is not None:
+            self._bar.start()
+        return self
+
+    def __exit__(self, error_type: type | None, *details: object) -> None:
+        if self._bar is not None:
+            self._bar.update(self._task, visible=self._bar.tasks[0].completed > 0)
+            self._bar.stop()
+
+    def show(
+        self, iteration: int, histories: Sequence[History], iterations_per_second: float
+    ) -> None:
+        """Move the bar. The speed counts the steps of all seeds."""
+        if self._bar is None or not histories:
+            return
+        rate = iterations_per_second * self._size * len(histories)
+        status = f"{_short(iteration * self._size)} steps, {_short(rate)}/s"
+        score = np.mean([history.recent(self._score) for history in histories])
+        if np.isfinite(score):
+            status += f", {self._score} {score:.4g}"
+        self._bar.update(self._task, completed=iteration, status=status)
+        if (
+            not self._bar.console.is_terminal
+            and not self._bar.console.is_jupyter
+            and time.monotonic() > self._next_line
+        ):
+            self._bar.console.out(f"{iteration / self._total:.0%}: {status}", highlight=False)
+            self._next_line = time.monotonic() + _LINE_SECONDS
+
+
+def _short(count: float) -> str:
+    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= 0.9995 * size:
+            return f"{count / size:.3g}{unit}"
+    return f"{count:.0f}"

@@ -1,0 +1,66 @@
+"""A run at one moment, as plain data on the host."""
+
+import dataclasses
+import importlib.metadata
+import platform
+from typing import Any
+
+import jax
+import numpy as np
+
+import openclaw_jax
+from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.envs.base import Env
+from openclaw_jax.training.compiler import Device
+from openclaw_jax.training.history import History
+from openclaw_jax.training.loop import TrainState
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Snapshot:
+    """All that a checkpoint stores. `Run` adds the operations."""
+
+    agent: Agent
+    env: Env
+    seed: int
+    state: TrainState
+    history: History
+    budget: int  # environment steps, in whole iterations
+    run_id: str  # stays the same through resuming; tells a run's own folder from another's
+    seconds: float  # spent in compiled training, by all seeds of a sweep together
+    platform: dict[str, Any]  # library versions and the device, when last trained
+    diverged: str | None = None  # where a seed of a sweep reached NaN and was stopped
+
+    @property
+    def iterations(self) -> int:
+        """Iterations completed."""
+        return int(self.state.clock.iteration)
+
+    @property
+    def steps(self) -> int:
+        """Environment steps taken."""
+        return self.iterations * self.agent.steps_per_iteration
+
+    @property
+    def policy(self) -> Policy:
+        """What has been learned."""
+        return self.agent.policy(self.state.agent)
+
+    @property
+    def metrics(self) -> dict[str, np.ndarray]:
+        """Equally long columns over training, starting with `steps`.
+
+        `episodes` counts those that ended in a row's span. `return`, `length` and the
+        environment's metrics are their means, NaN where none ended. The rest are the mean
+        `reward` per step and the agent's diagnostics.
+        """
+        return self.history.columns(self.agent.steps_per_iteration)
+
+
+def describe_platform(device: Device) -> dict[str, Any]:
+    """The versions and the device that a run records."""
+    versions = {"openclaw_jax": openclaw_jax.__version__, "python": platform.python_version()}
+    versions |= {"jax": jax.__version__, "numpy": np.__version__}
+    versions |= {name: importlib.metadata.version(name) for name in ("jaxlib", "flax", "optax")}
+    return {"versions": versions, "device": device.device_kind}
