@@ -1,7 +1,6 @@
 """What the on-policy agents share: a stochastic actor, a separate critic, and advantages."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -18,18 +17,15 @@ from openclaw_jax.core.distributions import (
     standard_noise,
 )
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.minibatches import Order, descend
 from openclaw_jax.core.moments import Moments
 from openclaw_jax.core.networks import Encoder, Headed, init_params
-from openclaw_jax.core.optimizer import AdamState, adam_init, adam_step
+from openclaw_jax.core.optimizer import AdamState, adam_init
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree, Record, count_numbers, merge_time_and_batch, take
+from openclaw_jax.core.pytree import PyTree, Record, merge_time_and_batch
 from openclaw_jax.core.records import Clock, Metrics, Transition, View
 from openclaw_jax.core.settings import setting
-from openclaw_jax.core.shuffle import permutations
 from openclaw_jax.core.spaces import Box, Choices, Spec
-
-# The minibatches of all epochs are gathered at once if they fit in this many numbers.
-_GATHER_AT_ONCE = 2**22
 
 
 class ActorCriticPolicy(Policy):
@@ -207,11 +203,14 @@ class OnPolicyAgent(NeuralAgent):
         """Encode a rollout `[T, B]`, and attach its advantages and value targets."""
         flat = merge_time_and_batch(rollout)
         inputs = policy.encoder(flat.obs)
-        value = policy.state_value(policy.critic, inputs).reshape(rollout.reward.shape)
+        both = jax.tree.map(lambda *x: jnp.concatenate(x), inputs, policy.encoder(flat.next_obs))
+        value, next_value = policy.state_value(policy.critic, both).reshape(
+            2, *rollout.reward.shape
+        )
         advantage = returns.gae(
             rollout.reward / policy.reward_scale,
             value,
-            _next_values(policy, rollout, value),
+            next_value,
             rollout.terminated,
             rollout.truncated,
             gamma=self.gamma,
@@ -228,7 +227,7 @@ class OnPolicyAgent(NeuralAgent):
         )
 
     def fit_critic(
-        self, state: OnPolicyState, samples: Samples, order: jax.Array | None, clock: Clock
+        self, state: OnPolicyState, samples: Samples, order: Order, clock: Clock
     ) -> tuple[PyTree, AdamState, Metrics]:
         """Regress the critic on the targets, one Adam step per minibatch of `order`."""
 
@@ -248,64 +247,3 @@ class OnPolicyAgent(NeuralAgent):
             rate=rate * self.rate_factor(clock),
             max_grad_norm=self.critic_max_grad_norm,
         )
-
-
-def _next_values(policy: ActorCriticPolicy, rollout: Transition, value: jax.Array) -> jax.Array:
-    flat = merge_time_and_batch(rollout)
-    return policy.state_value(policy.critic, policy.encoder(flat.next_obs)).reshape(value.shape)
-
-
-def minibatch_order(key: jax.Array, size: int, epochs: int, minibatches: int) -> jax.Array:
-    """Shuffled sample indices `[epochs, minibatches, size / minibatches]`."""
-    return permutations(key, epochs, size).reshape(epochs, minibatches, -1)
-
-
-def check_minibatches(agent: OnPolicyAgent, name: str, minibatches: int) -> None:
-    """Refuse a number of minibatches that would leave samples over."""
-    size = agent.steps_per_iteration
-    if size % minibatches:
-        fitting = next(count for count in range(min(minibatches, size), 0, -1) if size % count == 0)
-        raise InputError(
-            f"{name}={minibatches} does not divide the {size} samples of an iteration "
-            f"(num_envs={agent.num_envs} × rollout_steps={agent.rollout_steps}). "
-            f"Try {name}={fitting}."
-        )
-
-
-def descend(
-    loss: Callable[[PyTree, Samples], tuple[jax.Array, Metrics]],
-    params: PyTree,
-    optimizer: Any,
-    samples: Samples,
-    order: jax.Array | None,
-    *,
-    rate: Any,
-    max_grad_norm: Any,
-    prepare: Callable[[Samples], Samples] | None = None,
-) -> tuple[PyTree, AdamState, Metrics]:
-    """One Adam step per minibatch of `order`, or a single one on all samples.
-
-    `loss` returns its diagnostics per sample, and their means come back. `prepare` edits each
-    minibatch first; it runs outside the sequential loop, where it costs least.
-    """
-    names: list[str] = []
-    prepare = prepare or (lambda batch: batch)
-
-    def step(carry: Any, batch: Samples) -> tuple[Any, jax.Array]:
-        grads, metrics = jax.grad(loss, has_aux=True)(carry[0], batch)
-        names[:] = metrics
-        carry = adam_step(carry[0], grads, carry[1], rate=rate, max_grad_norm=max_grad_norm)
-        return carry, jnp.stack(list(metrics.values()))
-
-    def group(carry: Any, indices: jax.Array) -> tuple[Any, jax.Array]:
-        batches = jax.vmap(lambda rows: prepare(take(samples, rows)))(indices)
-        return jax.lax.scan(step, carry, batches)
-
-    if order is None:
-        (params, optimizer), table = step((params, optimizer), prepare(samples))
-    else:
-        if len(order) * count_numbers(samples) <= _GATHER_AT_ONCE:
-            order = order.reshape(1, -1, order.shape[-1])
-        (params, optimizer), table = jax.lax.scan(group, (params, optimizer), order)
-    means = table.mean(-1).reshape(-1, len(names)).mean(0)
-    return params, optimizer, dict(zip(names, means, strict=True))

@@ -10,11 +10,9 @@ from openclaw_jax.agents.on_policy import (
     OnPolicyAgent,
     OnPolicyState,
     Samples,
-    check_minibatches,
-    descend,
-    minibatch_order,
 )
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.minibatches import Order, check_minibatches, descend
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.records import Clock, Metrics
 from openclaw_jax.core.settings import setting
@@ -42,7 +40,7 @@ class PPO(OnPolicyAgent):
     )
 
     def validate(self) -> None:
-        check_minibatches(self, "minibatches", self.minibatches)
+        check_minibatches("minibatches", self.minibatches, self.num_envs, self.rollout_steps)
         groups = {"minibatch": self.minibatches, "rollout": 1, "off": 0}
         if groups[self.advantage_normalization] == self.steps_per_iteration:
             raise InputError(
@@ -71,7 +69,7 @@ class PPO(OnPolicyAgent):
     def improve(
         self, state: OnPolicyState, key: jax.Array, samples: Samples, clock: Clock
     ) -> tuple[OnPolicyState, Metrics]:
-        order = minibatch_order(key, len(samples.advantage), self.epochs, self.minibatches)
+        order = Order.shuffled(key, len(samples.advantage), self.epochs, self.minibatches)
         if self.advantage_normalization == "rollout":
             samples = samples.standardized()
         rate = self.learning_rate * self.rate_factor(clock)

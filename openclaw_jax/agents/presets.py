@@ -15,6 +15,21 @@ _TEXTBOOK = {
 
 PRESETS = {
     "ppo": {
+        "CartPole-v1": Preset(
+            40_960,
+            dict(
+                num_envs=16,
+                rollout_steps=32,
+                epochs=4,
+                minibatches=1,
+                hidden=(64,),
+                learning_rate=3e-3,
+                schedule="linear",
+                schedule_floor=0.05,
+                gamma=0.98,
+                gae_lambda=0.8,
+            ),
+        ),
         "textbook": Preset(
             1_000_000,
             _TEXTBOOK

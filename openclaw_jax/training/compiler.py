@@ -15,11 +15,6 @@ from openclaw_jax.core.pytree import PyTree
 
 T = TypeVar("T")
 Device = Any  # jax.Device, which type checkers do not accept as a type
-Options = dict[str, Any]
-
-# For programs that run once or briefly, compiling costs more than running.
-BRIEF: Options = {"xla_backend_optimization_level": 0}
-LASTING: Options = {"xla_backend_optimization_level": 1}
 
 _KEPT_PROGRAMS = 64
 _programs: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
@@ -77,7 +72,9 @@ def cached(key: Hashable, build: Callable[[], T]) -> T:
     return program
 
 
-def compile_lowered(lowered: jax.stages.Lowered, device: Device, cpu_options: Options) -> Any:
+def compile_lowered(
+    lowered: jax.stages.Lowered, device: Device, cpu_options: dict[str, Any]
+) -> Any:
     """Compile, leaving out any option that this release of XLA does not know."""
     options = dict(cpu_options) if device.platform == "cpu" else {}
     while True:

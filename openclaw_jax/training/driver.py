@@ -10,10 +10,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import jax
 import numpy as np
 
 from openclaw_jax.core.errors import DivergedError, Interrupted
-from openclaw_jax.training import checkpoint
+from openclaw_jax.core.pytree import is_key
+from openclaw_jax.training import checkpoint, compiler
 from openclaw_jax.training.program import MAX_CHUNK, Log, Program
 from openclaw_jax.training.progress import Progress
 from openclaw_jax.training.snapshot import Snapshot, describe_platform
@@ -24,6 +26,8 @@ CHUNK_SECONDS = 0.25  # so that Ctrl-C and the progress bar answer promptly
 SAVE_SECONDS = 10.0
 # Copying states to the host, and saving them, each wait this many times as long as they took.
 _PATIENCE = 50
+_IN_ENV = "Look at the environment with check_env, or try a lower learning_rate."
+_IN_AGENT = "Try a lower learning_rate, or normalise observations and rewards."
 
 
 class _Chore:
@@ -91,13 +95,11 @@ class Driver(Generic[R]):
         self._state, logs = self._program.advance(self._placed, self._state, count)
         elapsed = time.perf_counter() - began
         for i, history in list(self._histories.items()):
-            if fault := _first_fault(logs[i]):
-                del self._histories[i]
-                self.runs[i] = dataclasses.replace(self.runs[i], diverged=self._explain(i, *fault))
+            log = logs[i]
+            if fault := _first_fault(log):
+                self._stop(i, self._iteration + fault[0] + 1, *fault[1:])
             else:
-                self._histories[i] = history.extended(
-                    logs[i].totals, logs[i].means, logs[i].table[:, 1:]
-                )
+                self._histories[i] = history.extended(log.totals, log.means, log.table[:, 1:])
         self._iteration += count
         self._seconds += elapsed
         return elapsed
@@ -107,14 +109,22 @@ class Driver(Generic[R]):
             return
         with self._copying.doing():
             states = self._program.layout.unstack(self._state)
-        for i, history in self._histories.items():
-            self.runs[i] = dataclasses.replace(
+        for i, history in list(self._histories.items()):
+            run = dataclasses.replace(
                 self.runs[i],
                 state=states[i],
                 history=history,
                 seconds=self._seconds,
                 platform=self._platform,
             )
+            # Diagnostics precede the last gradient step, so they can miss what it did.
+            if any(
+                not is_key(x) and np.isnan(x).any()
+                for x in jax.tree.leaves(compiler.as_arrays(run.policy))
+            ):
+                self._stop(i, self._iteration, "the policy's parameters", _IN_AGENT)
+            else:
+                self.runs[i] = run
 
     def _save(self) -> None:
         with self._saving.doing():
@@ -124,33 +134,29 @@ class Driver(Generic[R]):
     def _steps(self, iterations: int) -> int:
         return iterations * self.runs[0].agent.steps_per_iteration
 
-    def _explain(self, index: int, row: int, what: str, advice: str) -> str:
-        run, iteration = self.runs[index], self._iteration + row + 1
+    def _stop(self, index: int, iteration: int, what: str, advice: str) -> None:
+        run = self.runs[index]
         kept = f"is saved in {self._folders[index]}" if self._folders else "is kept"
-        return (
+        message = (
             f"Training reached NaN or infinity in {what}, at iteration {iteration:,} (step "
             f"{self._steps(iteration):,}) of seed {run.seed}. {advice} The last good state, from "
             f"step {run.steps:,}, {kept}."
         )
+        self.runs[index] = dataclasses.replace(run, diverged=message)
+        del self._histories[index]
 
 
 def _first_fault(log: Log) -> tuple[int, str, str] | None:
     """The row, the quantity and the likely cure of the first number that is not finite."""
     bad_means = ~np.isfinite(log.table[:, 2 + len(log.totals) :])
     bad_rows = np.flatnonzero((log.table[:, 0] > 0) | bad_means.any(1))
-    in_env = "Look at the environment with check_env, or try a lower learning_rate."
-    in_agent = "Try a lower learning_rate, or normalise observations and rewards."
     if not len(bad_rows):
-        return (
-            (len(log.table) - 1, "the policy's parameters", in_agent)
-            if log.policy_has_nan
-            else None
-        )
+        return None
     row = int(bad_rows[0])
     names = [name for name, bad in zip(log.means, bad_means[row], strict=True) if bad]
     if log.table[row, 0] > 0:
-        return row, "the observations", in_env
-    return (row, "the reward", in_env) if "reward" in names else (row, ", ".join(names), in_agent)
+        return row, "the observations", _IN_ENV
+    return (row, "the reward", _IN_ENV) if "reward" in names else (row, ", ".join(names), _IN_AGENT)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Whole episodes under a fixed policy."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -9,15 +10,17 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import select
+from openclaw_jax.core.pytree import count_numbers, select
 from openclaw_jax.core.records import Metrics
 from openclaw_jax.envs import batch
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations, check_types
-from openclaw_jax.training import compiler
+from openclaw_jax.training import compiler, options
 
 MAX_EPISODES = 10_000_000
 MAX_SEED = 2**32 - 1
+# Below this rough count of operations, unoptimised code ends before optimised code has compiled.
+_BRIEF_WORK = 10**8
 _MAX_BATCH = {"cpu": 256}  # elsewhere 4,096
 
 
@@ -53,13 +56,20 @@ def evaluate(
     size = min(1 << (episodes - 1).bit_length(), _MAX_BATCH.get(target.platform, 4096))
     placed = jax.device_put(compiler.as_arrays((policy, env, np.uint32(seed))), target)
 
+    numbers = count_numbers(placed) + 64 * sum(
+        math.prod(s.shape) for s in jax.tree.leaves(env.observation_space)
+    )
+    brief = episodes * env.max_steps * numbers <= _BRIEF_WORK
+
     def build() -> Any:
         check_types(env, policy)
         lowered = jax.jit(functools.partial(_play, size, bool(greedy))).lower(*placed, np.uint32(0))
-        return compiler.compile_lowered(lowered, target, compiler.LASTING)
+        return compiler.compile_lowered(
+            lowered, target, options.BRIEF if brief else options.LASTING
+        )
 
     play = compiler.cached(
-        ("evaluate", compiler.signature(placed), size, bool(greedy), target), build
+        ("evaluate", compiler.signature(placed), size, bool(greedy), target, brief), build
     )
     batches = [
         jax.device_get(play(*placed, np.uint32(first))) for first in range(0, episodes, size)

@@ -14,7 +14,7 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import Record
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations, check_types
-from openclaw_jax.training import compiler, loop
+from openclaw_jax.training import compiler, loop, options
 from openclaw_jax.training.layout import Layout
 from openclaw_jax.training.loop import TrainState
 
@@ -26,7 +26,6 @@ class Log(Record):
     """What happened in a chunk: a row per iteration, of which only the first ones are filled."""
 
     table: Any  # [MAX_CHUNK, columns]: bad observations, episodes, the totals, the means
-    policy_has_nan: Any  # [] bool
     totals: tuple[str, ...] = dataclasses.field(metadata={"static": True})
     means: tuple[str, ...] = dataclasses.field(metadata={"static": True})
 
@@ -48,13 +47,7 @@ def _chunk(shared: tuple[Agent, Env, jax.Array], state: TrainState) -> tuple[Tra
 
     table = jnp.zeros((MAX_CHUNK, len(jax.tree.leaves(report))), jnp.float32)
     state, table = jax.lax.fori_loop(0, count, step, (state, table))
-    numbers = [
-        jnp.ravel(x)
-        for x in jax.tree.leaves(agent.policy(state.agent))
-        if jnp.isdtype(jnp.result_type(x), "real floating")
-    ]
-    has_nan = jnp.isnan(jnp.concatenate([jnp.zeros(0), *numbers])).any()
-    return state, Log(table, has_nan, tuple(report.totals), tuple(report.means))
+    return state, Log(table, tuple(report.totals), tuple(report.means))
 
 
 def check_agent(agent: Agent) -> None:
@@ -105,11 +98,13 @@ class Program:
         device, self._alone = layout.devices[0], Layout.create(1, layout.devices)
         lowered = start.lower(*self._alone.shared_types((shared, seed)))
         self._start = compiler.in_background(
-            functools.partial(compiler.compile_lowered, lowered, device, compiler.BRIEF)
+            functools.partial(compiler.compile_lowered, lowered, device, options.BRIEF)
         )
         chunk = jax.jit(layout.spread(_chunk, state, (state, 0)), donate_argnums=1)
-        lowered = chunk.lower(layout.shared_types(shared), layout.stacked_types(state))
-        self._chunk = compiler.compile_lowered(lowered, device, compiler.LASTING)
+        traced = chunk.trace(layout.shared_types(shared), layout.stacked_types(state))
+        self._chunk = compiler.compile_lowered(
+            traced.lower(), device, options.for_training(traced.jaxpr)
+        )
 
     def place(self, agent: Agent, env: Env) -> tuple[Agent, Env]:
         """The agent and the environment on the devices, as `advance` takes them."""

@@ -1,0 +1,64 @@
+"""Each peer library in a virtual environment of its own, with this Python and this JAX."""
+
+import importlib.metadata
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+WORKERS = {
+    "ours": "with_openclaw.py",
+    "rejax": "with_rejax.py",
+    "sbx": "with_sb3.py",
+    "sb3": "with_sb3.py",
+}
+
+
+def _requirements(peer: str) -> list[str]:
+    installed = {
+        d.name.lower().replace("_", "-"): d.version for d in importlib.metadata.distributions()
+    }
+    # JAX with its accelerator plugins, and what decides how fast it imports.
+    shared = [
+        n
+        for n in installed
+        if n.startswith(("jax", "libtpu")) or n in ("ml-dtypes", "flax", "optax")
+    ]
+    jax = [
+        f"{n}{'[with-cuda]' if n.endswith('-plugin') else ''}=={installed[n]}"
+        for n in sorted(shared)
+    ]
+    if peer == "sbx" and tuple(map(int, installed["jax"].split(".")[:2])) >= (0, 12):
+        jax = ["jax<0.12"]  # the newest that SBX runs on
+    return {
+        "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "six", *jax],
+        "sbx": ["sbx-rl==0.28.*", "torch==2.13.0", *jax],
+        "sb3": ["stable-baselines3==2.9.*", "sb3-contrib==2.9.*", "torch==2.13.0"],
+    }[peer]
+
+
+def python_for(library: str) -> Path:
+    """The interpreter that has a library, installing it first if need be."""
+    if library == "ours":
+        return Path(sys.executable)
+    folder = ROOT / ".envs" / f"{library}-python{sys.version_info.major}.{sys.version_info.minor}"
+    python, stamp, wanted = folder / "bin" / "python", folder / "installed", _requirements(library)
+    if not stamp.exists() or stamp.read_text().split() != wanted:
+        print(f"Installing {library} in {folder}", file=sys.stderr)
+        venv.create(folder, clear=True, with_pip=True, symlinks=True)
+        # pip compiles bytecode; without it, imports take four times as long.
+        subprocess.run(
+            [python, "-m", "pip", "install", "--quiet", "--compile", *wanted], check=True
+        )
+        stamp.write_text("\n".join(wanted))
+    return python
+
+
+def command(library: str, *arguments: str) -> list[str]:
+    """The command that starts a library's worker."""
+    return [
+        str(python_for(library)),
+        str(ROOT / "bench" / "workers" / WORKERS[library]),
+        *arguments,
+    ]

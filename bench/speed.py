@@ -1,0 +1,162 @@
+"""Speed against other libraries, as medians of interleaved pairs. Run nothing else meanwhile."""
+
+import dataclasses
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import peers
+import tyro
+from workloads import WORKLOADS, Workload
+
+SOLVED = 475
+# Both sides of a pair stay alive, so neither may reserve a whole GPU, or find a warm cache.
+ENVIRONMENT = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+ENVIRONMENT["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+Answer = dict[str, Any]
+
+
+class Worker:
+    """A process that trains once each time it is asked."""
+
+    def __init__(self, library: str, workload: Workload) -> None:
+        job = json.dumps({"task": "steady", "library": library, **dataclasses.asdict(workload)})
+        self.process = subprocess.Popen(
+            peers.command(library, job),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=ENVIRONMENT,
+        )
+        self.first = self.run(0)
+
+    def run(self, seed: int) -> Answer:
+        print(seed, file=self.process.stdin, flush=True)
+        if not (line := self.process.stdout.readline()):
+            sys.exit(f"A worker failed: {self.process.args}")
+        return json.loads(line)
+
+
+def interleaved(sides: Sequence[Callable[[int], Answer]], pairs: int) -> list[list[Answer]]:
+    """Each side's answers for the seeds 1 to `pairs`. The sides take turns at going first."""
+    answers: list[list[Answer]] = [[], []]
+    for seed in range(1, pairs + 1):
+        for side in (seed % 2, 1 - seed % 2):
+            answers[side].append(sides[side](seed))
+    return answers
+
+
+def spread(ratios: Sequence[float]) -> str:
+    return f"**{statistics.median(ratios):.2f}×** ({min(ratios):.2f}–{max(ratios):.2f})"
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def steady(name: str, workload: Workload, peer: str, pairs: int, limit: float) -> None:
+    """One row: whole training calls after the first, whose extra time is the compilation."""
+    workers = [Worker(library, workload) for library in ("ours", peer)]
+    answers = interleaved([worker.run for worker in workers], pairs)
+    for worker in workers:
+        worker.process.communicate()
+    rates = [[a["steps"] / a["seconds"] for a in side] for side in answers]
+    typical = [statistics.median(side) for side in rates]
+    compiling = [
+        max(0, w.first["seconds"] - w.first["steps"] / r)
+        for w, r in zip(workers, typical, strict=True)
+    ]
+    flops = workload.flops_per_step()
+    row(
+        f"{name} {workload.title}",
+        peer,
+        spread([ours / theirs for ours, theirs in zip(*rates, strict=True)]),
+        " / ".join(f"{rate:,.0f}" for rate in typical),
+        " / ".join(f"{seconds:.1f}" for seconds in compiling),
+        " / ".join(f"{side[-1]['peak_bytes'] / 1e6:,.0f}" for side in answers),
+        f"{flops * typical[0] / limit:.0%}" if flops else "",
+    )
+
+
+def solve(library: str, seed: int, cache: str) -> Answer:
+    job = json.dumps({"task": "solve", "library": library, "seed": seed, "cache": cache})
+    command, began = peers.command(library, job), time.perf_counter()
+    output = subprocess.run(command, stdout=subprocess.PIPE, env=ENVIRONMENT, check=True).stdout
+    return json.loads(output) | {"seconds": time.perf_counter() - began}
+
+
+def time_to_solve(peer: str, pairs: int, *, filled: bool) -> None:
+    """One row: a new process, from its start until it has trained and evaluated CartPole."""
+    with tempfile.TemporaryDirectory() as root:
+
+        def side(library: str) -> Callable[[int], Answer]:
+            if filled:
+                solve(library, 0, f"{root}/{library}-0")
+            return lambda seed: solve(library, seed, f"{root}/{library}-{0 if filled else seed}")
+
+        answers = interleaved([side("ours"), side(peer)], pairs)
+    row(
+        f"W7 {'filled' if filled else 'empty'} cache",
+        peer,
+        spread(
+            [theirs["seconds"] / ours["seconds"] for ours, theirs in zip(*answers, strict=True)]
+        ),
+        " / ".join(f"{statistics.median(a['seconds'] for a in side):.1f}" for side in answers),
+        " / ".join(f"{sum(a['return'] >= SOLVED for a in side)} of {pairs}" for side in answers),
+    )
+
+
+def main(
+    workloads: tyro.conf.Positional[tuple[str, ...]] = (*WORKLOADS, "W7"),
+    against: tuple[Literal["rejax", "sbx", "sb3"], ...] = ("rejax", "sbx", "sb3"),
+    pairs: int = 8,
+) -> None:
+    """Time the workloads against each peer. A cell `a / b` is ours, then the peer's.
+
+    Args:
+        workloads: Which to run; docs/benchmarks.md describes them.
+        against: The peers. Each is installed in .envs/ on first use.
+        pairs: Timed pairs per row.
+    """
+    if unknown := set(workloads) - {*WORKLOADS, "W7"}:
+        sys.exit(f"Unknown workload {unknown.pop()}. Choose from: {', '.join(WORKLOADS)}, W7.")
+    for peer in against:
+        peers.python_for(peer)
+    machine = json.loads(
+        subprocess.check_output([sys.executable, peers.ROOT / "bench" / "limit.py"])
+    )
+    print(
+        f"{machine['device']}, {os.cpu_count()} cores, JAX {machine['jax']}, "
+        f"matmul limit {machine['flops'] / 1e9:,.0f} GFLOP/s, {pairs} pairs"
+    )
+    if chosen := [name for name in workloads if name in WORKLOADS]:
+        header(
+            "Workload", "Peer", "Faster by (range)", "Steps/s", "Compile s", "Peak MB", "Of limit"
+        )
+    for name in chosen:
+        workload = WORKLOADS[name]
+        if machine["platform"] != "cpu":
+            workload = workload.filling_an_accelerator()
+        for peer in (peer for peer in against if peer in workload.peers):
+            steady(name, workload, peer, pairs, machine["flops"])
+    if "W7" in workloads:
+        header("Workload", "Peer", "Sooner by (range)", "Seconds", "Solved")
+        for peer in against:
+            for filled in (False,) if peer == "sb3" else (False, True):
+                time_to_solve(peer, pairs, filled=filled)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

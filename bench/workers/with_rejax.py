@@ -1,0 +1,66 @@
+"""The workloads on rejax, with its evaluation during training switched off."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import rejax
+from protocol import Job, serve
+
+
+def create(kind: Any, env: str, steps: int, **settings: Any) -> Any:
+    agent = kind.create(
+        env=env, total_timesteps=steps, eval_freq=steps, skip_initial_evaluation=True, **settings
+    )
+    return agent.replace(eval_callback=lambda *_: ())
+
+
+def ppo(env: str, steps: int, s: dict[str, Any]) -> Any:
+    return create(
+        rejax.PPO,
+        env,
+        steps,
+        num_envs=s["num_envs"],
+        num_steps=s["rollout_steps"],
+        num_epochs=s["epochs"],
+        num_minibatches=s["minibatches"],
+        learning_rate=s["learning_rate"],
+        max_grad_norm=0.5,
+        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": tuple(s["hidden"])},
+    )
+
+
+def prepare(job: Job) -> Callable[[int], int]:
+    agent = {"ppo": ppo}[job["agent"]](job["env"], job["steps"], job["settings"])
+    seeds = job["seeds"]
+    train = jax.jit(agent.train if seeds == 1 else jax.vmap(agent.train))
+
+    def run(seed: int) -> int:
+        key = jax.random.PRNGKey(seed)
+        state, _ = jax.block_until_ready(train(key if seeds == 1 else jax.random.split(key, seeds)))
+        return sum(state.global_step.tolist()) if seeds > 1 else int(state.global_step)
+
+    return run
+
+
+def solve(job: Job) -> float:
+    jax.config.update("jax_compilation_cache_dir", job["cache"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    # The settings that rejax's repository ships for CartPole.
+    tuned = {"num_envs": 5, "rollout_steps": 100, "epochs": 5, "minibatches": 5}
+    agent = ppo("CartPole-v1", 100_000, tuned | {"learning_rate": 7.5e-4, "hidden": (64, 64)})
+
+    def train_and_score(key: jax.Array) -> jax.Array:
+        state, _ = agent.train(key)
+
+        def greedy(obs: jax.Array, key: jax.Array) -> jax.Array:
+            pi = agent.actor.apply(state.actor_ts.params, obs[None], method="_action_dist")
+            return jnp.squeeze(pi.mode())
+
+        return rejax.evaluate.evaluate(greedy, key, agent.env, agent.env_params, 100, 500)[1].mean()
+
+    return float(jax.jit(train_and_score)(jax.random.PRNGKey(job["seed"])))
+
+
+serve(prepare, solve)

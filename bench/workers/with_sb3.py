@@ -1,0 +1,66 @@
+"""The workloads on Stable-Baselines3, and on SBX, which has the same interface."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from protocol import Job, serve
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+
+def create(job: Job, agent: str, env: str, num_envs: int, **settings: Any) -> Any:
+    module = (
+        "sbx"
+        if job["library"] == "sbx"
+        else "sb3_contrib"
+        if agent == "trpo"
+        else "stable_baselines3"
+    )
+    kind = getattr(importlib.import_module(module), agent.upper())
+    seed = job.get("seed", 0)
+    return kind("MlpPolicy", make_vec_env(env, num_envs, seed=seed), seed=seed, **settings)
+
+
+def translate(agent: str, s: dict[str, Any]) -> dict[str, Any]:
+    settings = {
+        "learning_rate": s["learning_rate"],
+        "policy_kwargs": {"net_arch": list(s["hidden"])},
+    }
+    if agent == "ppo":
+        batch_size = s["num_envs"] * s["rollout_steps"] // s["minibatches"]
+        settings |= {
+            "n_steps": s["rollout_steps"],
+            "batch_size": batch_size,
+            "n_epochs": s["epochs"],
+            "ent_coef": 0.01,
+        }
+    return settings
+
+
+def prepare(job: Job) -> Callable[[int], int]:
+    s = job["settings"]
+    model = create(job, job["agent"], job["env"], s["num_envs"], **translate(job["agent"], s))
+
+    def run(seed: int) -> int:
+        before = model.num_timesteps
+        model.learn(job["host_steps"], reset_num_timesteps=False)
+        return model.num_timesteps - before
+
+    return run
+
+
+def solve(job: Job) -> float:
+    if job["library"] == "sbx":
+        import jax
+
+        jax.config.update("jax_compilation_cache_dir", job["cache"])
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    # RL Baselines3 Zoo's settings for CartPole.
+    tuned = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
+    falling = {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}
+    model = create(job, "ppo", "CartPole-v1", 8, **tuned, **falling).learn(100_000)
+    return float(evaluate_policy(model, make_vec_env("CartPole-v1", 100), 100)[0])
+
+
+serve(prepare, solve)

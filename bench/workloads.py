@@ -1,0 +1,67 @@
+"""The workloads, in terms that every library's worker translates. All use float32."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+SIZES = {"CartPole-v1": (4, 2), "Pendulum-v1": (3, 1)}  # observation, policy outputs
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """An agent and its settings. `steps` is one timed run of a compiled library, per seed."""
+
+    title: str
+    agent: str
+    env: str
+    steps: int
+    settings: dict[str, Any]
+    peers: tuple[str, ...]
+    seeds: int = 1
+    host_steps: int = 0  # one timed run of a library that steps environments from Python
+
+    def flops_per_step(self) -> float | None:
+        """Matrix-product FLOPs that the algorithm needs per environment step."""
+        s, (inputs, outputs) = self.settings, SIZES[self.env]
+
+        def passes(first: int, last: int) -> tuple[int, int]:
+            """Forward, and forward with backward; the first layer needs no input gradient."""
+            layers = [2 * a * b for a, b in itertools.pairwise((first, *s["hidden"], last))]
+            return sum(layers), 3 * sum(layers) - layers[0]
+
+        actor, actor_learning = passes(inputs, outputs)
+        if self.agent == "ppo":
+            critic, critic_learning = passes(inputs, 1)
+            return actor + critic + s["epochs"] * (actor_learning + critic_learning)
+        if self.agent == "dqn":  # one target pass, one learning pass
+            return actor + s["batch_size"] * (actor + actor_learning) / s["num_envs"]
+        if self.agent == "td3":
+            critic, critic_learning = passes(inputs + outputs, 1)
+            delayed = (actor_learning + 2 * critic) / s["policy_delay"]
+            per_sample = actor + 2 * critic + 2 * critic_learning + delayed
+            return actor + s["batch_size"] * per_sample / s["num_envs"]
+        return None  # TRPO's line search takes a varying number of passes
+
+    def filling_an_accelerator(self) -> "Workload":
+        """The same work per step, in as many seeds or environments as fill a GPU."""
+        if self.seeds > 1:
+            return dataclasses.replace(self, seeds=2048)
+        if self.settings["num_envs"] < 256:
+            return self
+        return dataclasses.replace(
+            self, steps=64 * self.steps, settings=self.settings | {"num_envs": 16_384}
+        )
+
+
+_PPO = {"hidden": (64, 64), "learning_rate": 2.5e-4, "epochs": 4}
+_W1 = _PPO | {"num_envs": 4, "rollout_steps": 128, "minibatches": 4}
+_W2 = _PPO | {"num_envs": 256, "rollout_steps": 64, "minibatches": 16}
+_ALL = ("rejax", "sbx", "sb3")
+
+WORKLOADS = {
+    "W1": Workload("PPO, CartPole", "ppo", "CartPole-v1", 204_800, _W1, _ALL, host_steps=5_120),
+    "W2": Workload(
+        "PPO, Pendulum, 256 envs", "ppo", "Pendulum-v1", 393_216, _W2, _ALL, host_steps=32_768
+    ),
+    "W3": Workload("W1, 16 seeds", "ppo", "CartPole-v1", 30_720, _W1, ("rejax",), seeds=16),
+}

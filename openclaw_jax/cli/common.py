@@ -1,0 +1,117 @@
+"""What commands share: parsing, starting JAX, and printing results."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import tyro
+
+from openclaw_jax.core.config import configure
+from openclaw_jax.core.errors import InputError, unknown
+
+T = TypeVar("T")
+
+
+def _count(words: list[str]) -> int:
+    text = words[0].replace("_", "")
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
+        text = text.replace(",", "")
+    power = {"k": 3, "m": 6, "g": 9}.get(text[-1:].lower())
+    try:
+        number = float(f"{text[:-1]}e{power}" if power else text)
+    except ValueError:
+        number = math.nan
+    if not number.is_integer():
+        raise ValueError(f"{words[0]!r} is no whole number. Write one like 100000, 1e5 or 100k")
+    return int(number)
+
+
+# Annotate an int with this, and it may be typed as 1e5 or 100k.
+COUNT = tyro.constructors.PrimitiveConstructorSpec(
+    nargs=1,
+    metavar="N",
+    instance_from_str=_count,
+    is_instance=lambda x: isinstance(x, int),
+    str_from_instance=lambda x: [str(x)],
+)
+
+
+def parse(kind: type[T], argv: Sequence[str], command: str) -> T:
+    """The dataclass `kind` from the command line. Every flag must be one of its fields."""
+    arguments, rest = parse_known(kind, argv, command)
+    if rest:
+        raise unexpected(rest[0], flags_of(kind), command)
+    return arguments
+
+
+def parse_known(kind: type[T], argv: Sequence[str], command: str) -> tuple[T, list[str]]:
+    """Like `parse`, also returning the words that were not understood."""
+    complaint = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            return tyro.cli(
+                kind,
+                args=argv,
+                prog=f"openclaw-jax {command}",
+                return_unknown_args=True,
+                config=(tyro.conf.FlagCreatePairsOff,),
+            )
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+        # The parser draws a box round its message; ours are one line, also under --json.
+        lines = re.sub(r"\x1b\[[\d;]*m", "", complaint.getvalue()).splitlines()
+        words = [line.strip("│ ") for line in lines if line.startswith("│")] or lines
+        text = " ".join(" ".join(words).split()).split("─")[0].split("For full helptext")[0]
+        raise InputError(f"{text.strip(' .')}. See `openclaw-jax {command} --help`.") from None
+
+
+def flags_of(kind: Any) -> list[str]:
+    """The flags of a dataclass of arguments."""
+    named = [f for f in dataclasses.fields(kind) if "Positional" not in str(f.type)]
+    return [f"--{field.name.replace('_', '-')}" for field in named]
+
+
+def unexpected(word: str, flags: Iterable[str], command: str) -> InputError:
+    """The error for a word that a command does not take."""
+    if word.startswith("-"):
+        return unknown("option", word.partition("=")[0], flags)
+    return InputError(f"Unexpected argument {word!r}. See `openclaw-jax {command} --help`.")
+
+
+def start_jax(seeds: int = 1) -> None:
+    """Turn the compilation cache on, and give a sweep a device for each core."""
+    configure(compilation_cache=True)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    chosen = "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get(
+        "XLA_FLAGS", ""
+    )
+    if seeds > 1 and not chosen:
+        with contextlib.suppress(InputError):  # called from a program that has started JAX
+            configure(cpu_devices=min(seeds, cores or 1))
+
+
+def report(result: dict[str, Any], text: str, *, as_json: bool) -> None:
+    """Print `text`; or `result` as one JSON object, with `text` on standard error."""
+    print(text, file=sys.stderr if as_json else sys.stdout)
+    if as_json:
+        print(json.dumps(_plain(result), allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

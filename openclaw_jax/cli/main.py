@@ -1,0 +1,77 @@
+"""`openclaw-jax`: finds the command, and turns errors into one message and an exit status."""
+
+import importlib
+import json
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import openclaw_jax
+from openclaw_jax.core.errors import DivergedError, InputError, unknown
+
+# Each command is the module of its name, imported only when it is run.
+COMMANDS = {
+    "train": "Train an agent, or resume a run",
+    "evaluate": "Play whole episodes with a trained run",
+    "plot": "Draw learning curves",
+    "list": "Show the agents, environments and presets",
+}
+
+_EXAMPLE = "openclaw-jax train ppo Pendulum-v1"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0, or 1 (diverged), 2 (bad input) or 130 (interrupted)."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    if argv[:1] == ["--json"] and argv[1:]:
+        argv = [*argv[1:], "--json"]
+    if argv in ([], ["-h"], ["--help"], ["help"]):
+        print(_help())
+        return 0
+    if argv == ["--version"]:
+        print(openclaw_jax.__version__)
+        return 0
+    # Being told to terminate saves the run, just as Ctrl-C does.
+    earlier = {
+        s: signal.signal(s, signal.default_int_handler) for s in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        if argv[0] not in COMMANDS:
+            raise unknown("command", argv[0], COMMANDS)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            importlib.import_module(f"openclaw_jax.cli.{argv[0]}").run(argv[1:])
+    except InputError as error:
+        return _fail(argv, str(error), 2)
+    except DivergedError as error:
+        return _fail(argv, str(error), 1)
+    except KeyboardInterrupt as error:
+        return _fail(argv, str(error) or "Interrupted.", 130, prefix="")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+    return 0
+
+
+def _help() -> str:
+    commands = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
+    return (
+        "usage: openclaw-jax COMMAND [options]\n\nReinforcement learning in JAX.\n\n"
+        f"commands:\n{commands}\n\nTry `{_EXAMPLE}`. Each command has its own --help."
+    )
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def _fail(argv: Sequence[str], message: str, status: int, prefix: str = "error: ") -> int:
+    print(prefix + message, file=sys.stderr)
+    if "--json" in argv:
+        print(json.dumps({"error": message}))
+    return status

@@ -1,0 +1,172 @@
+"""Learning curves."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.files import PathLike
+from openclaw_jax.core.registry import label_of
+from openclaw_jax.reporting import style
+from openclaw_jax.training import checkpoint
+from openclaw_jax.training.history import History
+from openclaw_jax.training.snapshot import Snapshot
+
+Source = Snapshot | PathLike | Sequence[Snapshot | PathLike]
+
+_WINDOW = 0.05  # of a run's length
+_POINTS = 300
+
+
+@dataclasses.dataclass(frozen=True)
+class Curve:
+    """What a picture needs of one run."""
+
+    label: str
+    env: str
+    score: str
+    direction: str
+    history: History
+    steps_per_iteration: int
+
+    def series(self, metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Steps, values and the weight of each value, where there is one."""
+        columns = self.history.columns(self.steps_per_iteration)
+        if metric not in columns:
+            if self.history.iterations:
+                raise unknown("metric", metric, list(columns)[1:])
+            return np.zeros(0), np.zeros(0), np.zeros(0)
+        values, known = columns[metric], np.isfinite(columns[metric])
+        weights = columns["episodes"] if metric in self.history.totals else np.ones(len(values))
+        return columns["steps"][known], values[known], weights[known]
+
+
+def plot(
+    runs: Source | Mapping[str, Source], path: PathLike | None = None, *, metric: str | None = None
+) -> Figure:
+    """Draw learning curves, one panel per environment.
+
+    Faint lines are raw values. The bold line is the mean over seeds of a trailing average over
+    5% of the run, and the band spans the middle half of the seeds.
+
+    Args:
+        runs: A run, a sweep, a folder of either, a list of those, or a dict of them by label.
+        path: A file to write: PNG, SVG, PDF or JPEG.
+        metric: A key of `run.metrics`; by default, the environment's score.
+    """
+    curves = curves_of(runs)
+    if not curves:
+        raise InputError("There is nothing to plot. Pass a run, or a folder that holds one.")
+    envs = list(dict.fromkeys(curve.env for curve in curves))
+    labels = list(dict.fromkeys(curve.label for curve in curves))
+    figure, panels = style.new_figure(len(envs))
+    for env, axes in zip(envs, panels, strict=True):
+        draw_curves(axes, [curve for curve in curves if curve.env == env], labels, metric)
+    return style.save_figure(figure, path)
+
+
+def curves_of(source: Any) -> list[Curve]:
+    """One curve per run in anything that `plot` takes."""
+    if isinstance(source, Snapshot):
+        env, size = source.env, source.agent.steps_per_iteration
+        return [
+            Curve(
+                label_of(source.agent),
+                label_of(env),
+                env.score,
+                env.score_direction,
+                source.history,
+                size,
+            )
+        ]
+    if isinstance(source, str | os.PathLike):
+        return [_stored_curve(folder) for folder in checkpoint.run_folders(source)]
+    if isinstance(source, Mapping):
+        return [
+            dataclasses.replace(c, label=str(label))
+            for label, part in source.items()
+            for c in curves_of(part)
+        ]
+    if isinstance(source, Sequence):
+        return [curve for part in source for curve in curves_of(part)]
+    raise InputError(f"Cannot plot {source!r}. Pass a run, or a folder that holds one.")
+
+
+def _stored_curve(folder: PathLike) -> Curve:
+    record, history = checkpoint.read_history(folder)
+    agent, env = (record[role]["name"] or record[role]["class"] for role in ("agent", "env"))
+    score = record["score"]
+    return Curve(
+        agent, env, score["name"], score["direction"], history, record["steps_per_iteration"]
+    )
+
+
+def moving_average(
+    steps: np.ndarray, values: np.ndarray, weights: np.ndarray, span: float
+) -> np.ndarray:
+    """At each point, the weighted mean of the points in the last `span` steps, itself included."""
+    first = np.searchsorted(steps, steps - span, side="right").clip(max=np.arange(len(steps)))
+    sums, counts = (np.concatenate([[0], np.cumsum(x)]) for x in (values * weights, weights))
+    return (sums[1:] - sums[first]) / (counts[1:] - counts[first])
+
+
+def draw_curves(
+    axes: Axes, curves: Sequence[Curve], labels: Sequence[str], metric: str | None
+) -> None:
+    """Draw the runs of one environment. A label's place in `labels` decides its colour."""
+    first = curves[0]
+    metric = metric or first.score
+    for index, label in enumerate(labels):
+        group = [curve.series(metric) for curve in curves if curve.label == label]
+        if group := [series for series in group if len(series[0])]:
+            seeds = f" ({len(group)} seeds)" if len(group) > 1 else ""
+            _draw_group(axes, group, style.literal(label) + seeds, style.color(index))
+    if axes.lines:
+        axes.legend(
+            frameon=False,
+            title="bold: moving average, faint: raw",
+            title_fontsize="small",
+            alignment="left",
+        )
+    else:
+        axes.text(0.5, 0.5, "No episode has ended yet.", ha="center", transform=axes.transAxes)
+    lower = metric == first.score and first.direction == "min"
+    axes.set_ylabel(
+        style.literal(metric).replace("_", " ") + (" (lower is better)" if lower else "")
+    )
+    axes.set_title(style.literal(first.env))
+    style.steps_axis(axes)
+
+
+def _draw_group(
+    axes: Axes, group: Sequence[tuple[np.ndarray, ...]], label: str, color: str
+) -> None:
+    start, end = min(s[0][0] for s in group), max(s[0][-1] for s in group)
+    grid = np.linspace(start, end, _POINTS)
+    smooth = []
+    for steps, values, weights in group:
+        axes.plot(
+            steps, values, color=color, alpha=max(0.3 / len(group) ** 0.5, 0.04), linewidth=0.7
+        )
+        average = moving_average(steps, values, weights, _WINDOW * end)
+        # A seed that stopped early drops out; one whose last episode is still going does not.
+        right = None if steps[-1] >= (1 - _WINDOW) * end else np.nan
+        smooth.append(np.interp(grid, steps, average, right=right))
+    axes.plot(
+        grid,
+        np.nanmean(smooth, 0),
+        color=color,
+        linewidth=2,
+        label=label,
+        marker="o" if start == end else None,
+        zorder=3,
+    )
+    if len(group) > 1:
+        axes.fill_between(
+            grid, *np.nanpercentile(smooth, [25, 75], axis=0), color=color, alpha=0.25, linewidth=0
+        )

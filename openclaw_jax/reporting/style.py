@@ -1,0 +1,73 @@
+"""The one plotting style. It goes round pyplot, so it needs no display and changes no setting."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.files import PathLike, write_atomically
+
+# Okabe and Ito's palette, which readers with any colour vision can tell apart.
+_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_DPI = 130
+
+
+class _NotebookFigure(Figure):
+    def _repr_png_(self) -> bytes:
+        return _render(self, "png")
+
+
+def color(index: int) -> str:
+    """The colour of the `index`-th series."""
+    return _COLORS[index % len(_COLORS)]
+
+
+def new_figure(panels: int = 1, *, columns: int = 3) -> tuple[Figure, list[Axes]]:
+    """A figure with `panels` styled axes, in rows of up to `columns`."""
+    columns = min(columns, panels)
+    rows = -(-panels // columns)
+    width = 7.0 if panels == 1 else 5.2 * columns
+    figure = _NotebookFigure(figsize=(width, 3.9 * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(color="0.92")
+        panel.set_axisbelow(True)
+    return figure, axes
+
+
+def literal(text: str) -> str:
+    """Users' text, safe from being read as a formula or as a hidden legend entry."""
+    return text.replace("$", r"\$").replace("_", " _" if text.startswith("_") else "_", 1)
+
+
+def steps_axis(axes: Axes) -> None:
+    """Label the x axis in environment steps."""
+    axes.set_xlabel("environment steps")
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def check_picture_path(path: PathLike) -> None:
+    """Refuse a path whose ending is no picture format."""
+    if Path(path).suffix.lower() not in _FORMATS:
+        raise InputError(f"{path} must end in one of {', '.join(_FORMATS)}. Try picture.png.")
+
+
+def save_figure(figure: Figure, path: PathLike | None) -> Figure:
+    """Write the figure to `path`, if there is one, and return it."""
+    if path is not None:
+        check_picture_path(path)
+        write_atomically(Path(path), _render(figure, Path(path).suffix[1:].lower()))
+    return figure
+
+
+def _render(figure: Any, kind: str) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, dpi=_DPI)
+    return content.getvalue()
