@@ -56,6 +56,31 @@ class Workload:
 _PPO = {"hidden": (64, 64), "learning_rate": 2.5e-4, "epochs": 4}
 _W1 = _PPO | {"num_envs": 4, "rollout_steps": 128, "minibatches": 4}
 _W2 = _PPO | {"num_envs": 256, "rollout_steps": 64, "minibatches": 16}
+_REPLAY = {"activation": "relu", "replay_capacity": 100_000, "rollout_steps": 1, "warmup_steps": 0}
+_W4 = _REPLAY | {
+    "hidden": (256, 256),
+    "num_envs": 1,
+    "batch_size": 256,
+    "policy_delay": 2,
+    "learning_rate": 1e-3,
+}
+_W5 = _REPLAY | {
+    "hidden": (64, 64),
+    "num_envs": 10,
+    "batch_size": 128,
+    "target_period": 50,
+    "learning_rate": 2.5e-4,
+}
+# sb3-contrib's defaults.
+_W6 = {
+    "hidden": (64, 64),
+    "num_envs": 1,
+    "rollout_steps": 2048,
+    "epochs": 10,
+    "minibatches": 16,
+    "cg_iterations": 15,
+    "learning_rate": 1e-3,
+}
 _ALL = ("rejax", "sbx", "sb3")
 
 WORKLOADS = {
@@ -64,4 +89,9 @@ WORKLOADS = {
         "PPO, Pendulum, 256 envs", "ppo", "Pendulum-v1", 393_216, _W2, _ALL, host_steps=32_768
     ),
     "W3": Workload("W1, 16 seeds", "ppo", "CartPole-v1", 30_720, _W1, ("rejax",), seeds=16),
+    "W4": Workload("TD3, Pendulum", "td3", "Pendulum-v1", 400, _W4, _ALL, host_steps=200),
+    "W5": Workload("DQN, CartPole", "dqn", "CartPole-v1", 100_000, _W5, _ALL, host_steps=5_000),
+    "W6": Workload(
+        "TRPO, Pendulum", "trpo", "Pendulum-v1", 102_400, _W6, ("sb3",), host_steps=4_096
+    ),
 }

@@ -10,8 +10,12 @@ from openclaw_jax.core.lazy import exports
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from openclaw_jax.agents.a2c import A2C as A2C
     from openclaw_jax.agents.base import Agent as Agent
+    from openclaw_jax.agents.dqn import DQN as DQN
     from openclaw_jax.agents.ppo import PPO as PPO
+    from openclaw_jax.agents.td3 import TD3 as TD3
+    from openclaw_jax.agents.trpo import TRPO as TRPO
     from openclaw_jax.core.config import configure as configure
     from openclaw_jax.core.errors import DivergedError as DivergedError
     from openclaw_jax.core.errors import InputError as InputError
@@ -37,7 +41,11 @@ else:
         __name__,
         {
             "agents.base": ["Agent"],
+            "agents.a2c": ["A2C"],
+            "agents.dqn": ["DQN"],
             "agents.ppo": ["PPO"],
+            "agents.td3": ["TD3"],
+            "agents.trpo": ["TRPO"],
             "core.config": ["configure"],
             "core.errors": ["DivergedError", "InputError", "Interrupted"],
             "core.policy": ["Policy"],

@@ -10,6 +10,9 @@ import openclaw_jax as oc
 # What the peers do by default, so that both sides do the same work.
 SAME_AS_PEERS = {
     "ppo": {"entropy_bonus": 0.01, "max_grad_norm": 0.5, "critic_max_grad_norm": 0.5},
+    "trpo": {},
+    "td3": {},
+    "dqn": {"double": False, "max_grad_norm": 10.0},
 }
 
 

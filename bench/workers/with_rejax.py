@@ -31,8 +31,42 @@ def ppo(env: str, steps: int, s: dict[str, Any]) -> Any:
     )
 
 
+def replay_settings(s: dict[str, Any]) -> dict[str, Any]:
+    shared = {name: s[name] for name in ("num_envs", "batch_size", "learning_rate")}
+    return shared | {"buffer_size": s["replay_capacity"], "fill_buffer": s["warmup_steps"]}
+
+
+def td3(env: str, steps: int, s: dict[str, Any]) -> Any:
+    agent = create(
+        rejax.TD3, env, steps, **replay_settings(s), policy_delay=s["policy_delay"], polyak=0.995
+    )
+    # `create` ignores layer sizes.
+    layers = {"hidden_layer_sizes": tuple(s["hidden"]), "activation": jax.nn.relu}
+    return agent.replace(actor=agent.actor.clone(**layers), critic=agent.critic.clone(**layers))
+
+
+def dqn(env: str, steps: int, s: dict[str, Any]) -> Any:
+    assert tuple(s["hidden"]) == (64, 64), "rejax's DQN has no other size"
+    targets = {
+        "target_update_freq": s["target_period"] * s["num_envs"],
+        "polyak": 0.0,
+        "ddqn": False,
+    }
+    return create(
+        rejax.DQN,
+        env,
+        steps,
+        **replay_settings(s),
+        **targets,
+        max_grad_norm=10.0,
+        agent_kwargs={"activation": "relu"},
+    )
+
+
 def prepare(job: Job) -> Callable[[int], int]:
-    agent = {"ppo": ppo}[job["agent"]](job["env"], job["steps"], job["settings"])
+    agent = {"ppo": ppo, "td3": td3, "dqn": dqn}[job["agent"]](
+        job["env"], job["steps"], job["settings"]
+    )
     seeds = job["seeds"]
     train = jax.jit(agent.train if seeds == 1 else jax.vmap(agent.train))
 

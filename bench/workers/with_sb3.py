@@ -27,15 +27,22 @@ def translate(agent: str, s: dict[str, Any]) -> dict[str, Any]:
         "learning_rate": s["learning_rate"],
         "policy_kwargs": {"net_arch": list(s["hidden"])},
     }
-    if agent == "ppo":
-        batch_size = s["num_envs"] * s["rollout_steps"] // s["minibatches"]
+    if agent in ("ppo", "trpo"):
         settings |= {
             "n_steps": s["rollout_steps"],
-            "batch_size": batch_size,
-            "n_epochs": s["epochs"],
-            "ent_coef": 0.01,
+            "batch_size": s["num_envs"] * s["rollout_steps"] // s["minibatches"],
         }
-    return settings
+    else:
+        settings |= {"buffer_size": s["replay_capacity"], "batch_size": s["batch_size"]}
+        settings |= {"learning_starts": s["warmup_steps"], "train_freq": 1, "gradient_steps": 1}
+    match agent:
+        case "ppo":
+            return settings | {"n_epochs": s["epochs"], "ent_coef": 0.01}
+        case "trpo":
+            return settings | {"n_critic_updates": s["epochs"], "cg_max_steps": s["cg_iterations"]}
+        case "td3":
+            return settings | {"policy_delay": s["policy_delay"]}
+    return settings | {"target_update_interval": s["target_period"] * s["num_envs"]}
 
 
 def prepare(job: Job) -> Callable[[int], int]:

@@ -8,7 +8,7 @@ import jax
 from openclaw_jax.core.networks import MLP, Activation, ConvNet
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.core.records import Clock, Metrics, Transition, View
+from openclaw_jax.core.records import Clock, Diagnostics, Transition, View
 from openclaw_jax.core.schedules import ScheduleName, schedule_factor
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Spec
@@ -56,7 +56,7 @@ class Agent(Settings):
 
     def update(
         self, state: Any, key: jax.Array, rollout: Transition, clock: Clock
-    ) -> tuple[PyTree, Metrics]:
+    ) -> tuple[PyTree, Diagnostics]:
         """Learn from transitions `[T, B]`: the new state, and finite scalar diagnostics."""
         raise NotImplementedError
 

@@ -1,6 +1,8 @@
 """What the on-policy agents share: a stochastic actor, a separate critic, and advantages."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -13,6 +15,7 @@ from openclaw_jax.core.distributions import (
     Categorical,
     Distribution,
     Gaussian,
+    correlate,
     output_size,
     standard_noise,
 )
@@ -166,12 +169,11 @@ class OnPolicyAgent(NeuralAgent):
     ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
         """Draw from π: `(action, log probability, memory)`.
 
-        Gaussian noise follows εₜ = ρ εₜ₋₁ + √(1 − ρ²) ξₜ within an episode, so each εₜ is still
-        standard normal. Learning uses that marginal density, which is exact only for ρ = 0.
+        With correlated noise, learning uses each step's marginal density, which is exact only
+        for a correlation of 0.
         """
         if memory is not None:
-            rho = jnp.where(view.first[:, None], 0, self.noise_correlation)
-            memory = noise = rho * memory + jnp.sqrt(1 - rho**2) * noise
+            memory = noise = correlate(memory, noise, view.first, self.noise_correlation)
         action = pi.from_noise(noise)
         return action, pi.log_prob(action), memory
 
@@ -226,6 +228,48 @@ class OnPolicyAgent(NeuralAgent):
             (advantage + value).ravel(),
         )
 
+    @property
+    def critic_norm_limit(self) -> float | None:
+        """The limit on the critic's gradient norm."""
+        return self.critic_max_grad_norm
+
+    def check_standardizable(self, samples: int, scope: str) -> None:
+        """Refuse to standardise advantages over one sample."""
+        if samples == 1:
+            raise InputError(
+                f"A {scope} holds one sample, whose standardised advantage is always 0. Collect "
+                f"more (rollout_steps={2 * self.rollout_steps}) or set advantage_normalization='off'."
+            )
+
+    def descend_both(
+        self,
+        state: OnPolicyState,
+        actor_loss: Callable[[ActorCriticPolicy, PyTree, Samples], tuple[jax.Array, Metrics]],
+        samples: Samples,
+        order: Order,
+        clock: Clock,
+        prepare: Callable[[Samples], Samples] | None = None,
+    ) -> tuple[OnPolicyState, Metrics]:
+        """Adam on the actor and on the critic. They share nothing, so XLA runs them side by side."""
+        rate = self.learning_rate * self.rate_factor(clock)
+        actor, actor_optimizer, actor_metrics = descend(
+            functools.partial(actor_loss, state.policy),
+            state.policy.actor,
+            state.actor_optimizer,
+            samples,
+            order,
+            rate=rate,
+            max_grad_norm=self.max_grad_norm,
+            prepare=prepare,
+        )
+        critic, critic_optimizer, critic_metrics = self.fit_critic(state, samples, order, clock)
+        state = state.replace(
+            policy=state.policy.replace(actor=actor, critic=critic),
+            actor_optimizer=actor_optimizer,
+            critic_optimizer=critic_optimizer,
+        )
+        return state, {**actor_metrics, **critic_metrics, "learning_rate": rate}
+
     def fit_critic(
         self, state: OnPolicyState, samples: Samples, order: Order, clock: Clock
     ) -> tuple[PyTree, AdamState, Metrics]:
@@ -245,5 +289,5 @@ class OnPolicyAgent(NeuralAgent):
             samples,
             order,
             rate=rate * self.rate_factor(clock),
-            max_grad_norm=self.critic_max_grad_norm,
+            max_grad_norm=self.critic_norm_limit,
         )

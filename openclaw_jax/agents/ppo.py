@@ -11,8 +11,7 @@ from openclaw_jax.agents.on_policy import (
     OnPolicyState,
     Samples,
 )
-from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.minibatches import Order, check_minibatches, descend
+from openclaw_jax.core.minibatches import Order, check_minibatches
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.records import Clock, Metrics
 from openclaw_jax.core.settings import setting
@@ -41,12 +40,10 @@ class PPO(OnPolicyAgent):
 
     def validate(self) -> None:
         check_minibatches("minibatches", self.minibatches, self.num_envs, self.rollout_steps)
-        groups = {"minibatch": self.minibatches, "rollout": 1, "off": 0}
-        if groups[self.advantage_normalization] == self.steps_per_iteration:
-            raise InputError(
-                f"With minibatches={self.minibatches}, a {self.advantage_normalization} holds one "
-                "sample, whose standardised advantage is always 0. Collect more per iteration "
-                f"(rollout_steps={2 * self.rollout_steps}) or set advantage_normalization='off'."
+        if self.advantage_normalization != "off":
+            groups = self.minibatches if self.advantage_normalization == "minibatch" else 1
+            self.check_standardizable(
+                self.steps_per_iteration // groups, self.advantage_normalization
             )
 
     def actor_loss(
@@ -72,22 +69,5 @@ class PPO(OnPolicyAgent):
         order = Order.shuffled(key, len(samples.advantage), self.epochs, self.minibatches)
         if self.advantage_normalization == "rollout":
             samples = samples.standardized()
-        rate = self.learning_rate * self.rate_factor(clock)
-        # The two descents share nothing, so XLA can run them side by side.
-        actor, actor_optimizer, actor_metrics = descend(
-            lambda actor, batch: self.actor_loss(state.policy, actor, batch),
-            state.policy.actor,
-            state.actor_optimizer,
-            samples,
-            order,
-            rate=rate,
-            max_grad_norm=self.max_grad_norm,
-            prepare=Samples.standardized if self.advantage_normalization == "minibatch" else None,
-        )
-        critic, critic_optimizer, critic_metrics = self.fit_critic(state, samples, order, clock)
-        state = state.replace(
-            policy=state.policy.replace(actor=actor, critic=critic),
-            actor_optimizer=actor_optimizer,
-            critic_optimizer=critic_optimizer,
-        )
-        return state, {**actor_metrics, **critic_metrics, "learning_rate": rate}
+        prepare = Samples.standardized if self.advantage_normalization == "minibatch" else None
+        return self.descend_both(state, self.actor_loss, samples, order, clock, prepare)

@@ -10,6 +10,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from openclaw_jax.core.pytree import Record
 from openclaw_jax.core.spaces import Box, Choices, Space
@@ -31,6 +32,17 @@ def standard_noise(key: jax.Array, space: Space, batch: tuple[int, ...]) -> jax.
     return jax.random.normal(key, (*batch, output_size(space)), jnp.float32)
 
 
+def correlate(
+    previous: jax.Array, fresh: jax.Array, first: jax.Array, correlation: ArrayLike
+) -> jax.Array:
+    """The next Ornstein-Uhlenbeck noise `[B, size]`: εₜ = ρ εₜ₋₁ + √(1 − ρ²) ξₜ.
+
+    It starts afresh in an episode's `first` step, so every εₜ is standard normal.
+    """
+    rho = jnp.where(first[:, None], 0, correlation)
+    return rho * previous + jnp.sqrt(1 - rho**2) * fresh
+
+
 def legal_or_all(mask: jax.Array) -> jax.Array:
     """The mask itself; where it allows nothing along its last axis, everything."""
     return mask | ~mask.any(axis=-1, keepdims=True)
@@ -42,7 +54,7 @@ class Categorical(Record):
     Illegal actions have probability exactly 0. A head with no legal action is left unmasked.
     """
 
-    logits: jax.Array  # [..., heads, width]: legal ones peak at 0, illegal ones are _ILLEGAL
+    logits: jax.Array  # [..., heads, width]: legal ones peak near 0, illegal ones are _ILLEGAL
     space: Choices = dataclasses.field(metadata={"static": True})
 
     @classmethod
@@ -72,6 +84,12 @@ class Categorical(Record):
     def log_probs(self) -> jax.Array:
         """`[..., heads, width]`."""
         return self.logits - jnp.log(jnp.exp(self.logits).sum(-1, keepdims=True))
+
+    def mixed_with_uniform(self, epsilon: ArrayLike) -> "Categorical":
+        """In each head, (1 − ε) π + ε × uniform over the legal actions."""
+        legal = self.logits > _ILLEGAL / 2
+        mixed = (1 - epsilon) * jnp.exp(self.log_probs) + epsilon / legal.sum(-1, keepdims=True)
+        return self.replace(logits=jnp.where(legal, jnp.log(jnp.maximum(mixed, 1e-30)), _ILLEGAL))
 
     def from_noise(self, gumbel: jax.Array) -> jax.Array:
         """An exact sample, by the Gumbel-max trick."""

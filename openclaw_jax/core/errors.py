@@ -33,9 +33,9 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     near = difflib.get_close_matches(typed, known, n=1)
     near = near or [choice for choice in known if typed and choice.startswith(typed)]
     hint = f" Did you mean {known[near[0]]!r}?" if near else ""
-    return InputError(
-        f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(known.values()) or 'nothing'}."
-    )
+    if not near or len(known) <= 12:
+        hint += f" Choose from: {', '.join(known.values()) or 'nothing'}."
+    return InputError(f"Unknown {kind} {name!r}.{hint}")
 
 
 def whole_number(

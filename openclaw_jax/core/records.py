@@ -1,11 +1,34 @@
 """The records that pass between the training loop and an agent."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core.pytree import Lockstep, PyTree, Record
 
 Metrics = dict[str, jax.Array]
+
+
+class Average(Record):
+    """A diagnostic that is measured `count` times in an iteration, possibly not at all."""
+
+    total: jax.Array
+    count: jax.Array
+
+    @classmethod
+    def of(cls, value: "jax.Array | Average") -> "Average":
+        """A plain number as one measurement; either way in float32."""
+        parts = (value.total, value.count) if isinstance(value, Average) else (value, 1)
+        return cls(*(jnp.asarray(part, jnp.float32) for part in parts))
+
+    @property
+    def mean(self) -> jax.Array:
+        """NaN where nothing was measured."""
+        return jnp.where(self.count > 0, self.total / self.count, jnp.nan)
+
+
+Diagnostics = Mapping[str, jax.Array | Average]
 
 
 class Clock(Lockstep):

@@ -22,6 +22,12 @@ class Preset(NamedTuple):
 
 AGENTS = {
     "ppo": Entry("agents.ppo:PPO", "Proximal policy optimisation; any actions, masks"),
+    "trpo": Entry("agents.trpo:TRPO", "Trust region policy optimisation; any actions, masks"),
+    "a2c": Entry("agents.a2c:A2C", "Advantage actor-critic; any actions, masks"),
+    "td3": Entry(
+        "agents.td3:TD3", "Twin delayed DDPG; bounded continuous or MultiDiscrete actions"
+    ),
+    "dqn": Entry("agents.dqn:DQN", "Deep Q-learning; Discrete actions, masks"),
 }
 
 ENVS = {
@@ -32,10 +38,11 @@ ENVS = {
     "MountainCarContinuous-v0": Entry(
         "envs.mountain_car:MountainCarContinuous", "Rock out of a valley; continuous"
     ),
+    "Traffic-v0": Entry("traffic.env:Traffic", "Freeway speed limits; 3 zones of 9 levels"),
 }
 
 # Each table maps an agent's name to its presets by name.
-_PRESET_TABLES = ("agents.presets:PRESETS",)
+_PRESET_TABLES = ("agents.presets:PRESETS", "traffic.presets:PRESETS")
 
 
 def _resolve(target: str) -> Any:

@@ -38,6 +38,26 @@ def gae(
     return jax.lax.scan(step, jnp.zeros_like(delta[0]), (delta, decay), reverse=True)[1]
 
 
+def n_step_return(
+    reward: jax.Array, done: jax.Array, available: jax.Array, *, gamma: ArrayLike
+) -> tuple[jax.Array, jax.Array]:
+    """Σₖ γᵏ rₖ over windows `[n, ...]`, and how many steps each sum took.
+
+    A window stops after a step that is `done`, and before one that is not `available`.
+
+    >>> no = jnp.zeros(3, bool)
+    >>> n_step_return(jnp.array([1., 2., 4.]), no.at[1].set(True), ~no, gamma=0.5)
+    (Array(2., dtype=float32), Array(2, dtype=int32))
+    """
+    chex.assert_equal_shape([reward, done, available])
+    total, going, length = reward[0], ~done[0], jnp.ones(reward.shape[1:], jnp.int32)
+    for k in range(1, len(reward)):
+        going &= available[k]
+        total, length = total + jnp.where(going, gamma**k * reward[k], 0), length + going
+        going &= ~done[k]
+    return total, length
+
+
 def running_returns(
     carried: jax.Array, reward: jax.Array, done: jax.Array, *, gamma: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:

@@ -42,7 +42,9 @@ class Curve:
                 raise unknown("metric", metric, list(columns)[1:])
             return np.zeros(0), np.zeros(0), np.zeros(0)
         values, known = columns[metric], np.isfinite(columns[metric])
-        weights = columns["episodes"] if metric in self.history.totals else np.ones(len(values))
+        weights = (
+            self.history.counts(metric) if metric in self.history.names else np.ones(len(values))
+        )
         return columns["steps"][known], values[known], weights[known]
 
 

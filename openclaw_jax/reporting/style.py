@@ -1,6 +1,7 @@
 """The one plotting style. It goes round pyplot, so it needs no display and changes no setting."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +28,15 @@ def color(index: int) -> str:
     return _COLORS[index % len(_COLORS)]
 
 
-def new_figure(panels: int = 1, *, columns: int = 3) -> tuple[Figure, list[Axes]]:
-    """A figure with `panels` styled axes, in rows of up to `columns`."""
+def new_figure(
+    panels: int = 1, *, columns: int = 3, row_heights: Sequence[float] = ()
+) -> tuple[Figure, list[Axes]]:
+    """A figure with `panels` styled axes, in rows of up to `columns`. Heights are in inches."""
     columns = min(columns, panels)
-    rows = -(-panels // columns)
-    width = 7.0 if panels == 1 else 5.2 * columns
-    figure = _NotebookFigure(figsize=(width, 3.9 * rows), layout="constrained")
-    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
+    heights = row_heights or [3.9] * -(-panels // columns)
+    figure = _NotebookFigure(figsize=(max(7.0, 5.2 * columns), sum(heights)), layout="constrained")
+    grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)
+    axes = [figure.add_subplot(grid[divmod(index, columns)]) for index in range(panels)]
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(color="0.92")

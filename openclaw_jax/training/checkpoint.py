@@ -168,8 +168,9 @@ def unused_folder(folder: Path) -> Path:
 
 def _history(record: dict[str, Any], tensors: manifest.Tensors) -> History:
     stored = record["history"]
-    names = tuple(stored["totals"]), tuple(stored["means"])
-    return History(stored["stride"], stored["iterations"], *names, tensors["history"])
+    return History(
+        stored["stride"], stored["iterations"], tuple(stored["names"]), tensors["history"]
+    )
 
 
 def _open(

@@ -99,7 +99,7 @@ class Driver(Generic[R]):
             if fault := _first_fault(log):
                 self._stop(i, self._iteration + fault[0] + 1, *fault[1:])
             else:
-                self._histories[i] = history.extended(log.totals, log.means, log.table[:, 1:])
+                self._histories[i] = history.extended(log.names, log.averages)
         self._iteration += count
         self._seconds += elapsed
         return elapsed
@@ -148,12 +148,12 @@ class Driver(Generic[R]):
 
 def _first_fault(log: Log) -> tuple[int, str, str] | None:
     """The row, the quantity and the likely cure of the first number that is not finite."""
-    bad_means = ~np.isfinite(log.table[:, 2 + len(log.totals) :])
+    bad_means = ~np.isfinite(log.averages[:, 0, len(log.results) :])
     bad_rows = np.flatnonzero((log.table[:, 0] > 0) | bad_means.any(1))
     if not len(bad_rows):
         return None
     row = int(bad_rows[0])
-    names = [name for name, bad in zip(log.means, bad_means[row], strict=True) if bad]
+    names = [name for name, bad in zip(log.diagnostics, bad_means[row], strict=True) if bad]
     if log.table[row, 0] > 0:
         return row, "the observations", _IN_ENV
     return (row, "the reward", _IN_ENV) if "reward" in names else (row, ", ".join(names), _IN_AGENT)

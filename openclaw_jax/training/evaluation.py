@@ -48,10 +48,7 @@ def evaluate(
     """
     episodes = whole_number("episodes", episodes, high=MAX_EPISODES, example=100)
     seed = whole_number("seed", seed, low=0, high=MAX_SEED)
-    if not isinstance(policy, Policy):
-        raise InputError(f"policy must be a Policy, got {policy!r}. Try run.policy.")
-    check_declarations(env)
-    _check_spaces(policy, env)
+    check_policy(policy, env)
     target = compiler.find_devices(device)[0]
     size = min(1 << (episodes - 1).bit_length(), _MAX_BATCH.get(target.platform, 4096))
     placed = jax.device_put(compiler.as_arrays((policy, env, np.uint32(seed))), target)
@@ -80,7 +77,12 @@ def evaluate(
     }
 
 
-def _check_spaces(policy: Policy, env: Env) -> None:
+def check_policy(policy: Policy, env: Env) -> None:
+    """Refuse a policy that was made for other spaces."""
+    if not isinstance(policy, Policy):
+        raise InputError(f"policy must be a Policy, got {policy!r}. Try run.policy.")
+    check_declarations(env)
+
     def shapes(spaces: Any) -> Any:
         return jax.tree.map(lambda space: getattr(space, "sizes", space.shape), spaces)
 

@@ -18,71 +18,60 @@ class History:
     Attributes:
         stride: Iterations per row.
         iterations: How many have been added.
-        totals: Names of the results that are summed over finished episodes.
-        means: Names of the figures that every iteration reports.
-        sums: float64 `[rows, 1 + totals + means]`; the first column counts finished episodes.
+        names: What is averaged: the results of episodes, and diagnostics.
+        sums: float64 `[rows, 2, names]`: the totals, and how many measurements each holds.
     """
 
     stride: int
     iterations: int = 0
-    totals: tuple[str, ...] = ()
-    means: tuple[str, ...] = ()
-    sums: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 1)))
+    names: tuple[str, ...] = ("return", "length")
+    sums: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 2, 2)))
 
     @classmethod
     def create(cls, horizon: int) -> "History":
         """An empty history for a budget of `horizon` iterations."""
         return cls(stride=-(-horizon // ROWS))
 
-    def extended(
-        self, totals: tuple[str, ...], means: tuple[str, ...], table: np.ndarray
-    ) -> "History":
-        """With more iterations, one per row of `table`.
+    def extended(self, names: tuple[str, ...], averages: np.ndarray) -> "History":
+        """With more iterations, `[iterations, 2, names]`. A new name adds a column.
 
         They are added one by one, so the sums do not depend on how iterations were grouped.
-        Columns are matched by name: one that is new, or no longer reported, is NaN elsewhere.
         """
-        iterations = self.iterations + len(table)
-        all_totals = tuple(dict.fromkeys(self.totals + totals))
-        all_means = tuple(dict.fromkeys(self.means + means))
-        names = ("episodes", *all_totals, *all_means)
-
-        def widen(values: np.ndarray, given: tuple[str, ...]) -> np.ndarray:
-            wide = np.full((len(values), len(names)), np.nan)
-            wide[:, [names.index(name) for name in ("episodes", *given)]] = values
-            return wide
-
-        sums = np.zeros((-(-iterations // self.stride), len(names)))
-        sums[: len(self.sums)] = widen(self.sums, self.totals + self.means)
-        np.add.at(
-            sums,
-            np.arange(self.iterations, iterations) // self.stride,
-            widen(table, totals + means),
+        iterations, known = (
+            self.iterations + len(averages),
+            tuple(dict.fromkeys(self.names + names)),
         )
-        return History(self.stride, iterations, all_totals, all_means, sums)
+        sums = np.zeros((-(-iterations // self.stride), 2, len(known)))
+        sums[: len(self.sums), :, : len(self.names)] = self.sums
+        added = np.zeros((len(averages), *sums.shape[1:]))
+        added[..., [known.index(name) for name in names]] = averages
+        np.add.at(sums, np.arange(self.iterations, iterations) // self.stride, added)
+        return History(self.stride, iterations, known, sums)
+
+    def counts(self, name: str) -> np.ndarray:
+        """How many measurements of `name` each row holds."""
+        return self.sums[:, 1, self.names.index(name)]
 
     def columns(self, steps_per_iteration: int) -> dict[str, np.ndarray]:
-        """Per row: `steps` so far, `episodes` ended, their mean results, and mean diagnostics."""
-        ends = np.minimum(
-            np.arange(1, len(self.sums) + 1, dtype=np.int64) * self.stride, self.iterations
-        )
-        episodes, lengths = self.sums[:, 0], np.diff(ends, prepend=0)
-        columns = {"steps": ends * steps_per_iteration, "episodes": episodes.astype(np.int64)}
-        divisors = {name: np.where(episodes > 0, episodes, np.nan) for name in self.totals}
-        for index, name in enumerate(self.totals + self.means, start=1):
-            columns[name] = self.sums[:, index] / divisors.get(name, lengths)
-        return columns
+        """Per row: `steps` so far, `episodes` ended, and each name's mean, or NaN if unmeasured."""
+        ends = np.arange(1, len(self.sums) + 1, dtype=np.int64) * self.stride
+        means = self.sums[:, 0] / np.where(self.sums[:, 1] > 0, self.sums[:, 1], np.nan)
+        return {
+            "steps": np.minimum(ends, self.iterations) * steps_per_iteration,
+            "episodes": self.counts("return").astype(np.int64),
+            **dict(zip(self.names, means.T, strict=True)),
+        }
 
-    def recent(self, name: str, episodes: int = 20) -> float:
-        """The mean of a result over the last rows that hold `episodes` episodes; else NaN."""
-        if name not in self.totals or not self.sums[:, 0].any():
+    def recent(self, name: str, count: int = 20) -> float:
+        """The mean over the last rows that hold `count` measurements; NaN if there is none."""
+        if name not in self.names or not self.counts(name).any():
             return float("nan")
-        rows = np.searchsorted(np.cumsum(self.sums[::-1, 0]), episodes) + 1
-        last = self.sums[-rows:].sum(0)
-        return float(last[1 + self.totals.index(name)] / last[0])
+        rows = np.searchsorted(np.cumsum(self.counts(name)[::-1]), count) + 1
+        total, measured = self.sums[-rows:, :, self.names.index(name)].sum(0)
+        return float(total / measured)
 
     def to_csv(self, steps_per_iteration: int) -> str:
-        """The columns as CSV. A cell is empty where no episode ended."""
+        """The columns as CSV. A cell is empty where nothing was measured."""
         columns, text = self.columns(steps_per_iteration), io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(map(spreadsheet_text, columns))

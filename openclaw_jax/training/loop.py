@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import PyTree, Record, count_numbers, same_types, strongly_typed
-from openclaw_jax.core.records import Clock, Metrics, Transition
+from openclaw_jax.core.records import Average, Clock, Diagnostics, Metrics, Transition
 from openclaw_jax.core.spaces import Spec
 from openclaw_jax.envs import batch
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
@@ -70,23 +70,20 @@ def advance(
     Returns:
         The new state, and metrics of shape `[iterations]`: the agent's diagnostics; `reward`,
         the mean per step; `episodes`, how many ended; and their mean `return`, `length` and
-        environment metrics, which are NaN where none ended.
+        environment metrics, which are NaN where none ended. So is a diagnostic in an iteration
+        that did not measure it, such as a loss during warm-up.
     """
     length = whole_number("iterations", iterations, low=0, example=10)
     state, report = jax.lax.scan(lambda state, _: iterate(agent, env, state), state, length=length)
-    ended = report.episodes
-    means = {
-        name: jnp.where(ended > 0, total / ended, jnp.nan) for name, total in report.totals.items()
-    }
-    return state, {"episodes": ended, **means, **report.means}
+    means = {name: average.mean for name, average in (report.results | report.diagnostics).items()}
+    return state, {"episodes": report.results["return"].count, **means}
 
 
 class Report(Record):
     """What happened in one iteration; every leaf is a float32 scalar."""
 
-    episodes: jax.Array  # how many ended
-    totals: Metrics  # their results, summed
-    means: Metrics  # the mean reward per step, and the agent's diagnostics
+    results: dict[str, Average]  # of the episodes that ended
+    diagnostics: dict[str, Average]  # the reward per step, and the agent's own
     bad_obs: jax.Array  # how many observations held NaN or infinity
 
 
@@ -101,25 +98,6 @@ def iterate(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Repo
         env, keys.hook, clock.iteration, agent.policy(agent_state), state.env_changes
     )
 
-    if clash := sorted(set(results) & set(diagnostics)):
-        raise InputError(
-            f"The environment's metric {clash[0]!r} has the name of one of the agent's. "
-            f"Call it 'episode_{clash[0]}'."
-        )
-    obs = jnp.concatenate(
-        [x.reshape(rollout.reward.size, -1) for x in jax.tree.leaves(rollout.next_obs)], 1
-    )
-    columns = [jnp.where(rollout.done, x, 0) for x in (1, *results.values())]
-    columns += [rollout.reward, ~jnp.isfinite(obs).all(1)]
-    ended, *totals, reward, bad_obs = jnp.stack(
-        [x.ravel() for x in columns], dtype=jnp.float32
-    ).sum(1)
-    report = Report(
-        episodes=ended,
-        totals=dict(zip(results, totals, strict=True)),
-        means={"reward": reward / agent.steps_per_iteration, **diagnostics},
-        bad_obs=bad_obs,
-    )
     state = state.replace(
         clock=clock,
         agent=same_types(state.agent, agent_state, f"In {type(agent).__name__}.update, the state"),
@@ -127,7 +105,26 @@ def iterate(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Repo
         episodes=episodes,
         env_changes=changes,
     )
-    return state, jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), report)
+    return state, _report(rollout, results, diagnostics)
+
+
+def _report(rollout: Transition, results: Metrics, diagnostics: Diagnostics) -> Report:
+    if clash := sorted({*results, "episodes", "steps"} & set(diagnostics)):
+        raise InputError(
+            f"{clash[0]!r} names both a result of episodes and a diagnostic of the agent. "
+            f"Call one of them 'my_{clash[0]}'."
+        )
+    size = rollout.reward.size
+    obs = jnp.concatenate([x.reshape(size, -1) for x in jax.tree.leaves(rollout.next_obs)], 1)
+    columns = [jnp.where(rollout.done, x, 0) for x in (1, *results.values())]
+    columns += [rollout.reward, ~jnp.isfinite(obs).all(1)]
+    sums = jnp.stack([x.ravel() for x in columns], dtype=jnp.float32).sum(1)
+    ended, *totals, reward, bad_obs = sums
+    return Report(
+        results={name: Average(total, ended) for name, total in zip(results, totals, strict=True)},
+        diagnostics={k: Average.of(v) for k, v in {"reward": reward / size, **diagnostics}.items()},
+        bad_obs=bad_obs,
+    )
 
 
 class _Keys(Record):

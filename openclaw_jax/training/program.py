@@ -25,9 +25,19 @@ MAX_CHUNK = 1024
 class Log(Record):
     """What happened in a chunk: a row per iteration, of which only the first ones are filled."""
 
-    table: Any  # [MAX_CHUNK, columns]: bad observations, episodes, the totals, the means
-    totals: tuple[str, ...] = dataclasses.field(metadata={"static": True})
-    means: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    table: Any  # [MAX_CHUNK, columns]: bad observations, each name's total, each name's count
+    results: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    diagnostics: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What was averaged, in the order of the columns."""
+        return self.results + self.diagnostics
+
+    @property
+    def averages(self) -> np.ndarray:
+        """`[iterations, 2, names]`: totals, then counts."""
+        return self.table[:, 1:].reshape(len(self.table), 2, -1)
 
 
 def _start(shared: tuple[Agent, Env, jax.Array], seed: jax.Array) -> TrainState:
@@ -42,12 +52,13 @@ def _chunk(shared: tuple[Agent, Env, jax.Array], state: TrainState) -> tuple[Tra
 
     def step(index: jax.Array, carry: tuple[TrainState, jax.Array]) -> tuple[TrainState, jax.Array]:
         state, report = iterate(agent, env, carry[0])
-        row = [report.bad_obs, report.episodes, *report.totals.values(), *report.means.values()]
+        averages = [*report.results.values(), *report.diagnostics.values()]
+        row = [report.bad_obs, *(a.total for a in averages), *(a.count for a in averages)]
         return state, jax.lax.dynamic_update_index_in_dim(carry[1], jnp.stack(row), index, 0)
 
     table = jnp.zeros((MAX_CHUNK, len(jax.tree.leaves(report))), jnp.float32)
     state, table = jax.lax.fori_loop(0, count, step, (state, table))
-    return state, Log(table, tuple(report.totals), tuple(report.means))
+    return state, Log(table, tuple(report.results), tuple(report.diagnostics))
 
 
 def check_agent(agent: Agent) -> None:

@@ -1,0 +1,168 @@
+"""The one reader of users' tables: delimited text, as people and spreadsheets save it."""
+
+import csv
+import dataclasses
+import io
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.files import PathLike, read_text
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 100  # lines; titles and notes may come first
+_GROUPING = re.compile(r"(?<=\d)[\s'’_](?=\d{3}\b)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """The wanted columns of a file, as stripped text."""
+
+    path: PathLike
+    delimiter: str
+    rows: list[int]  # where each record is, as an editor or a spreadsheet numbers it
+    cells: dict[str, list[str]]
+
+    def error(self, index: int, problem: str) -> InputError:
+        """The error for the record at `index`."""
+        return InputError(f"{self.path}, row {self.rows[index]}: {problem}")
+
+    def numbers(self, column: str) -> list[float]:
+        """A column of finite numbers, with a decimal point or comma and any digit grouping."""
+        texts = [_GROUPING.sub("", text).replace("−", "-") for text in self.cells[column]]
+        decimal = _decimal_mark(texts, self.delimiter)
+        group = "," if decimal == "." else "."
+        pattern = re.compile(
+            rf"[-+]?(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{decimal}]\d*)?([eE][-+]?\d+)?"
+        )
+        numbers = []
+        for index, text in enumerate(texts):
+            try:
+                number = float(text.replace(group, "").replace(decimal, "."))
+            except ValueError:
+                number = math.nan
+            if not math.isfinite(number) or not pattern.fullmatch(text):
+                found = repr(self.cells[column][index][:40]) if text else "empty"
+                raise self.error(
+                    index, f"{column} is {found}. It must be a number, such as 1250{decimal}5."
+                )
+            numbers.append(number)
+        return numbers
+
+
+def _decimal_mark(texts: Sequence[str], delimiter: str) -> str:
+    """Whether a column's decimal mark is "." or ","; the other one groups thousands."""
+    marked = [text for text in texts if "." in text or "," in text]
+    votes = {".": 0, ",": 0}
+    for text in marked:
+        last = max(".,", key=text.rfind)
+        if text.count(last) > 1:
+            votes["," if last == "." else "."] += 1
+        elif not re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", text):
+            votes[last] += 1
+    if any(votes.values()) or not marked:
+        return max(votes, key=votes.__getitem__)
+    # Every mark has three digits after it, as in 1,250. The rest of the column must tell.
+    mark, other = (".", ",") if "." in marked[0] else (",", ".")
+    ungrouped = any(re.fullmatch(r"[-+]?\d{4,}", text) for text in texts)
+    padded = len(marked) == len(texts) and all(text.endswith("000") for text in marked)
+    if mark == "," == delimiter or (mark == "," and ungrouped):
+        return other
+    return mark if ungrouped or padded or delimiter == "," else other
+
+
+def read_table(
+    path: PathLike,
+    columns: Mapping[str, Sequence[str]],
+    *,
+    optional: Collection[str] = (),
+    limit_mb: int,
+) -> Table:
+    """Read some columns of a file whose cells are split by commas, semicolons, tabs or bars.
+
+    Lines above the header, empty rows, comment lines and repeats of the header are passed over.
+
+    Args:
+        path: The file.
+        columns: For each column, the headings that it may have, best first. Letter case,
+            spaces, punctuation and a unit in brackets do not count.
+        optional: The columns that may be absent.
+        limit_mb: The largest file to accept.
+    """
+    text = read_text(path, limit_mb=limit_mb)
+    header_row, delimiter, header, positions = _find_header(path, text, columns, optional)
+    table = Table(path, delimiter, [], {name: [] for name in positions})
+    lines = itertools.islice(io.StringIO(text), header_row, None)
+    for row, record in _records(path, lines, delimiter, header_row):
+        if not any(record) or record == header or record[0].startswith("#"):
+            continue
+        if any(record[len(header) :]):
+            raise InputError(
+                f"{path}, row {row}: it has {len(record)} cells under {len(header)} headings. "
+                f"Put quotes round any cell that holds {delimiter!r}."
+            )
+        table.rows.append(row)
+        for name, position in positions.items():
+            table.cells[name].append(record[position] if position < len(record) else "")
+    if not table.rows:
+        raise InputError(f"{path} has a header in row {header_row}, but no rows below it.")
+    return table
+
+
+def _records(
+    path: PathLike, lines: Iterator[str], delimiter: str, skipped: int
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    row = skipped + 1
+    try:
+        for record in reader:
+            # An open quote swallows the rest of the file, up to its last line end.
+            if record and record[-1].endswith("\n") and record[-1].count(delimiter) > 1:
+                raise csv.Error("a quote is never closed")
+            yield row, [cell.strip() for cell in record]
+            row = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, row {row}: {error}. Look for a stray quotation mark.") from None
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[(\[].*?[)\]]|[\W_]", "", heading).lower()
+
+
+def _find_header(
+    path: PathLike, text: str, columns: Mapping[str, Sequence[str]], optional: Collection[str]
+) -> tuple[int, str, list[str], dict[str, int]]:
+    required = [name for name in columns if name not in optional]
+    nearest: tuple[int, int, list[str], list[str]] = (-1, 0, [], required)
+    for row, line in enumerate(itertools.islice(io.StringIO(text), _HEADER_WITHIN), start=1):
+        for delimiter in _DELIMITERS:
+            cells = [
+                c.strip()
+                for c in next(
+                    csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []
+                )
+            ]
+            keys = [_key(cell) for cell in cells]
+            positions: dict[str, int] = {}
+            for name, headings in columns.items():
+                places = [keys.index(_key(h)) for h in headings if _key(h) in keys]
+                if free := [place for place in places if place not in positions.values()]:
+                    positions[name] = free[0]
+            missing = [name for name in required if name not in positions]
+            if not missing:
+                if twice := [cells[p] for p in positions.values() if keys.count(keys[p]) > 1]:
+                    raise InputError(
+                        f"{path}, row {row}: two columns are headed {twice[0]!r}. Keep one."
+                    )
+                return row, delimiter, cells, positions
+            if (len(positions), len(cells)) > nearest[:2]:
+                nearest = (len(positions), len(cells), cells, missing)
+    found = (
+        f"Its columns seem to be: {', '.join(nearest[2])[:200]}."
+        if text.strip()
+        else "It is empty."
+    )
+    wanted = " and ".join(f"{name} (or {', '.join(columns[name][1:4])})" for name in nearest[3])
+    raise InputError(f"{path} needs a column headed {wanted}. {found}")
