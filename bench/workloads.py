@@ -56,7 +56,8 @@ class Workload:
 _PPO = {"hidden": (64, 64), "learning_rate": 2.5e-4, "epochs": 4}
 _W1 = _PPO | {"num_envs": 4, "rollout_steps": 128, "minibatches": 4}
 _W2 = _PPO | {"num_envs": 256, "rollout_steps": 64, "minibatches": 16}
-_REPLAY = {"activation": "relu", "replay_capacity": 100_000, "rollout_steps": 1, "warmup_steps": 0}
+# rejax copies its replay in every step, so a larger one would slow it far more than us.
+_REPLAY = {"activation": "relu", "replay_capacity": 10_000, "rollout_steps": 1, "warmup_steps": 0}
 _W4 = _REPLAY | {
     "hidden": (256, 256),
     "num_envs": 1,

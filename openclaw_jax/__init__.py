@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from openclaw_jax.core.spaces import MultiDiscrete as MultiDiscrete
     from openclaw_jax.envs.base import Env as Env
     from openclaw_jax.envs.check import check_env as check_env
+    from openclaw_jax.experiments.compare import compare as compare
     from openclaw_jax.experiments.sweep import sweep as sweep
     from openclaw_jax.reporting.curves import plot as plot
     from openclaw_jax.training.evaluation import evaluate as evaluate
@@ -53,6 +54,7 @@ else:
             "core.spaces": ["Box", "Discrete", "MultiDiscrete"],
             "envs.base": ["Env"],
             "envs.check": ["check_env"],
+            "experiments.compare": ["compare"],
             "experiments.sweep": ["sweep"],
             "reporting.curves": ["plot"],
             "training.evaluation": ["evaluate"],

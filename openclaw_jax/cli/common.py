@@ -102,7 +102,12 @@ def report(result: dict[str, Any], text: str, *, as_json: bool) -> None:
     """Print `text`; or `result` as one JSON object, with `text` on standard error."""
     print(text, file=sys.stderr if as_json else sys.stdout)
     if as_json:
-        print(json.dumps(_plain(result), allow_nan=False))
+        print(to_json(result))
+
+
+def to_json(result: dict[str, Any]) -> str:
+    """Strict JSON, in which a number that is not finite is null."""
+    return json.dumps(_plain(result), allow_nan=False)
 
 
 def _plain(value: Any) -> Any:

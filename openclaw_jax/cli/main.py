@@ -17,6 +17,8 @@ COMMANDS = {
     "train": "Train an agent, or resume a run",
     "evaluate": "Play whole episodes with a trained run",
     "plot": "Draw learning curves",
+    "compare": "Train several agents over seeds, and compare them",
+    "traffic": "Evaluate freeway speed limits beside the baselines",
     "list": "Show the agents, environments and presets",
 }
 

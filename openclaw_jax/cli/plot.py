@@ -10,6 +10,7 @@ import tyro
 import openclaw_jax as oc
 from openclaw_jax.cli.common import parse, report
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.files import safe_name
 
 
 @dataclasses.dataclass
@@ -33,7 +34,7 @@ def run(argv: Sequence[str]) -> None:
         raise InputError("Name a folder that `train` wrote, as in `openclaw-jax plot runs/first`.")
     if len(folders) == 1:
         runs: Path | dict[str, Path] = folders[0]
-        stem = "".join(c if c.isalnum() else "_" for c in metric or "learning_curve")
+        stem = safe_name(metric or "learning_curve")
     else:
         distinct = len({folder.name for folder in folders}) == len(folders)
         runs, stem = (

@@ -37,7 +37,8 @@ def typable(kind: Any) -> dict[str, tuple[dataclasses.Field[Any], Any]]:
     def simple(hint: Any) -> bool:
         if typing.get_origin(hint) is typing.Literal:
             return True
-        parts = typing.get_args(hint)
+        if str in (parts := typing.get_args(hint)):
+            return True
         return (
             all(map(simple, parts))
             if parts
@@ -88,6 +89,9 @@ def from_flags(words: Sequence[str], agent: Any, env: Any, other_flags: Sequence
 
 def _from_words(name: str, words: list[str], hint: Any) -> Any:
     if typing.get_origin(hint) is tuple:
+        if typing.get_origin(typing.get_args(hint)[0]) is tuple:  # ranges, such as 1-3 4-6
+            ranges = re.findall(r"[^\s,]+", " ".join(words))
+            return tuple(tuple(_from_text(end, int) for end in item.split("-")) for item in ranges)
         return tuple(
             _from_text(item, int) for item in re.findall(r"[^\s,()\[\]]+", " ".join(words))
         )
@@ -154,12 +158,18 @@ def _normalized(table: dict[str, Any], path: Path) -> dict[str, Any]:
     return result
 
 
+def _as_typed(value: Any, separator: str = " ") -> str:
+    if isinstance(value, tuple):
+        return separator.join(_as_typed(item, "-") for item in value)
+    return str(value).lower()
+
+
 def describe(title: str, kind: Any, values: dict[str, Any], prefix: str = "") -> str:
     """Help for the settings of a class, showing the `values` that would apply."""
     lines = [f"{title}:"]
     for name, (field, hint) in typable(kind).items():
         value = values.get(name, field.default)
-        shown = " ".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
+        shown = _as_typed(value)
         options = typing.get_args(hint) if typing.get_origin(hint) is typing.Literal else ()
         choices = f" One of: {', '.join(options)}." if options else ""
         lines.append(

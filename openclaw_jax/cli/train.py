@@ -164,6 +164,8 @@ def _new(
 def _resumed(
     arguments: Arguments, rest: Sequence[str]
 ) -> tuple[Path, Callable[[], Sequence["oc.Run"]]]:
+    import numpy as np
+
     from openclaw_jax.experiments.sweep import resume_folder
     from openclaw_jax.training.checkpoint import read_history, run_folders
 
@@ -195,9 +197,14 @@ def _resumed(
     if {"seed", "seeds"} & set(given.run):
         pairs["seeds"] = [read_history(m)[0]["seed"] for m in members], sorted(_seeds(given.run))
     for name, (was, asked) in pairs.items():
-        if was != asked:
+        if not np.array_equal(was, asked):
+            found = (
+                f"another {name}"
+                if np.ndarray in (type(was), type(asked))
+                else f"{name} {was}, not {asked}"
+            )
             raise InputError(
-                f"The run in {folder} has {name} {was}, not {asked}, and resuming changes only the "
+                f"The run in {folder} has {found}, and resuming changes only the "
                 "budget. Leave that out, or train a new run without --resume."
             )
     if len(members) == 1 and stored.steps >= stored.budget and "steps" not in given.run:

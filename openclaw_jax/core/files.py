@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import uuid
 from pathlib import Path
 
@@ -53,3 +54,8 @@ def read_text(path: PathLike, *, limit_mb: int) -> str:
 def spreadsheet_text(text: str) -> str:
     """Text for a CSV cell, quoted so that no spreadsheet runs it as a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def safe_name(text: str) -> str:
+    """Text as the name of one file or folder, which cannot lead anywhere else."""
+    return re.sub(r"[^\w.=+-]", "_", text).strip(".")[:100] or "_"

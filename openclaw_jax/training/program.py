@@ -117,6 +117,10 @@ class Program:
             traced.lower(), device, options.for_training(traced.jaxpr)
         )
 
+    def memory(self) -> Any:
+        """XLA's account of the bytes that `advance` takes in, gives out and needs as scratch."""
+        return self._chunk.memory_analysis()
+
     def place(self, agent: Agent, env: Env) -> tuple[Agent, Env]:
         """The agent and the environment on the devices, as `advance` takes them."""
         return self.layout.share(compiler.as_arrays((agent, env)))

@@ -1,0 +1,30 @@
+# Each target first sets up .venv with the tested versions.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup train test lint bench returns
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+train: setup
+	$(BIN)/openclaw-jax train ppo Pendulum-v1
+
+test: setup
+	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: setup
+	$(BIN)/python bench/speed.py $(ARGS)
+
+returns: setup
+	$(BIN)/python bench/returns.py $(ARGS)

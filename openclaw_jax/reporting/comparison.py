@@ -1,0 +1,188 @@
+"""The result of comparing agents: its numbers, its table and its figure."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from openclaw_jax.core.files import PathLike
+from openclaw_jax.reporting import style
+from openclaw_jax.reporting.curves import curves_of, draw_curves
+from openclaw_jax.reporting.statistics import AGGREGATES, Estimate, bootstrap, performance_profile
+from openclaw_jax.reporting.tables import format_number, format_table
+from openclaw_jax.training.run import Run
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Several agents, each trained with the same seeds in each environment.
+
+    Attributes:
+        runs: `runs[env][agent]` is a sweep.
+        scores: `scores[env][agent]` holds each seed's mean score over greedy episodes.
+        random_scores: The score of uniformly random actions in each environment.
+        episodes: How many episodes each score is the mean of.
+    """
+
+    runs: dict[str, dict[str, Sequence[Run]]]
+    scores: dict[str, dict[str, np.ndarray]]
+    random_scores: dict[str, float]
+    episodes: int
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def summary(self) -> dict[str, Any]:
+        """All figures as plain data: `results[env][agent]`, and `aggregates[agent]` if several."""
+        results: dict[str, dict[str, Any]] = {env: {} for env in self.runs}
+        for env, by_agent in self.runs.items():
+            for agent, runs in by_agent.items():
+                scores, estimate = (
+                    self.scores[env][agent],
+                    bootstrap(AGGREGATES["iqm"], self.scores[env][agent][None]),
+                )
+                results[env][agent] = {
+                    "score": runs[0].env.score,
+                    "direction": runs[0].env.score_direction,
+                    "iqm": float(estimate.value),
+                    "interval": [float(estimate.low), float(estimate.high)],
+                    "worst": float(scores[np.argmin(self._sign(env) * scores)]),
+                    "steps": runs[0].budget,
+                    "seeds": [run.seed for run in runs],
+                    "scores": scores.tolist(),
+                    "diverged": [run.seed for run in runs if run.diverged],
+                }
+        summary = {"episodes": self.episodes, "results": results, "random": self.random_scores}
+        if aggregates := self._aggregates():
+            summary["aggregates"] = {
+                agent: {
+                    k: {"value": float(e.value), "interval": [float(e.low), float(e.high)]}
+                    for k, e in row.items()
+                }
+                for agent, row in aggregates.items()
+            }
+        return summary
+
+    def table(self) -> str:
+        """Interquartile means over seeds with 95% bootstrap intervals, as text."""
+        rows: list[list[str]] = [
+            ["environment", "score", "agent", "IQM [95% interval]", "worst seed", "steps"]
+        ]
+        notes = [f"Each seed's score is its mean over {self.episodes:,} greedy episodes."]
+        for env, by_agent in self.summary()["results"].items():
+            for agent, r in by_agent.items():
+                score = r["score"] + (" (lower is better)" if r["direction"] == "min" else "")
+                rows.append(
+                    [
+                        env,
+                        score,
+                        agent,
+                        _show(r["iqm"], *r["interval"]),
+                        format_number(r["worst"]),
+                        f"{r['steps']:,}",
+                    ]
+                )
+                if r["diverged"]:
+                    notes.append(
+                        f"{agent} on {env} reached NaN with seeds {r['diverged']}, scored at their last good state."
+                    )
+        parts = ["\n".join([format_table(rows), *notes])]
+        if aggregates := self._aggregates():
+            rows = [["normalised", "IQM", "median", "mean"]]
+            rows += [
+                [agent, *(_show(*np.round(e, 3)) for e in row.values())]
+                for agent, row in aggregates.items()
+            ]
+            parts.append(
+                f"{format_table(rows)}\n0 is random actions, and 1 the best run in that environment."
+            )
+        if len(self.runs) > 1 and (flat := [env for env in self.runs if self._gain(env) <= 0]):
+            parts.append(
+                f"Left out of the aggregates, as no run beat random actions: {', '.join(flat)}."
+            )
+        return "\n\n".join(parts)
+
+    def plot(self, path: PathLike | None = None) -> Figure:
+        """Learning curves; with several environments, also aggregates and a performance profile."""
+        normalized = self._normalized()
+        count = len(self.runs) + 2 * bool(normalized)
+        figure, panels = style.new_figure(count, columns=2 if count == 4 else 3)
+        for axes, (env, by_agent) in zip(panels, self.runs.items(), strict=False):
+            curves = [dataclasses.replace(curve, env=env) for curve in curves_of(by_agent)]
+            draw_curves(axes, curves, list(by_agent), None)
+        if normalized:
+            _draw_aggregates(panels[-2], self._aggregates())
+            _draw_profiles(panels[-1], normalized)
+        return style.save_figure(figure, path)
+
+    def _sign(self, env: str) -> int:
+        return 1 if next(iter(self.runs[env].values()))[0].env.score_direction == "max" else -1
+
+    def _gain(self, env: str) -> float:
+        """By how much the best run beats random actions."""
+        everything = np.concatenate(list(self.scores[env].values()))
+        return float((self._sign(env) * (everything - self.random_scores[env])).max())
+
+    def _normalized(self) -> dict[str, np.ndarray]:
+        """Per agent, scores `[envs, seeds]` on a common scale; nothing for one environment."""
+        envs = [env for env in self.runs if self._gain(env) > 0]
+        if len(self.runs) == 1 or not envs:
+            return {}
+        return {
+            agent: np.stack(
+                [
+                    self._sign(e) * (self.scores[e][agent] - self.random_scores[e]) / self._gain(e)
+                    for e in envs
+                ]
+            )
+            for agent in self.runs[envs[0]]
+        }
+
+    def _aggregates(self) -> dict[str, dict[str, Estimate]]:
+        return {
+            agent: {name: bootstrap(statistic, scores) for name, statistic in AGGREGATES.items()}
+            for agent, scores in self._normalized().items()
+        }
+
+
+def _show(value: float, low: float, high: float) -> str:
+    return format_number(value) + (
+        "" if np.isnan(low) else f" [{format_number(low)}, {format_number(high)}]"
+    )
+
+
+def _draw_aggregates(axes: Axes, aggregates: dict[str, dict[str, Estimate]]) -> None:
+    offsets = (np.arange(len(aggregates)) - (len(aggregates) - 1) / 2) * 0.6 / len(aggregates)
+    for index, (agent, row) in enumerate(aggregates.items()):
+        value, low, high = np.array(list(row.values())).T
+        heights = np.arange(len(row)) + offsets[index]
+        axes.hlines(heights, low, high, color=style.color(index), linewidth=5, alpha=0.4)
+        axes.plot(value, heights, "o", color=style.color(index), label=style.literal(agent))
+    axes.set(
+        title="All environments, with 95% intervals",
+        xlabel="normalised score (0 random, 1 best run)",
+    )
+    axes.set(yticks=range(3), yticklabels=["IQM", "median", "mean"], ylim=(2.6, -0.6))
+    axes.legend(frameon=False)
+
+
+def _draw_profiles(axes: Axes, normalized: dict[str, np.ndarray]) -> None:
+    lowest = min(scores.min() for scores in normalized.values())
+    margin = 0.05 * max(1 - lowest, 0.01)
+    thresholds = np.linspace(lowest - margin, 1, 200)
+    for index, (agent, scores) in enumerate(normalized.items()):
+        share, low, high = performance_profile(scores, thresholds)
+        axes.step(thresholds, share, color=style.color(index), label=style.literal(agent))
+        axes.fill_between(
+            thresholds, low, high, step="pre", color=style.color(index), alpha=0.2, linewidth=0
+        )
+    axes.set(
+        title="Performance profile",
+        xlabel="normalised score τ",
+        ylabel="share of runs that reach τ",
+        ylim=(0, 1.03),
+    )
+    axes.legend(frameon=False)

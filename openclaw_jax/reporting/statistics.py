@@ -1,0 +1,59 @@
+"""Robust summaries of a few runs (Agarwal et al. 2021). Runs lie along the last axis."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+RESAMPLES = 2000
+_RESAMPLED_AT_ONCE = 2**22
+
+
+class Estimate(NamedTuple):
+    """A statistic, and the ends of its 95% bootstrap interval."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    """The mean without the lowest and the highest ⌊n / 4⌋ of n scores.
+
+    >>> float(interquartile_mean(np.array([100.0, 2.0, 4.0, -50.0])))
+    3.0
+    """
+    count = scores.shape[-1]
+    return np.sort(scores, -1)[..., count // 4 : count - count // 4].mean(-1)
+
+
+def bootstrap(
+    statistic: Callable[[np.ndarray], np.ndarray], scores: np.ndarray, *, seed: int = 0
+) -> Estimate:
+    """A statistic of scores `[tasks, runs]`, with its 95% percentile interval.
+
+    Runs are resampled within each task. `statistic` maps `[samples, tasks, runs]` to
+    `[samples, ...]`. With a single run there is no interval, and its ends are NaN.
+    """
+    value = statistic(scores[None])[0]
+    tasks, runs = scores.shape
+    if runs == 1:
+        return Estimate(value, value * np.nan, value * np.nan)
+    generator, step = np.random.default_rng(seed), max(1, _RESAMPLED_AT_ONCE // scores.size)
+    samples = []
+    for done in range(0, RESAMPLES, step):
+        picks = generator.integers(runs, size=(min(step, RESAMPLES - done), tasks, runs))
+        samples.append(statistic(np.take_along_axis(scores[None], picks, -1)))
+    return Estimate(value, *np.percentile(np.concatenate(samples), [2.5, 97.5], axis=0))
+
+
+AGGREGATES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "iqm": lambda scores: interquartile_mean(scores.reshape(len(scores), -1)),
+    "median": lambda scores: np.median(scores.mean(-1), -1),  # of the tasks' means
+    "mean": lambda scores: scores.mean((-2, -1)),
+}
+
+
+def performance_profile(scores: np.ndarray, thresholds: np.ndarray) -> Estimate:
+    """For each threshold, the share of all runs `[tasks, runs]` that score at least that."""
+    return bootstrap(lambda s: np.stack([(s >= t).mean((-2, -1)) for t in thresholds], -1), scores)

@@ -1,0 +1,180 @@
+"""What must hold for every agent, in every action space that it supports."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from probes import BEST, BOX, DISCRETE, MULTI, Probe, assert_close, assert_identical, probe_obs
+
+import openclaw_jax as oc
+from openclaw_jax.core.registry import AGENTS
+from openclaw_jax.core.settings import values
+
+SHARED = {
+    "hidden": (16,),
+    "gamma": 0.9,
+    "num_envs": 4,
+    "schedule": "linear",
+    "schedule_floor": 0.01,
+}
+ON_POLICY = SHARED | {"rollout_steps": 16, "critic_learning_rate": 0.03, "normalize_obs": True}
+OFF_POLICY = SHARED | {
+    "batch_size": 32,
+    "replay_capacity": 1000,
+    "warmup_steps": 40,
+    "learning_rate": 0.01,
+}
+# Each agent with the iterations in which it learns a probe, and its spaces.
+CASES = {
+    "ppo": (
+        oc.PPO(**ON_POLICY, epochs=2, minibatches=2, learning_rate=0.01, normalize_reward=True),
+        300,
+        BEST,
+    ),
+    "trpo": (oc.TRPO(**ON_POLICY, epochs=2, minibatches=2, cg_iterations=5), 300, BEST),
+    "a2c": (oc.A2C(**ON_POLICY, learning_rate=0.02), 600, BEST),
+    "td3": (
+        oc.TD3(
+            **OFF_POLICY, tau=0.2, exploration_noise=0.5, target_noise=0.1, saturation_penalty=0.01
+        ),
+        2000,
+        [BOX, MULTI],
+    ),
+    "dqn": (
+        oc.DQN(**OFF_POLICY, target_period=5, dueling=True, prioritized=True, n_step=2),
+        1500,
+        [DISCRETE],
+    ),
+}
+
+
+@dataclasses.dataclass
+class Case:
+    agent: oc.Agent
+    iterations: int
+    space: object
+    masked: bool
+
+    def env(self, **floats):
+        return Probe(self.space, self.masked, **floats)
+
+    def steps(self, iterations):
+        return iterations * self.agent.steps_per_iteration
+
+    def learn(self, **floats):
+        return oc.train(self.agent, self.env(**floats), self.steps(self.iterations))
+
+
+def cases(masked_only=False):
+    return [
+        pytest.param(
+            Case(agent, iterations, space, masked),
+            id=(label := f"{name}-{type(space).__name__}"),
+            marks=pytest.mark.xdist_group(label),
+        )
+        for name, (agent, iterations, spaces) in CASES.items()
+        for space in spaces
+        if (masked := space != BOX and name != "td3") or not masked_only
+    ]
+
+
+every_case = pytest.mark.parametrize("case", cases())
+
+
+def test_every_registered_agent_is_covered():
+    assert CASES.keys() == AGENTS.keys()
+
+
+@every_case
+def test_a_time_limit_is_bootstrapped_through(case):
+    # Treating the limit of 5 as terminal would give about 3.
+    assert case.learn(constant=1.0).policy.value(probe_obs()) == pytest.approx(10, abs=0.5)
+
+
+@every_case
+def test_a_termination_is_not(case):
+    policy = case.learn(constant=1.0, ends_at=2.0, clock=1.0).policy
+    assert policy.value(probe_obs(time=0)) == pytest.approx(1.9, abs=0.1)
+    assert policy.value(probe_obs(time=1)) == pytest.approx(1.0, abs=0.1)
+
+
+@every_case
+def test_it_learns_the_best_action_of_each_context(case):
+    policy = case.learn(stakes=1.0, ends_at=1.0).policy
+    actions = [policy.act(probe_obs(context)) for context in (0, 1)]
+    np.testing.assert_allclose(actions, BEST[case.space], atol=0.25)
+    assert all(case.space.contains(action) for action in actions)
+
+
+@pytest.mark.parametrize("case", cases(masked_only=True))
+def test_no_illegal_action_is_taken_though_it_pays_best(case):
+    run = case.learn(stakes=1.0, forbids=1.0)
+    assert np.nansum(run.metrics["illegal"]) == 0
+    assert run.metrics["episodes"].sum() > 100
+    played = oc.evaluate(run.policy, run.env, 32)
+    assert played["illegal"].sum() == 0
+    # The best action is forbidden in 3 steps of 5, and taken in the others.
+    np.testing.assert_array_equal(played["return"], -3)
+
+
+@every_case
+def test_a_resumed_run_equals_an_uninterrupted_one(case, tmp_path):
+    env = case.env(stakes=1.0, clock=1.0, forbids=1.0)
+    straight = oc.train(case.agent, env, case.steps(30), seed=3)
+    run = oc.train(case.agent, env, case.steps(30), seed=3, stop_at=case.steps(15))
+    assert run.steps == case.steps(15)
+    for _ in range(5):
+        run.save(tmp_path)
+        run = oc.load(tmp_path, env=env)
+    assert values(run.agent) == values(case.agent)
+    resumed = run.resume()
+    assert_identical(resumed.state, straight.state)
+    assert_identical(resumed.metrics, straight.metrics)
+
+
+@every_case
+def test_a_sweep_equals_separate_runs(case):
+    env, steps = (
+        case.env(stakes=1.0, constant=0.5, clock=1.0),
+        case.steps(13 if case.iterations > 1000 else 2),
+    )
+    runs = oc.sweep(case.agent, env, steps, seeds=[5, 2, 9])
+    assert [run.seed for run in runs] == [5, 2, 9]
+    for run in runs:
+        assert_close(run.state, oc.train(case.agent, env, steps, seed=run.seed).state, 2e-3)
+    with pytest.raises(AssertionError):
+        assert_close(runs[0].policy, runs[1].policy, 2e-3)
+
+
+@every_case
+def test_seeds_floats_and_budgets_share_one_program(case, compilations):
+    first = oc.train(case.agent, case.env(stakes=1.0), case.steps(12))
+    compilations.clear()
+    other = oc.train(
+        case.agent.replace(learning_rate=0.5, gamma=1), case.env(stakes=2.0), case.steps(20), seed=1
+    )
+    assert compilations == []
+    assert np.nanmin(other.metrics["reward"]) < np.nanmin(first.metrics["reward"])
+
+
+@every_case
+@pytest.mark.parametrize("boundary", [2**31, 2**32])
+def test_step_counts_pass_32_bits(case, boundary):
+    size = case.agent.steps_per_iteration
+    run = oc.train(case.agent, case.env(stakes=1.0), 3 * boundary // 2, stop_at=case.steps(12))
+    before = boundary // size - 1
+    state = run.state.replace(clock=run.state.clock.replace(iteration=np.int32(before)))
+    run = dataclasses.replace(
+        run, state=state, history=dataclasses.replace(run.history, iterations=before)
+    )
+    later = run.resume(stop_at=boundary + size)
+    assert (run.steps, later.steps, later.metrics["steps"][-1]) == (
+        boundary - size,
+        boundary + size,
+        boundary + size,
+    )
+    # It still learns: the warm-up has not come back, and two thirds of the schedule have passed.
+    assert np.isfinite(later.metrics["critic_loss"][-1])
+    assert case.agent.rate_factor(later.state.clock) == pytest.approx(1 / 3, rel=1e-4)
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(later.policy))

@@ -1,0 +1,97 @@
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import openclaw_jax as oc
+from openclaw_jax.core import registry
+from openclaw_jax.core.files import safe_name
+from openclaw_jax.core.settings import fields, type_hints
+from openclaw_jax.training.program import state_types
+
+CLASSES = [*map(registry.agent_class, registry.AGENTS), *map(registry.env_class, registry.ENVS)]
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+def test_every_numeric_setting_refuses_bad_values_and_offers_a_good_one(kind):
+    numeric = [
+        f.name for f in fields(kind) if type_hints(kind)[f.name] in (int, float, float | None)
+    ]
+    assert numeric
+    for name in numeric:
+        for bad in (-1, float("nan"), float("inf"), "1", True, [1]):
+            with pytest.raises(oc.InputError, match=f"^{name} must be .* Try {name}=") as caught:
+                kind(**{name: bad})
+        kind(**{name: float(str(caught.value).rpartition("=")[2][:-1])})
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: oc.PPO(learning_rte=1), "Did you mean 'learning_rate'"),
+        (lambda: oc.PPO().replace(gama=1), "Did you mean 'gamma'"),
+        (lambda: oc.PPO(gamma=1.5), "at most 1"),
+        (lambda: oc.PPO(epochs=2.5), "whole number"),
+        (lambda: oc.PPO(hidden=64), r"Try hidden=\(64, 64\)"),
+        (lambda: oc.PPO(schedule="cosin"), "Did you mean 'cosine'"),
+        (lambda: oc.make_env("Pendulum-v0"), "Did you mean 'Pendulum-v1'"),
+        (lambda: oc.make_env("CartPole"), "Did you mean 'CartPole-v1'"),
+        (lambda: oc.preset("pop", "CartPole-v1"), "Did you mean 'ppo'"),
+        (lambda: oc.preset("ppo", "textbok"), "Did you mean 'textbook'"),
+        (lambda: oc.preset("dqn", "Pendulum-v1"), "no preset for Pendulum-v1"),
+        (lambda: oc.Box(1.0, 0.0, (2,)), "low <= high"),
+        (lambda: oc.Discrete(0), "Try n=2"),
+        (lambda: oc.MultiDiscrete(3), "list of sizes"),
+        (lambda: jax.devices() and oc.configure(cpu_devices=7), "too late"),
+    ],
+)
+def test_mistakes_are_named(make, message):
+    with pytest.raises(oc.InputError, match=message):
+        make()
+
+
+def test_floats_are_leaves_and_sizes_are_static():
+    structure = jax.tree.structure(oc.PPO())
+    assert (
+        jax.tree.structure(oc.PPO(gamma=1, learning_rate=np.float32(0.5), hidden=[64, 64]))
+        == structure
+    )
+    assert jax.tree.structure(oc.PPO(epochs=3)) != structure
+    assert jax.vmap(lambda rate: 2 * oc.PPO(learning_rate=rate).learning_rate)(
+        np.ones(2)
+    ).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("agent", registry.AGENTS)
+def test_every_preset_fits_its_environment(agent):
+    for name in registry.presets_of(agent):
+        made, steps = oc.preset(agent, name)
+        state = state_types(made, oc.make_env("Pendulum-v1" if name == "textbook" else name))
+        assert state.episodes.length.shape == (made.num_envs,)
+        assert steps > made.steps_per_iteration
+
+
+def test_importing_starts_nothing_and_changes_nothing():
+    program = """
+import sys, openclaw_jax as oc
+assert "jax" not in sys.modules
+import jax
+before = dict(jax.config.values)
+for name in oc.__all__:
+    getattr(oc, name)
+oc.make_env("Traffic-v0")
+assert {k: v for k, v in jax.config.values.items() if k in before} == before
+assert not {"gymnasium", "matplotlib.pyplot"} & set(sys.modules)
+oc.configure(cpu_devices=3)
+print(jax.device_count("cpu"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "3"
+
+
+@pytest.mark.parametrize(
+    ("text", "name"), [("../x", "_x"), ("a/b c", "a_b_c"), ("..", "_"), ("rate=0.1", "rate=0.1")]
+)
+def test_labels_become_harmless_file_names(text, name):
+    assert safe_name(text) == name

@@ -1,0 +1,62 @@
+"""The examples in the docs and in docstrings run. Budgets are cut short to keep this quick."""
+
+import datetime as dt
+import doctest
+import importlib
+import pkgutil
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import openclaw_jax as oc
+from openclaw_jax.cli.main import main
+from openclaw_jax.training import loop
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(p, id=p.name, marks=pytest.mark.xdist_group("docs"))
+        for p in PAGES
+        if BLOCK.search(p.read_text())
+    ],
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "openclaw_jax.training.run.iterations_for", lambda *a: min(loop.iterations_for(*a), 2)
+    )
+    hours = (dt.datetime(2017, 6, 13) + dt.timedelta(hours=h) for h in range(24))
+    Path("counts.csv").write_text(
+        "\n".join(["date_time,volume", *(f"{hour},5000" for hour in hours)])
+    )
+    names = {"__name__": "__main__"}
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        elif language == "toml":
+            Path("settings.toml").write_text(code)
+        else:
+            for line in re.findall(r"^openclaw-jax (.*)", code, re.MULTILINE):
+                assert main(shlex.split(line, comments=True)) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_docstring_examples_run():
+    modules = [
+        importlib.import_module(m.name) for m in pkgutil.walk_packages(oc.__path__, "openclaw_jax.")
+    ]
+    results = [doctest.testmod(module) for module in modules]
+    assert sum(result.failed for result in results) == 0
+    assert sum(result.attempted for result in results) > 15
