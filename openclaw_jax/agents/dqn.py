@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from openclaw_jax.agents.off_policy import Batch, OffPolicyAgent, OffPolicyState
+from openclaw_jax.core import draws
 from openclaw_jax.core.distributions import legal_or_all, output_size
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.networks import Encoder, Headed, init_params
@@ -98,7 +99,8 @@ class DQN(OffPolicyAgent):
     def check(self, spec: Spec) -> None:
         if not isinstance(spec.action_space, Discrete):
             raise InputError(
-                f"DQN needs Discrete actions, and cannot act in {spec.action_space}. Try PPO or TD3."
+                f"DQN needs Discrete actions, and cannot act in {spec.action_space}. "
+                "Try PPO or TD3."
             )
 
     def init_learner(self, key: jax.Array, spec: Spec) -> QLearner:
@@ -122,9 +124,7 @@ class DQN(OffPolicyAgent):
 
     def draw(self, key: jax.Array, spec: Spec) -> jax.Array:
         """Per environment: a random score for each action, then the coin for exploring."""
-        return jax.random.uniform(
-            key, (self.num_envs, output_size(spec.action_space) + 1), jnp.float32
-        )
+        return draws.uniform(key, (self.num_envs, output_size(spec.action_space) + 1))
 
     def act(
         self, state: OffPolicyState, memory: Any, noise: jax.Array, view: View, clock: Clock

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.base import NeuralAgent
+from openclaw_jax.core import draws
 from openclaw_jax.core.distributions import output_size
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.networks import Activation
@@ -128,13 +129,13 @@ class OffPolicyAgent(NeuralAgent):
         )
         factor = self.rate_factor(clock)
         # One draw for the whole iteration: per update, a key's two words and a word per sample.
-        bits = jax.random.bits(key, (self.updates_per_iteration, 2 + self.batch_size), jnp.uint32)
+        bits = draws.bits(key, (self.updates_per_iteration, 2 + self.batch_size))
 
         @jax.jit  # so that finding the diagnostics' names costs no second trace
         def once(bits: jax.Array, learner: Any, priorities: Priorities | None, phase: Phase) -> Any:
             slots, batch = self._sample(replay, priorities, learner.policy, bits[2:], clock)
             phase = Phase((phase.updates + 1) % self.target_interval)
-            key = jax.random.wrap_key_data(bits[:2], impl="threefry2x32")
+            key = draws.as_keys(bits[:2])
             learner, error, diagnostics = self.learn(
                 learner, key, batch, factor, phase.updates == 0
             )

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.base import NeuralAgent
-from openclaw_jax.core import returns
+from openclaw_jax.core import draws, returns
 from openclaw_jax.core.distributions import (
     Categorical,
     Distribution,
@@ -106,7 +106,7 @@ class Samples(Record):
 
 
 class OnPolicyAgent(NeuralAgent):
-    """Collects with the current policy, estimates advantages, and leaves `improve` to subclasses."""
+    """Acts by the current policy and estimates advantages. Subclasses implement `improve`."""
 
     gae_lambda: float = setting(0.95, "λ of generalised advantage estimation.", high=1)
     entropy_bonus: float = setting(0.0, "Weight of the policy's entropy in its objective.")
@@ -134,7 +134,7 @@ class OnPolicyAgent(NeuralAgent):
             Headed(self.torso(), size, 0.01),
             Headed(self.torso(), 1, 1.0),
         )
-        actor_key, critic_key = jax.random.split(key)
+        actor_key, critic_key = draws.split(key, 2)
         actor = {"network": init_params(actor_network, actor_key, inputs)}
         if isinstance(spec.action_space, Box):
             actor["log_std"] = jnp.zeros(size, jnp.float32)
@@ -238,7 +238,8 @@ class OnPolicyAgent(NeuralAgent):
         if samples == 1:
             raise InputError(
                 f"A {scope} holds one sample, whose standardised advantage is always 0. Collect "
-                f"more (rollout_steps={2 * self.rollout_steps}) or set advantage_normalization='off'."
+                f"more (rollout_steps={2 * self.rollout_steps}) or set "
+                "advantage_normalization='off'."
             )
 
     def descend_both(
@@ -250,7 +251,7 @@ class OnPolicyAgent(NeuralAgent):
         clock: Clock,
         prepare: Callable[[Samples], Samples] | None = None,
     ) -> tuple[OnPolicyState, Metrics]:
-        """Adam on the actor and on the critic. They share nothing, so XLA runs them side by side."""
+        """Adam on the actor and on the critic. Sharing nothing, they run side by side."""
         rate = self.learning_rate * self.rate_factor(clock)
         actor, actor_optimizer, actor_metrics = descend(
             functools.partial(actor_loss, state.policy),

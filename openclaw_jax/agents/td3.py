@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.agents.off_policy import Batch, OffPolicyAgent, OffPolicyState
+from openclaw_jax.core import draws
 from openclaw_jax.core.distributions import correlate
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.networks import MLP, Encoder, Headed, init_params
@@ -132,7 +133,7 @@ class TD3(OffPolicyAgent):
                 torso, MLP(self.hidden[-1:], self.activation, parent=None), parent=None
             )
         actor_network, critic_network = Headed(self.torso(), size, 0.01), Headed(torso, 1, 0.1)
-        actor_key, *critic_keys = jax.random.split(key, 3)
+        actor_key, *critic_keys = draws.split(key, 3)
         actor = init_params(actor_network, actor_key, inputs)
         first, second = (
             init_params(critic_network, k, (inputs, jnp.zeros((1, size), jnp.float32)))
@@ -153,7 +154,7 @@ class TD3(OffPolicyAgent):
         return jnp.zeros((self.num_envs, *self.stored_action(spec).shape), jnp.float32)
 
     def draw(self, key: jax.Array, spec: Spec) -> jax.Array:
-        return jax.random.normal(key, (self.num_envs, *self.stored_action(spec).shape), jnp.float32)
+        return draws.normal(key, (self.num_envs, *self.stored_action(spec).shape))
 
     def act(
         self, state: OffPolicyState, memory: jax.Array, noise: jax.Array, view: View, clock: Clock
@@ -172,7 +173,7 @@ class TD3(OffPolicyAgent):
     def targets(self, learner: TD3Learner, key: jax.Array, batch: Batch) -> jax.Array:
         """What Q(s, a) should be."""
         policy, limit = learner.policy, self.target_noise_clip
-        noise = self.target_noise * jax.random.normal(key, batch.action.shape, jnp.float32)
+        noise = self.target_noise * draws.normal(key, batch.action.shape)
         action = jnp.tanh(policy.drive(learner.target_actor, batch.next_inputs))
         action = jnp.clip(action + jnp.clip(noise, -limit, limit), -1, 1)
         first, second = (

@@ -44,7 +44,8 @@ def run(argv: Sequence[str]) -> None:
     envs = [name for words in arguments.env for word in words for name in word.split(",") if name]
     if not arguments.agents or not envs:
         raise InputError(
-            "Name agents and an environment, as in `openclaw-jax compare ppo trpo --env Pendulum-v1`."
+            "Name agents and an environment, "
+            "as in `openclaw-jax compare ppo trpo --env Pendulum-v1`."
         )
     from openclaw_jax.experiments.sweep import seed_list
     from openclaw_jax.training.checkpoint import unused_folder
@@ -54,7 +55,8 @@ def run(argv: Sequence[str]) -> None:
     folder = arguments.out or unused_folder(Path("runs", "compare"))
     if (folder / _NUMBERS).exists():
         raise InputError(
-            f"{folder} already holds a comparison. Choose another folder, such as {unused_folder(folder)}."
+            f"{folder} already holds a comparison. Choose another folder, "
+            f"such as {unused_folder(folder)}."
         )
     try:
         comparison = oc.compare(

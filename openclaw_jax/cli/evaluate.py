@@ -83,5 +83,6 @@ def summarize(
         )
     if len(runs) > 1:
         rows.append(["mean", "", *map(format_number, overall.values()), ""])
-    title = f"{result['agent']} on {result['env']}, means of {episodes:,} {'greedy' if greedy else 'sampled'} episodes"
+    kind = "greedy" if greedy else "sampled"
+    title = f"{result['agent']} on {result['env']}, means of {episodes:,} {kind} episodes"
     return result, f"{title}\n{format_table(rows)}"

@@ -31,7 +31,7 @@ def run(argv: Sequence[str]) -> None:
         [name, *(f"{t[name]['steps']:,}" if name in t else "-" for t in presets.values())]
         for name in names
     ]
-    tables = [
+    tables: list[Sequence[Sequence[str]]] = [
         [("Agent", ""), *((name, entry.summary) for name, entry in AGENTS.items())],
         [("Environment", ""), *((name, entry.summary) for name, entry in ENVS.items())],
         [["Preset (its steps)", *presets], *budgets],

@@ -130,7 +130,8 @@ def from_file(path: Path, agent_name: str, agent: Any, env: Any) -> Given:
     for name, table in tables.items():
         if not isinstance(table, dict):
             raise InputError(
-                f"In {path}, {name} must be a table of settings, headed [{name}]. Its name goes on the command line."
+                f"In {path}, {name} must be a table of settings, headed [{name}]. "
+                "Its name goes on the command line."
             )
 
     def read(table: dict[str, Any], kind: Any, also: Sequence[str]) -> dict[str, Any]:

@@ -187,7 +187,7 @@ def _resumed(
         )
 
     # Repeating the first command with --resume added is fine; asking for something else is not.
-    pairs = {
+    pairs: dict[str, tuple[Any, Any]] = {
         "agent": (agent, registry.agent_name(arguments.agent or agent)),
         "environment": (env, registry.env_name(arguments.env or env)),
     }

@@ -100,14 +100,16 @@ def read_times(
         if chosen is None and dotted is None and len(set(day.values())) > 1:
             raise table.error(
                 index,
-                f"the date {texts[index]!r} is ambiguous: {day['dmy']:%d %B} or {day['mdy']:%d %B}. "
+                f"the date {texts[index]!r} is ambiguous: "
+                f"{day['dmy']:%d %B} or {day['mdy']:%d %B}. "
                 f"Write dates like {day['dmy']:%Y-%m-%d}, or set date_order to dmy or mdy.",
             )
         date = day.get("any") or day.get(chosen or "dmy")
         if date is None:
             raise table.error(
                 index,
-                f"{texts[index]!r} is not in the order {chosen} of the other dates. Write all like 2017-04-17.",
+                f"{texts[index]!r} is not in the order {chosen} of the other dates. "
+                "Write all like 2017-04-17.",
             )
         times.append(date + since_midnight)
     return times

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from openclaw_jax.core import draws
 from openclaw_jax.core.pytree import Record
 from openclaw_jax.core.spaces import Box, Choices, Space
 
@@ -28,8 +29,8 @@ def output_size(space: Space) -> int:
 def standard_noise(key: jax.Array, space: Space, batch: tuple[int, ...]) -> jax.Array:
     """Standard normal noise for a Box, Gumbel noise for choices."""
     if isinstance(space, Choices):
-        return jax.random.gumbel(key, (*batch, len(space.sizes), max(space.sizes)), jnp.float32)
-    return jax.random.normal(key, (*batch, output_size(space)), jnp.float32)
+        return draws.gumbel(key, (*batch, len(space.sizes), max(space.sizes)))
+    return draws.normal(key, (*batch, output_size(space)))
 
 
 def correlate(

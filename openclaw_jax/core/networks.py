@@ -7,9 +7,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.moments import Moments
-from openclaw_jax.core.pytree import PyTree, Record
+from openclaw_jax.core.pytree import PyTree, Record, structure_of
 from openclaw_jax.core.spaces import Box, Choices, Space, Spec
 
 Activation = Literal["tanh", "relu", "silu", "elu"]
@@ -36,7 +37,10 @@ class Encoder(Record):
 
     def __call__(self, obs: PyTree) -> PyTree:
         """Encode observations with any leading axes."""
-        spaces, structure = jax.tree.flatten(self.spec.observation_space)
+        spaces, structure = (
+            jax.tree.leaves(self.spec.observation_space),
+            structure_of(self.spec.observation_space),
+        )
         return structure.unflatten(map(_encode, spaces, self.moments, jax.tree.leaves(obs)))
 
     def update(self, obs: PyTree) -> "Encoder":
@@ -62,15 +66,30 @@ def flatten_features(inputs: PyTree) -> jax.Array:
 
 
 def orthogonal(gain: float) -> nn.initializers.Initializer:
-    """Orthogonal weights, safe under `vmap`: on CPU, batched QR decompositions can deadlock."""
+    """Uniformly drawn orthogonal weights (Saxe et al. 2014), times `gain`."""
 
     def initialize(
         key: jax.Array, shape: Any, dtype: Any = jnp.float32, out_sharding: Any = None
     ) -> jax.Array:
-        draw = nn.initializers.orthogonal(gain)
-        return jax.custom_batching.sequential_vmap(lambda key: draw(key, shape, dtype))(key)
+        rows, columns = math.prod(shape[:-1]), shape[-1]
+        basis = _orthonormalize(draws.normal(key, (min(rows, columns), max(rows, columns))))
+        return (gain * (basis if rows < columns else basis.T)).reshape(shape).astype(dtype)
 
     return initialize
+
+
+def _orthonormalize(vectors: jax.Array) -> jax.Array:
+    """Gram-Schmidt over rows. LAPACK's QR is slow to load, and can deadlock under `vmap`."""
+
+    def add(index: jax.Array, basis: jax.Array) -> jax.Array:
+        vector = jax.lax.dynamic_index_in_dim(vectors, index, keepdims=False)
+        for _ in range(2):  # the second pass removes the first one's rounding
+            overlaps = jax.lax.dot(basis, vector, precision="highest")
+            vector -= jax.lax.dot(overlaps, basis, precision="highest")
+        unit = vector * jax.lax.rsqrt((vector**2).sum())
+        return jax.lax.dynamic_update_index_in_dim(basis, unit, index, 0)
+
+    return jax.lax.fori_loop(0, len(vectors), add, jnp.zeros_like(vectors))
 
 
 def dense(size: int, gain: float, name: str) -> nn.Dense:

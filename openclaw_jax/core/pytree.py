@@ -98,7 +98,7 @@ def _hashable(value: Any) -> Hashable:
         return tuple(_hashable(item) for item in value)
     if isinstance(value, set):
         return frozenset(value)
-    return value if isinstance(value, Hashable) else (type(value), repr(value))
+    return value if isinstance(value, Hashable) else f"{type(value)}: {value!r}"
 
 
 @dataclass_transform(frozen_default=True)
@@ -120,6 +120,11 @@ class Lockstep(Record):
     A sweep keeps it unbatched, so a `cond` on it runs one branch and a write at it stays a
     slice update. It must not depend on keys or on data.
     """
+
+
+def structure_of(tree: PyTree) -> Any:
+    """`jax.tree.structure`, whose own result type checkers cannot use."""
+    return jax.tree.structure(tree)
 
 
 def is_key(leaf: Any) -> bool:
@@ -186,7 +191,7 @@ def same_types(before: PyTree, after: T, culprit: str) -> T:
     """`after`, strongly typed, if it can take the place of `before` in a compiled loop."""
     after = strongly_typed(after)
     advice = "Its structure, shapes and dtypes must stay as they start."
-    if jax.tree.structure(before) != jax.tree.structure(after):
+    if structure_of(before) != structure_of(after):
         raise InputError(
             f"{culprit} changed from {jax.tree.map(type_name, before)} "
             f"to {jax.tree.map(type_name, after)}. {advice}"

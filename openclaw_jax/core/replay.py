@@ -58,17 +58,20 @@ class Replay(Record):
         slots = self.next_slots(count)
 
         def write(ring: jax.Array, new: jax.Array) -> jax.Array:
-            at = jnp.asarray(ring).at[slots]
-            return at.set(
-                new, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False
-            )
+            where = slots
+            if count == 1:
+                # XLA makes a scatter of one row a slice update, fuses that into the reads, and
+                # so has to copy the ring. Writing the row twice keeps it a scatter.
+                where, new = slots.repeat(2), new.repeat(2, axis=0)
+            at = jnp.asarray(ring).at[where]
+            return at.set(new, mode="promise_in_bounds", wrap_negative_indices=False)
 
         position, size = self.cursor.position + count, self.cursor.size + count
         cursor = Cursor(position % self.capacity, jnp.minimum(size, self.capacity))
         return Replay(jax.tree.map(write, self.items, batch), cursor)
 
     def uniform_slots(self, bits: jax.Array) -> jax.Array:
-        """A filled slot for each random uint32; uniform to within size / 2³². It must not be empty."""
+        """A filled slot for each random uint32; uniform to within size / 2³²."""
         return jax.lax.rem(bits, jnp.maximum(self.cursor.size, 1).astype(jnp.uint32)).astype(
             jnp.int32
         )

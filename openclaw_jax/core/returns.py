@@ -81,5 +81,5 @@ def standardize(advantage: jax.Array) -> jax.Array:
 
 def explained_variance(value: jax.Array, target: jax.Array) -> jax.Array:
     """1 − Var(target − value) / Var(target); 0 where the targets do not vary."""
-    spread = target.var()
-    return jnp.where(spread > 1e-12, 1 - (target - value).var() / jnp.maximum(spread, 1e-12), 0)
+    spread, error = jnp.stack([target, target - value]).var(1)
+    return jnp.where(spread > 1e-12, 1 - error / jnp.maximum(spread, 1e-12), 0)

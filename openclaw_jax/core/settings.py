@@ -60,8 +60,9 @@ class Settings(Node):
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        hints = type_hints(type(self))
-        for field in fields(type(self)):
+        kind: type = type(self)
+        hints = type_hints(kind)
+        for field in fields(kind):
             value = getattr(self, field.name)
             if hints[field.name] is float or field.metadata:
                 vars(self)[field.name] = _checked(field, hints[field.name], value)
@@ -135,7 +136,8 @@ def _checked_float(field: dataclasses.Field[Any], value: Any) -> Any:
     if (
         isinstance(value, numbers.Real)
         and not isinstance(value, bool)
-        and abs(value) <= _FLOAT32_MAX
+        and -value <= _FLOAT32_MAX
+        and value <= _FLOAT32_MAX
         and limits.get("low", -math.inf) <= value <= limits.get("high", math.inf)
         and limits.get("above", -math.inf) < value < limits.get("below", math.inf)
     ):

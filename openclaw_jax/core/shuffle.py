@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from openclaw_jax.core import draws
+
 _ROUNDS = 8
 _SMALLEST_SIDE = 8
 
@@ -21,16 +23,15 @@ def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
     if rows < _SMALLEST_SIDE:
         return jax.vmap(lambda k: jax.random.permutation(k, size))(jax.random.split(key, count))
     columns = size // rows
-    words = jax.random.key_data(key)
-    salts = _mix(_mix(jnp.arange(_ROUNDS * count, dtype=jnp.uint32) + words[0]) + words[-1])
+    salts = draws.bits(key, (_ROUNDS * count,))
     index = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size))
 
     def two_rounds(
         cell: tuple[jax.Array, jax.Array], salt: jax.Array
     ) -> tuple[tuple[jax.Array, jax.Array], None]:
         row, column = cell
-        row = _shift(row, _mix(column + salt[0]), rows)
-        return (row, _shift(column, _mix(row + salt[1]), columns)), None
+        row = _shift(row, draws.mix(column + salt[0]), rows)
+        return (row, _shift(column, draws.mix(row + salt[1]), columns)), None
 
     (row, column), _ = jax.lax.scan(
         two_rounds, (index // columns, index % columns), salts.reshape(-1, 2, count, 1)
@@ -40,10 +41,3 @@ def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
 
 def _shift(position: jax.Array, amount: jax.Array, length: int) -> jax.Array:
     return jax.lax.rem(position + (amount >> 1), np.uint32(length))
-
-
-def _mix(x: jax.Array) -> jax.Array:
-    """An integer hash in which every input bit reaches every output bit (MurmurHash3's last)."""
-    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
-    return x ^ (x >> 16)

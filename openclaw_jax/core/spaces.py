@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from openclaw_jax.core.errors import InputError, whole_number
-from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.core.pytree import PyTree, structure_of
 
 
 class Space:
@@ -210,7 +210,10 @@ class Spec:
 
     def conform_obs(self, obs: PyTree) -> tuple[PyTree, tuple[int, ...]]:
         """`obs` as arrays of the space's dtypes, and the leading axes that they share."""
-        spaces, structure = jax.tree.flatten(self.observation_space)
+        spaces, structure = (
+            jax.tree.leaves(self.observation_space),
+            structure_of(self.observation_space),
+        )
         try:
             parts = structure.flatten_up_to(dict(obs) if isinstance(obs, Mapping) else obs)
             arrays = [x if isinstance(x, jax.Array) else np.asarray(x) for x in parts]

@@ -5,6 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
+from openclaw_jax.core import draws
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box, Discrete
 from openclaw_jax.envs.base import Env
@@ -28,7 +29,7 @@ class Acrobot(Env, Settings):
     action_space = Discrete(3)
 
     def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        state = jax.random.uniform(key, (4,), jnp.float32, -0.1, 0.1)
+        state = draws.uniform(key, (4,), -0.1, 0.1)
         return state, _observe(state)
 
     def step(
@@ -42,7 +43,8 @@ class Acrobot(Env, Settings):
             return slope, slope
 
         reaches = jnp.array([0, 0.5, 0.5, 1], jnp.float32)
-        _, (k1, k2, k3, k4) = jax.lax.scan(stage, jnp.zeros_like(state), reaches)
+        slopes = jax.lax.scan(stage, jnp.zeros_like(state), reaches)[1]
+        k1, k2, k3, k4 = slopes
         moved = state + _DT / 6 * (k1 + 2 * (k2 + k3) + k4)
         limit = jnp.array(_HIGH[4:], jnp.float32)
         state = jnp.concatenate([wrap_angle(moved[:2]), jnp.clip(moved[2:], -limit, limit)])

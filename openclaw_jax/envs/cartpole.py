@@ -5,6 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
+from openclaw_jax.core import draws
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box, Discrete
 from openclaw_jax.envs.base import Env
@@ -32,7 +33,7 @@ class CartPole(Env, Settings):
     action_space = Discrete(2)
 
     def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        state = jax.random.uniform(key, (4,), jnp.float32, -0.05, 0.05)
+        state = draws.uniform(key, (4,), -0.05, 0.05)
         return state, state
 
     def step(

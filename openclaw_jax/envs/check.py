@@ -12,7 +12,14 @@ import numpy as np
 from openclaw_jax.core.distributions import Categorical, output_size, standard_noise
 from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree, is_key, named_leaves, same_types, strongly_typed
+from openclaw_jax.core.pytree import (
+    PyTree,
+    is_key,
+    named_leaves,
+    same_types,
+    strongly_typed,
+    structure_of,
+)
 from openclaw_jax.core.spaces import Choices, Space, Spec, flat_mask
 from openclaw_jax.envs import batch
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
@@ -229,7 +236,7 @@ def _check_obs(env: Env, obs: PyTree, method: str) -> None:
             f"{where}: the observation has shape {jax.tree.map(jnp.shape, conformed)}, but its "
             f"space is {env.observation_space}. An environment is unbatched."
         )
-    spaces, structure = jax.tree.flatten(env.observation_space)
+    spaces, structure = jax.tree.leaves(env.observation_space), structure_of(env.observation_space)
     for space, part in zip(spaces, structure.flatten_up_to(obs), strict=True):
         x = jnp.asarray(part)
         if is_key(x) or (jnp.issubdtype(x.dtype, jnp.floating) and space.dtype.kind != "f"):

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from openclaw_jax.core import draws
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box, Discrete
 from openclaw_jax.envs.base import Env
@@ -19,7 +20,7 @@ class _Valley(Env, Settings):
     observation_space = Box([_LEFT, -_MAX_SPEED], [_RIGHT, _MAX_SPEED])
 
     def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        state = jnp.stack([jax.random.uniform(key, (), jnp.float32, -0.6, -0.4), 0.0])
+        state = jnp.stack([draws.uniform(key, (), -0.6, -0.4), 0.0])
         return state, state
 
     def _drive(self, state: jax.Array, push: jax.Array, goal: float) -> tuple[jax.Array, jax.Array]:

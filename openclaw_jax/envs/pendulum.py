@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from openclaw_jax.core import draws
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box
 from openclaw_jax.envs.base import Env
@@ -32,9 +33,7 @@ class Pendulum(Env, Settings):
     action_space = Box(-_MAX_TORQUE, _MAX_TORQUE, (1,))
 
     def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        state = jax.random.uniform(key, (2,), jnp.float32, -1, 1) * jnp.array(
-            [jnp.pi, 1], jnp.float32
-        )
+        state = draws.uniform(key, (2,), -1, 1) * jnp.array([jnp.pi, 1], jnp.float32)
         return state, _observe(state)
 
     def step(

@@ -117,7 +117,8 @@ def _labelled(argument: str, things: Any, canonical: Any) -> dict[str, Any]:
         label for (label, _), name in zip(pairs, names, strict=True) if names.count(name) > 1
     ]:
         raise InputError(
-            f"{argument} holds {twice[0]!r} twice. Name it once, or in Python, pass a dict with a label for each."
+            f"{argument} holds {twice[0]!r} twice. Name it once, or in Python, "
+            "pass a dict with a label for each."
         )
     return dict(pairs)
 
@@ -136,7 +137,8 @@ def _plan(agent: Any, env: Env, steps: int | None) -> tuple[Agent, int]:
     if steps is None:
         if preset is None:
             raise InputError(
-                f"{registry.label_of(agent)} on {name} comes with no preset's budget. Try steps=100000."
+                f"{registry.label_of(agent)} on {name} comes with no preset's budget. "
+                "Try steps=100000."
             )
         steps = preset.steps
     iterations_for(agent, steps)

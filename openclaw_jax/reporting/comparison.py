@@ -87,7 +87,8 @@ class Comparison:
                 )
                 if r["diverged"]:
                     notes.append(
-                        f"{agent} on {env} reached NaN with seeds {r['diverged']}, scored at their last good state."
+                        f"{agent} on {env} reached NaN with seeds {r['diverged']}, "
+                        "scored at their last good state."
                     )
         parts = ["\n".join([format_table(rows), *notes])]
         if aggregates := self._aggregates():
@@ -97,7 +98,8 @@ class Comparison:
                 for agent, row in aggregates.items()
             ]
             parts.append(
-                f"{format_table(rows)}\n0 is random actions, and 1 the best run in that environment."
+                f"{format_table(rows)}\n0 is random actions, "
+                "and 1 the best run in that environment."
             )
         if len(self.runs) > 1 and (flat := [env for env in self.runs if self._gain(env) <= 0]):
             parts.append(

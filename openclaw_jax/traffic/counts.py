@@ -87,7 +87,8 @@ def read_counts(
     first, last = read_clock(start), read_clock(end)
     if first is None or last is None or last - first < dt.timedelta(minutes=1):
         raise InputError(
-            f"start={start!r} and end={end!r} must be times of one day, in order. Try 05:00 and 11:00."
+            f"start={start!r} and end={end!r} must be times of one day, in order. "
+            "Try 05:00 and 11:00."
         )
     for name, value, high, example in (
         ("scale", scale, 100, 0.95),
@@ -137,8 +138,10 @@ def read_counts(
             found[date] = np.interp(moments, seconds[near] + step / 2, rates[near])
     if not found:
         raise InputError(
-            f"{path} runs from {min(times):%Y-%m-%d %H:%M} to {max(times):%Y-%m-%d %H:%M}, and has no "
-            f"{'' if all_days else 'working '}day with counts from {start} to {end}. Choose another "
+            f"{path} runs from {min(times):%Y-%m-%d %H:%M} to {max(times):%Y-%m-%d %H:%M}, "
+            "and has no "
+            f"{'' if all_days else 'working '}day with counts from {start} to {end}. "
+            "Choose another "
             f"start and end{'' if all_days else ', or set all_days'}."
         )
     flows = scale * np.array(list(found.values()))[..., None] * [1 - ramp_share, ramp_share]
@@ -159,8 +162,10 @@ def _distinct_rows(
             if not skip_gaps:
                 raise table.error(
                     row,
-                    f"the count for {time:%Y-%m-%d %H:%M} is {count:g}, but row {table.rows[earlier]} "
-                    f"gives {counts[earlier]:g}. Keep one, or set skip_gaps to leave such days out.",
+                    f"the count for {time:%Y-%m-%d %H:%M} is {count:g}, "
+                    f"but row {table.rows[earlier]} "
+                    f"gives {counts[earlier]:g}. Keep one, "
+                    "or set skip_gaps to leave such days out.",
                 )
             contradicted.add(time)
     return [row for time, row in sorted(rows.items()) if time not in contradicted]
@@ -181,13 +186,15 @@ def _interval(
             f"counts are {spacing} apart. They must be hourly or finer.",
         )
     for (before, row), step in zip(itertools.pairwise(rows), steps, strict=True):
-        where = f"{times[row]:%Y-%m-%d %H:%M} follows {times[before]:%Y-%m-%d %H:%M} (row {table.rows[before]})"
+        where = f"{times[row]:%Y-%m-%d %H:%M} follows {times[before]:%Y-%m-%d %H:%M}"
+        where += f" (row {table.rows[before]})"
         if step < interval:
             raise table.error(row, f"{where}, but the other counts are {spacing} apart.")
         if step > interval and not skip_gaps:
             raise table.error(
                 row,
-                f"there is a gap: {where}, so {times[before] + interval:%Y-%m-%d %H:%M} is missing. "
+                f"there is a gap: {where}, so {times[before] + interval:%Y-%m-%d %H:%M} is "
+                "missing. "
                 "Fill it in, or set skip_gaps to leave out the days that gaps fall in.",
             )
     return interval

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from openclaw_jax.core import draws
 from openclaw_jax.core.pytree import Record
 
 MINUTES = 120
@@ -30,18 +31,16 @@ class RushHour(Record):
     @classmethod
     def random(cls, key: jax.Array) -> "RushHour":
         """A day of uniformly drawn shape."""
-        shares = jax.random.uniform(key, (8,), jnp.float32, minval=1e-7)
-        return cls(_LOW + shares[:6] * (_HIGH - _LOW), jax.scipy.special.ndtri(shares[6:]))
+        shares = draws.uniform(key, (8,))
+        return cls(shares[:6] * (_HIGH - _LOW) + _LOW, jax.scipy.special.ndtri(shares[6:]))
 
     def a_minute_later(self, key: jax.Array) -> "RushHour":
         """The same day with its next noise."""
-        return self.replace(
-            noise=0.8 * self.noise + 0.6 * jax.random.normal(key, (2,), jnp.float32)
-        )
+        return self.replace(noise=0.8 * self.noise + 0.6 * draws.normal(key, (2,)))
 
     def flows(self, minute: jax.Array) -> jax.Array:
         """`[2]`: the demand during this minute."""
         peak, hold = self.shape[:2], self.shape[4:]
         since = minute - (self.shape[2] + self.shape[3] * np.array([0, 1], np.float32))
         height = jnp.clip(jnp.minimum(since, 20 + hold - since) / 10, 0, 1)
-        return (_BASE + (peak - _BASE) * height) * (1 + _NOISE * self.noise)
+        return ((peak - _BASE) * height + _BASE) * (1 + self.noise * _NOISE)

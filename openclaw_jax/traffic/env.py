@@ -67,7 +67,7 @@ class Traffic(Env, Road):
         return MINUTES if isinstance(self.demand, str) else np.shape(self.demand)[1]  # type: ignore[arg-type]
 
     @property
-    def observation_space(self) -> Box:  # type: ignore[override]
+    def observation_space(self) -> Box:
         return Box(-np.inf, np.inf, (self.cells + len(self.zones) + 4,))
 
     @property

@@ -50,7 +50,8 @@ class Road(Settings):
         ):
             raise InputError(
                 f"zones must be (first, last) pairs of cells from 0 to {self.cells - 1}, in order "
-                f"and without overlap, got {self.zones}. Try zones=((0, {max(0, self.ramp_cell - 3)}),)."
+                f"and without overlap, got {self.zones}. Try zones=((0, "
+                f"{max(0, self.ramp_cell - 3)}),)."
             )
         if not is_concrete(self.free_speed, self.wave_speed, self.cell_length, self.min_limit):
             return
@@ -64,7 +65,8 @@ class Road(Settings):
         if self.substeps < needed:
             raise InputError(
                 f"This road breaks the CFL condition: at {fastest:g} km/h, one of substeps="
-                f"{self.substeps} per minute covers {fastest * self.hours_per_substep:.3g} km, more "
+                f"{self.substeps} per minute covers {fastest * self.hours_per_substep:.3g} "
+                "km, more "
                 f"than cell_length={self.cell_length:g}. Try substeps={needed}, or longer cells."
             )
 

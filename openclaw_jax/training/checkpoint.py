@@ -19,7 +19,7 @@ from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.files import PathLike, write_atomically
-from openclaw_jax.core.pytree import is_key, named_leaves, type_name
+from openclaw_jax.core.pytree import is_key, named_leaves, structure_of, type_name
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.training import manifest
@@ -98,7 +98,7 @@ def read(folder: PathLike, agent: Agent | None, env: Env | None) -> Snapshot:
     for path, wanted in named_leaves(types).items():
         if path not in stored:
             raise _misfit(folder, path, "absent", type_name(wanted))
-        leaf = stored.pop(path)
+        leaf: Any = stored.pop(path)
         leaves.append(jax.random.wrap_key_data(leaf) if is_key(wanted) else leaf)
         if type_name(leaves[-1]) != type_name(wanted):
             raise _misfit(folder, path, type_name(leaf), type_name(wanted))
@@ -107,7 +107,7 @@ def read(folder: PathLike, agent: Agent | None, env: Env | None) -> Snapshot:
     return Snapshot(
         agent=agent,
         env=env,
-        state=jax.tree.structure(types).unflatten(leaves),
+        state=structure_of(types).unflatten(leaves),
         history=_history(record, tensors),
         **{k: record[k] for k in ("seed", "budget", "run_id", "seconds", "platform", "diverged")},
     )

@@ -1,6 +1,7 @@
 """Ahead-of-time compilation: devices, compiler options, and a cache of programs."""
 
 import collections
+import gc
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -25,7 +26,7 @@ def find_devices(device: str | Device | None) -> list[Device]:
     if isinstance(device, jax.Device):
         return [device]
     if device is None or device == "auto":
-        default = jax.config.jax_default_device
+        default = jax.default_device.value
         return jax.local_devices() if default is None else find_devices(default)
     platform, colon, index = str(device).lower().partition(":")
     try:
@@ -60,16 +61,27 @@ def as_arrays(tree: T) -> T:
 def signature(tree: PyTree) -> Hashable:
     """All about a pytree of arrays that a compiled program depends on."""
     leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple((x.shape, x.dtype) for x in leaves), jax.config.jax_enable_x64
+    return structure, tuple((x.shape, x.dtype) for x in leaves), jax.enable_x64.value
 
 
 def cached(key: Hashable, build: Callable[[], T]) -> T:
     """What `build` made for this key. The least recently used programs are let go."""
-    program = _programs.pop(key, None) or build()
+    program = _programs.pop(key, None) or _without_collection(build)
     _programs[key] = program
     while len(_programs) > _KEPT_PROGRAMS:
         _programs.popitem(last=False)
     return program
+
+
+def _without_collection(build: Callable[[], T]) -> T:
+    """Tracing makes many objects and little garbage, so collecting meanwhile only costs time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return build()
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def compile_lowered(

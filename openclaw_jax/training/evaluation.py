@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import count_numbers, select
@@ -102,11 +103,13 @@ def _play(
 ) -> Metrics:
     # A key's data is (episode, seed), complemented to differ from every `jax.random.key(seed)`.
     data = jnp.stack([~(first + jnp.arange(size, dtype=jnp.uint32)), jnp.full(size, seed)], axis=1)
-    keys = jax.random.wrap_key_data(data, impl="threefry2x32")
+    starts, clocks = jax.vmap(lambda words: draws.bits(draws.as_keys(words), (2, 2)), out_axes=1)(
+        data
+    )
 
     def step(carry: tuple[jax.Array, batch.Episodes, jax.Array]) -> Any:
         time, episodes, done = carry
-        now = jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, ~time)))(keys)
+        now = jax.vmap(lambda words: draws.split(draws.as_keys(words + time), 2))(clocks)
         if greedy:
             action = policy.act_batch(episodes.obs, episodes.action_mask)
         else:
@@ -114,5 +117,5 @@ def _play(
         stepped, transition = batch.step(env, now[:, 0], episodes, action)
         return time + 1, select(done, episodes, stepped), done | transition.done
 
-    carry = (jnp.uint32(0), batch.start(env, keys), jnp.zeros(size, bool))
+    carry = (jnp.uint32(0), batch.start(env, draws.as_keys(starts)), jnp.zeros(size, bool))
     return batch.results(env, jax.lax.while_loop(lambda carry: ~carry[2].all(), step, carry)[1])

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
-from openclaw_jax.core.pytree import Lockstep, PyTree, is_key
+from openclaw_jax.core.pytree import Lockstep, PyTree, is_key, structure_of
 from openclaw_jax.training.compiler import Device
 
 
@@ -85,7 +85,7 @@ class Layout:
 
     def stacked_types(self, tree: PyTree) -> PyTree:
         """The abstract form of `stack` over trees like this one."""
-        leaves, structure = jax.tree.flatten(tree)
+        leaves, structure = jax.tree.leaves(tree), structure_of(tree)
         axis = () if self.runs == 1 else (self.slots,)
         return structure.unflatten(
             jax.ShapeDtypeStruct(
@@ -108,11 +108,11 @@ class Layout:
             joined = library.copy(column[0]) if shared or self.runs == 1 else library.stack(column)
             return jax.device_put(joined, self._sharding(shared))
 
-        return jax.tree.structure(trees[0]).unflatten(map(join, columns, _are_shared(trees[0])))
+        return structure_of(trees[0]).unflatten(map(join, columns, _are_shared(trees[0])))
 
     def unstack(self, tree: PyTree) -> list[PyTree]:
         """One tree per run, copied to the host."""
-        leaves, structure = jax.tree.flatten(tree)
+        leaves, structure = jax.tree.leaves(tree), structure_of(tree)
         copies = [jnp.copy(x) if is_key(x) else np.array(x) for x in leaves]
         if self.runs == 1:
             return [structure.unflatten(copies)]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.base import Agent
+from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import PyTree, Record, count_numbers, same_types, strongly_typed
 from openclaw_jax.core.records import Average, Clock, Diagnostics, Metrics, Transition
@@ -51,12 +52,12 @@ def start(agent: Agent, env: Env, key: jax.Array, horizon: jax.Array) -> TrainSt
     """`init`, with the horizon in iterations and possibly traced."""
     spec = spec_of(env)
     agent.check(spec)
-    run_key, agent_key, hook_key, reset_key = jax.random.split(key, 4)
+    run_key, agent_key, hook_key, reset_key = draws.split(key, 4)
     clock = Clock(jnp.zeros((), jnp.int32), horizon)
     agent_state = agent.init(agent_key, spec)
     changes = call_hook(env, hook_key, clock.iteration, agent.policy(agent_state))
-    episodes = batch.start(with_changes(env, changes), jax.random.split(reset_key, agent.num_envs))
-    run_key = jax.random.bits(run_key, (2,), jnp.uint32)
+    episodes = batch.start(with_changes(env, changes), draws.split(reset_key, agent.num_envs))
+    run_key = draws.bits(run_key, (2,))
     return strongly_typed(
         TrainState(run_key, clock, agent_state, agent.init_memory(spec), episodes, changes)
     )
@@ -116,7 +117,7 @@ def _report(rollout: Transition, results: Metrics, diagnostics: Diagnostics) -> 
         )
     size = rollout.reward.size
     obs = jnp.concatenate([x.reshape(size, -1) for x in jax.tree.leaves(rollout.next_obs)], 1)
-    columns = [jnp.where(rollout.done, x, 0) for x in (1, *results.values())]
+    columns = [jnp.where(rollout.done, x, 0) for x in (rollout.done, *results.values())]
     columns += [rollout.reward, ~jnp.isfinite(obs).all(1)]
     sums = jnp.stack([x.ravel() for x in columns], dtype=jnp.float32).sum(1)
     ended, *totals, reward, bad_obs = sums
@@ -138,11 +139,8 @@ class _Keys(Record):
 
     @classmethod
     def create(cls, run_key: jax.Array, iteration: jax.Array, steps: int, envs: int) -> "_Keys":
-        # Each call of the generator is a loop of its own, slow to compile and to start. So there
-        # is one: Threefry is a block cipher, and keys that differ by a counter are independent.
         data = run_key + iteration.astype(jnp.uint32) * jnp.arange(2, dtype=jnp.uint32)
-        key = jax.random.wrap_key_data(data, impl="threefry2x32")
-        keys = jax.random.split(key, 2 + steps * (1 + 2 * envs))
+        keys = draws.split(draws.as_keys(data), 2 + steps * (1 + 2 * envs))
         rows = keys[2:].reshape(steps, -1)
         return cls(rows[:, 0], rows[:, 1 : 1 + envs], rows[:, 1 + envs :], keys[0], keys[1])
 

@@ -213,9 +213,13 @@ def test_td3_delays_the_actor_and_averages_both_targets(network):
 
 
 @pytest.mark.parametrize("seeds", [1, 3])
-def test_replay_is_updated_in_place(seeds):
-    agent = oc.DQN(hidden=(4,), replay_capacity=10**6, prioritized=True, n_step=2)
-    memory = Program.get(agent, Counter(), Layout.create(seeds, jax.devices("cpu")[:1])).memory()
+@pytest.mark.parametrize(
+    "agent", [oc.DQN(prioritized=True, n_step=2), oc.TD3()], ids=["dqn", "td3"]
+)
+def test_replay_is_updated_in_place(agent, seeds):
+    agent = agent.replace(hidden=(4,), replay_capacity=10**6)
+    env = oc.make_env("CartPole-v1" if isinstance(agent, oc.DQN) else "Pendulum-v1")
+    memory = Program.get(agent, env, Layout.create(seeds, jax.devices("cpu")[:1])).memory()
     assert memory.alias_size_in_bytes > seeds * 20 * 10**6
     # A copy of even the smallest field, a flag, would take a megabyte.
     assert memory.temp_size_in_bytes < 500_000

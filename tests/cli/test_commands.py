@@ -146,7 +146,8 @@ def test_help_and_list_need_no_jax():
     program = f"""
 import contextlib, sys
 from openclaw_jax.cli.main import main
-for argv in [["--help"], ["list"], ["traffic", "evaluate", "-h"], *([name, "--help"] for name in {list(COMMANDS)})]:
+helps = [[name, "--help"] for name in {list(COMMANDS)}]
+for argv in [["--help"], ["list"], ["traffic", "evaluate", "-h"], *helps]:
     with contextlib.suppress(SystemExit):
         main(argv)
 assert "jax" not in sys.modules
@@ -206,7 +207,8 @@ def test_traffic_trains_on_counts_and_is_evaluated_without_the_file(command):
     Path("counts.csv").write_text(
         "\n".join(["date_time;count", *(f"{t};{2000 * (t.day - 12)}" for t in hours)])
     )
-    flags = "--hidden 4 --batch-size 4 --replay-capacity 100 --env.zones 1-3 7-9 --env.demand counts.csv"
+    flags = "--hidden 4 --batch-size 4 --replay-capacity 100"
+    flags += " --env.zones 1-3 7-9 --env.demand counts.csv"
     assert command(f"train td3 Traffic-v0 --steps 64 {flags} --out a")[0] == 0
     Path("counts.csv").rename("moved.csv")
     result = command("traffic evaluate a")[1]

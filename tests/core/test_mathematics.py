@@ -150,14 +150,12 @@ def test_descent_is_the_same_however_minibatches_are_gathered(monkeypatch):
     assert (at_once[1].count, at_once[2]["seen"]) == (12, pytest.approx(5.5))
 
 
-def test_orthogonal_weights_are_never_one_batched_decomposition():
-    draw = jax.jit(jax.vmap(lambda key: orthogonal(2.0)(key, (6, 3))))
-    keys = jax.random.split(jax.random.key(0), 5)
-    weights = np.asarray(draw(keys))
-    np.testing.assert_allclose(
-        weights.transpose(0, 2, 1) @ weights, np.tile(4 * np.eye(3), (5, 1, 1)), atol=1e-2
-    )
-    # On two CPU threads, two batched ones at a time wait for each other for ever.
-    calls = [line for line in draw.lower(keys).as_text().splitlines() if "geqrf" in line]
-    assert calls
-    assert not any("5x6x3" in line for line in calls)
+@pytest.mark.parametrize("shape", [(6, 3), (1, 5), (64, 64), (3, 3, 2, 40)])
+def test_orthogonal_weights(shape):
+    draw = jax.jit(jax.vmap(lambda key: orthogonal(2.0)(key, shape)))
+    keys = jax.random.split(jax.random.key(0), 50)
+    weights = np.asarray(draw(keys), float).reshape(50, -1, shape[-1])
+    np.testing.assert_allclose(np.linalg.svd(weights, compute_uv=False), 2, rtol=1e-5)
+    assert 10 < (weights[:, 0, 0] > 0).sum() < 40
+    # On two CPU threads, two batched LAPACK calls at a time wait for each other for ever.
+    assert "lapack" not in draw.lower(keys).as_text()

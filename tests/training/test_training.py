@@ -76,7 +76,7 @@ def test_resuming_leaves_the_first_run_alone_and_keeps_the_horizon():
     np.testing.assert_allclose(
         longer.metrics["learning_rate"], [0.01, 0.0075, 0.005, 0.0025, *[0.001] * 4], rtol=1e-6
     )
-    with pytest.raises(oc.InputError, match="already taken 256.*steps=356"):
+    with pytest.raises(oc.InputError, match=r"already taken 256.*steps=356"):
         longer.resume(100)
     with pytest.warns(UserWarning, match="ends at 0"):
         oc.train(small_ppo(schedule_floor=0), ENV, 32).resume(64)
