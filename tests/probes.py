@@ -43,7 +43,10 @@ class Probe(oc.Env):
 
     def step(self, key, state, action):
         miss = action - jnp.array(BEST[self.action_space])[state["context"]]
-        reward = self.constant - self.stakes * jnp.minimum(miss**2, 1).sum()
+        reward = (
+            self.constant
+            - self.stakes * (miss**2 if self.action_space == BOX else jnp.abs(miss)).sum()
+        )
         illegal = self.masked and ~self.action_mask(state)[action.ravel()[0]]
         state = state | {"time": state["time"] + 1, "illegal": state["illegal"] + illegal}
         reward = jnp.where(state["time"] >= self.fails_at, jnp.nan, reward)

@@ -139,7 +139,10 @@ class OffPolicyAgent(NeuralAgent):
             learner, error, diagnostics = self.learn(
                 learner, key, batch, factor, phase.updates == 0
             )
-            priorities = priorities and priorities.update(slots, error, alpha=self.priority_alpha)
+            if priorities is not None:
+                # The zero puts the write after the last read of the tree, which XLA else copies.
+                error += 0 * batch.weight
+                priorities = priorities.update(slots, error, alpha=self.priority_alpha)
             return (learner, priorities, phase), {k: Average.of(v) for k, v in diagnostics.items()}
 
         def step(index: jax.Array, carry: Any) -> Any:

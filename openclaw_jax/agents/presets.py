@@ -1,13 +1,22 @@
-"""Tuned settings and budgets for the classic control tasks, and the textbook settings."""
+"""Tuned settings and budgets for the classic control tasks, and the textbook settings.
+
+They were tuned on seeds from 100 up; bench/returns.py reports on 0 to 7.
+"""
 
 from typing import Any
 
 from openclaw_jax.core.registry import Preset
 
-# The floor lets a run that is resumed beyond its budget go on learning.
-FALLING: dict[str, Any] = dict(schedule="linear", schedule_floor=0.02)
-_NORMALIZED = FALLING | dict(normalize_obs=True, normalize_reward=True)
-_TEXTBOOK: dict[str, Any] = dict(
+
+def tuned(steps: int, *shared: dict[str, Any], **settings: Any) -> Preset:
+    """A preset whose rates fall linearly, to a floor that lets it learn on if it is resumed."""
+    merged = {name: value for group in (*shared, settings) for name, value in group.items()}
+    return Preset(steps, {"schedule": "linear", "schedule_floor": 0.02, **merged})
+
+
+_NORMALIZED = dict(normalize_obs=True, normalize_reward=True)
+_ROCKING = dict(gamma=0.999, noise_correlation=0.8)  # out of the valley
+_TEXTBOOK = dict(
     num_envs=8,
     rollout_steps=256,
     epochs=10,
@@ -18,65 +27,108 @@ _TEXTBOOK: dict[str, Any] = dict(
     critic_learning_rate=1e-3,
     advantage_normalization="rollout",
 )
+_PPO = dict(num_envs=32, minibatches=8)
+_TRPO = dict(num_envs=16, epochs=5, learning_rate=3e-3, max_kl=0.02, normalize_reward=True)
+_A2C = dict(num_envs=32, critic_learning_rate=5e-3, normalize_reward=True)
+_A2C_STANDARDIZED = _A2C | dict(gae_lambda=0.9, advantage_normalization="rollout")
+_DQN = dict(num_envs=32, batch_size=128, dueling=True, normalize_obs=True, replay_capacity=300_000)
+_TD3 = dict(
+    hidden=(64, 64), batch_size=128, exploration_noise=0.2, tau=0.01, saturation_penalty=1e-3
+)
 
 PRESETS = {
     "ppo": {
-        # One small layer and whole batches: compiling takes longer than training here.
-        "CartPole-v1": Preset(
+        # One small layer and whole batches, because compiling takes longer than training here.
+        "CartPole-v1": tuned(
             81_920,
-            FALLING
-            | dict(
-                num_envs=32,
-                rollout_steps=32,
-                epochs=8,
-                minibatches=1,
-                hidden=(64,),
-                learning_rate=2e-2,
-                critic_learning_rate=5e-2,
-            ),
+            num_envs=32,
+            rollout_steps=32,
+            epochs=8,
+            minibatches=1,
+            hidden=(64,),
+            learning_rate=2e-2,
+            critic_learning_rate=5e-2,
         ),
-        "Acrobot-v1": Preset(
-            2_000_000,
-            _NORMALIZED | dict(num_envs=32, minibatches=8, learning_rate=5e-3, gae_lambda=0.8),
-        ),
-        "Pendulum-v1": Preset(
+        "Acrobot-v1": tuned(2_000_000, _PPO, _NORMALIZED, learning_rate=5e-3, gae_lambda=0.8),
+        "Pendulum-v1": tuned(
             200_000,
-            FALLING
-            | dict(
-                num_envs=16,
-                epochs=10,
-                minibatches=8,
-                learning_rate=1e-3,
-                critic_learning_rate=3e-3,
-                gamma=0.98,
-                gae_lambda=0.9,
-                normalize_reward=True,
-            ),
+            _PPO,
+            num_envs=16,
+            epochs=10,
+            learning_rate=1e-3,
+            critic_learning_rate=3e-3,
+            gamma=0.98,
+            gae_lambda=0.9,
+            normalize_reward=True,
         ),
-        "MountainCar-v0": Preset(
-            1_000_000,
-            _NORMALIZED
-            | dict(
-                num_envs=32, minibatches=8, learning_rate=2e-3, gae_lambda=0.98, entropy_bonus=0.01
-            ),
+        "MountainCar-v0": tuned(
+            1_000_000, _PPO, _NORMALIZED, learning_rate=2e-3, gae_lambda=0.98, entropy_bonus=0.01
         ),
-        "MountainCarContinuous-v0": Preset(
-            200_000,
-            _NORMALIZED
-            | dict(
-                num_envs=16,
-                epochs=8,
-                minibatches=8,
-                learning_rate=1e-3,
-                gamma=0.999,
-                noise_correlation=0.8,
-            ),
+        "MountainCarContinuous-v0": tuned(
+            200_000, _PPO, _NORMALIZED, _ROCKING, num_envs=16, epochs=8, learning_rate=1e-3
         ),
         "textbook": Preset(
             1_000_000, _TEXTBOOK | dict(learning_rate=3e-4, clip=0.2, max_grad_norm=0.5)
         ),
     },
     "trpo": {
+        "CartPole-v1": tuned(100_000, _TRPO),
+        "Acrobot-v1": tuned(500_000, _TRPO, _NORMALIZED, gae_lambda=0.9, max_kl=0.05),
+        "Pendulum-v1": tuned(300_000, _TRPO, gamma=0.97, gae_lambda=0.9),
+        "MountainCarContinuous-v0": tuned(200_000, _TRPO, _NORMALIZED, _ROCKING),
         "textbook": Preset(1_000_000, _TEXTBOOK | dict(max_kl=0.01)),
+    },
+    "a2c": {
+        "CartPole-v1": tuned(500_000, _A2C, learning_rate=5e-4),
+        "Acrobot-v1": tuned(
+            3_000_000,
+            _A2C_STANDARDIZED,
+            _NORMALIZED,
+            num_envs=64,
+            learning_rate=3e-3,
+            entropy_bonus=0.02,
+        ),
+        "Pendulum-v1": tuned(
+            3_000_000, _A2C_STANDARDIZED, gamma=0.97, learning_rate=1.5e-3, entropy_bonus=0.03
+        ),
+        "MountainCarContinuous-v0": tuned(
+            500_000, _A2C, _NORMALIZED, _ROCKING, rollout_steps=32, learning_rate=2e-3
+        ),
+    },
+    "dqn": {
+        "CartPole-v1": tuned(300_000, _DQN, learning_rate=2e-3, n_step=10, target_period=50),
+        "Acrobot-v1": tuned(
+            2_400_000,
+            _DQN,
+            learning_rate=1e-2,
+            n_step=3,
+            target_period=150,
+            epsilon_end=0.01,
+            epsilon_fraction=0.1,
+        ),
+    },
+    "td3": {
+        "Pendulum-v1": tuned(
+            120_000,
+            _TD3,
+            num_envs=8,
+            updates_per_iteration=3,
+            gamma=0.98,
+            learning_rate=2e-3,
+            warmup_steps=4000,
+        ),
+        "MountainCarContinuous-v0": tuned(
+            400_000,
+            _TD3,
+            num_envs=32,
+            updates_per_iteration=2,
+            gamma=0.999,
+            n_step=10,
+            learning_rate=1e-3,
+            normalize_obs=True,
+            noise_correlation=0.95,
+            warmup_steps=30_000,
+            replay_capacity=300_000,
+        ),
     },
 }

@@ -8,7 +8,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import tyro
@@ -45,14 +45,26 @@ COUNT = tyro.constructors.PrimitiveConstructorSpec(
 
 def parse(kind: type[T], argv: Sequence[str], command: str) -> T:
     """The dataclass `kind` from the command line. Every flag must be one of its fields."""
-    arguments, rest = parse_known(kind, argv, command)
-    if rest:
-        raise unexpected(rest[0], flags_of(kind), command)
+    arguments, others = parse_known(kind, argv, command)
+    if others:
+        raise unknown("option", others[0].partition("=")[0], flags_of(kind))
     return arguments
 
 
 def parse_known(kind: type[T], argv: Sequence[str], command: str) -> tuple[T, list[str]]:
-    """Like `parse`, also returning the words that were not understood."""
+    """Like `parse`, but other flags come back, each with the words that follow it."""
+    flags = {*flags_of(kind), "--help"}
+    own: list[str] = []
+    others: list[str] = []
+    group = own
+    for word in argv:
+        if word.startswith("--"):
+            group = own if word.partition("=")[0].replace("_", "-") in flags else others
+        group.append(word)
+    return _parse(kind, own, command), others
+
+
+def _parse(kind: type[T], argv: Sequence[str], command: str) -> T:
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
@@ -60,7 +72,6 @@ def parse_known(kind: type[T], argv: Sequence[str], command: str) -> tuple[T, li
                 kind,
                 args=argv,
                 prog=f"openclaw-jax {command}",
-                return_unknown_args=True,
                 config=(tyro.conf.FlagCreatePairsOff,),
             )
     except SystemExit as stop:
@@ -77,13 +88,6 @@ def flags_of(kind: Any) -> list[str]:
     """The flags of a dataclass of arguments."""
     named = [f for f in dataclasses.fields(kind) if "Positional" not in str(f.type)]
     return [f"--{field.name.replace('_', '-')}" for field in named]
-
-
-def unexpected(word: str, flags: Iterable[str], command: str) -> InputError:
-    """The error for a word that a command does not take."""
-    if word.startswith("-"):
-        return unknown("option", word.partition("=")[0], flags)
-    return InputError(f"Unexpected argument {word!r}. See `openclaw-jax {command} --help`.")
 
 
 def start_jax(seeds: int = 1) -> None:

@@ -69,12 +69,8 @@ def from_flags(words: Sequence[str], agent: Any, env: Any, other_flags: Sequence
     for word in words:
         if word.startswith("--"):
             groups.append(word.split("=", 1))
-        elif groups:
-            groups[-1].append(word)
         else:
-            raise InputError(
-                f"Unexpected argument {word!r}. Settings are flags, such as --gamma 0.9."
-            )
+            groups[-1].append(word)
     for typed, *values in groups:
         name = typed.replace("_", "-").lower()
         positive = re.sub(r"^--(env\.)?no-", r"--\1", name)
@@ -126,6 +122,9 @@ def from_file(path: Path, agent_name: str, agent: Any, env: Any) -> Given:
             f"{path} is not valid TOML: {error}. Write lines like `gamma = 0.9`."
         ) from None
     run = {key: content.pop(key) for key in _RUN_KEYS if key in content}
+    run = {
+        k: _from_text(v, int) if isinstance(v, str) and k != "preset" else v for k, v in run.items()
+    }
     tables = {name: content.pop(name, {}) for name in ("agent", agent_name, "env")}
     for name, table in tables.items():
         if not isinstance(table, dict):

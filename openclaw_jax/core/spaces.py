@@ -57,7 +57,8 @@ class Box(Space):
         shape: Sequence[int] | None = None,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        self.dtype = np.dtype(dtype)
+        # 64-bit types would be narrowed by JAX with a warning at every use.
+        self.dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype))
         try:
             if shape is None:
                 shape = np.broadcast_shapes(np.shape(low), np.shape(high))

@@ -13,6 +13,7 @@ from openclaw_jax.core.files import PathLike, read_text
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 100  # lines; titles and notes may come first
+_SUMMARY = re.compile(r"\b(total|sum|average|mean|source)\b", re.IGNORECASE)
 _GROUPING = re.compile(r"(?<=\d)[\s'’_](?=\d{3}\b)")
 
 
@@ -29,10 +30,33 @@ class Table:
         """The error for the record at `index`."""
         return InputError(f"{self.path}, row {self.rows[index]}: {problem}")
 
+    def without_trimmings(self) -> "Table":
+        """A table of figures without a row of units on top, or totals and notes at its foot."""
+
+        def is_trimming(index: int) -> bool:
+            record = " ".join(column[index] for column in self.cells.values())
+            return not re.search(r"\d", record) or bool(_SUMMARY.search(record))
+
+        first, end = 0, len(self.rows)
+        while end > 1 and is_trimming(end - 1):
+            end -= 1
+        if end > 1 and is_trimming(0):
+            first = 1
+        cells = {name: column[first:end] for name, column in self.cells.items()}
+        return dataclasses.replace(self, rows=self.rows[first:end], cells=cells)
+
     def numbers(self, column: str) -> list[float]:
         """A column of finite numbers, with a decimal point or comma and any digit grouping."""
         texts = [_GROUPING.sub("", text).replace("−", "-") for text in self.cells[column]]
         decimal = _decimal_mark(texts, self.delimiter)
+        if decimal is None:
+            index, text = next((i, t) for i, t in enumerate(texts) if "." in t or "," in t)
+            raise self.error(
+                index,
+                f"{column} {text!r} is ambiguous: {re.sub('[.,]', '', text)}, or a number with "
+                "decimals. Save the column without thousands separators, "
+                "and with two decimals at most.",
+            )
         group = "," if decimal == "." else "."
         pattern = re.compile(
             rf"[-+]?(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{decimal}]\d*)?([eE][-+]?\d+)?"
@@ -52,8 +76,8 @@ class Table:
         return numbers
 
 
-def _decimal_mark(texts: Sequence[str], delimiter: str) -> str:
-    """Whether a column's decimal mark is "." or ","; the other one groups thousands."""
+def _decimal_mark(texts: Sequence[str], delimiter: str) -> str | None:
+    """A column's decimal mark, "." or ","; the other groups thousands. None if unclear."""
     marked = [text for text in texts if "." in text or "," in text]
     votes = {".": 0, ",": 0}
     for text in marked:
@@ -66,11 +90,11 @@ def _decimal_mark(texts: Sequence[str], delimiter: str) -> str:
         return max(votes, key=votes.__getitem__)
     # Every mark has three digits after it, as in 1,250. The rest of the column must tell.
     mark, other = (".", ",") if "." in marked[0] else (",", ".")
-    ungrouped = any(re.fullmatch(r"[-+]?\d{4,}", text) for text in texts)
-    padded = len(marked) == len(texts) and all(text.endswith("000") for text in marked)
-    if mark == "," == delimiter or (mark == "," and ungrouped):
+    if any(re.fullmatch(r"[-+]?\d{4,}", text) for text in texts):
+        return mark  # thousands are not grouped here
+    if mark == "," == delimiter or (delimiter != "," and len(marked) < len(texts)):
         return other
-    return mark if ungrouped or padded or delimiter == "," else other
+    return mark if len(marked) == len(texts) and all(t.endswith("000") for t in marked) else None
 
 
 def read_table(

@@ -100,6 +100,7 @@ def read_counts(
             )
 
     table = read_table(path, _COLUMNS, optional=("time", "holiday"), limit_mb=20)
+    table = table.without_trimmings()
     times, counts = read_times(table, "date_time", "time", date_order), table.numbers("volume")
     rows = _distinct_rows(table, times, counts, skip_gaps)
     interval = _interval(table, times, rows, skip_gaps)

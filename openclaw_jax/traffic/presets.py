@@ -1,5 +1,38 @@
-"""Tuned settings and budgets for Traffic-v0."""
+"""Tuned settings and budgets for Traffic-v0.
 
-from openclaw_jax.core.registry import Preset
+They were tuned on seeds from 100 up, and on other days than bench/traffic.py reports on.
+"""
 
-PRESETS: dict[str, dict[str, Preset]] = {}
+from openclaw_jax.agents.presets import tuned
+
+# The discount decides most: the reward's later terms nearly cancel, and only add noise.
+PRESETS = {
+    "td3": {
+        "Traffic-v0": tuned(
+            400_000,
+            num_envs=16,
+            updates_per_iteration=2,
+            hidden=(64, 64),
+            batch_size=128,
+            gamma=0.75,
+            learning_rate=1e-3,
+            exploration_noise=0.2,
+            saturation_penalty=1e-3,
+            warmup_steps=4000,
+            replay_capacity=200_000,
+        )
+    },
+    "ppo": {
+        "Traffic-v0": tuned(
+            2_000_000,
+            num_envs=64,
+            rollout_steps=60,
+            minibatches=8,
+            gamma=0.7,
+            gae_lambda=0.8,
+            learning_rate=2e-3,
+            normalize_obs=True,
+            normalize_reward=True,
+        )
+    },
+}

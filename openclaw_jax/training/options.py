@@ -1,7 +1,6 @@
 """Compiler options for the CPU, chosen from a program's matrix products.
 
 They depend on shapes alone, so a resumed run gets the same code, and with it the same rounding.
-docs/benchmarks.md gives the measurement behind each.
 """
 
 import math

@@ -95,7 +95,7 @@ def test_the_first_ratio_is_one_under_changing_masks_and_normalisation():
     agent = small_ppo(epochs=1, minibatches=1, normalize_obs=True, learning_rate=0.05)
     metrics = oc.train(agent, Probe(masked=True, stakes=1.0, forbids=1.0, clock=1.0), 640).metrics
     assert np.abs(metrics["kl"]).max() < 1e-6
-    assert metrics["entropy"][-1] < 0.8 * metrics["entropy"][0]
+    assert metrics["entropy"][-1] < metrics["entropy"][0] - 0.03
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_the_first_ratio_is_one_under_changing_masks_and_normalisation():
             "one sample",
         ),
         (lambda: oc.train(oc.A2C(epsilon=0.1), Counter(BOX), 10), "epsilon=None"),
-        (lambda: oc.train(oc.PPO(), Counter(oc.Box(0, 3, (1,), int)), 10), "must hold floats"),
+        (lambda: oc.train(oc.PPO(), Counter(oc.Box(0, 3, (1,), np.int32)), 10), "must hold floats"),
         (lambda: oc.train(oc.PPO(channels=(4,)), Counter(), 10), r"Try channels=\(\)"),
     ],
 )

@@ -47,7 +47,7 @@ def test_the_moving_average_weighs_episodes_and_looks_only_back():
 
 
 class Costly(Probe):
-    """Its score is a cost: the share of steps that missed the best action."""
+    """Its score is a cost: by how far the average step missed the best action."""
 
     score, score_direction = "misses", "min"
 
@@ -77,7 +77,7 @@ def test_a_comparison_ranks_by_each_environments_score(folder):
         learner, idle = summary["results"][env].values()
         assert (learner["iqm"], learner["interval"], learner["steps"]) == (0, [0, 0], 3200)
         assert direction * idle["worst"] == max(direction * np.array(idle["scores"])) > 0
-    assert summary["random"]["cost"] == pytest.approx(2 / 3, abs=0.1)
+    assert summary["random"]["cost"] == pytest.approx(1, abs=0.15)
     assert summary["aggregates"]["learner"]["iqm"] == {"value": 1, "interval": [1, 1]}
     assert summary["aggregates"]["$idle_$"]["mean"]["value"] < 0.5
     assert "no run beat random actions: flat" in comparison.table()

@@ -26,8 +26,8 @@ def table(
 
 @pytest.fixture
 def read(tmp_path):
-    def read(lines, encoding="utf-8", end="\n", **options):
-        (tmp_path / "counts.csv").write_bytes(end.join([*lines, ""]).encode(encoding))
+    def read(lines, encoding="utf-8", newline="\n", **options):
+        (tmp_path / "counts.csv").write_bytes(newline.join([*lines, ""]).encode(encoding))
         return read_counts(tmp_path / "counts.csv", **options)
 
     return read
@@ -71,6 +71,7 @@ SPELLINGS = {
     "other headings": table(header="Time Stamp, HOLIDAY ,Traffic Volume (veh/h)"),
     "title and empty rows": ["Station 7, westbound", "", *table()[:9], ",,", "", *table()[9:], " "],
     "unsorted and repeated": [table()[0], *table()[:0:-1], *table()[:30]],
+    "units and totals": [table()[0], ",,veh/h", *table()[1:], "Total,24,463320", "Made up."],
     "trailing separators": [f"{line}," for line in table()],
 }
 
@@ -116,6 +117,10 @@ def with_row(row, *lines):
             "needs a column headed volume .* when, holiday, speed",
         ),
         (table(header="date_time,volume,Volume"), "two columns"),
+        (
+            table(number=lambda c: f"1.{c % 1000:03}", separator=";"),
+            "row 2: volume '1.409' is ambiguous",
+        ),
         (table()[:1], "no rows"),
         (table()[:6], "no working day"),
         ([], "empty"),

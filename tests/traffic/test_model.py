@@ -107,7 +107,7 @@ def test_the_observation_and_the_reward_by_hand():
     after, obs, reward, terminated = step(KEY, state, jnp.array([0, 4, 8]))
     np.testing.assert_allclose(obs[-5:], [-1, 0, 1, 0.5, 0], atol=1e-6)
     assert reward == pytest.approx(
-        (216 - 1.5 * after.density.sum() - after.queues.sum()) / 20, abs=1e-4
+        float(216 - 1.5 * after.density.sum() - after.queues.sum()) / 20, abs=1e-4
     )
     assert (terminated, env.max_steps, env.score, env.score_direction) == (
         False,

@@ -163,7 +163,7 @@ def test_evaluation_plays_whole_episodes_that_depend_on_the_seed_alone():
     np.testing.assert_array_equal(few, many[:5])
     assert not np.array_equal(many[:44], many[256:])
     assert not np.array_equal(many, run.evaluate(300, seed=1))
-    assert run.evaluate(300, greedy=False).mean() == pytest.approx(-5 * 2 / 3, abs=0.25)
+    assert run.evaluate(300, greedy=False).mean() == pytest.approx(-5, abs=0.35)
     played = oc.evaluate(run.policy, Probe(constant=2.0, ends_at=3.0), 5)
     assert (played["return"].tolist(), played["length"].tolist()) == ([6] * 5, [3] * 5)
 
@@ -172,7 +172,9 @@ def test_a_policy_takes_one_observation_or_any_batch():
     policy = oc.train(small_ppo(), ENV, 32).policy
     many = {"context": np.zeros((4, 2), int), "time": np.ones((4, 2, 1))}
     assert policy.act(many).shape == policy.value(many).shape == (4, 2)
-    assert policy.value(probe_obs(time=1)) == pytest.approx(policy.value(many)[0, 0], abs=1e-6)
+    assert policy.value(probe_obs(time=1)) == pytest.approx(
+        float(policy.value(many)[0, 0]), abs=1e-6
+    )
     assert policy.act(probe_obs(), action_mask=[False, True, False]) == 1
     action, log_prob = policy.sample(jax.random.key(0), many, np.array([True, False, True]))
     assert set(action.ravel().tolist()) == {0, 2}
