@@ -5,6 +5,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 
+from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.networks import MLP, Activation, ConvNet
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import PyTree
@@ -29,6 +30,11 @@ class Agent(Settings):
     def steps_per_iteration(self) -> int:
         """Environment steps collected for each call of `update`."""
         return self.num_envs * self.rollout_steps
+
+    @property
+    def idle_iterations(self) -> int:
+        """How many iterations at the start learn nothing."""
+        return 0
 
     def check(self, spec: Spec) -> None:
         """Raise `InputError` if the agent cannot act in these spaces."""
@@ -67,6 +73,15 @@ class Agent(Settings):
     def stops_at_horizon(self) -> bool:
         """Whether steps beyond the first budget would teach nothing; resuming then warns."""
         return False
+
+
+def check_agent(agent: Agent) -> None:
+    """Refuse an argument that is no agent."""
+    if not isinstance(agent, Agent):
+        fix = (
+            f"{agent.__name__}()" if isinstance(agent, type) else "preset('ppo', 'CartPole-v1')[0]"
+        )
+        raise InputError(f"agent must be an instance of Agent, got {agent!r}. Try PPO() or {fix}.")
 
 
 class NeuralAgent(Agent):

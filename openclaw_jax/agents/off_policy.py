@@ -75,6 +75,10 @@ class OffPolicyAgent(NeuralAgent):
             )
 
     @property
+    def idle_iterations(self) -> int:
+        return -(-self.warmup_steps // self.steps_per_iteration)
+
+    @property
     def target_interval(self) -> int:
         """Gradient updates from one move of the targets to the next."""
         raise NotImplementedError
@@ -98,7 +102,7 @@ class OffPolicyAgent(NeuralAgent):
 
     def warming_up(self, clock: Clock) -> jax.Array:
         """Whether this iteration acts at random and learns nothing."""
-        return clock.iteration < -(-self.warmup_steps // self.steps_per_iteration)
+        return clock.iteration < self.idle_iterations
 
     def policy(self, state: OffPolicyState) -> Any:
         return state.learner.policy

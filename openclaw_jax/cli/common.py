@@ -3,12 +3,14 @@
 import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import math
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import tyro
@@ -100,6 +102,24 @@ def start_jax(seeds: int = 1) -> None:
     if seeds > 1 and not chosen:
         with contextlib.suppress(InputError):  # called from a program that has started JAX
             configure(cpu_devices=min(seeds, cores or 1))
+
+
+@contextlib.contextmanager
+def output_folder(chosen: Path | None, name: str) -> Iterator[Path]:
+    """`chosen`, or a new folder in runs/. That is made at once, so no other process picks it."""
+    if chosen is not None:
+        yield chosen
+        return
+    for number in itertools.count(1):
+        folder = Path("runs", name if number == 1 else f"{name}-{number}")
+        with contextlib.suppress(FileExistsError):
+            os.makedirs(folder)
+            break
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(OSError):
+            os.removedirs(folder)  # only if nothing was written
 
 
 def report(result: dict[str, Any], text: str, *, as_json: bool) -> None:

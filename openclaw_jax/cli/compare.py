@@ -8,7 +8,7 @@ from typing import Annotated
 import tyro
 
 import openclaw_jax as oc
-from openclaw_jax.cli.common import COUNT, parse, report, start_jax, to_json
+from openclaw_jax.cli.common import COUNT, output_folder, parse, report, start_jax, to_json
 from openclaw_jax.core.errors import InputError, Interrupted
 from openclaw_jax.core.files import write_atomically
 
@@ -48,11 +48,16 @@ def run(argv: Sequence[str]) -> None:
             "as in `openclaw-jax compare ppo trpo --env Pendulum-v1`."
         )
     from openclaw_jax.experiments.sweep import seed_list
-    from openclaw_jax.training.checkpoint import unused_folder
 
     seeds = seed_list(arguments.seeds[0] if len(arguments.seeds) == 1 else arguments.seeds)
     start_jax(len(seeds))
-    folder = arguments.out or unused_folder(Path("runs", "compare"))
+    with output_folder(arguments.out, "compare") as folder:
+        _compare(arguments, envs, seeds, folder)
+
+
+def _compare(arguments: Arguments, envs: list[str], seeds: list[int], folder: Path) -> None:
+    from openclaw_jax.training.checkpoint import unused_folder
+
     if (folder / _NUMBERS).exists():
         raise InputError(
             f"{folder} already holds a comparison. Choose another folder, "

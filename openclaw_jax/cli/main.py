@@ -54,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(argv, str(error) or "Interrupted.", 130, prefix="")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        return _fail(argv, f"Cannot use {error.filename}: {error.strerror}.", 2)
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

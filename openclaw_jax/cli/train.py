@@ -12,12 +12,13 @@ import tyro
 
 import openclaw_jax as oc
 from openclaw_jax.cli import settings
-from openclaw_jax.cli.common import COUNT, flags_of, parse_known, report, start_jax
+from openclaw_jax.cli.common import COUNT, flags_of, output_folder, parse_known, report, start_jax
 from openclaw_jax.cli.evaluate import summarize
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import DivergedError, InputError, Interrupted
 
 DEFAULT_STEPS = 100_000  # where there is no preset
+Training = Callable[[Path], Sequence["oc.Run"]]
 
 
 @dataclasses.dataclass
@@ -63,11 +64,19 @@ def run(argv: Sequence[str]) -> None:
         _help(words)
         return
     arguments, rest = parse_known(Arguments, argv, "train")
-    folder, train = _new(arguments, rest) if arguments.resume is None else _resumed(arguments, rest)
+    if arguments.resume is not None:
+        _finish(arguments, *_resumed(arguments, rest))
+        return
+    name, train = _new(arguments, rest)
+    with output_folder(arguments.out, name) as folder:
+        _finish(arguments, folder, train)
+
+
+def _finish(arguments: Arguments, folder: Path, train: Training) -> None:
     from openclaw_jax.training.checkpoint import PICTURE
 
     try:
-        runs = train()
+        runs = train(folder)
     except Interrupted as stop:
         oc.plot(folder, folder / PICTURE)
         again = f"openclaw-jax train --resume {shlex.quote(str(folder))}"
@@ -134,36 +143,31 @@ def _seeds(options: dict[str, Any]) -> list[int]:
     return [first + seed for seed in seed_list(seeds)]
 
 
-def _new(
-    arguments: Arguments, rest: Sequence[str]
-) -> tuple[Path, Callable[[], Sequence["oc.Run"]]]:
+def _new(arguments: Arguments, rest: Sequence[str]) -> tuple[str, Training]:
     if not arguments.env:
         raise InputError(
-            "Name an agent and an environment, as in `openclaw-jax train ppo Pendulum-v1`."
+            "Name an agent and an environment before any setting, "
+            "as in `openclaw-jax train ppo Pendulum-v1 --gamma 0.9`."
         )
     agent_name, env_name = registry.agent_name(arguments.agent), registry.env_name(arguments.env)
     given = _given(arguments, rest, agent_name, env_name)
     seeds = _seeds(given.run)
     start_jax(len(seeds))
-    from openclaw_jax.training.checkpoint import unused_folder
 
     preset = _preset(agent_name, env_name, given.run.get("preset"))
     agent = registry.agent_class(agent_name)(**preset.settings | given.agent)
     env, steps = oc.make_env(env_name, **given.env), given.run.get("steps", preset.steps)
-    folder = arguments.out or unused_folder(Path("runs") / f"{agent_name}-{env_name}")
-    options: dict[str, Any] = {"out": folder, "device": arguments.device, "progress": True}
 
-    def train() -> Sequence["oc.Run"]:
+    def train(folder: Path) -> Sequence["oc.Run"]:
+        options: dict[str, Any] = {"out": folder, "device": arguments.device, "progress": True}
         if "seeds" in given.run:
             return oc.sweep(agent, env, steps, seeds=seeds, **options)
         return [oc.train(agent, env, steps, seed=seeds[0], **options)]
 
-    return folder, train
+    return f"{agent_name}-{env_name}", train
 
 
-def _resumed(
-    arguments: Arguments, rest: Sequence[str]
-) -> tuple[Path, Callable[[], Sequence["oc.Run"]]]:
+def _resumed(arguments: Arguments, rest: Sequence[str]) -> tuple[Path, Training]:
     import numpy as np
 
     from openclaw_jax.experiments.sweep import resume_folder
@@ -209,6 +213,6 @@ def _resumed(
             )
     if len(members) == 1 and stored.steps >= stored.budget and "steps" not in given.run:
         print("The budget is already spent; a larger --steps trains further.", file=sys.stderr)
-    return folder, lambda: resume_folder(
+    return folder, lambda folder: resume_folder(
         folder, given.run.get("steps"), arguments.device, progress=True
     )

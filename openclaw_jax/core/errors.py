@@ -2,12 +2,14 @@
 
 import difflib
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 
 class InputError(ValueError):
     """A setting, name, file or environment is not usable. The message says what would be."""
+
+    runs: Sequence[Any] = ()  # trained runs that could not be saved
 
 
 class DivergedError(FloatingPointError):

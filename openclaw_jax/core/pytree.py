@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-from collections.abc import Hashable
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.identity import value_key
 
 T = TypeVar("T")
 PyTree = Any
@@ -48,7 +48,7 @@ class Node:
         vars(node).update(changes)
         if _TRACED in vars(node):
             kept = set(vars(node)[_TRACED]) - set(changes)
-            added = {name for name, value in changes.items() if _holds_numbers(value)}
+            added = {name for name, value in changes.items() if holds_numbers(value)}
             vars(node)[_TRACED] = tuple(sorted(kept | added))
         return node
 
@@ -58,7 +58,20 @@ def attributes(node: Node) -> dict[str, Any]:
     return {name: value for name, value in vars(node).items() if name != _TRACED}
 
 
-def _holds_numbers(value: Any) -> bool:
+def detached(tree: T) -> T:
+    """A copy that later changes to the original's attributes and NumPy arrays do not reach."""
+    return jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, tree)
+
+
+def is_numeric(leaf: Any) -> bool:
+    """Whether a leaf can be an argument of a compiled program."""
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind in "biufc"
+    return isinstance(leaf, int | float | jax.Array | jax.ShapeDtypeStruct)
+
+
+def holds_numbers(value: Any) -> bool:
+    """Whether an attribute with this value is traced."""
     return any(
         isinstance(leaf, float | np.floating | np.ndarray | jax.Array)
         for leaf in jax.tree.leaves(value)
@@ -69,7 +82,7 @@ def _flatten(node: Node) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, ...], 
     values = attributes(node)
     traced = vars(node).get(_TRACED)
     if traced is None:
-        traced = tuple(sorted(name for name, value in values.items() if _holds_numbers(value)))
+        traced = tuple(sorted(name for name, value in values.items() if holds_numbers(value)))
     children = [(jax.tree_util.GetAttrKey(name), values.pop(name)) for name in traced]
     return children, (traced, _Static(values))
 
@@ -79,7 +92,7 @@ class _Static:
 
     def __init__(self, values: dict[str, Any]) -> None:
         self.values = values
-        self._key = _hashable(values)
+        self._key = value_key(values)
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -89,16 +102,6 @@ class _Static:
 
     def __repr__(self) -> str:
         return repr(self.values)
-
-
-def _hashable(value: Any) -> Hashable:
-    if isinstance(value, dict):
-        return frozenset((name, _hashable(item)) for name, item in value.items())
-    if isinstance(value, list | tuple):
-        return tuple(_hashable(item) for item in value)
-    if isinstance(value, set):
-        return frozenset(value)
-    return value if isinstance(value, Hashable) else f"{type(value)}: {value!r}"
 
 
 @dataclass_transform(frozen_default=True)

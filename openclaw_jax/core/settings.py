@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 import numbers
 import types
@@ -40,13 +41,16 @@ def setting(
 class Settings(Node):
     """A frozen, keyword-only dataclass that checks its `setting` fields when it is made.
 
-    A subclass may give an inherited setting another default by plain assignment with its
-    annotation; help text and range are inherited.
+    A subclass may give an inherited setting another default by plain assignment; help text and
+    range are inherited.
     """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         inherited = getattr(cls, "__dataclass_fields__", {})
+        # A dataclass would silently pass over a new default that has no annotation.
+        overrides = {name: inherited[name].type for name in vars(cls) if name in inherited}
+        cls.__annotations__ = overrides | inspect.get_annotations(cls)
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         for field in fields(cls):
             if not field.metadata and field.name in inherited:

@@ -25,6 +25,7 @@ class Table:
     delimiter: str
     rows: list[int]  # where each record is, as an editor or a spreadsheet numbers it
     cells: dict[str, list[str]]
+    headings: dict[str, str] = dataclasses.field(default_factory=dict)  # as written, with units
 
     def error(self, index: int, problem: str) -> InputError:
         """The error for the record at `index`."""
@@ -43,7 +44,10 @@ class Table:
         if end > 1 and is_trimming(0):
             first = 1
         cells = {name: column[first:end] for name, column in self.cells.items()}
-        return dataclasses.replace(self, rows=self.rows[first:end], cells=cells)
+        headings = {
+            k: " ".join([text, *self.cells[k][:first]]) for k, text in self.headings.items()
+        }
+        return dataclasses.replace(self, rows=self.rows[first:end], cells=cells, headings=headings)
 
     def numbers(self, column: str) -> list[float]:
         """A column of finite numbers, with a decimal point or comma and any digit grouping."""
@@ -117,7 +121,13 @@ def read_table(
     """
     text = read_text(path, limit_mb=limit_mb)
     header_row, delimiter, header, positions = _find_header(path, text, columns, optional)
-    table = Table(path, delimiter, [], {name: [] for name in positions})
+    table = Table(
+        path,
+        delimiter,
+        [],
+        {name: [] for name in positions},
+        {name: header[at] for name, at in positions.items()},
+    )
     lines = itertools.islice(io.StringIO(text), header_row, None)
     for row, record in _records(path, lines, delimiter, header_row):
         if not any(record) or record == header or record[0].startswith("#"):

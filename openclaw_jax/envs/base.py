@@ -1,12 +1,22 @@
 """The environment protocol."""
 
+from collections.abc import Hashable
 from typing import Any, ClassVar, Literal, Self
 
 import jax
 
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.identity import value_key
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import Node, PyTree, attributes, same_types, strongly_typed
+from openclaw_jax.core.pytree import (
+    Node,
+    PyTree,
+    attributes,
+    holds_numbers,
+    is_numeric,
+    same_types,
+    strongly_typed,
+)
 from openclaw_jax.core.spaces import Space, Spec
 
 
@@ -59,16 +69,32 @@ class Env(Node):
         return self
 
 
+def has_hook(env: Env) -> bool:
+    """Whether an environment changes between iterations."""
+    return type(env).between_iterations is not Env.between_iterations
+
+
+def definition(env: Env) -> Hashable:
+    """What a notebook may change in an environment's class after a program was compiled for it."""
+    methods = (env.reset, env.step, env.action_mask, env.metrics, env.between_iterations)
+    code = tuple(getattr(method, "__code__", None) for method in methods)
+    return Spec(env.observation_space, env.action_space), env.max_steps, code
+
+
 def spec_of(env: Env) -> Spec:
     """The spaces of an environment, and whether it masks actions."""
 
-    def first_mask(key: jax.Array) -> Any:
-        return env.action_mask(env.reset(key)[0])
+    def first_mask() -> Any:
+        return env.action_mask(env.reset(jax.random.key(0))[0])
 
-    masked = (
-        type(env).action_mask is not Env.action_mask
-        and jax.eval_shape(lambda: first_mask(jax.random.key(0))) is not None
-    )
+    try:
+        masked = (
+            type(env).action_mask is not Env.action_mask and jax.eval_shape(first_mask) is not None
+        )
+    except Exception:
+        if not has_hook(env):
+            raise
+        masked = True  # it cannot be reset until its hook has run, which needs a policy
     return Spec(env.observation_space, env.action_space, masked)
 
 
@@ -84,7 +110,21 @@ def call_hook(
     after = env.between_iterations(key, iteration, policy)
     if type(after) is not type(env):
         raise InputError(f"{hook} returned {after!r}. It must return self, or self.replace(...).")
-    changes = {k: v for k, v in attributes(after).items() if k not in before or v is not before[k]}
+    changes = {}
+    for name, value in attributes(after).items():
+        old = before.get(name)
+        if value is old or (
+            not holds_numbers(value)
+            and name not in (earlier or ())
+            and value_key(value) == value_key(old)
+        ):
+            continue
+        if name == "max_steps" or not all(map(is_numeric, jax.tree.leaves(value))):
+            raise InputError(
+                f"{hook} replaces {name}, which is fixed when training compiles. It can replace "
+                "floats and arrays; to shorten episodes, terminate them in step."
+            )
+        changes[name] = value
     if earlier is None:
         return strongly_typed(changes)
     return same_types(earlier, earlier | changes, f"What {hook} replaces")

@@ -15,6 +15,7 @@ from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import (
     PyTree,
     is_key,
+    is_numeric,
     named_leaves,
     same_types,
     strongly_typed,
@@ -135,17 +136,11 @@ def check_declarations(env: Env) -> None:
         if getattr(type(env), method) is getattr(Env, method):
             raise InputError(f"{name} has no {method} method. See help(openclaw_jax.Env.{method}).")
     for path, leaf in named_leaves(env).items():
-        if not _is_numeric(leaf):
+        if not is_numeric(leaf):
             raise InputError(
                 f"{name}.{path} is {leaf!r}, in one attribute with floats or arrays. Those are "
                 "traced, and this cannot be: give it an attribute of its own."
             )
-
-
-def _is_numeric(leaf: Any) -> bool:
-    if isinstance(leaf, np.ndarray | np.generic):
-        return leaf.dtype.kind in "biufc"
-    return isinstance(leaf, int | float | jax.Array | jax.ShapeDtypeStruct)
 
 
 @contextlib.contextmanager
@@ -153,14 +148,17 @@ def explained(env: Env, method: str) -> Iterator[None]:
     """Turn JAX's errors about traced values into advice that names the user's line."""
     try:
         yield
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+    except (TypeError, IndexError) as error:
+        ours = isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
+        if not ours and "Tracer" not in str(error):
+            raise
         frames = traceback.extract_tb(error.__traceback__)
         own = [f for f in frames if "site-packages" not in f.filename and f.filename != __file__]
         where = f" ({own[-1].filename}, line {own[-1].lineno}: {own[-1].line})" if own else ""
         raise InputError(
             f"{type(env).__name__}.{method} cannot be compiled{where}: it uses a traced value as "
             "a Python one. Write jnp.where for `if`, & and | for `and` and `or`, jax.numpy for "
-            "NumPy, and keep sizes in int attributes."
+            "NumPy, and keep each size in an int attribute of its own."
         ) from error
 
 
@@ -173,7 +171,7 @@ def _trace(env: Env, policy: Policy) -> None:
     with explained(env, "reset"):
         state, obs = _unpack(env.reset(key), f"{name}.reset", ("state", "obs"))
         _check_obs(env, obs, "reset")
-    if odd := [leaf for leaf in jax.tree.leaves(state) if not _is_numeric(leaf)]:
+    if odd := [leaf for leaf in jax.tree.leaves(state) if not is_numeric(leaf)]:
         raise InputError(
             f"{name}.reset returned a state holding {odd[0]!r}. A state is a pytree of arrays: "
             "use a dict, a tuple or a NamedTuple."
@@ -220,8 +218,8 @@ def _unpack(result: Any, method: str, parts: tuple[str, ...]) -> Any:
 
 
 def _check_scalar(value: Any, what: str) -> None:
-    if not _is_numeric(value) or jnp.shape(value):
-        got = f"shape {jnp.shape(value)}" if _is_numeric(value) else repr(value)
+    if not is_numeric(value) or jnp.shape(value):
+        got = f"shape {jnp.shape(value)}" if is_numeric(value) else repr(value)
         raise InputError(f"{what} must be one number, of shape (); got {got}.")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from openclaw_jax.agents.base import Agent
+from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import DivergedError, InputError, whole_number
 from openclaw_jax.core.files import PathLike, safe_name
@@ -18,7 +18,7 @@ from openclaw_jax.training import checkpoint
 from openclaw_jax.training.compiler import Device
 from openclaw_jax.training.evaluation import MAX_EPISODES, evaluate
 from openclaw_jax.training.loop import iterations_for
-from openclaw_jax.training.program import check_agent, state_types
+from openclaw_jax.training.program import state_types
 from openclaw_jax.training.run import Run
 
 
@@ -35,7 +35,8 @@ def compare(
 ) -> Comparison:
     """Sweep every agent in every environment, and evaluate each run.
 
-    Seed s of every agent is evaluated on the same episodes, and other seeds on others.
+    Seed s of every agent is evaluated on the same episodes, and other seeds on others. If an
+    environment changes during training, all play it as the first agent's first run left it.
 
     Args:
         agents: Names, which stand for each environment's preset, or agents. A dict labels them.
@@ -85,22 +86,16 @@ def compare(
             runs[task][label] = error.runs
 
     def score(policy: Any, env: Env, seed: int, greedy: bool = True) -> float:
-        return evaluate(policy, env, episodes, seed=seed, greedy=greedy, device=device)[
-            env.score
-        ].mean(dtype=float)
+        played = evaluate(policy, env, episodes, seed=seed, greedy=greedy, device=device)
+        return float(played[env.score].mean(dtype=float))
 
-    scores = {
-        task: {
-            label: np.array([score(r.policy, r.current_env, r.seed) for r in group])
-            for label, group in row.items()
+    scores, random = {}, {}
+    for task, row in runs.items():
+        env = next(iter(row.values()))[0].current_env
+        scores[task] = {
+            k: np.array([score(r.policy, env, r.seed) for r in group]) for k, group in row.items()
         }
-        for task, row in runs.items()
-    }
-    ended = {task: next(iter(row.values()))[0].current_env for task, row in runs.items()}
-    random = {
-        task: float(score(RandomPolicy(spec_of(env)), env, 0, greedy=False))
-        for task, env in ended.items()
-    }
+        random[task] = score(RandomPolicy(spec_of(env)), env, 0, greedy=False)
     return Comparison(runs, scores, random, episodes)
 
 

@@ -1,5 +1,6 @@
 """Learning curves."""
 
+import collections
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from openclaw_jax.core.registry import label_of
 from openclaw_jax.reporting import style
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.history import History
+from openclaw_jax.training.manifest import describe
 from openclaw_jax.training.snapshot import Snapshot
 
 Source = Snapshot | PathLike | Sequence[Snapshot | PathLike]
@@ -33,6 +35,7 @@ class Curve:
     direction: str
     history: History
     steps_per_iteration: int
+    settings: dict[str, Any]  # what tells it from other runs of its label
 
     def series(self, metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Steps, values and the weight of each value, where there is one."""
@@ -61,7 +64,7 @@ def plot(
         path: A file to write: PNG, SVG, PDF or JPEG.
         metric: A key of `run.metrics`; by default, the environment's score.
     """
-    curves = curves_of(runs)
+    curves = _told_apart(curves_of(runs))
     if not curves:
         raise InputError("There is nothing to plot. Pass a run, or a folder that holds one.")
     envs = list(dict.fromkeys(curve.env for curve in curves))
@@ -75,22 +78,24 @@ def plot(
 def curves_of(source: Any) -> list[Curve]:
     """One curve per run in anything that `plot` takes."""
     if isinstance(source, Snapshot):
-        env, size = source.env, source.agent.steps_per_iteration
+        agent, env = source.agent, source.env
+        settings = _settings(describe(agent, "agent", {}), describe(env, "env", {}))
+        score = env.score, env.score_direction
         return [
             Curve(
-                label_of(source.agent),
+                label_of(agent),
                 label_of(env),
-                env.score,
-                env.score_direction,
+                *score,
                 source.history,
-                size,
+                agent.steps_per_iteration,
+                settings,
             )
         ]
     if isinstance(source, str | os.PathLike):
         return [_stored_curve(folder) for folder in checkpoint.run_folders(source)]
     if isinstance(source, Mapping):
         return [
-            dataclasses.replace(c, label=str(label))
+            dataclasses.replace(c, label=str(label), settings={})
             for label, part in source.items()
             for c in curves_of(part)
         ]
@@ -102,10 +107,36 @@ def curves_of(source: Any) -> list[Curve]:
 def _stored_curve(folder: PathLike) -> Curve:
     record, history = checkpoint.read_history(folder)
     agent, env = (record[role]["name"] or record[role]["class"] for role in ("agent", "env"))
-    score = record["score"]
+    score, settings = record["score"], _settings(record["agent"], record["env"])
     return Curve(
-        agent, env, score["name"], score["direction"], history, record["steps_per_iteration"]
+        agent,
+        env,
+        score["name"],
+        score["direction"],
+        history,
+        record["steps_per_iteration"],
+        settings,
     )
+
+
+def _settings(agent: dict[str, Any], env: dict[str, Any]) -> dict[str, Any]:
+    return agent["settings"] | {f"env.{name}": value for name, value in env["settings"].items()}
+
+
+def _told_apart(curves: list[Curve]) -> list[Curve]:
+    """Runs of one label count as seeds only if their settings agree; else the label names them."""
+    first: dict[tuple[str, str], dict[str, Any]] = {}
+    differing: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
+    for curve in curves:
+        group = curve.label, curve.env
+        reference = first.setdefault(group, curve.settings)
+        differing[group] |= {k for k, value in curve.settings.items() if value != reference.get(k)}
+
+    def label(curve: Curve) -> str:
+        names = sorted(differing[curve.label, curve.env])
+        return ", ".join([curve.label, *(f"{k}={curve.settings.get(k)}" for k in names)])
+
+    return [dataclasses.replace(curve, label=label(curve)) for curve in curves]
 
 
 def moving_average(

@@ -6,6 +6,7 @@ import datetime as dt
 import itertools
 import math
 import numbers
+import re
 
 import numpy as np
 
@@ -71,7 +72,8 @@ def read_counts(
     """Read a CSV file of evenly spaced counts, of up to 20 MB, as demand by the minute.
 
     It needs the columns `date_time` (or `date` and `time`), the start of each interval, and
-    `volume` (or `count`), the vehicles in it. Each count is placed in the middle of its interval,
+    `volume` (or `count`), the vehicles in it, or a rate if its unit is veh/h.
+    Each count is placed in the middle of its interval,
     and interpolated linearly. Days that the file covers only in part are left out.
 
     Args:
@@ -104,7 +106,8 @@ def read_counts(
     times, counts = read_times(table, "date_time", "time", date_order), table.numbers("volume")
     rows = _distinct_rows(table, times, counts, skip_gaps)
     interval = _interval(table, times, rows, skip_gaps)
-    rates = np.array(counts) * (_HOUR / interval)
+    hourly = re.search(r"/\s*h|per hour|vph", table.headings["volume"], re.IGNORECASE)
+    rates = np.array(counts) * (1 if hourly else _HOUR / interval)
     if rates.max() > MAX_FLOW:
         row = int(rates.argmax())
         raise table.error(

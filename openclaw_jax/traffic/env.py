@@ -1,6 +1,7 @@
 """Traffic-v0."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -144,7 +145,14 @@ def _resolved(demand: Any) -> Any:
             raise InputError(
                 f"demand={os.fspath(demand)!r} is not 'random', 'nominal' or a file that exists."
             )
-        demand = read_counts(demand)
+        try:
+            demand = read_counts(demand)
+        except InputError as error:
+            if not re.search("skip_gaps|date_order|start and end", str(error)):
+                raise
+            raise InputError(
+                f"{error} Those are options of traffic.read_counts, in Python."
+            ) from None
     form = (
         "demand must be flows in veh/h of shape [days, minutes, 2], at the origin and on the ramp"
     )

@@ -5,7 +5,10 @@ single atomic rename. `run.json` and `metrics.csv` are copies for people to read
 """
 
 import json
+import os
 import re
+import uuid
+import warnings
 import zlib
 from pathlib import Path
 from typing import Any
@@ -15,7 +18,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from openclaw_jax.agents.base import Agent
+from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.files import PathLike, write_atomically
@@ -24,7 +27,7 @@ from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.training import manifest
 from openclaw_jax.training.history import History
-from openclaw_jax.training.program import check_agent, state_types
+from openclaw_jax.training.program import state_types
 from openclaw_jax.training.snapshot import Snapshot
 
 FORMAT_VERSION = 1
@@ -41,6 +44,10 @@ def write(run: Snapshot, folder: PathLike, *, overwrite: bool = False) -> None:
     folder = Path(folder)
     if not overwrite:
         check_free(folder, run)
+    elif seed_folders(folder):
+        raise InputError(
+            f"{folder} holds a sweep, which one run cannot replace. Choose another folder."
+        )
     tensors = {
         f"state/{path}": np.asarray(jax.random.key_data(x) if is_key(x) else x)
         for path, x in named_leaves(run.state).items()
@@ -72,6 +79,8 @@ def write(run: Snapshot, folder: PathLike, *, overwrite: bool = False) -> None:
     for draft in folder.glob(".*.partial"):  # left by a save that was killed
         draft.unlink(missing_ok=True)
     write_atomically(folder / CHECKPOINT, safetensors.numpy.save(tensors, header))
+    if overwrite:
+        (folder / PICTURE).unlink(missing_ok=True)
     write_atomically(folder / SUMMARY, f"{text}\n".encode())
     write_atomically(folder / METRICS, run.history.to_csv(run.agent.steps_per_iteration).encode())
 
@@ -83,6 +92,12 @@ def read(folder: PathLike, agent: Agent | None, env: Env | None) -> Snapshot:
     if env is not None:
         check_declarations(env)
     record, tensors = _open(folder)
+    for role, given in (("agent", agent), ("env", env)):
+        if given is not None and (changed := manifest.differences(record[role], given, role)):
+            warnings.warn(
+                f"The {role} differs from the stored one: {'; '.join(changed)}.", stacklevel=3
+            )
+            record["run_id"] = uuid.uuid4().hex  # a fork, which must not overwrite its siblings
     agent = manifest.rebuild(record["agent"], "agent", tensors, agent, registry.agent_class)
     env = manifest.rebuild(record["env"], "env", tensors, env, registry.env_class)
     if agent.steps_per_iteration != record["steps_per_iteration"]:
@@ -134,8 +149,11 @@ def run_folders(folder: PathLike) -> list[Path]:
 def check_free(folder: PathLike, run: Snapshot | None = None) -> None:
     """Refuse a folder in which saving `run`, or a new run, would destroy something."""
     folder = Path(folder)
-    if blocking := [p for p in (folder, *folder.parents) if p.is_file()]:
-        raise InputError(f"{blocking[0]} is a file. Name a folder, such as runs/first.")
+    nearest = next(p for p in (folder, *folder.absolute().parents) if os.path.exists(p))
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file. Name a folder, such as runs/first.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write in {nearest}. Choose a folder that you can write to.")
     if run is not None and (folder / CHECKPOINT).exists():
         record, _ = _open(folder, header_only=True)
         if record["run_id"] == run.run_id:
@@ -179,7 +197,7 @@ def _open(
     path = Path(folder)
     if path.name != CHECKPOINT:
         path /= CHECKPOINT
-    if not path.is_file():
+    if not os.path.isfile(path):
         seeds = seed_folders(folder)
         advice = (
             f"It holds a sweep; name one seed, such as {seeds[0]}."

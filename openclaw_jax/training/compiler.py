@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.core.pytree import PyTree, structure_of
 
 T = TypeVar("T")
 Device = Any  # jax.Device, which type checkers do not accept as a type
@@ -62,6 +62,15 @@ def signature(tree: PyTree) -> Hashable:
     """All about a pytree of arrays that a compiled program depends on."""
     leaves, structure = jax.tree.flatten(tree)
     return structure, tuple((x.shape, x.dtype) for x in leaves), jax.enable_x64.value
+
+
+def on_leaves(function: Callable[..., T], example: PyTree) -> Callable[..., T]:
+    """`function`, taking its first argument as the leaves of a tree like `example`.
+
+    Calling it then does not compare the tree's static parts again.
+    """
+    structure = structure_of(example)
+    return lambda leaves, *rest: function(structure.unflatten(leaves), *rest)
 
 
 def cached(key: Hashable, build: Callable[[], T]) -> T:

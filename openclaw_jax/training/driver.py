@@ -8,12 +8,12 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import jax
 import numpy as np
 
-from openclaw_jax.core.errors import DivergedError, Interrupted
+from openclaw_jax.core.errors import DivergedError, InputError, Interrupted
 from openclaw_jax.core.pytree import is_key
 from openclaw_jax.training import checkpoint, compiler
 from openclaw_jax.training.program import MAX_CHUNK, Log, Program
@@ -67,18 +67,20 @@ class Driver(Generic[R]):
 
     def advance_to(self, iteration: int, progress: Progress) -> list[R]:
         """Train up to `iteration`, saving at the start, now and then, and however it ends."""
-        count = 1
+        count, idle = 1, self.runs[0].agent.idle_iterations
         with _deferred_interrupts() as interrupts:
             self._save()
             while self._iteration < iteration and self._histories and not interrupts:
-                count = min(count, iteration - self._iteration)
+                # The speed of a warm-up says nothing about the learning that follows it.
+                until = min(iteration, idle) if self._iteration < idle else iteration
+                count = 1 if self._iteration == idle else min(count, until - self._iteration)
                 elapsed = self._chunk(count)
                 progress.show(self._iteration, list(self._histories.values()), count / elapsed)
                 count = int(np.clip(count * CHUNK_SECONDS / elapsed, 1, MAX_CHUNK))
                 if self._copying.due:
                     self._copy()
                     if self._saving.due:
-                        self._save()
+                        self._save(on_failure="warn")
             self._copy()
             self._save()
         if interrupts and self._iteration < iteration:
@@ -118,18 +120,21 @@ class Driver(Generic[R]):
                 platform=self._platform,
             )
             # Diagnostics precede the last gradient step, so they can miss what it did.
-            if any(
-                not is_key(x) and np.isnan(x).any()
-                for x in jax.tree.leaves(compiler.as_arrays(run.policy))
-            ):
+            if _count_non_finite(run) > _count_non_finite(self.runs[i]):
                 self._stop(i, self._iteration, "the policy's parameters", _IN_AGENT)
             else:
                 self.runs[i] = run
 
-    def _save(self) -> None:
+    def _save(self, on_failure: Literal["raise", "warn"] = "raise") -> None:
         with self._saving.doing():
-            for run, folder in zip(self.runs, self._folders or (), strict=False):
-                checkpoint.write(run, folder)
+            try:
+                for run, folder in zip(self.runs, self._folders or (), strict=False):
+                    checkpoint.write(run, folder)
+            except InputError as error:
+                if on_failure == "raise":
+                    error.runs = self.runs
+                    raise
+                warnings.warn(f"{error} Training goes on, and will try again.", stacklevel=5)
 
     def _steps(self, iterations: int) -> int:
         return iterations * self.runs[0].agent.steps_per_iteration
@@ -144,6 +149,12 @@ class Driver(Generic[R]):
         )
         self.runs[index] = dataclasses.replace(run, diverged=message)
         del self._histories[index]
+
+
+def _count_non_finite(run: Snapshot) -> int:
+    """Among the policy's numbers. A user's policy may hold some from the start."""
+    leaves = jax.tree.leaves(compiler.as_arrays(run.policy))
+    return sum(int((~np.isfinite(x)).sum()) for x in leaves if not is_key(x))
 
 
 def _first_fault(log: Log) -> tuple[int, str, str] | None:

@@ -14,7 +14,7 @@ from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import count_numbers, select
 from openclaw_jax.core.records import Metrics
 from openclaw_jax.envs import batch
-from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.base import Env, definition, has_hook
 from openclaw_jax.envs.check import check_declarations, check_types
 from openclaw_jax.training import compiler, options
 
@@ -41,7 +41,8 @@ def evaluate(
 
     Args:
         policy: Such as `run.policy`.
-        env: Any environment with the spaces that the policy was trained for.
+        env: Any environment with the spaces that the policy was trained for. Its hook is not
+            called.
         episodes: How many, up to 10 million.
         seed: Decides the episodes.
         greedy: Whether to take the likeliest action, or to sample.
@@ -52,26 +53,30 @@ def evaluate(
     check_policy(policy, env)
     target = compiler.find_devices(device)[0]
     size = min(1 << (episodes - 1).bit_length(), _MAX_BATCH.get(target.platform, 4096))
-    placed = jax.device_put(compiler.as_arrays((policy, env, np.uint32(seed))), target)
-
-    numbers = count_numbers(placed) + 64 * sum(
-        math.prod(s.shape) for s in jax.tree.leaves(env.observation_space)
-    )
-    brief = episodes * env.max_steps * numbers <= _BRIEF_WORK
+    shared = compiler.as_arrays((policy, env, np.uint32(seed)))
+    placed = jax.device_put(jax.tree.leaves(shared), target)
+    observed = sum(math.prod(space.shape) for space in jax.tree.leaves(env.observation_space))
+    brief = episodes * env.max_steps * (count_numbers(placed) + 64 * observed) <= _BRIEF_WORK
 
     def build() -> Any:
         check_types(env, policy)
-        lowered = jax.jit(functools.partial(_play, size, bool(greedy))).lower(*placed, np.uint32(0))
+        function = compiler.on_leaves(functools.partial(_play, size, bool(greedy)), shared)
+        try:
+            lowered = jax.jit(function).lower(placed, np.uint32(0))
+        except (TypeError, AttributeError) as error:
+            if not has_hook(env):
+                raise
+            raise InputError(
+                f"{type(env).__name__} cannot be played before its between_iterations has run "
+                f"({error}). Try run.current_env."
+            ) from error
         return compiler.compile_lowered(
             lowered, target, options.BRIEF if brief else options.LASTING
         )
 
-    play = compiler.cached(
-        ("evaluate", compiler.signature(placed), size, bool(greedy), target, brief), build
-    )
-    batches = [
-        jax.device_get(play(*placed, np.uint32(first))) for first in range(0, episodes, size)
-    ]
+    key = (compiler.signature(shared), definition(env), size, bool(greedy), target, brief)
+    play = compiler.cached(("evaluate", *key), build)
+    batches = [jax.device_get(play(placed, np.uint32(first))) for first in range(0, episodes, size)]
     names = dict.fromkeys(["return", "length", *batches[0]])
     return {
         name: np.concatenate([results[name] for results in batches])[:episodes] for name in names
@@ -99,8 +104,9 @@ def check_policy(policy: Policy, env: Env) -> None:
 
 
 def _play(
-    size: int, greedy: bool, policy: Policy, env: Env, seed: jax.Array, first: jax.Array
+    size: int, greedy: bool, shared: tuple[Policy, Env, jax.Array], first: jax.Array
 ) -> Metrics:
+    policy, env, seed = shared
     # A key's data is (episode, seed), complemented to differ from every `jax.random.key(seed)`.
     data = jnp.stack([~(first + jnp.arange(size, dtype=jnp.uint32)), jnp.full(size, seed)], axis=1)
     starts, clocks = jax.vmap(lambda words: draws.bits(draws.as_keys(words), (2, 2)), out_axes=1)(

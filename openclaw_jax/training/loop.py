@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.agents.base import Agent
+from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import PyTree, Record, count_numbers, same_types, strongly_typed
@@ -13,6 +13,7 @@ from openclaw_jax.core.records import Average, Clock, Diagnostics, Metrics, Tran
 from openclaw_jax.core.spaces import Spec
 from openclaw_jax.envs import batch
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
+from openclaw_jax.envs.check import check_declarations
 
 MAX_ITERATIONS = 2**31 - 1
 # Starting states for a whole rollout are made at once if they fit in this many numbers.
@@ -45,6 +46,8 @@ def init(agent: Agent, env: Env, key: jax.Array, *, steps: int) -> TrainState:
         key: Decides the whole run. `train(seed=s)` uses `jax.random.key(s)`.
         steps: The budget in environment steps, over which schedules run.
     """
+    check_agent(agent)
+    check_declarations(env)
     return start(agent, env, key, jnp.asarray(iterations_for(agent, steps), jnp.int32))
 
 

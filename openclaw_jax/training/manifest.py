@@ -1,6 +1,5 @@
 """Agents and environments as JSON, for checkpoints. Nothing here runs stored code."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,8 @@ import numpy as np
 
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import Node, attributes, is_key
+from openclaw_jax.core.identity import checksum
+from openclaw_jax.core.pytree import Node, attributes, detached, is_key
 
 Tensors = dict[str, np.ndarray]
 
@@ -29,14 +29,16 @@ def describe(thing: Node, role: str, tensors: Tensors) -> dict[str, Any]:
                 return encode(value.item(), path)
             if name is not None:
                 tensors[path] = np.asarray(value)
-                return {"tensor": path}
+                return {"tensor": path, "crc32": checksum(tensors[path])}
         if isinstance(value, float) and not np.isfinite(value):
             return {"float": str(value)}
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        return {"object": type(value).__name__}
+        return {"object": type(value).__name__, "crc32": checksum(value)}
 
     settings = {key: encode(value, f"{role}/{key}") for key, value in attributes(thing).items()}
+    if name is None and role == "env":
+        settings["max_steps"] = encode(getattr(thing, "max_steps", None), "")
     return {"name": name, "class": type(thing).__name__, "settings": settings}
 
 
@@ -45,8 +47,7 @@ def rebuild(
 ) -> Any:
     """The stored agent or environment, or the one `given` in its place."""
     if given is not None:
-        _warn_of_differences(stored, describe(given, role, {}), role)
-        return given
+        return detached(given)
     example = f"In Python: openclaw_jax.load(folder, {role}={stored['class']}(...))."
     if stored["name"] is None:
         raise InputError(f"This run used your own {role} class, which must be passed. {example}")
@@ -68,10 +69,15 @@ def rebuild(
     return lookup(stored["name"])(**{key: decode(v) for key, v in stored["settings"].items()})
 
 
-def _warn_of_differences(stored: dict[str, Any], given: dict[str, Any], role: str) -> None:
-    old, new = ({"class": side["class"], **side["settings"]} for side in (stored, given))
-    changed = [f"{k} was {old[k]!r}, now {new[k]!r}" for k in old if k in new and old[k] != new[k]]
-    if changed:
-        warnings.warn(
-            f"The {role} differs from the stored one: {'; '.join(changed)}.", stacklevel=5
-        )
+def differences(stored: dict[str, Any], thing: Node, role: str) -> list[str]:
+    """In words, how an agent or environment departs from a stored one."""
+    old, new = (
+        {"class": side["class"], **side["settings"]} for side in (stored, describe(thing, role, {}))
+    )
+    return [
+        f"{name} holds other data"
+        if isinstance(old[name], dict)
+        else f"{name} was {old[name]!r}, now {new[name]!r}"
+        for name in old
+        if name in new and old[name] != new[name]
+    ]

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.agents.base import Agent
+from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import Record
-from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.base import Env, definition, has_hook
 from openclaw_jax.envs.check import check_declarations, check_types
 from openclaw_jax.training import compiler, loop, options
 from openclaw_jax.training.layout import Layout
@@ -61,19 +61,22 @@ def _chunk(shared: tuple[Agent, Env, jax.Array], state: TrainState) -> tuple[Tra
     return state, Log(table, tuple(report.results), tuple(report.diagnostics))
 
 
-def check_agent(agent: Agent) -> None:
-    """Refuse an argument that is no agent."""
-    if not isinstance(agent, Agent):
-        fix = (
-            f"{agent.__name__}()" if isinstance(agent, type) else "preset('ppo', 'CartPole-v1')[0]"
-        )
-        raise InputError(f"agent must be an instance of Agent, got {agent!r}. Try PPO() or {fix}.")
-
-
-def state_types(agent: Agent, env: Env) -> TrainState:
-    """The shapes and dtypes of one run's state, found without computing it."""
+def state_types(agent: Agent, env: Env, start: Any = _start) -> TrainState:
+    """Check a pair, and find the shapes and dtypes of one run's state. Nothing is computed."""
     shared = compiler.as_arrays((agent, env, 1))
-    return jax.eval_shape(_start, shared, np.uint32(0))
+    if not has_hook(env):
+        check_types(env)
+        return jax.eval_shape(start, shared, np.uint32(0))
+    # A hook may need the agent's kind of policy, so its environment is checked once that is known.
+    try:
+        state = jax.eval_shape(start, shared, np.uint32(0))
+    except InputError:
+        raise
+    except Exception:
+        check_types(env)  # which may know a clearer message
+        raise
+    check_types(env, jax.eval_shape(agent.policy, state.agent))
+    return state
 
 
 class Program:
@@ -89,30 +92,28 @@ class Program:
         check_agent(agent)
         check_declarations(env)
         shared = compiler.as_arrays((agent, env, 1))
-        return compiler.cached(
-            ("train", compiler.signature(shared), layout), lambda: Program(shared, layout)
-        )
+        key = ("train", compiler.signature(shared), definition(env), layout)
+        return compiler.cached(key, lambda: Program(shared, layout))
 
     def __init__(self, shared: tuple[Agent, Env, Any], layout: Layout) -> None:
         agent, env, _ = shared
-        self.layout = layout
-        seed = jax.ShapeDtypeStruct((), np.uint32)
-        if type(env).between_iterations is Env.between_iterations:
-            check_types(env)
-        start = jax.jit(lambda *args: _start(*args))
-        state = start.eval_shape(shared, seed)
-        if type(env).between_iterations is not Env.between_iterations:
-            check_types(env, jax.eval_shape(agent.policy, state.agent))
+        self.layout, self._alone = layout, Layout.create(1, layout.devices)
+        start = jax.jit(lambda *args: _start(*args))  # so that both uses share one trace
+        state = state_types(agent, env, start)
         _check_memory(state, agent, layout)
 
         # Seeds start one by one, so a seed starts the same in a sweep as alone.
-        device, self._alone = layout.devices[0], Layout.create(1, layout.devices)
-        lowered = start.lower(*self._alone.shared_types((shared, seed)))
+        device, leaves = layout.devices[0], jax.tree.leaves(shared)
+        lowered = jax.jit(compiler.on_leaves(start, shared)).lower(
+            *self._alone.shared_types((leaves, np.uint32(0)))
+        )
         self._start = compiler.in_background(
             functools.partial(compiler.compile_lowered, lowered, device, options.BRIEF)
         )
-        chunk = jax.jit(layout.spread(_chunk, state, (state, 0)), donate_argnums=1)
-        traced = chunk.trace(layout.shared_types(shared), layout.stacked_types(state))
+        chunk = layout.spread(compiler.on_leaves(_chunk, shared), state, (state, 0))
+        traced = jax.jit(chunk, donate_argnums=1).trace(
+            layout.shared_types(leaves), layout.stacked_types(state)
+        )
         self._chunk = compiler.compile_lowered(
             traced.lower(), device, options.for_training(traced.jaxpr)
         )
@@ -121,23 +122,21 @@ class Program:
         """XLA's account of the bytes that `advance` takes in, gives out and needs as scratch."""
         return self._chunk.memory_analysis()
 
-    def place(self, agent: Agent, env: Env) -> tuple[Agent, Env]:
-        """The agent and the environment on the devices, as `advance` takes them."""
-        return self.layout.share(compiler.as_arrays((agent, env)))
+    def place(self, agent: Agent, env: Env) -> list[jax.Array]:
+        """The agent's and the environment's numbers on the devices, as `advance` takes them."""
+        return self.layout.share(jax.tree.leaves(compiler.as_arrays((agent, env))))
 
     def start(self, agent: Agent, env: Env, seeds: Sequence[int], horizon: int) -> list[TrainState]:
         """Each seed's state before training, on the host."""
-        start, shared = (
-            self._start.result(),
-            self._alone.share(compiler.as_arrays((agent, env, horizon))),
-        )
+        start = self._start.result()
+        shared = self._alone.share(jax.tree.leaves(compiler.as_arrays((agent, env, horizon))))
         return [self._alone.unstack(start(shared, np.uint32(seed)))[0] for seed in seeds]
 
     def advance(
-        self, placed: tuple[Agent, Env], state: TrainState, iterations: int
+        self, placed: list[jax.Array], state: TrainState, iterations: int
     ) -> tuple[TrainState, list[Log]]:
         """Run up to `MAX_CHUNK` iterations, using up `state`. Each run's log is on the host."""
-        state, log = self._chunk((*placed, np.int32(iterations)), state)
+        state, log = self._chunk([*placed, np.int32(iterations)], state)
         return state, [
             one.replace(table=one.table[:iterations]) for one in self.layout.unstack(log)
         ]

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from openclaw_jax.agents.base import Agent
+from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.files import PathLike
+from openclaw_jax.core.pytree import detached
 from openclaw_jax.core.registry import label_of
 from openclaw_jax.envs.base import Env, with_changes
 from openclaw_jax.envs.check import check_declarations
@@ -20,7 +21,7 @@ from openclaw_jax.training.driver import Driver
 from openclaw_jax.training.history import History
 from openclaw_jax.training.layout import Layout
 from openclaw_jax.training.loop import iterations_for
-from openclaw_jax.training.program import Program, check_agent
+from openclaw_jax.training.program import Program
 from openclaw_jax.training.progress import Progress
 from openclaw_jax.training.snapshot import Snapshot, describe_platform
 
@@ -109,7 +110,8 @@ def train(
         progress: Show a progress bar on standard error.
 
     Raises:
-        InputError: Before anything compiles, if an argument is not usable.
+        InputError: Before anything compiles, if an argument is not usable. Also if the last
+            save fails; the run is then in `.runs`.
         DivergedError: If training reaches NaN. The last good state is saved, and in `.runs`.
         Interrupted: On Ctrl-C. The state is saved, and in `.runs`.
     """
@@ -135,7 +137,7 @@ def start_runs(
     """Train one run per seed, all in one program."""
     check_agent(agent)
     check_declarations(env)
-    horizon = iterations_for(agent, steps)
+    env, horizon = detached(env), iterations_for(agent, steps)
     until = _pause(agent, stop_at, horizon)
     seeds = [whole_number("seed", seed, low=0, high=evaluation.MAX_SEED) for seed in seeds]
     for folder in folders or ():
@@ -143,6 +145,7 @@ def start_runs(
     layout = Layout.create(len(seeds), find_devices(device))
     with Progress(agent, env, until, shown=progress) as bar:
         program = Program.get(agent, env, layout)
+        _warn_if_idle(agent, horizon)
         states = program.start(agent, env, seeds, horizon)
         budget, platform = horizon * agent.steps_per_iteration, describe_platform(layout.devices[0])
         runs = [
@@ -203,3 +206,13 @@ def resume_runs(
 
 def _pause(agent: Agent, stop_at: int | None, budget: int) -> int:
     return budget if stop_at is None else min(budget, iterations_for(agent, stop_at, "stop_at"))
+
+
+def _warn_if_idle(agent: Agent, horizon: int) -> None:
+    if horizon <= agent.idle_iterations:
+        warnings.warn(
+            f"The budget of {horizon * agent.steps_per_iteration:,} steps ends within the warm-up "
+            f"of {agent.idle_iterations * agent.steps_per_iteration:,}, so {label_of(agent)} "
+            "learns nothing. Raise steps, or lower warmup_steps.",
+            stacklevel=4,
+        )

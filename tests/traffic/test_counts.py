@@ -50,6 +50,10 @@ def test_finer_counts_become_hourly_rates(read):
     quarters = [dt.datetime(2017, 6, 9) + dt.timedelta(minutes=15 * i) for i in range(96)]
     flows = read(table(number=lambda _: "1000", times=quarters), scale=1, ramp_share=0.25).flows
     np.testing.assert_allclose(flows, np.full((1, 360, 2), [3000, 1000]))
+    rates = table(
+        number=lambda _: "4000", times=quarters, header="date_time,holiday,volume (veh/h)"
+    )
+    np.testing.assert_array_equal(read(rates, scale=1, ramp_share=0.25).flows, flows)
 
 
 SPELLINGS = {
