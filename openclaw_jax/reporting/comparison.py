@@ -167,8 +167,8 @@ def _draw_aggregates(axes: Axes, aggregates: dict[str, dict[str, Estimate]]) -> 
         title="All environments, with 95% intervals",
         xlabel="normalised score (0 random, 1 best run)",
     )
-    axes.set(yticks=range(3), yticklabels=["IQM", "median", "mean"], ylim=(2.6, -0.6))
-    axes.legend(frameon=False)
+    axes.set(yticks=range(3), yticklabels=["IQM", "median", "mean"], ylim=(2.5, -0.9))
+    axes.legend(frameon=False, loc="upper center", ncols=min(len(aggregates), 5), columnspacing=1)
 
 
 def _draw_profiles(axes: Axes, normalized: dict[str, np.ndarray]) -> None:
@@ -187,4 +187,5 @@ def _draw_profiles(axes: Axes, normalized: dict[str, np.ndarray]) -> None:
         ylabel="share of runs that reach τ",
         ylim=(0, 1.03),
     )
+    axes.locator_params("x", nbins=5)
     axes.legend(frameon=False)
