@@ -11,7 +11,6 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 
 def mix(x: jax.Array) -> jax.Array:
@@ -42,9 +41,7 @@ def split(key: jax.Array, count: int) -> jax.Array:
     return as_keys(bits(key, (count, 2)))
 
 
-def uniform(
-    key: jax.Array, shape: Sequence[int], low: ArrayLike = 0.0, high: ArrayLike = 1.0
-) -> jax.Array:
+def uniform(key: jax.Array, shape: Sequence[int], low: float = 0.0, high: float = 1.0) -> jax.Array:
     """Uniform float32. With the default bounds, it is never exactly 0 or 1."""
     share = ((bits(key, shape) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
     return share * (high - low) + low

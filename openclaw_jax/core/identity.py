@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import types
 import zlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -15,8 +15,8 @@ _ATOMS = (type(None), bool, int, float, complex, str, bytes, enum.Enum)
 _CODE = (type, types.FunctionType, types.ModuleType)
 
 
-def value_key(value: Any, depth: int = _DEPTH) -> Hashable:
-    """A key that changes when `value` does, also if it is a container or an object's insides."""
+def value_key(value: Any, depth: int = _DEPTH) -> Any:
+    """A hashable key that changes when `value` does, or anything inside it."""
     if isinstance(value, _ATOMS + _CODE):
         return value
     if _is_data(value):

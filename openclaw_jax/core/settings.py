@@ -137,11 +137,10 @@ def _checked_float(field: dataclasses.Field[Any], value: Any) -> Any:
     limits = dict(field.metadata)
     if limits and "above" not in limits:
         limits.setdefault("low", 0)
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if (
-        isinstance(value, numbers.Real)
-        and not isinstance(value, bool)
-        and -value <= _FLOAT32_MAX
-        and value <= _FLOAT32_MAX
+        is_number
+        and abs(value) <= _FLOAT32_MAX
         and limits.get("low", -math.inf) <= value <= limits.get("high", math.inf)
         and limits.get("above", -math.inf) < value < limits.get("below", math.inf)
     ):
