@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from openclaw_jax.core.pytree import Lockstep, PyTree, is_key, structure_of
 from openclaw_jax.training.compiler import Device
@@ -55,7 +55,7 @@ class Layout:
 
     def _sharding(self, shared: bool) -> jax.sharding.Sharding:
         if len(self.devices) == 1:
-            return SingleDeviceSharding(self.devices[0])
+            return jax.sharding.make_single_device_sharding(self.devices[0])
         return NamedSharding(self._mesh, PartitionSpec() if shared else PartitionSpec("runs"))
 
     def spread(
