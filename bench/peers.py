@@ -12,6 +12,7 @@ WORKERS = {
     "rejax": "with_rejax.py",
     "sbx": "with_sb3.py",
     "sb3": "with_sb3.py",
+    "bandits": "with_bandits.py",
 }
 
 
@@ -35,6 +36,7 @@ def _requirements(peer: str) -> list[str]:
         "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "six", *jax],
         "sbx": ["sbx-rl==0.28.*", "torch==2.13.0", *jax],
         "sb3": ["stable-baselines3==2.9.*", "sb3-contrib==2.9.*", "torch==2.13.0"],
+        "bandits": ["openclaw-alignment==1.0.0", "vowpalwabbit==9.11.9", "torch==2.13.0"],
     }[peer]
 
 

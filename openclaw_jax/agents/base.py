@@ -70,6 +70,12 @@ class Agent(Settings):
         """What has been learned; by default, the state's `policy` field."""
         return state.policy
 
+    def adopt(self, state: Any, policy: Policy) -> PyTree:
+        """A new state with the weights of another run's policy, for `train(start_from=...)`."""
+        raise InputError(
+            f"{type(self).__name__} cannot start from another run. PPO, TRPO and A2C can."
+        )
+
     def stops_at_horizon(self) -> bool:
         """Whether steps beyond the first budget would teach nothing; resuming then warns."""
         return False

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.base import NeuralAgent
-from openclaw_jax.core import draws, returns
+from openclaw_jax.core import draws, registry, returns
 from openclaw_jax.core.distributions import (
     Categorical,
     Distribution,
@@ -25,7 +25,7 @@ from openclaw_jax.core.moments import Moments
 from openclaw_jax.core.networks import Encoder, Headed, init_params
 from openclaw_jax.core.optimizer import AdamState, adam_init
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree, Record, merge_time_and_batch
+from openclaw_jax.core.pytree import PyTree, Record, filled_from, merge_time_and_batch
 from openclaw_jax.core.records import Clock, Metrics, Transition, View
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, Choices, Spec
@@ -108,6 +108,9 @@ class Samples(Record):
 class OnPolicyAgent(NeuralAgent):
     """Acts by the current policy and estimates advantages. Subclasses implement `improve`."""
 
+    architecture: Literal["dense", "board", "board_paths"] = setting(
+        "dense", "Dense heads, or the territory game's networks that fit any size of board."
+    )
     gae_lambda: float = setting(0.95, "λ of generalised advantage estimation.", high=1)
     entropy_bonus: float = setting(0.0, "Weight of the policy's entropy in its objective.")
     critic_learning_rate: float | None = setting(None, "The critic's rate, if not learning_rate.")
@@ -124,20 +127,26 @@ class OnPolicyAgent(NeuralAgent):
                 f"{type(self).__name__} cannot act in {space}: a Box of actions must hold floats. "
                 "Use Discrete or MultiDiscrete for whole numbers."
             )
+        self.networks(spec)
+
+    def networks(self, spec: Spec) -> tuple[nn.Module, nn.Module]:
+        """The actor and the critic."""
+        if self.architecture == "dense":
+            # A small last layer makes the first policy nearly uniform (Andrychowicz et al. 2021).
+            actor = Headed(self.torso(), output_size(spec.action_space), 0.01)
+            return actor, Headed(self.torso(), 1, 1.0)
+        if self.network is not None:
+            raise InputError("Your own network gets dense heads. Try architecture='dense'.")
+        return registry.architecture(self.architecture)(self, spec)
 
     def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
         encoder = Encoder.create(spec, normalize=self.normalize_obs)
         inputs = encoder(spec.zero_obs(1))
-        size = output_size(spec.action_space)
-        # A small last layer makes the first policy nearly uniform (Andrychowicz et al. 2021).
-        actor_network, critic_network = (
-            Headed(self.torso(), size, 0.01),
-            Headed(self.torso(), 1, 1.0),
-        )
+        actor_network, critic_network = self.networks(spec)
         actor_key, critic_key = draws.split(key, 2)
         actor = {"network": init_params(actor_network, actor_key, inputs)}
         if isinstance(spec.action_space, Box):
-            actor["log_std"] = jnp.zeros(size, jnp.float32)
+            actor["log_std"] = jnp.zeros(spec.action_space.size, jnp.float32)
         critic = init_params(critic_network, critic_key, inputs)
         moments = Moments.create() if self.normalize_reward else None
         return OnPolicyState(
@@ -146,6 +155,9 @@ class OnPolicyAgent(NeuralAgent):
             critic_optimizer=adam_init(critic),
             running_return=jnp.zeros(self.num_envs, jnp.float32) if self.normalize_reward else None,
         )
+
+    def adopt(self, state: OnPolicyState, policy: Policy) -> OnPolicyState:
+        return state.replace(policy=filled_from(state.policy, policy, "The run to start from"))
 
     def init_memory(self, spec: Spec) -> jax.Array | None:
         """The last step's Gaussian noise."""

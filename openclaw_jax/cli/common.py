@@ -9,7 +9,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ import tyro
 
 from openclaw_jax.core.config import configure
 from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.reporting.tables import format_table
 
 T = TypeVar("T")
 
@@ -84,6 +85,23 @@ def _parse(kind: type[T], argv: Sequence[str], command: str) -> T:
         words = [line.strip("│ ") for line in lines if line.startswith("│")] or lines
         text = " ".join(" ".join(words).split()).split("─")[0].split("For full helptext")[0]
         raise InputError(f"{text.strip(' .')}. See `openclaw-jax {command} --help`.") from None
+
+
+def dispatch(
+    command: str, argv: Sequence[str], table: Mapping[str, tuple[type, Callable[[Any], None]]]
+) -> None:
+    """Run the subcommand that `argv` names. The table gives each its arguments and its function."""
+    if not argv or argv[0] in ("-h", "--help"):
+        rows = [
+            ["", name, (kind.__doc__ or "").split("\n")[0]] for name, (kind, _) in table.items()
+        ]
+        print(f"usage: openclaw-jax {command} COMMAND [options]\n\n{format_table(rows)}")
+        print("\nEach has its own --help.")
+        return
+    if argv[0] not in table:
+        raise unknown(f"{command} command", argv[0], table)
+    kind, function = table[argv[0]]
+    function(parse(kind, argv[1:], f"{command} {argv[0]}"))
 
 
 def flags_of(kind: Any) -> list[str]:

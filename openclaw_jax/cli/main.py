@@ -18,7 +18,9 @@ COMMANDS = {
     "evaluate": "Play whole episodes with a trained run",
     "plot": "Draw learning curves",
     "compare": "Train several agents over seeds, and compare them",
+    "align": "Learn how a person likes coding tasks done; JSON in and out",
     "traffic": "Evaluate freeway speed limits beside the baselines",
+    "territory": "Play matches of the territory game, or animate one",
     "list": "Show the agents, environments and presets",
 }
 
@@ -63,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _help() -> str:
-    commands = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
+    commands = "\n".join(f"  {name:11}{summary}" for name, summary in COMMANDS.items())
     return (
         "usage: openclaw-jax COMMAND [options]\n\nReinforcement learning in JAX.\n\n"
         f"commands:\n{commands}\n\nTry `{_EXAMPLE}`. Each command has its own --help."
@@ -76,6 +78,6 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 def _fail(argv: Sequence[str], message: str, status: int, prefix: str = "error: ") -> int:
     print(prefix + message, file=sys.stderr)
-    if "--json" in argv:
+    if "--json" in argv or (argv[0] == "align" and "serve" not in argv[1:2]):
         print(json.dumps({"error": message}))
     return status

@@ -9,12 +9,11 @@ import tyro
 
 import openclaw_jax as oc
 from openclaw_jax import traffic
-from openclaw_jax.cli.common import COUNT, parse, report, start_jax
-from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.cli.common import COUNT, dispatch, report, start_jax
+from openclaw_jax.core.errors import InputError
 from openclaw_jax.reporting.tables import format_table
 
 _FILE_OPTIONS = ("start", "end", "all_days", "scale", "ramp_share", "date_order", "skip_gaps")
-_USAGE = "usage: openclaw-jax traffic evaluate RUN [options]\n\nSee `traffic evaluate --help`."
 
 
 @dataclasses.dataclass
@@ -52,12 +51,10 @@ class Arguments:
 
 
 def run(argv: Sequence[str]) -> None:
-    if not argv or argv[0] in ("-h", "--help"):
-        print(_USAGE)
-        return
-    if argv[0] != "evaluate":
-        raise unknown("traffic command", argv[0], ["evaluate"])
-    arguments = parse(Arguments, argv[1:], "traffic evaluate")
+    dispatch("traffic", argv, {"evaluate": (Arguments, _on_device)})
+
+
+def _on_device(arguments: Arguments) -> None:
     start_jax()
     import jax
 

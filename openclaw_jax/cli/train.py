@@ -52,6 +52,8 @@ class Arguments:
     """The run's folder. By default, a new one in runs/."""
     resume: Annotated[tuple[Path, ...] | None, tyro.conf.arg(metavar="[FOLDER]")] = None
     """Continue the run in this folder, or in --out. --steps raises its budget."""
+    start_from: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None
+    """A run whose weights replace the initial ones."""
     device: str = "auto"
     """cpu, gpu, tpu or gpu:1."""
     json: bool = False
@@ -160,6 +162,7 @@ def _new(arguments: Arguments, rest: Sequence[str]) -> tuple[str, Training]:
 
     def train(folder: Path) -> Sequence["oc.Run"]:
         options: dict[str, Any] = {"out": folder, "device": arguments.device, "progress": True}
+        options["start_from"] = arguments.start_from and oc.load(arguments.start_from)
         if "seeds" in given.run:
             return oc.sweep(agent, env, steps, seeds=seeds, **options)
         return [oc.train(agent, env, steps, seed=seeds[0], **options)]

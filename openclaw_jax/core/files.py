@@ -37,6 +37,11 @@ def read_text(path: PathLike, *, limit_mb: int) -> str:
             content = file.read(limit_mb * 2**20 + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return decode_text(content, path, limit_mb=limit_mb)
+
+
+def decode_text(content: bytes, path: PathLike, *, limit_mb: int) -> str:
+    """`read_text` for bytes, which messages call `path`."""
     if len(content) > limit_mb * 2**20:
         raise InputError(f"{path} is larger than the limit of {limit_mb} MB.")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -49,6 +54,15 @@ def read_text(path: PathLike, *, limit_mb: int) -> str:
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as plain text in UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def check_version(version: int, newest: int, path: PathLike) -> None:
+    """Refuse a stored file whose format is newer than this release knows."""
+    if version > newest:
+        raise InputError(
+            f"{path} has format version {version}, and this openclaw_jax reads up to version "
+            f"{newest}. Upgrade to a newer openclaw_jax to open it."
+        )
 
 
 def spreadsheet_text(text: str) -> str:

@@ -190,6 +190,19 @@ def type_name(leaf: Any) -> str:
     return f"{leaf.dtype}{list(leaf.shape)}"
 
 
+def filled_from(tree: T, source: PyTree, culprit: str) -> T:
+    """`tree` with the leaves of `source`, whose static parts may differ but nothing else."""
+    wanted, given = named_leaves(tree), named_leaves(source)
+    for path in wanted | given:
+        has, needs = (type_name(x[path]) if path in x else "nothing" for x in (given, wanted))
+        if has != needs:
+            raise InputError(
+                f"{culprit} has {has} at {path!r}, where {needs} is needed. Use the same network "
+                "and normalisation in both."
+            )
+    return structure_of(tree).unflatten(given[path] for path in wanted)
+
+
 def same_types(before: PyTree, after: T, culprit: str) -> T:
     """`after`, strongly typed, if it can take the place of `before` in a compiled loop."""
     after = strongly_typed(after)

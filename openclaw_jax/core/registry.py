@@ -38,11 +38,24 @@ ENVS = {
     "MountainCarContinuous-v0": Entry(
         "envs.mountain_car:MountainCarContinuous", "Rock out of a valley; continuous"
     ),
+    "Alignment-v0": Entry("alignment.env:Alignment", "Suit a simulated user; 4 choices a task"),
     "Traffic-v0": Entry("traffic.env:Traffic", "Freeway speed limits; 3 zones of 9 levels"),
+    "Territory-OpenDuel-v0": Entry("territory.env:OpenDuel", "Conquest under fog; 2 on 10×10"),
+    "Territory-MazeDuel-v0": Entry("territory.env:MazeDuel", "The same for 2 in a 9×9 maze"),
+    "Territory-Open-v0": Entry("territory.env:Open", "The same for 3 to 8 on 20×20"),
+    "Territory-Maze-v0": Entry("territory.env:Maze", "The same for 3 to 8 in a 19×19 maze"),
+}
+
+# Each maps an on-policy agent and a `Spec` to an actor and a critic with heads of their own.
+_ARCHITECTURES = {
+    "board": "territory.networks:convolutional",
+    "board_paths": "territory.networks:with_paths",
 }
 
 # Each table maps an agent's name to its presets by name.
-_PRESET_TABLES = ("agents.presets:PRESETS", "traffic.presets:PRESETS")
+_PRESET_TABLES = tuple(
+    f"{package}.presets:PRESETS" for package in ("agents", "alignment", "traffic", "territory")
+)
 
 
 def _resolve(target: str) -> Any:
@@ -75,6 +88,11 @@ def agent_class(name: str) -> Any:
 def env_class(name: str) -> Any:
     """The class of a built-in environment."""
     return _resolve(ENVS[env_name(name)].target)
+
+
+def architecture(name: str) -> Any:
+    """The function that builds the networks of an architecture."""
+    return _resolve(_ARCHITECTURES[name])
 
 
 def name_of(thing: object) -> str | None:

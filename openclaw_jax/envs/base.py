@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any, ClassVar, Literal, Self
 
 import jax
+import jax.numpy as jnp
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.identity import value_key
@@ -68,16 +69,22 @@ class Env(Node):
         """
         return self
 
+    def after_episodes(self, count: jax.Array) -> Self:
+        """Optional: like `between_iterations` and just before it, told how many episodes ended."""
+        return self
+
 
 def has_hook(env: Env) -> bool:
     """Whether an environment changes between iterations."""
-    return type(env).between_iterations is not Env.between_iterations
+    hooks = type(env).between_iterations, type(env).after_episodes
+    return hooks != (Env.between_iterations, Env.after_episodes)
 
 
 def definition(env: Env) -> Hashable:
     """What a notebook may change in an environment's class after a program was compiled for it."""
-    methods = (env.reset, env.step, env.action_mask, env.metrics, env.between_iterations)
-    code = tuple(getattr(method, "__code__", None) for method in methods)
+    methods = (env.reset, env.step, env.action_mask, env.metrics)
+    hooks = (env.between_iterations, env.after_episodes)
+    code = tuple(getattr(method, "__code__", None) for method in methods + hooks)
     return Spec(env.observation_space, env.action_space), env.max_steps, code
 
 
@@ -104,10 +111,15 @@ def call_hook(
     iteration: jax.Array,
     policy: Policy,
     earlier: dict[str, PyTree] | None = None,
+    ended: jax.Array | int = 0,
 ) -> dict[str, PyTree]:
-    """Call `between_iterations`, and return all attributes that it has replaced so far."""
+    """Call both hooks, and return all attributes that they have replaced so far."""
     hook, before = f"{type(env).__name__}.between_iterations", attributes(env)
-    after = env.between_iterations(key, iteration, policy)
+    after = env.after_episodes(jnp.asarray(ended, jnp.int32))
+    if type(after) is type(env):
+        after = after.between_iterations(key, iteration, policy)
+    else:
+        hook = f"{type(env).__name__}.after_episodes"
     if type(after) is not type(env):
         raise InputError(f"{hook} returned {after!r}. It must return self, or self.replace(...).")
     changes = {}

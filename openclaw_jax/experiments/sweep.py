@@ -24,6 +24,7 @@ def sweep(
     steps: int,
     *,
     seeds: int | Iterable[int],
+    start_from: Run | None = None,
     stop_at: int | None = None,
     out: PathLike | None = None,
     device: str | Device | None = None,
@@ -45,7 +46,7 @@ def sweep(
     if out is not None:
         checkpoint.check_free(out)
     folders = None if out is None else [Path(out) / f"seed-{seed}" for seed in chosen]
-    return start_runs(agent, env, steps, chosen, stop_at, folders, device, progress)
+    return start_runs(agent, env, steps, chosen, start_from, stop_at, folders, device, progress)
 
 
 def seed_list(seeds: int | Iterable[int]) -> list[int]:

@@ -1,5 +1,6 @@
 """Robust summaries of a few runs (Agarwal et al. 2021). Runs lie along the last axis."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,6 +26,18 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
     """
     count = scores.shape[-1]
     return np.sort(scores, -1)[..., count // 4 : count - count // 4].mean(-1)
+
+
+def share_interval(count: int, total: int) -> tuple[float, float]:
+    """Wilson's 95% interval for the share `count / total`.
+
+    >>> [round(end, 4) for end in share_interval(81, 263)]
+    [0.2553, 0.3662]
+    """
+    z = 1.959964
+    reach = z * math.sqrt(count * (total - count) / total + z**2 / 4)
+    low, high = ((count + z**2 / 2 + side * reach) / (total + z**2) for side in (-1, 1))
+    return max(low, 0.0), min(high, 1.0)
 
 
 def bootstrap(

@@ -21,7 +21,7 @@ import safetensors.numpy
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike, write_atomically
+from openclaw_jax.core.files import PathLike, check_version, write_atomically
 from openclaw_jax.core.pytree import is_key, named_leaves, structure_of, type_name
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
@@ -205,12 +205,13 @@ def _open(
             else "Name a folder that training wrote."
         )
         raise InputError(f"{folder} holds no run: there is no {CHECKPOINT} in it. {advice}")
-    _check_version(_version_in_summary(path.with_name(SUMMARY)), path.with_name(SUMMARY))
+    summary = path.with_name(SUMMARY)
+    check_version(_version_in_summary(summary), FORMAT_VERSION, summary)
     damaged = f"{path} is truncated or damaged. Restore it from a copy, or train again."
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
-            _check_version(int(header["format_version"]), path)
+            check_version(int(header["format_version"]), FORMAT_VERSION, path)
             names = [] if header_only else file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
         if not header_only and header["crc32"] != _checksum(header["manifest"], tensors):
@@ -229,14 +230,6 @@ def _version_in_summary(path: Path) -> int:
         return int(json.loads(path.read_bytes())["format_version"])
     except (OSError, ValueError, KeyError, TypeError):
         return FORMAT_VERSION  # it is only a copy; the checkpoint decides
-
-
-def _check_version(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this openclaw_jax reads up to version "
-            f"{FORMAT_VERSION}. Upgrade to a newer openclaw_jax to open it."
-        )
 
 
 def _checksum(text: str, tensors: manifest.Tensors) -> str:

@@ -98,9 +98,8 @@ def iterate(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Repo
     episodes, memory, rollout, results = _collect(agent, env, state, keys)
     agent_state, diagnostics = agent.update(state.agent, keys.update, rollout, clock)
     clock = clock.replace(iteration=clock.iteration + 1)
-    changes = call_hook(
-        env, keys.hook, clock.iteration, agent.policy(agent_state), state.env_changes
-    )
+    policy, ended = agent.policy(agent_state), rollout.done.sum()
+    changes = call_hook(env, keys.hook, clock.iteration, policy, state.env_changes, ended)
 
     state = state.replace(
         clock=clock,

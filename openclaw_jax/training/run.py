@@ -21,7 +21,7 @@ from openclaw_jax.training.driver import Driver
 from openclaw_jax.training.history import History
 from openclaw_jax.training.layout import Layout
 from openclaw_jax.training.loop import iterations_for
-from openclaw_jax.training.program import Program
+from openclaw_jax.training.program import Program, state_types
 from openclaw_jax.training.progress import Progress
 from openclaw_jax.training.snapshot import Snapshot, describe_platform
 
@@ -92,6 +92,7 @@ def train(
     steps: int,
     *,
     seed: int = 0,
+    start_from: Run | None = None,
     stop_at: int | None = None,
     out: PathLike | None = None,
     device: str | Device | None = None,
@@ -104,6 +105,7 @@ def train(
         env: Such as `make_env("CartPole-v1")`.
         steps: The budget in environment steps, rounded up to whole iterations.
         seed: From 0 to 2³² − 1.
+        start_from: A run whose weights replace the initial ones; all else starts anew.
         stop_at: Pause after this many steps of the budget; `resume` finishes it.
         out: A folder to save to: at the start, about every 10 s, on Ctrl-C and at the end.
         device: "cpu", "gpu", "tpu", "gpu:1" or a `jax.Device`; by default, JAX's choice.
@@ -116,7 +118,7 @@ def train(
         Interrupted: On Ctrl-C. The state is saved, and in `.runs`.
     """
     folders = None if out is None else [Path(out)]
-    return start_runs(agent, env, steps, [seed], stop_at, folders, device, progress)[0]
+    return start_runs(agent, env, steps, [seed], start_from, stop_at, folders, device, progress)[0]
 
 
 def load(folder: PathLike, *, agent: Agent | None = None, env: Env | None = None) -> Run:
@@ -129,6 +131,7 @@ def start_runs(
     env: Env,
     steps: int,
     seeds: Sequence[int],
+    start_from: Run | None,
     stop_at: int | None,
     folders: Sequence[Path] | None,
     device: str | Device | None,
@@ -142,11 +145,17 @@ def start_runs(
     seeds = [whole_number("seed", seed, low=0, high=evaluation.MAX_SEED) for seed in seeds]
     for folder in folders or ():
         checkpoint.check_free(folder)
+    if start_from is not None:
+        if not isinstance(start_from, Run):
+            raise InputError(f"start_from must be a run, got {start_from!r}. Try load(folder).")
+        agent.adopt(state_types(agent, env).agent, start_from.policy)
     layout = Layout.create(len(seeds), find_devices(device))
     with Progress(agent, env, until, shown=progress) as bar:
         program = Program.get(agent, env, layout)
         _warn_if_idle(agent, horizon)
         states = program.start(agent, env, seeds, horizon)
+        if start_from is not None:
+            states = [s.replace(agent=agent.adopt(s.agent, start_from.policy)) for s in states]
         budget, platform = horizon * agent.steps_per_iteration, describe_platform(layout.devices[0])
         runs = [
             Run(

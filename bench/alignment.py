@@ -1,0 +1,178 @@
+"""Workflow alignment on simulated users: scores beside peers, intervals' coverage, and latency."""
+
+import functools
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import peers
+import tyro
+from speed import header, row
+from workers import alignment_users
+
+from openclaw_jax.alignment import AlignmentEngine, comparison, reward, simulation, terms, users
+from openclaw_jax.alignment.bayesian import Bayesian
+from openclaw_jax.alignment.env import Alignment
+from openclaw_jax.alignment.log import Task
+from openclaw_jax.alignment.profile import Adviser, Profile
+from openclaw_jax.alignment.settings import Rules, Settings
+from openclaw_jax.core import draws
+from openclaw_jax.core.errors import InputError
+
+Table = dict[str, np.ndarray]
+
+
+def tabulate(family: users.Family, count: int, seed: int, tasks: int = 200) -> Table:
+    """What each of the 54 actions would give, in each task of each user."""
+    env = Alignment(family=family, users=count, user_seed=seed, max_steps=tasks)
+
+    def signals(user: users.User, key: jax.Array, satisfied: jax.Array) -> tuple[Any, jax.Array]:
+        facts = users.draw_facts(key, user, family, satisfied)
+        return jnp.stack(facts), reward.signals(facts, (0.5, 0.6))
+
+    def one(index: jax.Array) -> dict[str, jax.Array]:
+        keys = simulation.episode_keys(env, index, seed)
+        desk, levels = env.meet(index, keys[0]), jnp.linspace(0, 1, 21)
+        each = jax.vmap(functools.partial(signals, desk.user), (None, 0))
+
+        def task(key: jax.Array) -> dict[str, jax.Array]:
+            task_key, facts_key = draws.split(key, 2)
+            state = users.draw_state(task_key, desk.user, 0.5)
+            satisfaction = env.satisfaction(desk.replace(task=state)).ravel()
+            facts, values = each(facts_key, satisfaction)
+            earned = desk.scorer.reward(values)
+            return {"states": state, "satisfaction": satisfaction, "facts": facts, "reward": earned}
+
+        table = jax.vmap(task)(keys[1:])
+        samples = jax.vmap(each, (0, None))(draws.split(keys[0], 2000), levels)[1]
+        expected = comparison.steady_reward(samples).mean(0)
+        return table | {"expected": jnp.interp(table["satisfaction"], levels, expected)}
+
+    table = jax.jit(lambda indices: jax.lax.map(one, indices))(np.arange(count))
+    return jax.device_get(table) | {"names": np.array(terms.Facts._fields)}
+
+
+def engine(home: str, settings: str, user: int) -> alignment_users.Learner:
+    Path(home, str(user)).mkdir(parents=True)
+    Path(home, str(user), "settings.toml").write_text(settings)
+    made = AlignmentEngine(home, user, profile=str(user))
+    return made.on_task_start, lambda *told: made.on_task_complete(*told[:2])
+
+
+def scores(count: int = 96) -> None:
+    """Each learner on the same "habits" users. Vowpal Wabbit is first tuned on "graded" ones."""
+    reporting = tabulate("habits", count, 0)
+    with tempfile.TemporaryDirectory() as folder:
+        files = [f"{folder}/tuning.npz", f"{folder}/reporting.npz"]
+        np.savez(files[0], **tabulate("graded", 16, 100))
+        np.savez(files[1], **reporting)
+        results = json.loads(subprocess.check_output(peers.command("bandits", *files)))
+        faster = "learner = 'actor_critic'\nactor_critic.actor_rate = 0.5"
+        for name, settings in {"Our actor-critic, rate 0.5": faster, "Our default": ""}.items():
+            new = functools.partial(engine, tempfile.mkdtemp(dir=folder), settings)
+            results[name] = alignment_users.scores(reporting, new)
+    header("Learner", "Tasks 1–50", "Tasks 151–200")
+    for name, spans in results.items():
+        row(name, *(f"{np.mean(x):.2f} ± {np.std(x) / np.sqrt(count - 1):.2f}" for x in spans))
+
+
+def logged(table: Table, user: int, exploration: float | None) -> tuple[Adviser, list[Task]]:
+    """The model and the log that the engine would have, without its store."""
+    learner = Bayesian() if exploration is None else Bayesian(exploration=exploration)
+    rules, generator, tasks = Rules(Settings()), np.random.default_rng(user), []
+    adviser = Adviser(rules, "bayesian", learner, True, learner.init())
+    for number, state in enumerate(table["states"][user]):
+        chances = adviser.chances(state, terms.TASK_TYPES[state[terms.TASK].argmax()])
+        index = np.ravel_multi_index(
+            terms.pick(chances, generator.random(4), rules.sizes), rules.sizes
+        )
+        facts, action = (
+            terms.Facts(*table["facts"][user, number, index]),
+            alignment_users.ACTIONS[index],
+        )
+        fields = dict.fromkeys(Task._fields) | {"state": state, "advice": action, "action": action}
+        fields |= {"chances": json.loads(json.dumps(rules.by_option(chances))), "correction": {}}
+        fields["signals"] = dict(enumerate(reward.signals(facts, (0.5, 0.6))))
+        tasks.append(Task(**fields | {"facts": facts._asdict()}))
+        adviser = adviser.taught(tasks[-1:])
+    return adviser, tasks
+
+
+def coverage(count: int = 100, tasks: int = 200) -> None:
+    """How often the 95% interval of `compare` holds the simulator's true difference."""
+    table, marks = tabulate("habits", count, 0, tasks), terms.one_hot(users.ACTIONS, terms.SIZES)
+    choices = [{"agent": name} for name in terms.OPTIONS["agent"]] + alignment_users.ACTIONS[1::26]
+    header("Exploration", "Comparisons", "Refused", "Covered", "Median half-width")
+    for exploration in (None, 0.2):
+        covered, widths = [], []
+        for user in range(count):
+            adviser, log = logged(table, user, exploration)
+            for fixed in choices:
+                try:
+                    low, high = comparison.compare(adviser, log, fixed)["interval"]
+                except InputError:
+                    continue
+                sides = np.array([comparison.both_sides(adviser, task, fixed) for task in log])
+                joint = np.where(marks > 0, sides[:, :, None], 1).prod(-1)
+                truth = ((joint[:, 0] - joint[:, 1]) * table["expected"][user]).sum(1).mean()
+                covered.append(low <= truth <= high)
+                widths.append((high - low) / 2)
+        asked = count * len(choices)
+        shares = f"{1 - len(covered) / asked:.0%}", f"{np.mean(covered):.1%}"
+        row(exploration or "default", asked, *shares, f"{np.median(widths):.3f}")
+
+
+def latency(tasks: int = 100_000) -> None:
+    """A new store and one with `tasks` tasks, taking turns. Run nothing else meanwhile."""
+    table = tabulate("habits", 1, 0, 1000)
+    contexts = list(map(alignment_users.context_of, table["states"][0]))
+    results = [alignment_users.result_of(table["names"], facts[0]) for facts in table["facts"][0]]
+    with tempfile.TemporaryDirectory(dir=".") as home:
+        engines = {name: AlignmentEngine(home, 0, profile=name) for name in ("new", "full")}
+        engines["full"].on_task_start(contexts[0])
+        engines["full"].on_task_complete(contexts[0], results[0])
+        with Profile(home, "full").log() as log:  # copies of that task, in one transaction
+            [task] = log.finished()
+            drawn = {
+                name: getattr(task, name) for name in ("state", "advice", "chances", "probability")
+            }
+            for number in map(str, range(tasks)):
+                copy = log.task(log.add_decision((number, number), **drawn))
+                log.add_outcome(task._replace(number=copy.number), number)
+        times: dict[tuple[str, str], list[float]] = {}
+
+        def timed(call: str, name: str, work: Any, *arguments: Any, **options: Any) -> Any:
+            began, answer = time.perf_counter(), work(*arguments, **options)
+            times.setdefault((call, name), []).append(1000 * (time.perf_counter() - began))
+            return answer
+
+        for number, (context, result) in enumerate(zip(contexts, results, strict=True)):
+            for name, made in engines.items():
+                advice = timed("Recommendation", name, made.on_task_start, context)
+                timed("Completion", name, made.on_task_complete, context, result)
+                if number % 100 == 99:
+                    timed(
+                        "Later feedback",
+                        name,
+                        made.record_feedback,
+                        advice["decision_id"],
+                        rating=4,
+                    )
+                    command = [sys.executable, "-m", "openclaw_jax", "align", "recommend", "{}"]
+                    command += ["--home", home, "--profile", name]
+                    timed("`align recommend`", name, subprocess.check_output, command)
+    header("Median (99th percentile), ms", "Up to 1,000 tasks", f"After {tasks:,}")
+    for call in dict.fromkeys(call for call, _ in times):
+        spans = (np.percentile(times[call, name], [50, 99]) for name in engines)
+        row(call, *(f"{median:,.1f} ({high:,.1f})" for median, high in spans))
+
+
+if __name__ == "__main__":
+    tyro.extras.subcommand_cli_from_dict({f.__name__: f for f in (scores, coverage, latency)})

@@ -1,0 +1,182 @@
+"""A profile's SQLite file: transactions and backups. docs/formats.md describes its tables."""
+
+import contextlib
+import datetime as dt
+import os
+import sqlite3
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.files import check_version
+
+FORMAT_VERSION = 1
+_APPLICATION = 0x4F434A41  # "OCJA"
+_PATIENCE = 60.0  # seconds to wait for another process's transaction
+_TABLES = {
+    "decisions": """
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, time TEXT NOT NULL,
+        open INTEGER NOT NULL, context_key TEXT NOT NULL, exact_key TEXT NOT NULL,
+        state TEXT NOT NULL, advice TEXT, chances TEXT, probability REAL,
+        rating REAL, correction TEXT, complained_at INTEGER""",
+    "outcomes": """
+        number INTEGER PRIMARY KEY AUTOINCREMENT, decision INTEGER NOT NULL UNIQUE,
+        time TEXT NOT NULL, result_key TEXT NOT NULL, action TEXT NOT NULL, workflow TEXT NOT NULL,
+        facts TEXT NOT NULL, signals TEXT NOT NULL, reward REAL NOT NULL""",
+    "totals": """
+        task_type TEXT, kind TEXT, name TEXT, reward REAL NOT NULL, tasks INTEGER NOT NULL,
+        PRIMARY KEY (task_type, kind, name)""",
+    "notes": "name TEXT PRIMARY KEY, value TEXT NOT NULL",
+    "models": """
+        name TEXT PRIMARY KEY, recipe TEXT NOT NULL, crc32 INTEGER NOT NULL,
+        arrays BLOB NOT NULL""",
+}
+
+
+class Damaged(InputError):
+    """The file cannot be trusted."""
+
+    def __init__(self, path: Path, problem: object) -> None:
+        super().__init__(
+            f"{path} is damaged, or no alignment store ({problem}). It was left as it is. Restore "
+            "it from a copy, or run `openclaw-jax align reset`, which keeps it as a backup."
+        )
+
+
+def now() -> str:
+    """The time in UTC."""
+    return dt.datetime.now(dt.UTC).isoformat(timespec="seconds")
+
+
+class Database:
+    """One file, shared safely by threads and processes."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._opened: tuple[int, int] | None = None
+
+    @contextlib.contextmanager
+    def transaction(self, *, write: bool, flush: bool = True) -> Iterator[sqlite3.Connection]:
+        """All or nothing. A commit survives a kill; with `flush`, a power cut too."""
+        with self._lock, self._explained():
+            connection = self._connect()
+            connection.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+            # Copying the write-ahead log back is left to those that wait for the disk anyway.
+            connection.execute(f"PRAGMA wal_autocheckpoint = {1000 if flush else 4000}")
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            with connection:
+                yield connection
+
+    def close(self) -> None:
+        """Let go of the file until the next transaction."""
+        with self._lock:
+            if self._connection is not None:
+                self._connection.close()
+            self._connection = None
+
+    def reset(self) -> Path:
+        """Start empty, and return the backup. A damaged file is moved there as it is."""
+        stamp = f"{dt.datetime.now(dt.UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+        backup = self.path.with_name(f"{self.path.stem}.backup-{stamp}{self.path.suffix}")
+        try:
+            with self.transaction(write=True) as connection:
+                if (problem := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                    raise Damaged(self.path, problem)
+                with contextlib.closing(sqlite3.connect(self.path)) as reader:
+                    reader.execute("VACUUM INTO ?", (os.fspath(backup),))
+                for table in _TABLES:
+                    connection.execute(f"DELETE FROM {table}")
+        except Damaged:
+            self.close()
+            for ending in ("-wal", "-shm", ""):
+                with contextlib.suppress(FileNotFoundError):
+                    os.replace(f"{self.path}{ending}", f"{backup}{ending}")
+        return backup
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            self.close()
+            if _reason(error) == "BUSY":
+                raise InputError(f"Another process keeps {self.path} locked. Try again.") from None
+            if _reason(error) in ("CANTOPEN", "READONLY", "FULL", "IOERR", "PERM"):
+                raise InputError(
+                    f"Cannot use {self.path}: {error}. Check the folder's rights and free space."
+                ) from None
+            raise Damaged(self.path, error) from None
+
+    def _identity(self) -> tuple[int, int] | None:
+        """What changes after a fork, or when the file is replaced."""
+        try:
+            return os.getpid(), self.path.stat().st_ino
+        except OSError:
+            return None
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._connection is not None and self._identity() == self._opened:
+            return self._connection
+        self.close()
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"Cannot make {self.path.parent}: {error.strerror}. Choose another home folder."
+            ) from None
+        connection = sqlite3.connect(
+            self.path, _PATIENCE, isolation_level=None, check_same_thread=False
+        )
+        connection.row_factory = sqlite3.Row
+        self._connection, self._opened = connection, None
+        if self._is_empty(connection):
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                if self._is_empty(connection):
+                    _create(connection)
+        _use_write_ahead_log(connection)
+        self._opened = self._identity()
+        return connection
+
+    def _is_empty(self, connection: sqlite3.Connection) -> bool:
+        application, version, tables = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and application != _APPLICATION:
+            raise Damaged(self.path, "it holds another program's tables")
+        check_version(version, FORMAT_VERSION, self.path)
+        return not tables
+
+
+def _reason(error: sqlite3.Error) -> str:
+    return getattr(error, "sqlite_errorname", "_").split("_")[1]
+
+
+def _create(connection: sqlite3.Connection) -> None:
+    for table, columns in _TABLES.items():
+        connection.execute(f"CREATE TABLE {table} ({' '.join(columns.split())})")
+    for key in ("context_key", "exact_key"):
+        connection.execute(f"CREATE INDEX by_{key} ON decisions ({key}, open)")
+    connection.execute("CREATE INDEX by_result_key ON outcomes (result_key)")
+    connection.execute(f"PRAGMA application_id = {_APPLICATION}")
+    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait its turn for this one statement."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if _reason(error) != "BUSY" or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+        else:
+            return

@@ -1,0 +1,234 @@
+"""What a profile's store holds, read and written inside one transaction."""
+
+import json
+import sqlite3
+import uuid
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from openclaw_jax.alignment.database import Damaged, now
+from openclaw_jax.alignment.learner import Model
+from openclaw_jax.alignment.reward import Scorer
+from openclaw_jax.alignment.terms import TASK, TASK_TYPES, Facts
+from openclaw_jax.core.errors import InputError
+
+Action = dict[str, Any]  # an option for some or all of the heads
+_JSON = ("state", "advice", "chances", "correction", "action", "facts", "signals")
+_SELECT = """
+    SELECT d.number, id, state, advice, chances, probability, rating, correction, complained_at,
+        o.number AS outcome, action, workflow, facts, signals, reward
+    FROM {}"""
+_ALL = _SELECT.format("decisions d LEFT JOIN outcomes o ON decision = d.number")
+_FINISHED = _SELECT.format("outcomes o CROSS JOIN decisions d ON decision = d.number")
+
+
+class Task(NamedTuple):
+    """A decision, the feedback given on it, and its outcome if it has one."""
+
+    number: int
+    id: str
+    state: list[float]
+    advice: Action  # empty if none was asked for
+    chances: dict[str, dict[str, float]]  # of each head's options
+    probability: float | None  # of the advice
+    rating: float | None
+    correction: Action
+    complained_at: int | None  # how many tasks had been scored when negative feedback came
+    outcome: int | None  # its place in the order of completion
+    action: Action  # what was really used
+    workflow: str
+    facts: dict[str, float]
+    signals: dict[str, float]
+    reward: float
+
+    @property
+    def task_type(self) -> str:
+        """Such as "T2"."""
+        return TASK_TYPES[int(np.argmax(self.state[TASK]))]
+
+    @property
+    def followed(self) -> bool:
+        """Whether the action was the one drawn."""
+        return bool(self.advice) and self.advice == self.action
+
+    @property
+    def known(self) -> Facts:
+        """The result, with later feedback. A complaint counts as a negative comment."""
+        facts = dict(self.facts)
+        if self.rating is not None:
+            facts["rating"] = self.rating
+        if self.complained_at is not None:
+            facts["negative_comments"] = facts.get("negative_comments", 0) + 1
+        return Facts(**facts)
+
+
+class Log:
+    """Queries on an open transaction."""
+
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._run, self._path = connection.execute, path
+
+    def note(self, name: str) -> Any:
+        """A stored piece of JSON, or None."""
+        row = self._run("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
+        return row and self._decode(row[0])
+
+    def set_note(self, name: str, value: Any) -> None:
+        """Store a piece of JSON."""
+        self._run("REPLACE INTO notes VALUES (?, ?)", (name, json.dumps(value)))
+
+    def scorer(self) -> Scorer:
+        """The reward's weights, the number of tasks, and recent performance."""
+        note = self.note("scorer")
+        return Scorer(**note | {"weights": np.array(note["weights"])}) if note else Scorer.create()
+
+    def set_scorer(self, scorer: Scorer) -> None:
+        """Store what `scorer` returns."""
+        self.set_note("scorer", {k: np.asarray(x).tolist() for k, x in scorer._asdict().items()})
+
+    def model_label(self, name: str) -> tuple[str, int] | None:
+        """The recipe and checksum of a stored model, which tell it from any other."""
+        row = self._run("SELECT recipe, crc32 FROM models WHERE name = ?", (name,)).fetchone()
+        return row and tuple(row)
+
+    def model(self, name: str) -> Model:
+        """A stored model."""
+        crc, arrays = self._run(
+            "SELECT crc32, arrays FROM models WHERE name = ?", (name,)
+        ).fetchone()
+        if not isinstance(arrays, bytes) or zlib.crc32(arrays) != crc:
+            raise Damaged(self._path, "its model fails the checksum")
+        return dict(safetensors.numpy.load(arrays))
+
+    def set_model(self, name: str, recipe: str, model: Model) -> tuple[str, int]:
+        """Store a model, and return its label."""
+        arrays = safetensors.numpy.save({k: np.asarray(x, order="C") for k, x in model.items()})
+        crc = zlib.crc32(arrays)
+        self._run(
+            "INSERT INTO models VALUES (:name, :recipe, :crc, :arrays) "
+            "ON CONFLICT (name) DO UPDATE SET recipe = :recipe, crc32 = :crc, arrays = :arrays",
+            {"name": name, "recipe": recipe, "crc": crc, "arrays": arrays},
+        )
+        return recipe, crc
+
+    def add_decision(self, keys: tuple[str, str], **columns: Any) -> str:
+        """Store an open decision under a context's two keys, and return its id."""
+        name = uuid.uuid4().hex[:16]
+        self._insert(
+            "decisions", id=name, open=1, context_key=keys[0], exact_key=keys[1], **columns
+        )
+        return name
+
+    def add_outcome(self, task: Task, result_key: str) -> None:
+        """Close a decision."""
+        columns = {name: getattr(task, name) for name in Task._fields[-5:]}
+        self._insert("outcomes", decision=task.number, result_key=result_key, **columns)
+        self._run("UPDATE decisions SET open = 0 WHERE number = ?", (task.number,))
+        self._count(task, 1)
+
+    def revise(self, old: Task, new: Task) -> None:
+        """Store new feedback, and the reward that follows from it."""
+        self._run(
+            "UPDATE decisions SET rating = ?, correction = ?, complained_at = ? WHERE number = ?",
+            (new.rating, json.dumps(new.correction), new.complained_at, new.number),
+        )
+        if new.outcome is not None:
+            self._run(
+                "UPDATE outcomes SET signals = ?, reward = ? WHERE number = ?",
+                (json.dumps(new.signals), new.reward, new.outcome),
+            )
+            self._count(old, -1)
+            self._count(new, 1)
+
+    def delete(self, task: Task) -> None:
+        """Remove a decision and its outcome."""
+        self._run("DELETE FROM decisions WHERE number = ?", (task.number,))
+        if task.outcome is not None:
+            self._run("DELETE FROM outcomes WHERE number = ?", (task.outcome,))
+            self._count(task, -1)
+
+    def task(self, decision_id: str) -> Task:
+        """The task with this id."""
+        for task in self._tasks(f"{_ALL} WHERE id = ?", decision_id):
+            return task
+        raise InputError(
+            f"decision_id {decision_id!r} is unknown in {self._path}. Use the id that came with "
+            "the advice, in the same profile."
+        )
+
+    def open_task(self, keys: tuple[str, str]) -> Task | None:
+        """The latest open decision with exactly this context; else with one that means the same."""
+        for column, key in (("exact_key", keys[1]), ("context_key", keys[0])):
+            latest = "AND open = 1 ORDER BY d.number DESC LIMIT 1"
+            for task in self._tasks(f"{_ALL} WHERE {column} = ? {latest}", key):
+                return task
+        return None
+
+    def repeated(self, result_key: str) -> Task | None:
+        """The latest task that was completed with this very context and result."""
+        query = f"{_FINISHED} WHERE result_key = ? ORDER BY o.number DESC LIMIT 1"
+        return next(iter(self._tasks(query, result_key)), None)
+
+    def finished(self, newest: int | None = None, after: int = 0) -> list[Task]:
+        """Completed tasks in the order of completion: the `newest`, of those `after` an outcome."""
+        query = f"{_FINISHED} WHERE o.number > ? ORDER BY o.number DESC LIMIT ?"
+        return self._tasks(query, after, -1 if newest is None else newest)[::-1]
+
+    def complaints(self) -> list[int]:
+        """`complained_at` of all tasks that have one, in order."""
+        query = "SELECT complained_at FROM decisions WHERE complained_at >= 0 ORDER BY 1"
+        return [row[0] for row in self._run(query)]
+
+    def last_decision(self) -> int:
+        """The number of the latest decision; 0 before the first."""
+        return self._run("SELECT max(number) FROM decisions").fetchone()[0] or 0
+
+    def open_count(self) -> int:
+        """How many decisions wait for a result."""
+        return self._run("SELECT count(*) FROM decisions WHERE open = 1").fetchone()[0]
+
+    def mean_reward(self, task_type: str, kind: str, name: str | None) -> float | None:
+        """The mean past reward of a task type with this "agent" or "workflow"."""
+        query = "SELECT reward / tasks FROM totals WHERE (task_type, kind, name) = (?, ?, ?)"
+        row = self._run(query, (task_type, kind, name)).fetchone()
+        return row and row[0]
+
+    def usage(self) -> dict[str, int]:
+        """How many tasks each assistant did."""
+        query = "SELECT name, sum(tasks) FROM totals WHERE kind = 'agent' GROUP BY name"
+        return {name: count for name, count in self._run(query)}
+
+    def _count(self, task: Task, sign: int) -> None:
+        for kind, name in (("agent", task.action.get("agent")), ("workflow", task.workflow)):
+            if name is not None:
+                self._run(
+                    "INSERT INTO totals VALUES (?, ?, ?, ?, ?) ON CONFLICT (task_type, kind, name) "
+                    "DO UPDATE SET reward = reward + excluded.reward, "
+                    "tasks = tasks + excluded.tasks",
+                    (task.task_type, kind, name, sign * task.reward, sign),
+                )
+        if sign < 0:
+            self._run("DELETE FROM totals WHERE tasks = 0")
+
+    def _insert(self, table: str, **columns: Any) -> None:
+        values = {k: json.dumps(x) if k in _JSON else x for k, x in columns.items()} | {
+            "time": now()
+        }
+        marks = ", ".join("?" * len(values))
+        self._run(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})", [*values.values()])
+
+    def _tasks(self, query: str, *values: Any) -> list[Task]:
+        return [
+            Task(**dict(row) | {name: self._decode(row[name] or "{}") for name in _JSON})
+            for row in self._run(query, values)
+        ]
+
+    def _decode(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise Damaged(self._path, error) from None

@@ -1,0 +1,274 @@
+"""Validated input: a task's context, its result, and feedback."""
+
+import difflib
+import hashlib
+import json
+import math
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+import numpy as np
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from openclaw_jax.alignment import terms
+from openclaw_jax.alignment.terms import HEADS, OPTIONS, Facts
+from openclaw_jax.core.errors import InputError
+
+MAX_BYTES = 2**20
+_ALIASES = {
+    "golang": "go",
+    "reactjs": "react",
+    "vuejs": "vue",
+    "expressjs": "express",
+    "py": "python",
+    "js": "javascript",
+    "nodejs": "javascript",
+    "node": "javascript",
+    "ts": "typescript",
+}
+
+
+def technologies(names: Iterable[str]) -> tuple[str, ...]:
+    """The known technologies that appear in the names as whole words.
+
+    >>> technologies(["React 18", "vue.js", "golang", "django", "Python3"])
+    ('react', 'vue', 'python', 'go')
+    """
+    words = re.findall(r"[^\W\d_]+", re.sub(r"\.js\b", "js", " ".join(names).lower()))
+    found = {_ALIASES.get(word, word) for word in words}
+    return tuple(name for name in terms.TECHNOLOGIES if name in found)
+
+
+def choice(*allowed: str) -> BeforeValidator:
+    """Accept one of the words, in any letter case."""
+
+    def find(value: Any) -> str:
+        for word in allowed:
+            if isinstance(value, str) and value.strip().lower() == word.lower():
+                return word
+        raise ValueError(f"should be one of {', '.join(allowed)}")
+
+    return BeforeValidator(find)
+
+
+def _no_flag(value: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        raise ValueError("should be a number")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _counted(value: Any) -> Any:
+    return len(_listed(value)) if isinstance(value, str | list | tuple) else value
+
+
+def _word(text: str) -> str:
+    if not text.strip() or not text.isprintable():
+        raise ValueError("should be printable text")
+    return text.strip().lower()
+
+
+Number = Annotated[float, BeforeValidator(_no_flag), Field(allow_inf_nan=False)]
+Amount = Annotated[Number, Field(ge=0, le=1e12)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+Rating = Annotated[Number, Field(ge=1, le=5)]
+# A number, a flag, or a list of which only the length counts.
+Count = Annotated[float, BeforeValidator(_counted), Field(ge=0, le=1e12, allow_inf_nan=False)]
+Name = Annotated[str, Field(max_length=100), AfterValidator(_word)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Automation = Annotated[str, choice(*OPTIONS["automation_level"])]
+Style = Annotated[str, choice(*OPTIONS["communication_style"])]
+
+
+def tidied(given: Mapping[Any, Any]) -> dict[str, Any]:
+    """The fields that are not null, with their names in lower case."""
+    return {str(k).strip().lower().replace("-", "_"): v for k, v in given.items() if v is not None}
+
+
+class Input(pydantic.BaseModel):
+    """Fields in any letter case. `null` means absent, and unknown fields are let through."""
+
+    model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, given: Any) -> Any:
+        return tidied(given) if isinstance(given, Mapping) else given
+
+    @classmethod
+    def validated(cls, given: Any, what: str) -> Self:
+        """The record, or an `InputError` that names the field."""
+        if not isinstance(given, Mapping):
+            raise InputError(f"{what} must be an object of fields, got {_brief(given)}.")
+        try:
+            return cls.model_validate(given)
+        except pydantic.ValidationError as error:
+            raise InputError(" ".join(_explain(e, what) for e in error.errors()[:3])) from None
+
+    @classmethod
+    def parse(cls, given: Any, what: str) -> Self:
+        """`validated`, within the size limit, and with a warning for each likely misspelling."""
+        if len(_text(given, what).encode(errors="replace")) > MAX_BYTES:
+            raise InputError(f"{what} is larger than the limit of 1 MB. Leave out long texts.")
+        record = cls.validated(given, what)
+        record._warn_of_typos(given, what, cls._paths(what))
+        return record
+
+    @classmethod
+    def _paths(cls, what: str) -> dict[str, str]:
+        """Where each field of this record and of its groups belongs."""
+        paths = {}
+        for name, field in cls.model_fields.items():
+            paths[name] = f"{what}.{name}"
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Input):
+                paths |= field.annotation._paths(paths[name])
+        return paths
+
+    def _warn_of_typos(self, given: Mapping[Any, Any], what: str, paths: dict[str, str]) -> None:
+        for name, value in list(tidied(given).items())[:200]:
+            if name in type(self).model_fields:
+                if isinstance(group := getattr(self, name), Input) and isinstance(value, Mapping):
+                    group._warn_of_typos(value, f"{what}.{name}", paths)
+            elif near := difflib.get_close_matches(name[:100], paths, n=1, cutoff=0.8):
+                message = f"{what}.{name[:100]} is ignored. Did you mean {paths[near[0]]}?"
+                warnings.warn(message, stacklevel=4)
+
+
+class Context(Input):
+    """A task about to be done."""
+
+    task_type: Annotated[str, choice(*terms.TASK_TYPES)] = "T2"
+    tech_stack: Names = Field(default_factory=list)
+    user_mood: Annotated[str, choice(*terms.MOODS)] = "focused"
+    time_of_day: Annotated[Number, Field(ge=0, le=24)] = 12.0
+
+    def state(self, performance: float, default_stack: Iterable[str] = ()) -> np.ndarray:
+        """The 17 numbers. `default_stack` stands in if the context names no technology."""
+        stack = np.isin(terms.TECHNOLOGIES, technologies(self.tech_stack or default_stack))
+        task, mood = terms.TASK_TYPES.index(self.task_type), terms.MOODS.index(self.user_mood)
+        return terms.state_vector(task, stack, mood, self.time_of_day, performance)
+
+    def key(self) -> str:
+        """The same for contexts that mean the same."""
+        stack = technologies(self.tech_stack)
+        return digest([self.task_type, stack, self.user_mood, self.time_of_day])
+
+
+class Choice(Input):
+    """Options for some of the four heads."""
+
+    agent: Name | None = None
+    automation_level: Automation | None = None
+    communication_style: Style | None = None
+    confirmation_needed: bool | None = None
+
+    def named(self) -> dict[str, Any]:
+        """The heads that have an option."""
+        return {head: getattr(self, head) for head in HEADS if getattr(self, head) is not None}
+
+
+class Tests(Input):
+    """`test_result`."""
+
+    coverage: Annotated[Number, Field(ge=0, le=100)] | None = None
+    failed: Count | None = None
+
+
+class Feedback(Input):
+    """`user_feedback`."""
+
+    accepted: bool | None = None
+    revisions: Count | None = None
+    rewrite_percentage: Fraction | None = None
+    rating: Rating | None = None
+    positive_comments: Count | None = None
+    negative_comments: Count | None = None
+
+
+class Metrics(Input):
+    """`metrics`."""
+
+    complexity: Amount | None = None
+    duplication: Fraction | None = None
+    lint_score: Fraction | None = None
+
+
+class Result(Choice):
+    """How a task went, and which options were really used."""
+
+    decision_id: Name | None = None
+    workflow: Name = "standard"
+    duration: Amount | None = None
+    errors: Count | None = None
+    test_files_created: Count | None = None
+    tests_passed: Count | None = None
+    code_adoption: Fraction | None = None
+    committed: bool | None = None
+    test_result: Tests = Field(default_factory=Tests)
+    user_feedback: Feedback = Field(default_factory=Feedback)
+    metrics: Metrics = Field(default_factory=Metrics)
+
+    def facts(self) -> dict[str, float]:
+        """The reported fields of `Facts`."""
+        fields = vars(self) | vars(self.test_result) | vars(self.user_feedback) | vars(self.metrics)
+        return {name: float(fields[name]) for name in Facts._fields if fields[name] is not None}
+
+
+class Verdict(Input):
+    """Feedback that comes after a task."""
+
+    decision_id: Name
+    rating: Rating | None = None
+    correction: Choice = Field(default_factory=Choice)
+
+
+def digest(value: Any) -> str:
+    """A short fingerprint of JSON data, whatever the order of its keys."""
+    text = _text(_ordered(value), "The input")
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
+
+
+def read_json(text: str, what: str) -> Any:
+    """JSON text as data."""
+    try:
+        return json.loads(text.removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{what} is not valid JSON: {error}.") from None
+
+
+def _ordered(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        pairs = ((str(k), _ordered(v)) for k, v in value.items() if v is not None)
+        return sorted(pairs, key=lambda pair: pair[0])
+    return value
+
+
+def _text(value: Any, what: str) -> str:
+    def plain(x: Any) -> Any:
+        return dict(x) if isinstance(x, Mapping) else str(x)
+
+    try:
+        return json.dumps(value, default=plain, skipkeys=True, ensure_ascii=False)
+    except (ValueError, RecursionError):
+        raise InputError(f"{what} is nested too deeply, or holds itself.") from None
+
+
+def _brief(value: Any) -> str:
+    text = "NaN" if isinstance(value, float) and math.isnan(value) else repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _explain(error: Any, what: str) -> str:
+    place = ".".join([what, *map(str, error["loc"])])
+    if error["type"] == "missing":
+        return f"{place} is missing."
+    if error["type"] == "extra_forbidden":
+        return f"{place} is not a known setting."
+    problem = re.sub(r"^(Input|String|List|Value error,) | or instance of \w+", "", error["msg"])
+    return f"{place} {problem}, got {_brief(error['input'])}."

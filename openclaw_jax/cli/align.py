@@ -1,0 +1,249 @@
+"""`openclaw-jax align`. Each command prints one JSON object."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tyro
+
+from openclaw_jax import alignment
+from openclaw_jax.cli.common import COUNT, dispatch, start_jax, to_json
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.files import decode_text, read_text
+
+Json = Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="JSON | FILE")]
+
+
+@dataclasses.dataclass(kw_only=True)
+class Common:
+    """What all commands on a profile take."""
+
+    home: Annotated[Path | None, tyro.conf.arg(metavar="FOLDER")] = None
+    """The folder of all profiles. By default, one in the user's data folder."""
+    profile: Annotated[str, tyro.conf.arg(metavar="NAME")] = "default"
+    """Keeps one project apart from another."""
+    seed: int | None = None
+    """Makes the draws repeatable."""
+    json: bool = False
+    """Changes nothing: the output is always JSON."""
+
+    def engine(self) -> "alignment.AlignmentEngine":
+        """The profile's engine."""
+        return alignment.AlignmentEngine(self.home, self.seed, profile=self.profile)
+
+    def answer(self) -> dict[str, Any] | None:
+        """Carry out the command."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass
+class Recommend(Common):
+    """Get advice for a task."""
+
+    context: Json = None
+    """Such as '{"task_type": "T2", "tech_stack": ["python"]}'. By default, standard input."""
+
+    def answer(self) -> dict[str, Any]:
+        given = _read(self.context, "context")
+        return self.engine().on_task_start(
+            given["context"] if list(given) == ["context"] else given
+        )
+
+
+@dataclasses.dataclass
+class Complete(Common):
+    """Report how a task went."""
+
+    result: Json = None
+    """With a decision_id, or {"context": ..., "result": ...}. By default, standard input."""
+
+    def answer(self) -> dict[str, Any]:
+        given = _read(self.result, "result")
+        if not given:
+            raise InputError("""complete needs a result. Try '{"decision_id": "..."}'.""")
+        context, inner = given.pop("context", None), given.pop("result", None)
+        if inner is not None and not isinstance(inner, dict):
+            raise InputError("result must be an object of fields.")
+        return self.engine().on_task_complete(context, given | (inner or {}))
+
+
+@dataclasses.dataclass
+class Feedback(Common):
+    """Rate or correct an earlier task."""
+
+    feedback: Json = None
+    """Such as '{"decision_id": "...", "rating": 2, "correction": {"agent": "codex"}}'."""
+
+    def answer(self) -> dict[str, Any]:
+        from openclaw_jax.alignment.records import Verdict, tidied
+
+        given = tidied(_read(self.feedback, "feedback"))
+        correction = given.pop("correction", None)
+        verdict = Verdict.parse(given, "feedback")
+        return self.engine().record_feedback(
+            verdict.decision_id, rating=verdict.rating, correction=correction
+        )
+
+
+@dataclasses.dataclass
+class Forget(Common):
+    """Delete a task, and unlearn it."""
+
+    decision_id: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="ID")] = None
+    """From the task's advice. By default, the decision_id of the JSON on standard input."""
+
+    def answer(self) -> dict[str, Any]:
+        name: Any = self.decision_id
+        if name is None or name.startswith("{"):
+            name = _read(name, "forget").get("decision_id")
+        return self.engine().forget(name)
+
+
+@dataclasses.dataclass
+class Status(Common):
+    """Show how many tasks were learned from, and the files in use."""
+
+    def answer(self) -> dict[str, Any]:
+        return self.engine().get_training_progress()
+
+
+@dataclasses.dataclass
+class Report(Common):
+    """Say what was learned, and draw it."""
+
+    out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """The picture to write. By default, report.png in the profile's folder."""
+    learner: Literal["bayesian", "actor_critic"] | None = None
+    """Replay the log into this learner, and report on that."""
+    against: Annotated[str | None, tyro.conf.arg(metavar="JSON")] = None
+    """A fixed choice to compare the current policy with, such as '{"agent": "claude"}'."""
+
+    def answer(self) -> dict[str, Any]:
+        from openclaw_jax.alignment.pictures import plot_report
+
+        engine = self.engine()
+        report = engine.report(learner=self.learner)
+        if self.against is not None:
+            report["comparison"] = engine.compare(_read(self.against, "against"))
+            report["findings"].append(report["comparison"]["verdict"])
+        store = Path(engine.get_training_progress()["files"]["store"])
+        picture = self.out or store.with_name("report.png")
+        plot_report(report, picture)
+        print(*report["findings"], f"See {picture}", sep="\n", file=sys.stderr)
+        return {k: x for k, x in report.items() if k != "rewards"} | {"picture": picture}
+
+
+@dataclasses.dataclass
+class Analyze(Common):
+    """Read preferences from git history; they give the default tech stack."""
+
+    repository: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="REPOSITORY")] = Path()
+    """A folder in a git repository."""
+    commits: Annotated[int, COUNT] = 100
+    """How many of the latest commits."""
+
+    def answer(self) -> dict[str, Any]:
+        return self.engine().analyze(self.repository, commits=self.commits)
+
+
+@dataclasses.dataclass
+class Import(Common):
+    """Take over the model and the preferences of openclaw-alignment."""
+
+    model: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="FOLDER")] = None
+    """Its model folder. By default, from where it keeps that."""
+    config: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """Its config.json. By default, one in FOLDER, else from where it keeps that."""
+
+    def answer(self) -> dict[str, Any]:
+        return self.engine().import_reference(self.model, self.config)
+
+
+@dataclasses.dataclass
+class Export(Common):
+    """Write a model folder and a config.json for openclaw-alignment."""
+
+    folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FOLDER")]
+    """Where to write them."""
+    overwrite: bool = False
+    """Replace files that are there."""
+
+    def answer(self) -> dict[str, Any]:
+        return self.engine().export_reference(self.folder, overwrite=self.overwrite)
+
+
+@dataclasses.dataclass
+class Reset(Common):
+    """Start a profile anew, keeping a backup. This works on a damaged store too."""
+
+    def answer(self) -> dict[str, Any]:
+        from openclaw_jax.alignment.profile import Profile
+
+        return {"backup": Profile(self.home, self.profile).database.reset()}
+
+
+@dataclasses.dataclass
+class Simulate(Common):
+    """Score a learner on simulated users. No profile is read or changed."""
+
+    learner: Literal["bayesian", "actor_critic"] = "bayesian"
+    """Each user gets a new one."""
+    users: Annotated[int, COUNT] = 48
+    """How many."""
+    tasks: Annotated[int, COUNT] = 200
+    """For each user."""
+    family: Literal["graded", "habits"] = "habits"
+    """The kind of user. The default learner was tuned on graded ones."""
+    change_at: int | None = None
+    """The task at which each user's taste changes."""
+
+    def answer(self) -> dict[str, Any]:
+        start_jax()
+        options = {name: getattr(self, name) for name in ("users", "tasks", "family", "change_at")}
+        return alignment.simulate(self.learner, seed=self.seed or 0, **options)
+
+
+@dataclasses.dataclass
+class Serve(Common):
+    """Run an MCP server on standard input and output."""
+
+    def answer(self) -> None:
+        try:
+            from openclaw_jax.alignment.server import make_server
+        except ImportError as error:
+            raise InputError(
+                f"serve needs the mcp package ({error}). Try: pip install 'openclaw-jax[mcp]'"
+            ) from None
+        make_server(self.engine).run("stdio")
+
+
+def run(argv: Sequence[str]) -> None:
+    kinds = [Recommend, Complete, Feedback, Forget, Status, Report, Analyze]
+    kinds += [Import, Export, Reset, Simulate, Serve]
+    dispatch("align", argv, {kind.__name__.lower(): (kind, _print) for kind in kinds})
+
+
+def _print(command: Common) -> None:
+    if (answer := command.answer()) is not None:
+        print(to_json(answer))
+
+
+def _read(source: str | None, what: str) -> dict[str, Any]:
+    """A JSON object from the argument itself, the file that it names, or standard input."""
+    from openclaw_jax.alignment.records import MAX_BYTES, read_json
+
+    if source is None or source == "-":
+        silent = sys.stdin is None or (source is None and sys.stdin.isatty())
+        content = b"" if silent else sys.stdin.buffer.read(MAX_BYTES + 1)
+        text = decode_text(content, f"The {what} on standard input", limit_mb=1)
+    elif os.path.exists(source) or source.lower().endswith(".json"):
+        text, what = read_text(source, limit_mb=1), source
+    else:
+        text = source
+    given = read_json(text.strip() or "{}", what)
+    if not isinstance(given, dict):
+        raise InputError(f"{what} must be a JSON object, in braces.")
+    return given

@@ -1,0 +1,145 @@
+"""Games between any two bots, runs or players."""
+
+import os
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from openclaw_jax.core import draws
+from openclaw_jax.core.errors import InputError, unknown, whole_number
+from openclaw_jax.core.files import PathLike
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.pytree import Node, PyTree, take
+from openclaw_jax.core.registry import make_env
+from openclaw_jax.reporting.animation import Animation
+from openclaw_jax.reporting.statistics import share_interval
+from openclaw_jax.territory import pictures
+from openclaw_jax.territory.bots import BOTS
+from openclaw_jax.territory.env import Territory
+from openclaw_jax.territory.player import Player, mode_of
+from openclaw_jax.training.evaluation import MAX_SEED, check_policy, evaluate
+from openclaw_jax.training.run import Run
+
+Contestant = str | PathLike | Run | Player | Policy
+MAX_GAMES = 1_000_000
+
+
+class Result(NamedTuple):
+    """How many games the first contestant won, drew and lost."""
+
+    wins: int
+    draws: int
+    losses: int
+
+    @property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """The 95% interval of each one's share of the games."""
+        return {name: share_interval(n, sum(self)) for name, n in self._asdict().items()}
+
+
+class _Greedy(Policy):
+    """A policy that takes its likeliest action even when it is asked to draw one."""
+
+    policy: Policy
+
+    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+        return self.policy.act_batch(obs, action_mask)
+
+
+def match(
+    a: Contestant,
+    b: Contestant,
+    env: Territory | str,
+    games: int = 200,
+    *,
+    seed: int = 0,
+    greedy: bool = False,
+) -> Result:
+    """Play games on fresh maps, with `a` in one seat and `b` in all others.
+
+    Args:
+        a: "random", "expander" or "hunter"; a run, a `Player` or the folder of one; or a policy.
+        b: The same.
+        env: A territory environment or its name. A large one has 3 players unless it sets them.
+        games: How many, up to a million.
+        seed: Decides the maps and every draw.
+        greedy: Whether trained contestants take their likeliest move, or draw one as in training.
+    """
+    games = whole_number("games", games, high=MAX_GAMES, example=200)
+    played = evaluate(*_seat(a, b, env, greedy), games, seed=seed, greedy=False)
+    wins, losses = int(played["win"].sum()), int(played["loss"].sum())
+    return Result(wins, games - wins - losses, losses)
+
+
+def replay(
+    a: Contestant,
+    b: Contestant,
+    env: Territory | str,
+    path: PathLike | None = None,
+    *,
+    seed: int = 0,
+    greedy: bool = False,
+) -> Animation:
+    """One game as an animation, which a notebook shows. `path` names a GIF file to write.
+
+    The other arguments are those of `match`.
+    """
+    Animation.check_path(path)
+    key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
+    boards, over = jax.device_get(_record(*_seat(a, b, env, greedy), key))
+    ticks = np.arange(np.argmax(over) + 1 if over.any() else len(over))
+    animation = pictures.animate(jax.tree.map(lambda x: x[ticks], boards), _name(a), _name(b))
+    if path is not None:
+        animation.save(path)
+    return animation
+
+
+def _seat(a: Contestant, b: Contestant, env: Any, greedy: bool) -> tuple[Policy, Territory]:
+    """The policy for seat 0, and an environment that plays the others on maps of their own."""
+    env = make_env(env) if isinstance(env, str) else env
+    mode = mode_of(env)
+    env = env.replace(players=env.players or env.player_range[0])
+
+    def policy_of(contestant: Contestant) -> Policy:
+        if _is_bot(contestant):
+            return env.bot(str(contestant).lower())
+        if isinstance(contestant, str | os.PathLike):
+            if not os.path.exists(contestant):
+                raise unknown("bot or folder", os.fspath(contestant), BOTS)
+            contestant = Player.load(contestant)
+        if isinstance(contestant, Run):
+            contestant = Player([contestant])
+        policy = contestant.policy(mode) if isinstance(contestant, Player) else contestant
+        if not isinstance(policy, Policy):
+            raise InputError(f"{policy!r} cannot play. Try 'hunter', a run or a Player.")
+        check_policy(policy, env)
+        return _Greedy(policy.spec, policy) if greedy else policy
+
+    if _is_bot(b):
+        return policy_of(a), env.replace(opponents=(str(b).lower(),))
+    return policy_of(a), Node.replace(env.replace(opponents=("self",)), rival=policy_of(b))
+
+
+def _is_bot(contestant: Contestant) -> bool:
+    return isinstance(contestant, str) and contestant.lower() in BOTS
+
+
+def _name(contestant: Contestant) -> str:
+    if isinstance(contestant, str | os.PathLike):
+        return os.path.basename(os.path.abspath(contestant))
+    return getattr(contestant, "name", type(contestant).__name__.lower())
+
+
+@jax.jit
+def _record(policy: Policy, env: Territory, key: jax.Array) -> tuple[Any, jax.Array]:
+    """The board at each tick up to the limit, and whether the game is over by then."""
+
+    def tick(carry: Any, key: jax.Array) -> tuple[Any, Any]:
+        (state, obs, over), (act_key, step_key) = carry, draws.split(key, 2)
+        action, _ = take(policy.sample_batch(act_key, obs[None], env.action_mask(state)[None]), 0)
+        after, obs, _, ended = env.step(step_key, state, action)
+        return (after, obs, ended), (state.board, over)
+
+    keys = draws.split(key, env.max_steps + 2)
+    return jax.lax.scan(tick, (*env.reset(keys[0]), False), keys[1:])[1]

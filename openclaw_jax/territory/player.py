@@ -1,0 +1,121 @@
+"""One player for all modes. docs/formats.md describes its folder."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import jax
+import numpy as np
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.files import PathLike, check_version, read_text, safe_name, write_atomically
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.registry import label_of
+from openclaw_jax.territory.env import Territory
+from openclaw_jax.territory.grid import pillars
+from openclaw_jax.territory.sight import PLANES, Sight
+from openclaw_jax.training.checkpoint import check_free
+from openclaw_jax.training.run import Run, load
+
+FORMAT_VERSION = 1
+INDEX = "player.json"
+
+
+def mode_of(env: Any) -> str:
+    """The name of an environment's mode, such as "maze-9"."""
+    if not isinstance(env, Territory):
+        raise InputError(f"{label_of(env)} is not the territory game. Try Territory-OpenDuel-v0.")
+    return f"{env.layout}-{env.size}"
+
+
+class Player:
+    """One run for each mode: its actor, critic and optimiser state. It never changes.
+
+    Args:
+        runs: Runs on territory environments. Of two in one mode, the later one counts.
+
+    Attributes:
+        runs: The runs by mode, which is a layout and a size, such as "open-10" or "maze-19".
+    """
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        runs = [runs] if isinstance(runs, Run) else list(runs)
+        if not runs or not all(isinstance(run, Run) for run in runs):
+            raise InputError(f"A player is made of runs, got {runs!r}. Try Player([oc.load(...)]).")
+        self.runs: Mapping[str, Run] = MappingProxyType({mode_of(run.env): run for run in runs})
+        self._policies = {mode: jax.device_put(run.policy) for mode, run in self.runs.items()}
+
+    def __repr__(self) -> str:
+        return f"Player({', '.join(self.runs)})"
+
+    def policy(self, mode: str) -> Policy:
+        """The policy of one mode."""
+        if mode not in self.runs:
+            raise InputError(
+                f"This board is of the mode {mode}, and the player knows {', '.join(self.runs)}. "
+                "Train on that mode too; start_from= can reuse another's weights."
+            )
+        return self._policies[mode]
+
+    def act(self, obs: Any, key: jax.Array | None = None) -> int:
+        """A legal action for one observation `[N, N, 12]`: drawn with `key`, else the likeliest."""
+        planes = np.asarray(obs, np.float32)
+        size = len(planes) if planes.ndim else 0
+        if planes.shape != (size, size, PLANES) or not np.isfinite(planes).all():
+            raise InputError(
+                f"An observation is finite and of shape (N, N, {PLANES}), got {planes.shape}."
+            )
+        blocked = (planes[..., 5] + planes[..., 10] > 0)[pillars(size)]
+        layout = "maze" if size % 2 and blocked.all() else "open"
+        return int(_choose(self.policy(f"{layout}-{size}"), planes, key))
+
+    def warm_up(self) -> None:
+        """Compile for every mode, so that the first move is as quick as later ones."""
+        for policy in self._policies.values():
+            planes = np.zeros(policy.spec.observation_space.shape, np.float32)
+            for key in (None, jax.random.key(0), jax.random.PRNGKey(0)):
+                _choose(policy, planes, key).block_until_ready()
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Store all modes at once. A folder that holds a player is refused, unless `overwrite`."""
+        folder = Path(folder)
+        check_free(folder)
+        if (folder / INDEX).exists() and not overwrite:
+            raise InputError(
+                f"{folder} already holds a player. Choose another folder, or pass overwrite=True."
+            )
+        earlier = _read_index(folder) if (folder / INDEX).exists() else []
+        names = {mode: f"{mode}-{uuid.uuid4().hex[:8]}" for mode in self.runs}
+        for mode, name in names.items():
+            self.runs[mode].save(folder / name)
+        index = {"format_version": FORMAT_VERSION, "modes": names}
+        write_atomically(folder / INDEX, json.dumps(index, indent=2).encode())
+        for path in earlier:
+            shutil.rmtree(path, ignore_errors=True)
+
+    @classmethod
+    def load(cls, folder: PathLike) -> "Player":
+        """Open a saved player, or one run as a player of its mode."""
+        folders = _read_index(Path(folder)) if Path(folder, INDEX).exists() else [Path(folder)]
+        return cls(map(load, folders))
+
+
+@jax.jit
+def _choose(policy: Policy, planes: jax.Array, key: jax.Array | None) -> jax.Array:
+    mask = Sight.from_planes(planes).action_mask
+    return policy.act(planes, mask) if key is None else policy.sample(key, planes, mask)[0]
+
+
+def _read_index(folder: Path) -> list[Path]:
+    path = folder / INDEX
+    text = read_text(path, limit_mb=1)
+    try:
+        index = json.loads(text)
+        check_version(index["format_version"], FORMAT_VERSION, path)
+        return [folder / safe_name(name) for name in index["modes"].values()]
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} is truncated or damaged. Restore it from a copy.") from None
