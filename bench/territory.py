@@ -53,7 +53,7 @@ def simulator() -> None:
         )
 
 
-def cell(a: object, b: str, mode: str, games: int) -> str:
+def cell(a: object, b: object, mode: str, games: int) -> str:
     result = territory.match(a, b, mode, games)
     return "/".join(f"{100 * n / games:.0f}" for n in (result.wins, result.losses, result.draws))
 
@@ -69,7 +69,7 @@ def strength(
     modes: tyro.conf.Positional[tuple[str, ...]] = MODES, out: Path = Path("runs/territory")
 ) -> None:
     """Train each preset from seed 0, unless `out` has that run, and play it before and after."""
-    header("Mode", "Player", "Training s", *BOTS)
+    header("Mode", "Player", "Training s", *BOTS, "itself before PPO")
     for mode in modes:
         (agent, steps), env, began = oc.preset("ppo", mode), oc.make_env(mode), time.perf_counter()
         run = (
@@ -79,10 +79,10 @@ def strength(
         )
         seconds = max(time.perf_counter() - began, run.seconds)
         first = jax.jit(functools.partial(oc.init, steps=steps))(agent, env, jax.random.key(0))
-        players = {"before PPO": (agent.policy(first.agent), 0), "trained": (run, seconds)}
-        for name, (player, taken) in players.items():
-            games = 1000 if "Duel" in mode else 128
-            row(mode, name, f"{taken:.0f}", *(cell(player, bot, mode, games) for bot in BOTS))
+        untrained, games = agent.policy(first.agent), 1000 if "Duel" in mode else 128
+        row(mode, "before PPO", "", *(cell(untrained, bot, mode, games) for bot in BOTS), "")
+        rivals = *BOTS, untrained
+        row(mode, "trained", f"{seconds:.0f}", *(cell(run, b, mode, games) for b in rivals))
     oc.plot([out / mode for mode in MODES if (out / mode).exists()], out / "curves.png")
 
 

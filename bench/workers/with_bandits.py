@@ -1,6 +1,7 @@
 """openclaw-alignment and Vowpal Wabbit, on the simulated users of two files: tuning, reporting."""
 
 import functools
+import io
 import itertools
 import json
 import sys
@@ -50,7 +51,7 @@ def wabbit(options: str, target: str, user: int) -> Learner:
 
 
 def main() -> None:
-    answers, sys.stdout = sys.stdout, sys.stderr
+    answers, sys.stdout = sys.stdout, io.StringIO()  # the reference prints as it goes
     tuning, reporting = (dict(np.load(path)) for path in sys.argv[1:])
     options = [f"--gamma_scale {g} -l {rate}" for g in (300, 1000, 3000) for rate in (0.1, 0.5)]
     candidates = {

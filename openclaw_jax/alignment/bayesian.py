@@ -111,7 +111,9 @@ class Bayesian:
         used = count * CONTEXT_SIZE
         mean = model["mean"][:, :used].reshape(filters, count, -1) @ context
         half = model["covariance"][:, :used, :used].reshape(filters, count, -1, count, CONTEXT_SIZE)
-        covariance = ((half @ context) * context[:, None]).sum(2) * model["scale"][:, None, None]
+        covariance = (_times(half, context) * context[:, None]).sum(2) * model["scale"][
+            :, None, None
+        ]
         return mean @ codes.T, codes @ covariance @ codes.T
 
     def filter_weights(self, model: Model) -> Array:
@@ -174,7 +176,7 @@ class Bayesian:
             values,
             offsets=weights @ model["mean"][:, -_CHANNELS:],
             mean=weights @ model["mean"] @ plain,
-            variance=weights @ (model["covariance"] @ plain @ plain) + whim,
+            variance=weights @ (_times(model["covariance"], plain) @ plain) + whim,
         )
         features = self._features(lesson.state, lesson.chosen, 1, blend)
         error = (blend * xp.where(known, values, 0)).sum() - model["mean"] @ features
@@ -219,9 +221,14 @@ class Bayesian:
         return _filtered(model, features, shortfall, 0.3 * named * self.effect)[0]
 
 
+def _times(matrices: Array, vector: Array) -> Array:
+    """`matrices @ vector` without BLAS, whose threads stall for milliseconds on a busy machine."""
+    return namespace(matrices, vector).einsum("...i,i->...", matrices, vector)
+
+
 def _filtered(model: Model, features: Array, error: Array, noise: Array) -> tuple[Model, Array]:
     """A Kalman step on each filter, and the variance that each expected of its error."""
-    xp, gain = namespace(features, model["mean"]), model["covariance"] @ features
+    xp, gain = namespace(features, model["mean"]), _times(model["covariance"], features)
     variance = gain @ features + noise
     root = (gain / xp.sqrt(variance)[:, None]).astype(np.float32)
     mean = (model["mean"] + gain * (error / variance)[:, None]).astype(np.float32)

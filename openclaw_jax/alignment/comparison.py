@@ -13,7 +13,8 @@ from openclaw_jax.alignment.wording import phrase
 from openclaw_jax.core.errors import InputError
 
 FEWEST_TASKS, FEWEST_USES = 30, 10
-_LARGEST_WEIGHT = 5
+_LARGEST_WEIGHT = 10
+_DISTRUST = 2.5  # of the regression's own variance, since no person is quite linear
 
 
 def steady_reward(signals: np.ndarray) -> np.ndarray:
@@ -87,7 +88,7 @@ def estimate(
     """The first policy's mean outcome less the second's in the logged contexts, and its error.
 
     It is the doubly robust estimate (Dudík et al. 2011) over a Bayesian linear regression.
-    Importance weights are cut at 5, since a policy that rarely explores leaves huge ones. What
+    Importance weights are cut at 10, since a policy that rarely explores leaves huge ones. What
     they then fail to cover rests on the regression, whose uncertainty about it joins the error.
 
     Args:
@@ -100,16 +101,21 @@ def estimate(
     """
     codes, context, count = contrasts(sizes), context_features(states).astype(float), len(states)
 
+    head = (head_matrix(sizes) @ np.abs(codes)).argmax(0)
+    left, right = np.nonzero(head[:, None] < head)  # effects of two heads together
+
     def features(options: np.ndarray) -> np.ndarray:
-        effects = ((options @ codes)[:, :, None] * context[:, None]).reshape(count, -1)
-        return np.concatenate([effects, context], 1)
+        coded = options @ codes
+        effects = (coded[:, :, None] * context[:, None]).reshape(count, -1)
+        return np.concatenate([effects, context, coded[:, left] * coded[:, right]], 1)
 
     def weight(policy: np.ndarray) -> np.ndarray:
         ratios = np.where(chosen > 0, policy / np.maximum(logged, 1e-12), 1)
         return np.minimum(ratios.prod(1), _LARGEST_WEIGHT) / count
 
     # The prior's strength against the noise is the likeliest on a grid.
-    prior = np.sqrt([*np.tile(context_prior(0.5), codes.shape[1]), 1, *[0.1] * (CONTEXT_SIZE - 1)])
+    effects, levels = np.tile(context_prior(0.5), codes.shape[1]), [1] + [0.1] * (CONTEXT_SIZE - 1)
+    prior = np.sqrt([*effects, *levels, *[0.5] * len(left)])
     x, y = features(chosen) * prior, outcomes - outcomes.mean()
     spectrum, basis = np.linalg.eigh(x.T @ x)
     x, ridges = x @ basis, np.geomspace(0.1, 30, 12)[:, None]
@@ -122,5 +128,6 @@ def estimate(
     wanted = (features(policies[0]) - features(policies[1])).mean(0) * prior @ basis
     weights = weight(policies[0]) - weight(policies[1])
     uncovered = wanted - weights @ x
-    variance = noise * uncovered**2 @ inverse + weights**2 @ (residuals**2 / (1 - leverage))
+    variance = _DISTRUST * noise * uncovered**2 @ inverse
+    variance += weights**2 @ (residuals / (1 - leverage)) ** 2
     return float(wanted @ coefficients + weights @ residuals), float(np.sqrt(variance))

@@ -34,11 +34,11 @@ class Trace(NamedTuple):
         return self.gained[:, span].sum(1) / self.possible[:, span].sum(1)
 
     def calibration_error(self) -> float:
-        """The largest gap of confidence to being right, in tenths of 100 choices or more."""
+        """The largest gap of confidence to being right, over tenths that are not rare."""
         tenths = np.minimum(self.confidence * 10, 9).astype(int).ravel()
         counts = np.bincount(tenths)
         gaps = np.bincount(tenths, (self.confidence - self.correct).ravel()) / np.maximum(counts, 1)
-        return float(np.abs(gaps[counts >= 100]).max(initial=0))
+        return float(np.abs(gaps[counts >= min(500, len(tenths) / 20)]).max())
 
 
 def simulate(

@@ -66,9 +66,10 @@ def test_floats_are_leaves_and_sizes_are_static():
 
 @pytest.mark.parametrize("agent", registry.AGENTS)
 def test_every_preset_fits_its_environment(agent):
+    general = {"textbook": "Pendulum-v1", "territory-accelerator": "Territory-OpenDuel-v0"}
     for name in registry.presets_of(agent):
         made, steps = oc.preset(agent, name)
-        state = state_types(made, oc.make_env("Pendulum-v1" if name == "textbook" else name))
+        state = state_types(made, oc.make_env(general.get(name, name)))
         assert state.episodes.length.shape == (made.num_envs,)
         assert steps > made.steps_per_iteration
 

@@ -1,0 +1,128 @@
+"""Git history, the command line, the skill and the MCP server."""
+
+import asyncio
+import importlib.resources
+import io
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import mcp
+import pytest
+
+from openclaw_jax import InputError
+from openclaw_jax.alignment import AlignmentEngine
+from openclaw_jax.cli.main import main
+
+
+def test_preferences_from_git(tmp_path):
+    repository = tmp_path / "my repo"
+    repository.mkdir()
+    engine = AlignmentEngine(tmp_path / "home")
+
+    def git(*words):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        subprocess.run(["git", *identity, *words], cwd=repository, check=True, capture_output=True)
+
+    for _ in range(2):
+        with pytest.raises(InputError, match="my repo is not a git repository with commits"):
+            engine.analyze(repository)
+        git("init")
+    for files in (["a b.go", "c|d.go", "größe.go"], ["latest.py", "App.tsx"], ["x_test.go"], []):
+        for name in files:
+            (repository / name).write_text("x")
+        git("add", ".")
+        git("commit", "--allow-empty", "-m", "a | b")
+    found = engine.analyze(repository)
+    assert found["tech_stack"]["primary"] == "go"
+    assert found["tech_stack"]["stats"]["go"] == {"count": 4, "percentage": 57.1}
+    assert found["file_types"] == {".go": 4, ".py": 1, ".tsx": 1}
+    assert found["workflow"] == {
+        "test_driven": False,
+        "test_ratio": 0.25,
+        "automation_level": "balanced",
+    }
+    assert found["metadata"]["confidence"] == 0.3
+    assert engine.analyze(repository, commits=2)["workflow"]["test_ratio"] == 0.5
+    for _ in range(5):
+        engine.on_task_start({})
+        engine.on_task_complete({}, {})
+    assert [group for group in engine.report()["groups"] if "go" in group or "python" in group] == [
+        "go tasks"
+    ]
+
+
+@pytest.fixture
+def align(tmp_path, capsys, monkeypatch):
+    def run(*words, stdin=b"", status=0):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        assert main(["align", *map(str, words), "--home", str(tmp_path)]) == status
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_the_skills_commands_work(align):
+    skill = importlib.resources.files("openclaw_jax.alignment").joinpath("SKILL.md").read_text()
+    assert re.match(r"---\nname: [a-z-]+\ndescription: .+\n", skill)
+    decision = ""
+    for line in re.findall(r"^openclaw-jax align (.*)", skill, re.MULTILINE):
+        decision = align(*shlex.split(line.replace("ID", decision)))["decision_id"]
+    assert align("status")["episodes"] == 1
+    assert align("report")["picture"].endswith("report.png")
+    assert align("forget", decision) == {"forgotten": decision}
+
+
+def test_json_comes_from_standard_input_or_a_file(align, tmp_path):
+    context = {"task_type": "T4"}
+    advice = align("recommend", stdin=json.dumps(context).encode("utf-16"))
+    file = tmp_path / "done.json"
+    file.write_text(json.dumps({"context": context, "result": {"duration": 1800}}), "utf-8-sig")
+    stats = align("complete", file)
+    assert (stats["decision_id"], stats["signals"]["task_time"]) == (advice["decision_id"], 0.5)
+    for stdin, message in (
+        (b"{", "not valid JSON"),
+        (b"[" * 100_000, "not valid JSON"),
+        (b"[]", "JSON object"),
+        (b" " * 2**21, "limit of 1 MB"),
+        (b'{"duration": NaN}', "duration should be a finite number"),
+        (b"", "needs a result"),
+    ):
+        assert message in align("complete", stdin=stdin, status=2)["error"]
+    assert "decision_id is missing" in align("feedback", '{"rating": 3}', status=2)["error"]
+
+
+def test_the_server_answers_a_real_client_through_errors(tmp_path):
+    store = tmp_path / "default" / "alignment.sqlite3"
+    store.parent.mkdir()
+    store.write_text("not a database" * 100)
+    words = ["-m", "openclaw_jax", "align", "serve", "--home", str(tmp_path)]
+
+    async def talk():
+        server = mcp.StdioServerParameters(command=sys.executable, args=words)
+        async with mcp.Client(server, read_timeout_seconds=60) as client:
+
+            async def call(tool, **arguments):
+                answer = await client.call_tool(tool, arguments)
+                return answer.content[0].text if answer.is_error else answer.structured_content
+
+            tools = {tool.name for tool in (await client.list_tools()).tools}
+            assert tools == {"recommend", "complete", "feedback", "forget", "status", "report"}
+            assert "alignment.sqlite3 is damaged" in await call("recommend")
+            store.unlink()
+            advice = await call("recommend", context={"task_type": "T4", "user_mod": "relaxed"})
+            assert advice["confirmation_needed"] is True
+            assert "context.user_mood?" in advice["warnings"][0]
+            decision = {"decision_id": advice["decision_id"]}
+            assert "duration" in await call("complete", result=decision | {"duration": -1})
+            assert "1 MB" in await call("complete", result=decision | {"log": "x" * 2**20})
+            assert "rating" in await call("feedback", **decision, rating=7)
+            assert 0 < (await call("complete", result=decision))["reward"] < 1
+            assert (await call("feedback", **decision, rating=1))["reward"] < 0.7
+            assert (await call("status"))["episodes"] == (await call("report"))["tasks"] == 1
+            await call("forget", **decision)
+            assert "unknown" in await call("forget", **decision)
+
+    asyncio.run(talk())

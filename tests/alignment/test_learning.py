@@ -1,0 +1,156 @@
+"""The default learner, the simulator and the off-policy estimate."""
+
+import math
+
+import jax
+import numpy as np
+import pytest
+from person import Person
+
+import openclaw_jax as oc
+from openclaw_jax.alignment import AlignmentEngine, comparison, evidence, simulate, terms
+from openclaw_jax.alignment.bayesian import Bayesian, context_features, contrasts
+from openclaw_jax.alignment.terms import SIZES, Facts, Lesson
+
+
+def random_state(generator):
+    stack = generator.random(8) < 0.2
+    return terms.state_vector(generator.integers(4), stack, generator.integers(3), 12.0, 0.5)
+
+
+def lessons(count, facts_of):
+    generator = np.random.default_rng(0)
+    for _ in range(count):
+        action = generator.integers(SIZES)
+        facts, chosen = facts_of(generator, action), terms.one_hot(action, SIZES)
+        yield Lesson(random_state(generator), chosen, facts, 0.5, math.nan, np.zeros(11))
+
+
+def likes_codex(generator, action):
+    felt = 0.35 + 0.4 * (action[0] == 1) + 0.15 * (action[1] == 0)
+    return Facts(
+        rating=1 + 4 * generator.random(),
+        revisions=5 * (1 - felt) + 0.4 * generator.normal(),
+        rewrite_percentage=1 - felt + 0.1 * generator.normal(),
+        duration=3600 * generator.random(),
+    )
+
+
+def test_one_reading_gives_the_posterior_of_bayesian_regression():
+    learner = Bayesian(shares=(0.5,), spare_filters=0, drift=0.0)
+    [lesson] = lessons(1, lambda *_: Facts(rating=5.0))
+    before = learner.init()
+    after = learner.learn(before, lesson)
+    context = context_features(lesson.state)
+    x = np.r_[np.outer(lesson.chosen @ contrasts(SIZES), context).ravel(), context, np.eye(11)[0]]
+    noise = learner.whim + 0.16**2
+    free = before["prior"][0] > 0
+    covariance = np.linalg.inv(
+        np.diag(1 / before["prior"][0, free]) + np.outer(x[free], x[free]) / noise
+    )
+    np.testing.assert_allclose(after["covariance"][0][free][:, free], covariance, atol=1e-7)
+    np.testing.assert_allclose(
+        after["mean"][0, free], covariance @ x[free] * 0.5 / noise, atol=1e-6
+    )
+
+
+def test_numpy_and_jax_learn_the_same():
+    learner = Bayesian()
+    plain = jitted = learner.init()
+    learn = jax.jit(learner.learn)
+    for i, lesson in enumerate(lessons(30, likes_codex)):
+        lesson = lesson._replace(preferred=np.eye(11)[2] * (i == 20))
+        lesson = lesson._replace(facts=Facts()) if i == 10 else lesson
+        plain, jitted = learner.learn(plain, lesson), learn(jitted, lesson)
+    assert plain["readings"] == 29
+    for name, x in plain.items():
+        assert type(x) is np.ndarray
+        assert x.dtype == jitted[name].dtype == np.float32
+        np.testing.assert_allclose(x, jitted[name], atol=2e-3, rtol=2e-3)
+
+
+def test_it_finds_out_which_signals_tell():
+    learner = Bayesian()
+    model = learner.init()
+    for lesson in lessons(150, likes_codex):
+        model = learner.learn(model, lesson)
+    slope, noise = evidence.fit(model["channels"])
+    precision = dict(zip(evidence.CHANNELS, slope**2 / noise, strict=True))
+    assert precision["revisions"] > 10 * max(precision["rating"], precision["time"])
+    assert learner.confidence(model, lesson.state)[1] > 0.9
+
+
+def test_the_engine_learns_a_person_and_follows_a_change(tmp_path):
+    scores = []
+    for seed in range(5):
+        engine, person = AlignmentEngine(tmp_path, seed, profile=f"p{seed}"), Person(seed)
+        scores.append([person.work(engine, 50), person.work(engine, 50)])
+        person.change()
+        scores[-1] += [person.work(engine, 10), person.work(engine, 40), person.work(engine, 50)]
+    first, second, upset, _, recovered = np.mean(scores, 0)
+    assert first > 0.35
+    assert second > 0.7
+    assert upset < 0.5
+    assert recovered > 0.65
+
+
+@pytest.mark.optimized
+def test_simulated_users_are_learned_with_calibrated_confidence():
+    result = simulate(users=48, seed=7)
+    assert result["scores"]["1-50"]["mean"] >= 0.58
+    assert result["scores"]["151-200"]["mean"] >= 0.86
+    assert 0 < result["calibration_error"] <= 0.1
+
+
+def test_ppo_learns_one_simulated_user_through_the_common_loop():
+    agent, env = oc.preset("ppo", "Alignment-v0")[0], oc.make_env("Alignment-v0", max_steps=50)
+    score = oc.train(agent, env, 60_000).metrics["alignment"]
+    assert abs(score[0]) < 0.1
+    assert score[-1] > 0.6
+
+
+def test_thousands_of_users_differ_and_their_tastes_change():
+    env = oc.make_env("Alignment-v0", users=10**6, change_at=5)
+
+    def best(key):
+        desk, _ = env.reset(key)
+        later, other = desk.scorer._replace(tasks=5), desk.task.at[:4].set(desk.task[3::-1])
+        desks = desk, desk.replace(task=other), desk.replace(scorer=later)
+        facts = env.last_facts(env.step(key, desk, np.zeros(4, int))[0])
+        return (
+            [env.satisfaction(d).argmax() for d in desks],
+            env.satisfaction(desk)[0, 0, 0, 0],
+            facts.rating,
+        )
+
+    (now, elsewhere, later), satisfied, rating = jax.jit(jax.vmap(best))(
+        jax.random.split(jax.random.key(0), 4096)
+    )
+    assert len(set(now.tolist())) == 54
+    assert 0.1 < np.mean(now == elsewhere) < 0.7
+    assert np.mean(now == later) < 0.05
+    rated = ~np.isnan(rating)
+    assert 0.5 < rated.mean() < 0.7
+    assert 0.7 < np.corrcoef(satisfied[rated], rating[rated])[0, 1] < 0.95
+
+
+def test_the_interval_covers_an_effect_of_two_heads_together():
+    generator, covered, errors = np.random.default_rng(0), [], []
+    states = np.array([random_state(generator) for _ in range(300)])
+    logged = np.tile([0.6, 0.25, 0.15, 0.5, 0.25, 0.25, 1 / 3, 1 / 3, 1 / 3, 0.5, 0.5], (300, 1))
+    first, second = logged.copy(), logged.copy()
+    first[:, :6], second[:, :3] = [0, 1, 0, 1, 0, 0], [1, 0, 0]
+    second[:, 3:6] = 1, 0, 0
+    for _ in range(150):
+        actions = np.array([terms.pick(row, generator.random(4), SIZES) for row in logged])
+        outcomes = 0.2 * (actions[:, 0] == 1) * (actions[:, 1] == 0) + 0.1 * generator.normal(
+            size=300
+        )
+        chosen = terms.one_hot(actions, SIZES)
+        difference, error = comparison.estimate(
+            SIZES, states, chosen, logged, (first, second), outcomes
+        )
+        covered.append(abs(difference - 0.2) <= 1.96 * error)
+        errors.append(error)
+    assert 0.88 <= np.mean(covered) <= 0.995
+    assert np.mean(errors) < 0.03

@@ -1,0 +1,202 @@
+"""Training, players, matches and replays."""
+
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import openclaw_jax as oc
+from openclaw_jax import territory
+from openclaw_jax.cli.main import main
+from openclaw_jax.core.pytree import merge_time_and_batch, named_leaves, take
+from openclaw_jax.envs.base import spec_of, with_changes
+from openclaw_jax.territory.sight import Sight
+from openclaw_jax.training import loop
+
+SAMPLE = Path(__file__).parent.parent / "samples" / "player-v1"
+AGENT = oc.preset("ppo", "Territory-OpenDuel-v0")[0].replace(num_envs=16, minibatches=2)
+ENV = oc.make_env(
+    "Territory-OpenDuel-v0",
+    size=7,
+    opponents=("expander", "self"),
+    pool_size=3,
+    pool_interval=2,
+    maps_per_iteration=8,
+)
+
+
+def same(a, b):
+    return all(map(np.array_equal, jax.tree.leaves(a), jax.tree.leaves(b)))
+
+
+@pytest.fixture(scope="module")
+def runs():
+    """One run after each of its first 8 iterations."""
+    size = AGENT.steps_per_iteration
+    runs = [oc.train(AGENT, ENV, 60 * size, stop_at=size)]
+    for iteration in range(2, 9):
+        runs.append(runs[-1].resume(stop_at=iteration * size))
+    return runs
+
+
+@pytest.fixture(scope="module")
+def player():
+    return territory.Player.load(SAMPLE)
+
+
+@pytest.mark.optimized
+def test_the_pool_holds_earlier_selves_and_maps_are_new(runs):
+    changes = [run.state.env_changes for run in runs]
+    # Selves join after iterations 1, 3, 5 and 7; the last takes the place of the first.
+    for slot, iteration in enumerate([7, 3, 5]):
+        assert same(take(changes[-1]["pool"], slot), runs[iteration - 1].policy)
+    rivals = [[same(c["rival"], run.policy) for run in runs].index(True) for c in changes]
+    assert all(rival <= now for now, rival in enumerate(rivals))
+    assert len(set(rivals)) > 1
+    layouts = {
+        (m.tobytes(), c.tobytes())
+        for x in changes
+        for m, c in zip(x["boards"].mountains, x["boards"].land, strict=True)
+    }
+    assert len(layouts) > 55
+
+
+@pytest.mark.optimized
+def test_a_saved_run_resumes_exactly_and_learns(runs, tmp_path):
+    runs[3].save(tmp_path / "run")
+    assert same(oc.load(tmp_path / "run").resume(stop_at=runs[-1].steps).state, runs[-1].state)
+    entropy = runs[-1].resume().metrics["entropy"]
+    assert entropy[-10:].mean() < 0.8 * entropy[:10].mean()
+
+
+@pytest.mark.optimized
+def test_sampled_moves_are_legal_and_the_first_ratio_is_one(runs):
+    @jax.jit
+    def collect(state):
+        keys = loop._Keys.create(state.key, state.clock.iteration, 32, 16)
+        rollout = loop._collect(AGENT, with_changes(ENV, state.env_changes), state, keys)[2]
+        policy = state.agent.policy
+        _, measured = AGENT.actor_loss(policy, policy.actor, AGENT.samples(policy, rollout))
+        flat = merge_time_and_batch(rollout)
+        pi = policy.distribution(policy.actor, flat.obs, flat.action_mask)
+        drawn = jax.lax.map(
+            lambda key: pi.from_noise(AGENT.replace(num_envs=512).draw(key, policy.spec)),
+            jax.random.split(jax.random.key(0), 2000),
+        )
+        return flat, drawn, pi.log_prob(flat.action) - flat.extras[1], measured["clip_fraction"]
+
+    flat, drawn, log_ratio, clipped = jax.device_get(collect(runs[-1].state))
+    assert drawn.size > 1_000_000
+    assert flat.action_mask.mean() < 0.2
+    assert flat.action_mask[np.arange(512), np.vstack([flat.action, drawn])].all()
+    assert np.abs(log_ratio).max() < 1e-5
+    assert not clipped.any()
+
+
+def test_a_small_maps_weights_start_a_large_one(player):
+    small = player.runs["open-7"]
+    large = oc.make_env("Territory-Maze-v0", size=7, players=3, max_steps=4, opponents=("random",))
+    agent = small.agent.replace(learning_rate=0.0)
+    run = oc.train(agent, large.replace(size=11), 5 * agent.steps_per_iteration, start_from=small)
+    assert same(run.policy, small.policy)
+    assert run.policy.spec.action_space == oc.Discrete(8 * 121 + 1)
+    assert run.state.env_changes["episodes_played"] == run.metrics["episodes"].sum() > 0
+    with pytest.raises(oc.InputError, match=r"to start from has float32\[.*same network"):
+        oc.train(agent.replace(channels=(5,)), large, 100, start_from=small)
+
+
+def test_the_accelerator_networks_are_the_same_for_every_size():
+    agent, _ = oc.preset("ppo", "territory-accelerator")
+
+    def shapes(name):
+        state = jax.eval_shape(
+            lambda key: agent.init(key, spec_of(oc.make_env(name))), jax.random.key(0)
+        )
+        return {path: x.shape for path, x in named_leaves(state.policy).items()}
+
+    small = shapes("Territory-MazeDuel-v0")
+    assert small == shapes("Territory-Open-v0")
+    assert small["actor/network/trunk/conv_0/kernel"] == (5, 5, 12, 48)
+    assert small["critic/trunk/conv_3/kernel"] == (3, 3, 48, 48)
+    assert small["actor/network/moves/kernel"] == (48, 8)
+    with pytest.raises(oc.InputError, match=r"for the territory game.*architecture='dense'"):
+        oc.train(agent, oc.make_env("CartPole-v1"), 100)
+
+
+def observation(name, size):
+    return jax.jit(oc.make_env(name, size=size).reset)(jax.random.key(1))[1].at[..., 0].multiply(4)
+
+
+def test_a_player_picks_its_mode_and_is_ready_after_warm_up(player, compilations):
+    boards = {
+        "open-7": observation("Territory-OpenDuel-v0", 7),
+        "maze-7": observation("Territory-MazeDuel-v0", 7),
+    }
+    key = jax.random.key(0)
+    player.warm_up()
+    compilations.clear()
+    moves = {mode: (player.act(obs), player.act(obs, key)) for mode, obs in boards.items()}
+    assert compilations == []
+    for mode, obs in boards.items():
+        mask = jax.jit(lambda x: Sight.from_planes(x).action_mask)(obs)
+        assert mask[np.array(moves[mode])].all()
+        other = territory.Player([run for name, run in player.runs.items() if name != mode])
+        with pytest.raises(oc.InputError, match=f"board is of the mode {mode}"):
+            other.act(obs)
+    with pytest.raises(oc.InputError, match=r"shape \(N, N, 12\), got \(7, 7\)"):
+        player.act(np.zeros((7, 7)))
+
+
+def test_a_player_is_saved_whole(player, tmp_path, monkeypatch):
+    folder = tmp_path / "player"
+    shutil.copytree(SAMPLE, folder)
+    with pytest.raises(oc.InputError, match="already holds a player"):
+        player.save(folder)
+    one = territory.Player([player.runs["maze-7"]])
+    with monkeypatch.context() as patch:
+        patch.setattr("openclaw_jax.territory.player.write_atomically", None)
+        with pytest.raises(TypeError):
+            one.save(folder, overwrite=True)
+    assert json.loads((folder / "player.json").read_text())["modes"].keys() == player.runs.keys()
+    one.save(folder, overwrite=True)
+    [again] = territory.Player.load(folder).runs.values()
+    assert same(again.state, player.runs["maze-7"].state)
+    assert again.state.agent.actor_optimizer.count > 0
+    for text, message in (('{"format_version": 2}', "format version 2"), ("{", "damaged")):
+        (folder / "player.json").write_text(text)
+        with pytest.raises(oc.InputError, match=message):
+            territory.Player.load(folder)
+
+
+@pytest.mark.optimized
+def test_hunter_beats_expander_as_often_as_in_the_prototype(capsys):
+    assert main(["territory", "match", "Hunter", "expander", "--games", "512", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["wins"] + result["draws"] + result["losses"] == 512
+    low, high = result["intervals"]["wins"]
+    assert low - 0.01 < 0.95 < high + 0.01
+
+
+def test_a_run_folder_plays_and_is_animated(tmp_path, capsys):
+    out, mode = tmp_path / "game.gif", ["--env", "Territory-MazeDuel-v0"]
+    [folder] = SAMPLE.glob("maze-7-*")
+    assert (
+        main(
+            ["territory", "replay", "hunter", str(folder), *mode, "--size", "7", "--out", str(out)]
+        )
+        == 0
+    )
+    with Image.open(out) as image:
+        assert image.n_frames > 10
+    for words, message in (
+        ([str(folder), "random", *mode], "mode maze-9, and the player knows maze-7"),
+        (["huntr", "random"], "Did you mean 'hunter'"),
+        (["hunter", "random", "--env", "CartPole-v1"], "not the territory game"),
+        (["hunter", "random", "--games", "0"], "games must be"),
+    ):
+        assert main(["territory", "match", *words]) == 2
+        assert message in capsys.readouterr().err
