@@ -23,14 +23,14 @@ from openclaw_jax.core.spaces import Box, MultiDiscrete
 from openclaw_jax.envs.base import Env
 
 # For each task type: the preference signal of each agent, then that of the one workflow.
-_FALLBACKS = np.float32(
+_FALLBACKS = np.array(
     [
         [
             *(reward.fallbacks(task, agent, "standard")[0] for agent in terms.OPTIONS["agent"]),
             reward.fallbacks(task, None, "standard")[1],
         ]
         for task in terms.TASK_TYPES
-    ]
+    ], np.float32
 )
 
 

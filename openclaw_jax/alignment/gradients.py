@@ -2,6 +2,8 @@
 
 import functools
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -86,13 +88,13 @@ def learn_trajectory(
     """Learn each transition in turn, then from replay. The losses are the trajectory's means."""
     weights = {name: x for name, x in model.items() if name.startswith(("actor/", "critic/"))}
 
-    def one(weights: Model, step: Steps) -> tuple[Model, tuple[jax.Array, ...]]:
+    def one(weights: Model, step: Steps) -> tuple[Model, Any]:
         return descend(
             learner, weights, jax.tree.map(lambda x: x[None], step), jnp.ones(1), jnp.ones(1)
         )
 
-    weights, (actor, critic, _) = jax.lax.scan(one, weights, steps)
-    losses = {"actor_loss": actor.mean(), "critic_loss": critic.mean()}
+    weights, measured = jax.lax.scan(one, weights, steps)
+    losses = {"actor_loss": measured[0].mean(), "critic_loss": measured[1].mean()}
     if learner.replay == "off":
         return weights, losses
     stored = {name: x for name, x in model.items() if name not in weights}

@@ -69,7 +69,7 @@ class Adviser(NamedTuple):
         model, marks = self.model, self.rules.marks
         for task in tasks:
             lesson = Lesson(
-                state=np.float32(task.state),
+                state=np.array(task.state, np.float32),
                 chosen=marks(task.action),
                 facts=task.known,
                 reward=task.reward,

@@ -220,7 +220,7 @@ def _linear(adviser: Adviser, logged: list[list[float]], performance: float) -> 
         return model, 1.0
     stacks = np.eye(len(terms.TECHNOLOGIES), dtype=bool)
     grid = itertools.product(range(4), stacks, range(3), (10.0, 18.0), [performance])
-    states = np.float32([*itertools.starmap(terms.state_vector, grid), *logged])
+    states = np.array([*itertools.starmap(terms.state_vector, grid), *logged], np.float32)
     if isinstance(learner, Bayesian):
         weights = _SHARPNESS * learner.filter_weights(model)
         logits = np.array([weights @ learner.effects(model, state)[0] for state in states])

@@ -62,7 +62,7 @@ def draw_user(key: jax.Array, family: Family) -> User:
     return User(
         taste=taste(taste_key),
         later_taste=taste(later_key),
-        task_odds=usual_odds + (0.3 if graded else 0.7) * draws.normal(odds_key, (15,)),
+        task_odds=draws.normal(odds_key, (15,)) * (0.3 if graded else 0.7) + usual_odds,
         leniency=traits[0] - 0.5,
         fickleness=0.02 + 0.08 * traits[1],
         reports=chances * draws.uniform(report_key, chances.shape, 0.7, 1.3),

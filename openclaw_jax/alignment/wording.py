@@ -52,7 +52,7 @@ def reasons(rules: Rules, task_type: str, advice: Action, best: Beliefs) -> list
 
 def summary(adviser: Adviser, tasks: list[Task], preferences: Any) -> dict[str, Any]:
     """The report. A group's beliefs are the mean over its newest tasks' contexts."""
-    states = np.float32([task.state for task in tasks]).reshape(-1, terms.STATE_SIZE)
+    states = np.array([task.state for task in tasks], np.float32).reshape(-1, terms.STATE_SIZE)
     groups = {"all tasks": states} | {g: states[states[:, i] > 0] for i, g in enumerate(_GROUPS)}
     beliefs, counts = {}, {}
     for name, members in groups.items():

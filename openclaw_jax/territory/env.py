@@ -83,7 +83,7 @@ class Territory(Settings, Env):
         return self.players or self.player_range[-1]
 
     @property
-    def observation_space(self) -> Box:  # type: ignore[override]
+    def observation_space(self) -> Box:
         return Box(0.0, np.inf, (self.size, self.size, PLANES))
 
     @property
@@ -119,7 +119,7 @@ class Territory(Settings, Env):
         self, key: jax.Array, state: Game, action: jax.Array
     ) -> tuple[Game, jax.Array, jax.Array, jax.Array]:
         others = jax.vmap(self._opponent_action, (0, None, 0, 0))(
-            draws.split(key, self.seats - 1), state.board, np.arange(1, self.seats), state.opponents
+            draws.split(key, self.seats - 1), state.board, jnp.arange(1, self.seats), state.opponents
         )
         board = play_tick(state.board, jnp.append(jnp.asarray(action, jnp.int32), others))
         won, lost = _outcome(board)
@@ -169,7 +169,7 @@ class Territory(Settings, Env):
 class OpenDuel(Territory):
     """Two players on an open 10×10 map."""
 
-    layout = "open"
+    layout: ClassVar[maps.Layout] = "open"
     player_range = range(2, 3)
 
 
@@ -189,7 +189,7 @@ class Open(Territory):
         (1000, 5000), "Episodes after which games have up to 5, then up to 8 players.", low=0
     )
 
-    layout = "open"
+    layout: ClassVar[maps.Layout] = "open"
     player_range = range(3, MAX_PLAYERS + 1)
     episodes_played: ClassVar[Any] = 0
 

@@ -5,6 +5,7 @@ With arrays of booleans, the same logic takes several times as long on a CPU.
 
 from collections.abc import Sequence
 from typing import Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -95,5 +96,5 @@ def search(targets: Cells, passable: Cells, radii: Sequence[int] = ()) -> tuple[
 
     closer = jnp.zeros((len(DIRECTIONS), *targets.shape), np.uint32)
     within = jnp.broadcast_to(targets, (len(radii), *targets.shape))
-    start = (jnp.int32(1), targets, passable & ~targets, closer, within)
-    return jax.lax.while_loop(lambda carry: carry[1].any(), widen, start)[3:]  # type: ignore[return-value]
+    start: Any = (jnp.int32(1), targets, passable & ~targets, closer, within)
+    return jax.lax.while_loop(lambda carry: carry[1].any(), widen, start)[3:]

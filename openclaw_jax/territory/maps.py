@@ -78,9 +78,8 @@ def _open(key: jax.Array, size: int, seats: int, players: jax.Array) -> _Draft:
         return free & grid.unpack(reached & ~near), (cell[0], free.any())
 
     inner = np.pad(np.ones((size - 2, size - 2), bool), 1)
-    _, (crowns, found) = jax.lax.scan(
-        place, inner & ~mountain & ~city, draws.split(crown_key, seats)
-    )
+    _, placed = jax.lax.scan(place, inner & ~mountain & ~city, draws.split(crown_key, seats))
+    crowns, found = placed
     return mountain, garrison * city, crowns, found[players - 1]
 
 

@@ -67,7 +67,8 @@ def _frame(
             draw.polygon(points(*peaks), "#FFE14D")
         if number := int(army[row, column]):
             text = str(number) if number < 1000 else f"{number // 1000}k"
-            draw.text(points((0.5, 0.62 if crown else 0.52)), text, "white", small, "mm")
+            x, y = points((0.5, 0.62 if crown else 0.52))
+            draw.text((x, y), text, "white", small, "mm")
     for seat, name in enumerate(names):
         top, held = side * size + _LINE * (seat + 1) + 3, land[seat]
         draw.rectangle((4, top + 2, 17, top + 15), colors[seat])
