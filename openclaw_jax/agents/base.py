@@ -43,6 +43,10 @@ class Agent(Settings):
         """The state before any learning."""
         raise NotImplementedError
 
+    def init_in(self, env: Any, key: jax.Array, spec: Spec) -> PyTree:
+        """`init`, for an agent that starts from its environment's data, such as a catalogue."""
+        return self.init(key, spec)
+
     def init_memory(self, spec: Spec) -> PyTree:
         """What `act` carries from step to step, with a leading axis of `num_envs`."""
         return ()

@@ -20,6 +20,7 @@ COMMANDS = {
     "compare": "Train several agents over seeds, and compare them",
     "align": "Learn how a person likes coding tasks done; JSON in and out",
     "traffic": "Evaluate freeway speed limits beside the baselines",
+    "recommend": "Train a conversational recommender, evaluate it, or chat with it",
     "territory": "Play matches of the territory game, or animate one",
     "list": "Show the agents, environments and presets",
 }

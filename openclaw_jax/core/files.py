@@ -1,14 +1,17 @@
 """Reading and writing users' files safely."""
 
 import codecs
+import gzip
 import os
 import re
 import uuid
+import zlib
 from pathlib import Path
 
 from openclaw_jax.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
+_FORMULA = re.compile(r"'*[=+@\t\r-]")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -31,10 +34,13 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def read_text(path: PathLike, *, limit_mb: int) -> str:
-    """A text file as editors and spreadsheets save it, with `\\n` line ends and no BOM."""
+    """A text file as editors and spreadsheets save it, gzip or not, with `\\n` line ends and no BOM."""
     try:
         with open(path, "rb") as file:
-            content = file.read(limit_mb * 2**20 + 1)
+            zipped = file.peek(2)[:2] == b"\x1f\x8b"
+            content = (gzip.GzipFile(fileobj=file) if zipped else file).read(limit_mb * 2**20 + 1)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path} is a damaged gzip file. Fetch or pack it again.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     return decode_text(content, path, limit_mb=limit_mb)
@@ -50,10 +56,19 @@ def decode_text(content: bytes, path: PathLike, *, limit_mb: int) -> str:
         try:
             text = content.decode("utf-8-sig")
         except UnicodeDecodeError:
-            text = content.decode("cp1252", errors="replace")
+            lines = content.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+            text = "".join(map(_decode_line, lines))
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as plain text in UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode_line(line: bytes) -> str:
+    """Line by line, because files that were joined or edited mix their encodings."""
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("cp1252", errors="replace")
 
 
 def check_version(version: int, newest: int, path: PathLike) -> None:
@@ -67,7 +82,12 @@ def check_version(version: int, newest: int, path: PathLike) -> None:
 
 def spreadsheet_text(text: str) -> str:
     """Text for a CSV cell, quoted so that no spreadsheet runs it as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_spreadsheet_text(text: str) -> str:
+    """The inverse of `spreadsheet_text`."""
+    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
 
 
 def safe_name(text: str) -> str:

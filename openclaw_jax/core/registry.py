@@ -28,6 +28,7 @@ AGENTS = {
         "agents.td3:TD3", "Twin delayed DDPG; bounded continuous or MultiDiscrete actions"
     ),
     "dqn": Entry("agents.dqn:DQN", "Deep Q-learning; Discrete actions, masks"),
+    "recommender": Entry("recommender.agent:Recommender", "Asks or recommends; Recommend-v0 only"),
 }
 
 ENVS = {
@@ -40,6 +41,7 @@ ENVS = {
     ),
     "Alignment-v0": Entry("alignment.env:Alignment", "Suit a simulated user; 4 choices a task"),
     "Traffic-v0": Entry("traffic.env:Traffic", "Freeway speed limits; 3 zones of 9 levels"),
+    "Recommend-v0": Entry("recommender.env:Recommend", "Find a simulated user's item by asking"),
     "Territory-OpenDuel-v0": Entry("territory.env:OpenDuel", "Conquest under fog; 2 on 10×10"),
     "Territory-MazeDuel-v0": Entry("territory.env:MazeDuel", "The same for 2 in a 9×9 maze"),
     "Territory-Open-v0": Entry("territory.env:Open", "The same for 3 to 8 on 20×20"),
@@ -54,7 +56,7 @@ _ARCHITECTURES = {
 
 # Each table maps an agent's name to its presets by name.
 _PRESET_TABLES = tuple(
-    f"{package}.presets:PRESETS" for package in ("agents", "alignment", "traffic", "territory")
+    f"{package}.presets:PRESETS" for package in ("agents", "alignment", "traffic", "recommender", "territory")
 )
 
 

@@ -9,11 +9,12 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike, read_text
+from openclaw_jax.core.files import PathLike, from_spreadsheet_text, read_text
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 100  # lines; titles and notes may come first
 _SUMMARY = re.compile(r"\b(total|sum|average|mean|source)\b", re.IGNORECASE)
+_QUOTED = re.compile(r'"([^"]|"")*"')
 _GROUPING = re.compile(r"(?<=\d)[\s'’_](?=\d{3}\b)")
 
 
@@ -30,6 +31,11 @@ class Table:
     def error(self, index: int, problem: str) -> InputError:
         """The error for the record at `index`."""
         return InputError(f"{self.path}, row {self.rows[index]}: {problem}")
+
+    def only(self, kept: Sequence[bool]) -> "Table":
+        """The table with some of its records."""
+        cells = {name: list(itertools.compress(x, kept)) for name, x in self.cells.items()}
+        return dataclasses.replace(self, rows=list(itertools.compress(self.rows, kept)), cells=cells)
 
     def without_trimmings(self) -> "Table":
         """A table of figures without a row of units on top, or totals and notes at its foot."""
@@ -107,6 +113,7 @@ def read_table(
     *,
     optional: Collection[str] = (),
     limit_mb: int,
+    may_be_empty: bool = False,
 ) -> Table:
     """Read some columns of a file whose cells are split by commas, semicolons, tabs or bars.
 
@@ -117,7 +124,8 @@ def read_table(
         columns: For each column, the headings that it may have, best first. Letter case,
             spaces, punctuation and a unit in brackets do not count.
         optional: The columns that may be absent.
-        limit_mb: The largest file to accept.
+        limit_mb: The largest file to accept, once unpacked.
+        may_be_empty: Whether a header without rows is fine.
     """
     text = read_text(path, limit_mb=limit_mb)
     header_row, delimiter, header, positions = _find_header(path, text, columns, optional)
@@ -130,7 +138,7 @@ def read_table(
     )
     lines = itertools.islice(io.StringIO(text), header_row, None)
     for row, record in _records(path, lines, delimiter, header_row):
-        if not any(record) or record == header or record[0].startswith("#"):
+        if not any(record) or record == header or _is_comment(record):
             continue
         if any(record[len(header) :]):
             raise InputError(
@@ -139,15 +147,28 @@ def read_table(
             )
         table.rows.append(row)
         for name, position in positions.items():
-            table.cells[name].append(record[position] if position < len(record) else "")
-    if not table.rows:
+            table.cells[name].append(from_spreadsheet_text(record[position]) if position < len(record) else "")
+    if not table.rows and not may_be_empty:
         raise InputError(f"{path} has a header in row {header_row}, but no rows below it.")
     return table
+
+
+def _is_comment(record: list[str]) -> bool:
+    """A record whose first cell is an id such as #7 is none."""
+    return record[0].startswith("#") and (not record[0][1:2].isalnum() or not any(record[1:]))
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(cell) else cell
 
 
 def _records(
     path: PathLike, lines: Iterator[str], delimiter: str, skipped: int
 ) -> Iterator[tuple[int, list[str]]]:
+    if delimiter == "\t":  # such files often leave quotation marks as they are
+        for row, line in enumerate(lines, skipped + 1):
+            yield row, [_unquoted(cell.strip()) for cell in line.split("\t")]
+        return
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     row = skipped + 1
     try:
@@ -169,7 +190,7 @@ def _find_header(
     path: PathLike, text: str, columns: Mapping[str, Sequence[str]], optional: Collection[str]
 ) -> tuple[int, str, list[str], dict[str, int]]:
     required = [name for name in columns if name not in optional]
-    nearest: tuple[int, int, list[str], list[str]] = (-1, 0, [], required)
+    nearest: tuple[int, int, list[str], list[str], int] = (-1, 0, [], required, 1)
     for row, line in enumerate(itertools.islice(io.StringIO(text), _HEADER_WITHIN), start=1):
         for delimiter in _DELIMITERS:
             cells = [
@@ -192,11 +213,12 @@ def _find_header(
                     )
                 return row, delimiter, cells, positions
             if (len(positions), len(cells)) > nearest[:2]:
-                nearest = (len(positions), len(cells), cells, missing)
+                nearest = (len(positions), len(cells), cells, missing, row)
     found = (
         f"Its columns seem to be: {', '.join(nearest[2])[:200]}."
         if text.strip()
         else "It is empty."
     )
     wanted = " and ".join(f"{name} (or {', '.join(columns[name][1:4])})" for name in nearest[3])
-    raise InputError(f"{path} needs a column headed {wanted}. {found}")
+    where = f", row {nearest[4]}," if text.strip() else ""
+    raise InputError(f"{path}{where} needs a column headed {wanted}. {found}")

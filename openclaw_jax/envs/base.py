@@ -34,6 +34,8 @@ class Env(Node):
         max_steps: The time limit of an episode.
         score: What ranks policies: "return", "length" or a key of `metrics`.
         score_direction: Whether a higher ("max") or a lower ("min") score is better.
+        costly_reset: Set it if `reset` costs as much as `step`. It then runs only for episodes
+            that have ended, one by one, and not for the whole batch at every step.
     """
 
     observation_space: PyTree
@@ -41,6 +43,7 @@ class Env(Node):
     max_steps: int
     score: ClassVar[str] = "return"
     score_direction: ClassVar[Literal["max", "min"]] = "max"
+    costly_reset: ClassVar[bool] = False
 
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
         """Start an episode: `(state, obs)`."""

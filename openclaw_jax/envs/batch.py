@@ -64,6 +64,18 @@ def restart(episodes: Episodes, done: jax.Array, fresh: Episodes) -> Episodes:
     return select(done, fresh, episodes)
 
 
+def restart_singly(env: Env, episodes: Episodes, done: jax.Array, keys: jax.Array) -> Episodes:
+    """`restart`, making only the fresh episodes that are needed."""
+    ended = jnp.argsort(~done)
+
+    def one(index: jax.Array, episodes: Episodes) -> Episodes:
+        lane = ended[index]
+        fresh = start(env, keys[lane][None])
+        return jax.tree.map(lambda x, new: x.at[lane].set(new[0]), episodes, fresh)
+
+    return jax.lax.fori_loop(0, done.sum(), one, episodes)
+
+
 def results(env: Env, episodes: Episodes) -> Metrics:
     """Return, length and the environment's metrics, each `[B]`, were the episodes to end now."""
 

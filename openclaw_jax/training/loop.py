@@ -57,7 +57,7 @@ def start(agent: Agent, env: Env, key: jax.Array, horizon: jax.Array) -> TrainSt
     agent.check(spec)
     run_key, agent_key, hook_key, reset_key = draws.split(key, 4)
     clock = Clock(jnp.zeros((), jnp.int32), horizon)
-    agent_state = agent.init(agent_key, spec)
+    agent_state = agent.init_in(env, agent_key, spec)
     changes = call_hook(env, hook_key, clock.iteration, agent.policy(agent_state))
     episodes = batch.start(with_changes(env, changes), draws.split(reset_key, agent.num_envs))
     run_key = draws.bits(run_key, (2,))
@@ -154,7 +154,8 @@ def _collect(
     # Random numbers cost far less in one large draw than in a small one per step.
     noise = jax.vmap(lambda key: agent.draw(key, spec))(keys.act)
     fresh: Any = keys.reset
-    at_once = count_numbers(state.episodes) * agent.rollout_steps <= _FRESH_AT_ONCE
+    few = count_numbers(state.episodes) * agent.rollout_steps <= _FRESH_AT_ONCE
+    at_once = few and not env.costly_reset
     if at_once:
         fresh = jax.vmap(lambda keys: batch.start(env, keys))(fresh)
 
@@ -163,9 +164,11 @@ def _collect(
         action, memory, extras = agent.act(state.agent, memory, noise, episodes.view, state.clock)
         episodes, transition = batch.step(env, keys, episodes, action)
         results = batch.results(env, episodes)
-        episodes = batch.restart(
-            episodes, transition.done, fresh if at_once else batch.start(env, fresh)
-        )
+        if env.costly_reset:
+            episodes = batch.restart_singly(env, episodes, transition.done, fresh)
+        else:
+            fresh = fresh if at_once else batch.start(env, fresh)
+            episodes = batch.restart(episodes, transition.done, fresh)
         return (episodes, memory), (transition.replace(extras=extras), results)
 
     (episodes, memory), (rollout, results) = jax.lax.scan(

@@ -1,0 +1,205 @@
+"""`openclaw-jax recommend`."""
+
+import dataclasses
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+
+import openclaw_jax as oc
+from openclaw_jax import recommender
+from openclaw_jax.cli.common import COUNT, dispatch, output_folder, report, start_jax
+from openclaw_jax.core.errors import InputError, whole_number
+
+Folder = Annotated[Path | None, tyro.conf.arg(metavar="FOLDER")]
+RunFolder = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
+
+
+@dataclasses.dataclass
+class Prepare:
+    """Write a catalogue with splits and target pairs, from tables or the HetRec download.
+
+    The HetRec 2011 Last.fm data is at https://grouplens.org/datasets/hetrec-2011/, for
+    non-commercial use.
+    """
+
+    out: Annotated[Path, tyro.conf.arg(metavar="FOLDER")]
+    """A new folder."""
+    source: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="SOURCE")] = None
+    """A folder of tables, or the unpacked download. By default, the built-in catalogue."""
+    json: bool = False
+    """Print one JSON object."""
+
+
+@dataclasses.dataclass
+class Train:
+    """Pretrain on a catalogue, and train the agent with simulated users.
+
+    `openclaw-jax train recommender Recommend-v0` does the same with every setting as a flag.
+    """
+
+    data: Folder = None
+    """The catalogue. By default, the built-in one."""
+    out: Folder = None
+    """The run's folder. By default, a new one in runs/."""
+    steps: Annotated[int | None, COUNT] = None
+    """The budget in turns. By default, the preset's."""
+    seed: int = 0
+    """Of the pretraining and the training."""
+    questions: int = 2
+    """Attributes in one question."""
+    plain: bool = False
+    """The published agent: shortlists by TransE alone, and no added features."""
+    json: bool = False
+    """Print one JSON object."""
+
+
+@dataclasses.dataclass
+class Evaluate:
+    """Play every held-out pair beside the baselines, and plot success by turn."""
+
+    run: RunFolder
+    """A folder that `recommend train` wrote."""
+    data: Folder = None
+    """A catalogue, which must be the one that the run was trained on."""
+    split: Literal["test", "valid"] = "test"
+    """Which pairs."""
+    seed: int = 0
+    """Decides the opening attributes."""
+    out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """The picture. By default, success_by_turn.png in the run's folder."""
+    json: bool = False
+    """Print one JSON object."""
+
+
+@dataclasses.dataclass
+class Chat:
+    """Answer the recommender's questions yourself."""
+
+    run: RunFolder
+    """A folder that `recommend train` wrote."""
+    data: Folder = None
+    """The catalogue, if it has moved since training."""
+    user: Annotated[str | None, tyro.conf.arg(metavar="ID")] = None
+    """A user of the catalogue. By default, a new one."""
+    json: bool = False
+    """Talk on standard error, and print the outcome as one JSON object."""
+
+
+def run(argv: Sequence[str]) -> None:
+    table = {
+        "prepare": (Prepare, _prepare),
+        "train": (Train, _train),
+        "evaluate": (Evaluate, _evaluate),
+        "chat": (Chat, _chat),
+    }
+    dispatch("recommend", argv, table)  # type: ignore[arg-type]
+
+
+def _prepare(arguments: Prepare) -> None:
+    facts = recommender.prepare(arguments.source, arguments.out)
+    counts = ", ".join(f"{n:,} {name}" for name, n in facts.items() if isinstance(n, int))
+    lines = [f"Wrote {counts} to {arguments.out}."]
+    if lost := facts.get("left_out"):
+        lines += [
+            f"Left out {lost['items']:,} artists without a tag, and their "
+            f"{lost['interactions']:,} interactions.",
+            facts["credit"],
+        ]
+    report({"folder": arguments.out, **facts}, "\n".join(lines), as_json=arguments.json)
+
+
+def _train(arguments: Train) -> None:
+    from openclaw_jax.recommender.presets import PLAIN
+    from openclaw_jax.training import checkpoint, loop
+
+    start_jax()
+    agent, steps = oc.preset("recommender", "Recommend-v0")
+    agent = agent.replace(**PLAIN) if arguments.plain else agent
+    steps = steps if arguments.steps is None else arguments.steps
+    loop.iterations_for(agent, steps)
+    with output_folder(arguments.out, "recommender") as folder:
+        checkpoint.check_free(folder)
+        print("Reading the catalogue, and pretraining on it.", file=sys.stderr)
+        env = oc.make_env(
+            "Recommend-v0",
+            data=arguments.data,
+            questions=arguments.questions,
+            ranking="plain" if arguments.plain else "informed",
+            pretraining_seed=whole_number("seed", arguments.seed, low=0),
+        )
+        run = oc.train(agent, env, steps, seed=arguments.seed, out=folder, progress=True)
+        oc.plot(run, folder / checkpoint.PICTURE)
+    report(
+        {"folder": folder, "steps": run.steps, "seconds": run.seconds},
+        f"Saved in {folder}. Next: `openclaw-jax recommend evaluate {folder}`, or `chat`.",
+        as_json=arguments.json,
+    )
+
+
+def _evaluate(arguments: Evaluate) -> None:
+    from openclaw_jax.recommender.evaluation import env_of
+    from openclaw_jax.reporting.style import check_picture_path
+
+    start_jax()
+    out = arguments.out or arguments.run / "success_by_turn.png"
+    check_picture_path(out)
+    env = env_of(run := oc.load(arguments.run))
+    if arguments.data is not None:
+        env.catalogue(arguments.data)
+    result = recommender.evaluate(run, split=arguments.split, seed=arguments.seed)
+    result.plot(out)
+    facts = {"pairs": result.pairs, "questions": env.questions, **result.figures}
+    report(
+        facts | {"success_by_turn": result.success_by_turn, "picture": out},
+        f"{result.pairs:,} {arguments.split} pairs, K = {env.questions}\n{result}\nSee {out}",
+        as_json=arguments.json,
+    )
+
+
+def _chat(arguments: Chat) -> None:
+    start_jax()
+    talk = recommender.Conversation(oc.load(arguments.run), arguments.user, data=arguments.data)
+    screen = sys.stderr if arguments.json else sys.stdout
+
+    def hear(question: str) -> str:
+        # A catalogue's names must not reach the terminal as control codes.
+        print(re.sub(r"[^\n -~\xa0-\U0010ffff]", "?", question), end="\n> ", file=screen, flush=True)
+        line = sys.stdin.readline()
+        if not line or line.strip().lower() in ("q", "quit"):
+            raise EOFError
+        return line.strip()
+
+    ending = "Nothing else fits those answers."
+    try:
+        while talk.prompt is None:
+            try:
+                talk.start(hear(f"What are you after? Say, {', '.join(talk.suggestions())}."))
+            except InputError as error:
+                print(error, file=screen)
+        while (prompt := talk.prompt) is not None:
+            title = "Which of these do you want?" if prompt.kind == "ask" else "Is it one of these?"
+            listed = "".join(f"\n {n:2}. {name}" for n, name in enumerate(prompt.names, 1))
+            reply = hear(f"\n{title} Give numbers; Enter for none, q to quit.{listed}")
+            try:
+                talk.answer(_picked(reply, prompt.ids))
+            except InputError as error:
+                print(error, file=screen)
+    except EOFError:
+        ending = "Goodbye."
+    text = f"Enjoy {talk.chosen!r}." if talk.chosen else ending
+    report({"chosen": talk.chosen}, text, as_json=arguments.json)
+
+
+def _picked(reply: str, ids: list[str]) -> list[str]:
+    if reply.lower() in ("", "0", "n", "no", "none", "neither"):
+        return []
+    if reply.lower() in ("all", "both") or (reply.lower() in ("y", "yes") and len(ids) == 1):
+        return ids
+    if not re.fullmatch(r"[\d\s,]+", reply):
+        return [name for name in reply.split(",") if name.strip()]
+    numbers = [int(word[:9]) for word in re.findall(r"\d+", reply)]
+    return [ids[whole_number("choice", number, high=len(ids)) - 1] for number in numbers]

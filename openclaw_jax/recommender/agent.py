@@ -1,0 +1,269 @@
+"""The recommender's agent."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from openclaw_jax.agents.base import Agent
+from openclaw_jax.core import draws
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.optimizer import AdamState, adam_init, adam_step
+from openclaw_jax.core.pytree import PyTree, Record, merge_time_and_batch
+from openclaw_jax.core.records import Clock, Diagnostics, Transition, View
+from openclaw_jax.core.replay import Replay
+from openclaw_jax.core.schedules import schedule_factor
+from openclaw_jax.core.settings import setting
+from openclaw_jax.core.spaces import Spec
+from openclaw_jax.recommender import encoder, policy, shortlists
+from openclaw_jax.recommender.encoder import Graph, Nodes
+from openclaw_jax.recommender.env import Recommend
+from openclaw_jax.recommender.memories import Memories
+from openclaw_jax.recommender.policy import RecommenderPolicy
+from openclaw_jax.recommender.world import SHORTLIST
+
+
+class Turn(Record):
+    """A stored transition. The next observation is in the slot `num_envs` further on."""
+
+    obs: PyTree
+    option: jax.Array
+    entry: jax.Array  # the place in its shortlist of the entry that was put first
+    reward: jax.Array
+    ended: jax.Array
+
+
+class Learner(Record):
+    """What every gradient update changes."""
+
+    policy: RecommenderPolicy
+    targets: PyTree  # the slow copies of Q_ask and Q_rec
+    optimizer: AdamState
+    memories: tuple[Memories, ...]  # by option
+    draws: jax.Array  # [nodes]: how often each action was drawn from a tail
+
+
+class RecommenderState(Record):
+    """Everything the agent carries between iterations."""
+
+    learner: Learner
+    replay: Replay
+    graph: Graph
+    graph_params: PyTree
+    graph_optimizer: AdamState
+
+
+class Recommender(Agent):
+    """Two dueling double Q networks under an option policy, over a graph encoder (DECREC).
+
+    With π = softmax(m / temperature) over the options' values m, both Q(s, a) and the value of
+    the option taken regress on
+
+        y = r + γ (1 − ended) Σ_o π(o | s′) Q_o_target(s′, the entry that o would put first).
+
+    The graph is convolved once in `graph_refresh` updates. Their gradients are gathered, and
+    pass back through it together.
+    """
+
+    num_envs: int = 32
+    rollout_steps: int = 16
+    width: int = setting(100, "Units in each hidden layer.", high=4096)
+    features: bool = setting(True, "Also read entropies, counts and chances.")
+    order_weight: float = setting(0.05, "Q that an entry must gain to move up one place.")
+    gamma: float = setting(0.999, "Discount per turn.", high=1)
+    learning_rate: float = setting(1e-3, "Adam's initial rate; it falls linearly to a tenth.")
+    weight_decay: float = setting(1e-6, "L2 penalty on all weights.")
+    max_grad_norm: float | None = setting(1.0, "Limit on the gradient's global norm.", above=0)
+    dropout: float = setting(0.3, "Share of the tokens' numbers dropped in learning.", below=1)
+    tau: float = setting(0.05, "Share of the way that targets move.", above=0, high=1)
+    temperature: float = setting(0.03, "Of the softmax over the two options.", above=0)
+    epsilon_start: float = setting(0.9, "Chance of a random option at first.", high=1)
+    epsilon_end: float = setting(0.1, "That chance once it has fallen.", high=1)
+    epsilon_fraction: float = setting(0.2, "Share of the budget over which it falls.", above=0)
+    replay_capacity: int = setting(20_000, "Transitions in the four memories.", high=2**22)
+    batch_size: int = setting(64, "Transitions of each option per gradient update.", high=512)
+    updates_per_iteration: int = setting(16, "Gradient updates after each rollout.")
+    graph_refresh: int = setting(16, "Updates per graph convolution; must divide those.")
+    head_after: int | None = setting(30, "Draws after which an action is common; none: never.")
+    priority_beta: float = setting(0.4, "β of importance weights; rises to 1.", high=1)
+
+    def validate(self) -> None:
+        if self.updates_per_iteration % self.graph_refresh:
+            raise InputError(
+                f"graph_refresh={self.graph_refresh} does not divide updates_per_iteration. "
+                f"Try graph_refresh={self.updates_per_iteration}."
+            )
+        if self.replay_capacity < (least := self.steps_per_iteration + self.num_envs):
+            raise InputError(
+                f"replay_capacity={self.replay_capacity} cannot hold one rollout and the step "
+                f"before it. Try replay_capacity={max(least, 20_000)}."
+            )
+
+    def init_in(self, env: Any, key: jax.Array, spec: Spec) -> RecommenderState:
+        if not isinstance(env, Recommend):
+            raise InputError(
+                f"The recommender acts in Recommend-v0 alone, not in {type(env).__name__}. Try PPO."
+            )
+        world, keys = env.arrays, draws.split(key, 4)
+        graph = Graph(world.user_items, world.user_attributes, world.item_attributes)
+        graph_params = encoder.graph_init(keys[0], world, self.width)
+        size = world.item_vectors.shape[1]
+        sizes = (
+            self.width + self.features * shortlists.SUMMARY,
+            size + self.features * shortlists.DETAILS,
+            self.width,
+        )
+        params = {
+            "encoder": encoder.encoder_init(keys[1], size, self.width),
+            "entries": [policy.dueling_init(keys[2], *sizes)] * 2,
+            "options": policy.dueling_init(keys[3], *sizes),
+        }
+        nodes, weight = encoder.convolve(graph_params, graph), jnp.float32(self.order_weight)
+        learner = Learner(
+            RecommenderPolicy(spec, params, nodes, weight, len(world.types), self.features),
+            params["entries"],
+            adam_init(params),
+            (Memories.create(self.replay_capacity),) * 2,
+            jnp.zeros(len(nodes.table), jnp.int32),
+        )
+        turn = Turn(spec.zero_obs(), jnp.int32(0), jnp.int32(0), jnp.float32(0), jnp.bool(False))
+        replay = Replay.create(turn, self.replay_capacity)
+        return RecommenderState(learner, replay, graph, graph_params, adam_init(graph_params))
+
+    def policy(self, state: RecommenderState) -> RecommenderPolicy:
+        return state.learner.policy
+
+    def epsilon(self, clock: Clock) -> jax.Array:
+        """The chance of exploring."""
+        fallen = jnp.minimum(clock.progress / self.epsilon_fraction, 1)
+        return self.epsilon_start + fallen * (self.epsilon_end - self.epsilon_start)
+
+    def draw(self, key: jax.Array, spec: Spec) -> jax.Array:
+        return draws.uniform(key, (2, self.num_envs))
+
+    def act(
+        self, state: RecommenderState, memory: Any, noise: jax.Array, view: View, clock: Clock
+    ) -> tuple[jax.Array, PyTree, PyTree]:
+        pi = state.learner.policy
+        x, explore = pi.encode(view.obs), noise[0] < self.epsilon(clock)
+        # Exploring, it draws an option by how much there is to choose from, and keeps the order.
+        sizes = view.obs["counts"][:, :2] * x.allowed
+        chances = jax.nn.softmax(pi.options(x) / self.temperature)
+        chances = jnp.where(explore[:, None], sizes / sizes.sum(1, keepdims=True), chances)
+        option = (noise[1] >= chances[:, policy.ASK]).astype(jnp.int32)
+        preference = jnp.where(explore[:, None, None], 0, pi.preferences(x))
+        entry = jax.lax.argmax(preference[jnp.arange(len(option)), option], 1, jnp.int32)
+        return policy.action_for(option, preference), memory, (option, entry)
+
+    def update(
+        self, state: RecommenderState, key: jax.Array, rollout: Transition, clock: Clock
+    ) -> tuple[RecommenderState, Diagnostics]:
+        state = self._remember(state, rollout)
+        rate = self.learning_rate * schedule_factor("linear", clock.progress, decay=0, floor=0.1)
+        beta = self.priority_beta + (1 - self.priority_beta) * clock.progress
+
+        def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+            """Made before the loop of updates, where XLA would hash anew for every use."""
+            sample_key, dropout_key = draws.split(key, 2)
+            shape = (2, 2 * self.batch_size, 1 + rollout.obs["accepted"].shape[-1], self.width)
+            kept = draws.uniform(dropout_key, shape) >= self.dropout
+            return draws.uniform(sample_key, (2, self.batch_size)), kept
+
+        def once(carry: tuple[Learner, Nodes], noise: Any) -> Any:
+            learner, grads, losses = self._learn(carry[0], state.replay, noise, rate, beta)
+            return (learner, jax.tree.map(jnp.add, carry[1], grads)), losses
+
+        def block(carry: tuple[Learner, PyTree, AdamState], keys: jax.Array) -> Any:
+            learner, params, optimizer = carry
+            nodes, pull = jax.vjp(lambda params: encoder.convolve(params, state.graph), params)
+            learner = learner.replace(policy=learner.policy.replace(nodes=nodes))
+            start = learner, jax.tree.map(jnp.zeros_like, nodes)
+            (learner, gathered), losses = jax.lax.scan(once, start, jax.vmap(draw)(keys))
+            [grads] = pull(jax.tree.map(lambda x: x / self.graph_refresh, gathered))
+            return (learner, *self._step(params, grads, optimizer, rate)), losses
+
+        keys = draws.split(key, self.updates_per_iteration).reshape(-1, self.graph_refresh)
+        (learner, params, optimizer), losses = jax.lax.scan(
+            block, (state.learner, state.graph_params, state.graph_optimizer), keys
+        )
+        tail, head = map(sum, zip(*(m.sizes for m in learner.memories), strict=True))
+        return state.replace(learner=learner, graph_params=params, graph_optimizer=optimizer), {
+            **jax.tree.map(jnp.mean, losses),
+            "asking": (rollout.extras[0] == policy.ASK).mean(),
+            "head_share": head / jnp.maximum(tail + head, 1),
+            "epsilon": self.epsilon(clock),
+            "learning_rate": rate,
+        }
+
+    def _remember(self, state: RecommenderState, rollout: Transition) -> RecommenderState:
+        """Store a rollout. A step can be drawn once the one after it is stored too."""
+        count, envs, old = self.steps_per_iteration, self.num_envs, state.replay
+        turns = Turn(rollout.obs, *rollout.extras, rollout.reward, rollout.done)
+        replay, places = old.add(merge_time_and_batch(turns)), jnp.arange(-envs, count)
+        slots = (old.cursor.position + places) % self.replay_capacity
+        ready = (places >= -old.cursor.size) & (places < count - envs)
+        memories = tuple(
+            memory.admit(slots, ready & (replay.items.option[slots] == option))
+            for option, memory in enumerate(state.learner.memories)
+        )
+        return state.replace(replay=replay, learner=state.learner.replace(memories=memories))
+
+    def targets(self, learner: Learner, turns: Turn, next_obs: PyTree) -> jax.Array:
+        """y for each transition."""
+        pi = learner.policy
+        x = pi.encode(next_obs)
+        best = pi.preferences(x).argmax(2, keepdims=True)
+        values = jnp.take_along_axis(policy.entry_values(learner.targets, x), best, 2)[..., 0]
+        later = (jax.nn.softmax(pi.options(x) / self.temperature) * values).sum(1)
+        return turns.reward + jnp.where(turns.ended, 0, self.gamma * later)
+
+    def _learn(
+        self, learner: Learner, replay: Replay, noise: Any, rate: jax.Array, beta: jax.Array
+    ) -> tuple[Learner, Nodes, dict[str, jax.Array]]:
+        """One update on a batch of each option. Also gives the gradient of the nodes."""
+        uniform, keep, pi = noise[0], noise[1] / (1 - self.dropout), learner.policy
+        drawn = [memory.sample(uniform[o], beta) for o, memory in enumerate(learner.memories)]
+        slots, weights, in_head = map(jnp.stack, zip(*drawn, strict=True))  # [2, B]
+        turns: Turn = replay.get(slots.ravel())
+        following = replay.get((slots.ravel() + self.num_envs) % self.replay_capacity)
+        y = self.targets(learner, turns, following.obs).reshape(slots.shape)
+        first = turns.entry.reshape(*slots.shape, 1) == jnp.arange(SHORTLIST)
+
+        def loss(params: PyTree, nodes: Nodes) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+            x = pi.replace(params=params, nodes=nodes).encode(turns.obs, keep)
+            m = policy.option_values(params["options"], x).reshape(*slots.shape, 2)
+            h, entries, present = (part.reshape(*slots.shape, *part.shape[1:]) for part in x[:3])
+            q = [
+                policy.dueling(params["entries"][o], h[o], entries[o, :, o], present[o, :, o])
+                for o in (0, 1)
+            ]
+            errors = (jnp.stack(q) * first).sum(2) - y, jnp.stack([m[0, :, 0], m[1, :, 1]]) - y
+            return (weights * (errors[0] ** 2 + errors[1] ** 2)).mean(), errors
+
+        (grads, node_grads), errors = jax.grad(loss, (0, 1), has_aux=True)(pi.params, pi.nodes)
+        params, optimizer = self._step(pi.params, grads, learner.optimizer, rate)
+
+        actions = turns.obs["shortlists"][jnp.arange(slots.size), turns.option, turns.entry]
+        actions = (actions + turns.option * pi.first_item).reshape(slots.shape)
+        counts, promote = learner.draws, jnp.zeros_like(in_head)
+        if self.head_after is not None:
+            counted = ~in_head & (weights > 0) & (counts[actions] <= self.head_after)
+            counts = counts.at[actions].add(counted)
+            promote = counts[actions] > self.head_after
+        learner = Learner(
+            pi.replace(params=params),
+            jax.tree.map(lambda t, p: t + self.tau * (p - t), learner.targets, params["entries"]),
+            optimizer,
+            tuple(
+                memory.learned(slots[o], jnp.abs(errors[0][o]), promote[o])
+                for o, memory in enumerate(learner.memories)
+            ),
+            counts,
+        )
+        return learner, node_grads, {"critic_loss": errors[0] ** 2, "option_loss": errors[1] ** 2}
+
+    def _step(
+        self, params: PyTree, grads: PyTree, optimizer: AdamState, rate: jax.Array
+    ) -> tuple[PyTree, AdamState]:
+        grads = jax.tree.map(lambda g, p: g + self.weight_decay * p, grads, params)
+        return adam_step(params, grads, optimizer, rate=rate, max_grad_norm=self.max_grad_norm)

@@ -1,0 +1,169 @@
+"""An agent beside the baselines, on every held-out pair."""
+
+import dataclasses
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from openclaw_jax.core import draws
+from openclaw_jax.core.errors import InputError, unknown, whole_number
+from openclaw_jax.core.files import PathLike
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.pytree import select
+from openclaw_jax.core.registry import label_of
+from openclaw_jax.envs.base import spec_of
+from openclaw_jax.recommender import rules
+from openclaw_jax.recommender.baselines import AbsGreedy, MaxEntropy
+from openclaw_jax.recommender.env import Recommend
+from openclaw_jax.reporting import style
+from openclaw_jax.reporting.tables import format_table
+from openclaw_jax.training import compiler, loop, options
+from openclaw_jax.training.evaluation import MAX_SEED
+from openclaw_jax.training.run import Run
+
+_LANES = 32
+_HEAD_SHARE = 0.2  # of the items, by interactions in the training split
+_HEADINGS = {
+    "sr_at_5": "SR@5",
+    "sr_at_10": "SR@10",
+    "sr_at_15": "SR@15",
+    "average_turns": "AT",
+    "hdcg": "hDCG",
+    "coverage": "coverage",
+    "long_tail_sr": "long-tail SR",
+}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Results:
+    """`figures[metric][policy]`, and each policy's success by turn from 1 to 15."""
+
+    pairs: int
+    figures: dict[str, dict[str, float]]
+    success_by_turn: dict[str, np.ndarray]
+
+    def __repr__(self) -> str:
+        rows = [
+            [name.replace("_", " "), *(f"{self.figures[k][name]:.3f}" for k in _HEADINGS)]
+            for name in self.success_by_turn
+        ]
+        return format_table([["", *_HEADINGS.values()], *rows])
+
+    def plot(self, path: PathLike | None = None) -> Any:
+        """Draw success by turn, and write it to `path` if there is one."""
+        figure, [axes] = style.new_figure()
+        turns = np.arange(1, rules.TURNS + 2)
+        for index, (name, shares) in enumerate(self.success_by_turn.items()):
+            axes.plot(turns, shares, ".-", color=style.color(index), label=name.replace("_", " "))
+        axes.set(xlabel="turn", ylabel="share that has succeeded", xticks=turns, ylim=(0, 1))
+        axes.set_title(f"{self.pairs:,} conversations with simulated users")
+        axes.legend(frameon=False, loc="lower right")
+        return style.save_figure(figure, path)
+
+
+def env_of(run: Run) -> Recommend:
+    """A run's environment, which must be the recommender's."""
+    if not isinstance(run, Run) or not isinstance(run.env, Recommend):
+        found = f"a run on {label_of(run.env)}" if isinstance(run, Run) else repr(run)
+        raise InputError(
+            f"This needs a run on Recommend-v0, got {found}. Try `openclaw-jax recommend train`."
+        )
+    return run.env
+
+
+def evaluate(run: Run, *, split: Literal["test", "valid"] = "test", seed: int = 0) -> Results:
+    """Play every pair of a split with the agent, its untrained self and the two baselines.
+
+    All four meet the same openings, which `seed` decides.
+    """
+    env, seed = env_of(run), whole_number("seed", seed, low=0, high=MAX_SEED)
+    if split not in ("test", "valid"):
+        raise unknown("split", split, ("test", "valid"))
+    spec = spec_of(env)
+
+    @jax.jit
+    def untrained(agent: Any, env: Recommend) -> Policy:
+        return agent.policy(loop.init(agent, env, jax.random.key(run.seed), steps=1).agent)
+
+    players = {
+        "agent": (run.policy, env),
+        "untrained": (untrained(run.agent, env), env),
+        "max_entropy": (MaxEntropy(spec), env.replace(ranking="entropy")),
+        "abs_greedy": (AbsGreedy(spec), env.replace(ranking="plain")),
+    }
+    return compare(players, getattr(env.world, f"{split}_pairs"), seed)
+
+
+def compare(
+    players: dict[str, tuple[Policy, Recommend]], pairs: np.ndarray, seed: int
+) -> Results:
+    """Play `pairs` with each policy in its environment."""
+    world, device = next(iter(players.values()))[1].world, jax.local_devices()[0]
+    with ThreadPoolExecutor(len(players)) as threads:  # one program hardly uses a second core
+        pending = {}
+        for name, player in players.items():
+            arguments = compiler.as_arrays((*player, pairs, np.uint32(seed)))
+            build = functools.partial(_compile, arguments, device)
+            play = compiler.cached(("converse", compiler.signature(arguments)), build)
+            pending[name] = threads.submit(lambda f, x: jax.device_get(f(*x)), play, arguments)
+    plays = np.bincount(world.user_items[:, 1], minlength=len(world.item_vectors))
+    in_tail = (plays[pairs[:, 1:]] <= np.quantile(plays, 1 - _HEAD_SHARE)).all(1)
+    figures: dict[str, dict[str, float]] = {name: {} for name in _HEADINGS}
+    curves = {}
+    for name, future in pending.items():
+        results, shown = future.result()
+        found, turns = results["success"] > 0, results["turns"]
+        curves[name] = np.array([(found & (turns <= t)).mean() for t in range(1, rules.TURNS + 2)])
+        tail = found[in_tail].mean() if in_tail.any() else np.nan
+        values = *curves[name][4::5], turns.mean(), results["hdcg"].mean(), shown.mean(), tail
+        for metric, value in zip(figures, values, strict=True):
+            figures[metric][name] = float(value)
+    return Results(len(pairs), figures, curves)
+
+
+def _compile(arguments: Any, device: compiler.Device) -> Any:
+    return compiler.compile_lowered(jax.jit(_play).lower(*arguments), device, options.LASTING)
+
+
+def _play(policy: Policy, env: Recommend, pairs: jax.Array, seed: jax.Array) -> Any:
+    """Each pair's metrics, and which items were ever shown.
+
+    Conversations differ in length, so a lane takes the next pair as soon as it is free.
+    """
+    count, (opening_key, coin_key) = len(pairs), draws.split(jax.random.key(seed), 2)
+    shares = draws.uniform(opening_key, (count,))
+    openings = jax.lax.map(lambda x: env.opening(*x), (pairs, shares))
+
+    def arrive(index: jax.Array) -> Any:
+        index = jnp.minimum(index, count - 1)
+        return jax.vmap(env.arrive)(pairs[index], openings[index])
+
+    def turn(carry: Any) -> Any:
+        time, index, state, results, shown = carry
+        state, obs = jax.vmap(env.look)(state)
+        if isinstance(policy, MaxEntropy):
+            action, _ = policy.sample_batch(jax.random.fold_in(coin_key, time), obs, None)
+        else:
+            action = policy.act_batch(obs, None)
+        move = jax.vmap(env.move)(state.outlook, action)
+        items = jnp.where(
+            (index < count)[:, None], jax.vmap(rules.shown_items)(state.dialogue, move), -1
+        )
+        shown = shown.at[items].set(True, mode="drop", wrap_negative_indices=False)
+        state, _, ended = jax.vmap(env.respond)(state, move)
+        results = {
+            name: results[name].at[jnp.where(ended, index, count)].set(value, mode="drop")
+            for name, value in jax.vmap(env.metrics)(state).items()
+        }
+        index = jnp.where(ended, index.max() + jnp.cumsum(ended), index)
+        return time + 1, index, select(ended, arrive(index), state), results, shown
+
+    index = jnp.arange(_LANES, dtype=jnp.int32)
+    state = arrive(index)
+    results = jax.tree.map(lambda x: jnp.zeros(count, x.dtype), jax.vmap(env.metrics)(state))
+    start = (0, index, state, results, jnp.zeros(len(env.world.item_vectors), bool))
+    return jax.lax.while_loop(lambda carry: carry[1].min() < count, turn, start)[3:]

@@ -1,0 +1,91 @@
+"""Writing a catalogue as complete tables, also from the HetRec 2011 Last.fm download."""
+
+import csv
+import gzip
+import io
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.files import PathLike, spreadsheet_text, write_atomically
+from openclaw_jax.core.tables import Table, read_table
+from openclaw_jax.recommender import reading
+from openclaw_jax.recommender.catalogue import SPLITS, Catalogue
+
+CREDIT = (
+    "The data is from Last.fm (https://www.last.fm), for non-commercial use only. Cite Last.fm, "
+    "and Cantador, Brusilovsky and Kuflik, HetRec 2011."
+)
+_HETREC = {
+    "interactions": ("user_artists.dat", {"user": "userID", "item": "artistID"}),
+    "item_attributes": ("user_taggedartists.dat", {"item": "artistID", "attribute": "tagID"}),
+    "items": ("artists.dat", {"item": "id", "name": "name"}),
+    "attribute_types": ("tags.dat", {"attribute": "tagID", "name": "tagValue"}),
+    "friends": ("user_friends.dat", {"user": "userID", "friend": "friendID"}),
+}
+
+
+def prepare(source: PathLike | None, out: PathLike) -> dict[str, Any]:
+    """Write a catalogue with its splits and target pairs, and return its counts.
+
+    Args:
+        source: A folder of tables, the unpacked HetRec 2011 Last.fm download, or None for the
+            built-in catalogue. Of the download, artists without a tag or a name are left out.
+        out: A new or empty folder.
+    """
+    out = Path(out)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is not empty. Name a new folder.")
+    notes: dict[str, Any] = {}
+    if source is not None and Path(source, _HETREC["interactions"][0]).exists():
+        tables, left_out = _hetrec_tables(Path(source))
+        catalogue, notes = reading.assemble(tables), {"left_out": left_out, "credit": CREDIT}
+    else:
+        catalogue = reading.read_catalogue(source)
+    for name, rows in _rows(catalogue).items():
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerows([reading.COLUMNS[name], *(map(spreadsheet_text, row) for row in rows)])
+        write_atomically(out / f"{name}.csv.gz", gzip.compress(text.getvalue().encode(), mtime=0))
+    counted = ("users", "items", "attributes", "interactions", "pairs")
+    facts = {name: len(getattr(catalogue, name)) for name in counted} | notes
+    marker = json.dumps({"format_version": reading.FORMAT_VERSION, **facts}, indent=2)
+    write_atomically(out / reading.MARKER, f"{marker}\n".encode())
+    return facts
+
+
+def _hetrec_tables(folder: Path) -> tuple[dict[str, Table], dict[str, int]]:
+    whole = {
+        name: read_table(
+            folder / file, {k: (v,) for k, v in columns.items()}, limit_mb=reading.LIMIT_MB
+        )
+        for name, (file, columns) in _HETREC.items()
+    }
+    usable = set(whole["items"].cells["item"]) & set(whole["item_attributes"].cells["item"])
+    tables = {
+        name: table.only([item in usable for item in table.cells["item"]])
+        if "item" in table.cells
+        else table
+        for name, table in whole.items()
+    }
+    lost = {name: len(whole[name].rows) - len(tables[name].rows) for name in whole}
+    return tables, {name: lost[name] for name in ("items", "interactions")}
+
+
+def _rows(c: Catalogue) -> dict[str, Iterable[Iterable[str]]]:
+    def named(rows: np.ndarray, *ids: Any) -> Iterable[Iterable[str]]:
+        return ([known[n] for known, n in zip(ids, row, strict=True)] for row in rows.tolist())
+
+    return {
+        "interactions": named(c.interactions, c.users, c.items, SPLITS),
+        "item_attributes": named(c.item_attributes, c.items, c.attributes),
+        "items": zip(c.items, c.item_names, strict=True),
+        "attribute_types": zip(c.attributes, map(str, c.types), c.attribute_names, strict=True),
+        "friends": named(c.friends, c.users, c.users),
+        "user_attributes": named(c.user_attributes, c.users, c.attributes),
+        "target_pairs": named(c.pairs, c.users, c.items, c.items, SPLITS),
+    }

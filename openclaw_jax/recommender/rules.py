@@ -1,0 +1,126 @@
+"""The rules of a conversation: asking, pruning and recommending. −1 pads every list."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from openclaw_jax.core.pytree import Record
+from openclaw_jax.recommender.world import SHORTLIST, World
+
+TURNS = 14  # that act; a failure counts as one more
+
+
+class Dialogue(Record):
+    """What the recommender knows. Candidates only dwindle, so they keep their first `W` slots."""
+
+    user: jax.Array
+    turn: jax.Array  # turns taken
+    accepted: jax.Array  # [1 + TURNS K] attributes
+    refused: jax.Array  # [TURNS K] attributes
+    rejected: jax.Array  # [TURNS SHORTLIST] items
+    items: jax.Array  # [W]: those with the opening attribute, in rising order
+    live: jax.Array  # [W] bool: the candidates
+    possible: jax.Array  # [W] bool: pruned or not, no answer has ruled it out
+    matches: jax.Array  # [W]: how many attributes accepted since the opening it has
+    penalty: jax.Array  # [W]: Σ σ(e_n · e_v) over its refused attributes n
+    prior: jax.Array  # [W] log odds
+
+
+class Move(Record):
+    """One turn of the recommender: it either shows items or asks about attributes."""
+
+    shown: jax.Array  # [SHORTLIST] slots
+    asked: jax.Array  # [K] attributes
+
+
+def _holders(world: World, attribute: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`[W]`: an attribute's items, padded with the number of items; and their affinities."""
+    start, end = world.holder_starts[attribute], world.holder_starts[attribute + 1]
+    items, affinities = (
+        jax.lax.dynamic_slice_in_dim(x, start, len(world.slots))
+        for x in (world.holders, world.affinities)
+    )
+    present = (world.slots < end - start) & (attribute >= 0)
+    return jnp.where(present, items, len(world.item_vectors)), affinities
+
+
+def begin(world: World, user: jax.Array, opening: jax.Array, questions: int) -> Dialogue:
+    """A user has named one attribute that they want."""
+    items, _ = _holders(world, opening)
+    live, zeros = items < len(world.item_vectors), jnp.zeros(len(items), jnp.float32)
+    prior = world.general.at[world.boosted[user]].add(world.boosts[user])
+    return Dialogue(
+        user=user,
+        turn=jnp.int32(0),
+        accepted=jnp.full(1 + TURNS * questions, -1, jnp.int32).at[0].set(opening),
+        refused=jnp.full(TURNS * questions, -1, jnp.int32),
+        rejected=jnp.full(TURNS * SHORTLIST, -1, jnp.int32),
+        items=jnp.where(live, items, -1),
+        live=live,
+        possible=live,
+        matches=zeros,
+        penalty=zeros,
+        prior=prior.at[items].get(mode="clip"),
+    )
+
+
+def choose_move(
+    world: World, attributes: jax.Array, slots: jax.Array, action: jax.Array, questions: int
+) -> Move:
+    """Apply an action to the two shortlists. With nothing to ask, it recommends.
+
+    Each attribute gives its type 1 / rank. The type with the highest total, or the first to reach
+    it, has its first attributes asked.
+    """
+
+    def reordered(entries: jax.Array, keys: jax.Array) -> jax.Array:
+        return entries[jnp.argsort(jnp.where(entries >= 0, -keys, jnp.inf), stable=True)]
+
+    recommend = (action[0] > 0) | (attributes[0] < 0)
+    attributes = reordered(attributes, action[1 : 1 + SHORTLIST])
+    types = jnp.where(attributes >= 0, world.types[attributes], -1)
+    votes = 2520 // np.arange(1, SHORTLIST + 1, dtype=np.int32)  # whole numbers, so ties are exact
+    running = (jnp.tril(types[:, None] == types) * votes).sum(1) * (types >= 0)
+    winners = jnp.where(types == types[running.argmax()], attributes, -1)
+    asked = reordered(winners, jnp.zeros(SHORTLIST))[:questions]
+    shown = reordered(slots, action[1 + SHORTLIST :])
+    return Move(jnp.where(recommend, shown, -1), jnp.where(recommend, -1, asked))
+
+
+def affinities(world: World, dialogue: Dialogue, asked: jax.Array) -> jax.Array:
+    """`[K, W]`: above 0 where the item in a slot has an asked attribute."""
+
+    def of(attribute: jax.Array) -> jax.Array:
+        items, values = _holders(world, attribute)
+        spread = jnp.zeros(len(world.item_vectors) + 1, jnp.float32).at[items].set(values)
+        return jnp.where(dialogue.items >= 0, spread[dialogue.items], 0)
+
+    return jax.vmap(of)(asked)
+
+
+def shown_items(dialogue: Dialogue, move: Move) -> jax.Array:
+    """The items in the slots that a move shows."""
+    return jnp.where(move.shown >= 0, dialogue.items[move.shown], -1)
+
+
+def advance(dialogue: Dialogue, move: Move, affinity: jax.Array, yes: jax.Array) -> Dialogue:
+    """After the answers `yes` `[K]` to a question, or after shown items were turned down."""
+    d, has, no = dialogue, affinity > 0, (move.asked >= 0) & ~yes
+    wanted, unwanted = (has & yes[:, None]).sum(0), (has & no[:, None]).any(0)
+    kept = d.live & ((wanted > 0) | ~yes.any()) & ~unwanted
+    shown = (jnp.arange(len(d.live))[:, None] == move.shown).any(1)
+    live = jnp.where(kept.any(), kept, d.live) & ~(shown & (d.live.sum() > SHORTLIST))
+
+    def noted(entries: jax.Array, new: jax.Array, offset: int = 0) -> jax.Array:
+        return jax.lax.dynamic_update_slice_in_dim(entries, new, offset + d.turn * len(new), 0)
+
+    return d.replace(
+        turn=d.turn + 1,
+        accepted=noted(d.accepted, jnp.where(yes, move.asked, -1), 1),
+        refused=noted(d.refused, jnp.where(no, move.asked, -1)),
+        rejected=noted(d.rejected, shown_items(d, move)),
+        live=live,
+        possible=d.possible & ~unwanted & ~shown,
+        matches=d.matches + wanted,
+        penalty=d.penalty + (affinity * no[:, None]).sum(0),
+    )
