@@ -30,7 +30,7 @@ BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        "openclaw_jax.training.run.iterations_for", lambda *a: min(loop.iterations_for(*a), 2)
+        "openclaw_jax.training.batches.iterations_for", lambda *a: min(loop.iterations_for(*a), 2)
     )
     hours = (dt.datetime(2017, 6, 13) + dt.timedelta(hours=h) for h in range(24))
     Path("counts.csv").write_text(

@@ -47,8 +47,13 @@ class QPolicy(Policy):
             return outputs
         return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(1, keepdims=True)
 
+    def to_env(self, index: jax.Array) -> jax.Array:
+        """The action at a place among the outputs."""
+        assert isinstance(self.spec.action_space, Discrete)
+        return self.spec.action_space.from_index(index)
+
     def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
-        return best_legal(self.q_values(self.params, self.encoder(obs)), action_mask)
+        return self.to_env(best_legal(self.q_values(self.params, self.encoder(obs)), action_mask))
 
     def value_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
         q = self.q_values(self.params, self.encoder(obs))
@@ -133,7 +138,7 @@ class DQN(OffPolicyAgent):
         q = policy.q_values(policy.params, policy.encoder(view.obs))
         scores = jnp.where(noise[:, -1:] < self.epsilon(clock), noise[:, :-1], q)
         action = best_legal(scores, view.action_mask)
-        return action, memory, action
+        return policy.to_env(action), memory, action
 
     def targets(self, learner: QLearner, batch: Batch) -> jax.Array:
         """What Q(s, a) should be."""

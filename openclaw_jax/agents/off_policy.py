@@ -14,6 +14,7 @@ from openclaw_jax.core.pytree import Lockstep, PyTree, Record, merge_time_and_ba
 from openclaw_jax.core.records import Average, Clock, Diagnostics, Transition
 from openclaw_jax.core.replay import Priorities, Replay, n_step_transitions
 from openclaw_jax.core.settings import setting
+from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spaces import Spec
 
 MAX_CAPACITY = 2**28
@@ -181,6 +182,7 @@ class OffPolicyAgent(NeuralAgent):
         drawn, discount = n_step_transitions(
             replay, slots, n=self.n_step, num_envs=self.num_envs, gamma=self.gamma
         )
+        drawn = over_shards(drawn)
         inputs, next_inputs = policy.encoder(drawn.obs), policy.encoder(drawn.next_obs)
         return slots, Batch(
             inputs,

@@ -28,6 +28,7 @@ from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import PyTree, Record, filled_from, merge_time_and_batch
 from openclaw_jax.core.records import Clock, Metrics, Transition, View
 from openclaw_jax.core.settings import setting
+from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spaces import Box, Choices, Spec
 
 
@@ -215,7 +216,7 @@ class OnPolicyAgent(NeuralAgent):
 
     def samples(self, policy: ActorCriticPolicy, rollout: Transition) -> Samples:
         """Encode a rollout `[T, B]`, and attach its advantages and value targets."""
-        flat = merge_time_and_batch(rollout)
+        flat = over_shards(merge_time_and_batch(rollout))
         inputs = policy.encoder(flat.obs)
         both = jax.tree.map(lambda *x: jnp.concatenate(x), inputs, policy.encoder(flat.next_obs))
         value, next_value = policy.state_value(policy.critic, both).reshape(

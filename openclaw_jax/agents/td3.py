@@ -26,7 +26,7 @@ def to_env(space: Space, unit: jax.Array) -> jax.Array:
     """Actions `[B, size]` in [−1, 1], stretched over a Box, or rounded to the nearest choice."""
     if isinstance(space, MultiDiscrete):
         last = np.array(space.sizes, np.float32) - 1
-        return jnp.floor(last / 2 * (unit + 1) + 0.5).astype(jnp.int32)
+        return space.from_index(jnp.floor(last / 2 * (unit + 1) + 0.5).astype(jnp.int32))
     assert isinstance(space, Box)
     middle, reach = space.high / 2 + space.low / 2, space.high / 2 - space.low / 2
     return jnp.clip(middle + reach * unit.reshape(len(unit), *space.shape), space.low, space.high)

@@ -70,7 +70,10 @@ def compare(adviser: Adviser, tasks: list[Task], fixed: Action) -> dict[str, Any
 
 def both_sides(adviser: Adviser, task: Task, fixed: Action) -> tuple[np.ndarray, np.ndarray]:
     """`[options]` in a task's context: the current policy, and the same with the fixed choice."""
-    rules, current = adviser.rules, adviser.chances(np.array(task.state, np.float32), task.task_type)
+    rules, current = (
+        adviser.rules,
+        adviser.chances(np.array(task.state, np.float32), task.task_type),
+    )
     if rules.must_confirm(task.task_type):
         fixed = fixed | {"confirmation_needed": True}
     heads, marks = head_matrix(rules.sizes), rules.marks(fixed)

@@ -30,7 +30,8 @@ _FALLBACKS = np.array(
             reward.fallbacks(task, None, "standard")[1],
         ]
         for task in terms.TASK_TYPES
-    ], np.float32
+    ],
+    np.float32,
 )
 
 

@@ -1,7 +1,6 @@
 """How the actor-critic starts and learns."""
 
 import functools
-
 from typing import Any
 
 import jax

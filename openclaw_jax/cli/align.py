@@ -12,6 +12,7 @@ import tyro
 from openclaw_jax import alignment
 from openclaw_jax.cli.common import COUNT, dispatch, start_jax, to_json
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.extras import require
 from openclaw_jax.core.files import decode_text, read_text
 
 Json = Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="JSON | FILE")]
@@ -211,12 +212,9 @@ class Serve(Common):
     """Run an MCP server on standard input and output."""
 
     def answer(self) -> None:
-        try:
-            from openclaw_jax.alignment.server import make_server
-        except ImportError as error:
-            raise InputError(
-                f"serve needs the mcp package ({error}). Try: pip install 'openclaw-jax[mcp]'"
-            ) from None
+        require("mcp", "mcp")
+        from openclaw_jax.alignment.server import make_server
+
         make_server(self.engine).run("stdio")
 
 

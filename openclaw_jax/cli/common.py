@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import io
-import itertools
 import json
 import math
 import os
@@ -11,15 +10,21 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import tyro
 
-from openclaw_jax.core.config import configure
+from openclaw_jax.core.config import configure, core_count
 from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.files import numbered, safe_name
 from openclaw_jax.reporting.tables import format_table
 
 T = TypeVar("T")
+
+
+Folder = Annotated[Path | None, tyro.conf.arg(metavar="FOLDER")]
+RunFolder = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
+OwnEnv = Annotated[str | None, tyro.conf.arg(metavar="MODULE:CLASS")]
 
 
 def _count(words: list[str]) -> int:
@@ -104,22 +109,26 @@ def dispatch(
     function(parse(kind, argv[1:], f"{command} {argv[0]}"))
 
 
+def seeds_option(words: Sequence[int]) -> int | list[int]:
+    """What follows --seeds: one number is a count, and several are the seeds."""
+    return words[0] if len(words) == 1 else list(words)
+
+
 def flags_of(kind: Any) -> list[str]:
     """The flags of a dataclass of arguments."""
     named = [f for f in dataclasses.fields(kind) if "Positional" not in str(f.type)]
     return [f"--{field.name.replace('_', '-')}" for field in named]
 
 
-def start_jax(seeds: int = 1) -> None:
-    """Turn the compilation cache on, and give a sweep a device for each core."""
+def start_jax(runs: int = 1, shards: int = 1) -> None:
+    """Turn the compilation cache on, and give a sweep a CPU device for each core or shard."""
     configure(compilation_cache=True)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     chosen = "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get(
         "XLA_FLAGS", ""
     )
-    if seeds > 1 and not chosen:
+    if runs * shards > 1 and not chosen:
         with contextlib.suppress(InputError):  # called from a program that has started JAX
-            configure(cpu_devices=min(seeds, cores or 1))
+            configure(cpu_devices=max(min(runs, core_count() // shards), 1) * shards)
 
 
 @contextlib.contextmanager
@@ -128,8 +137,7 @@ def output_folder(chosen: Path | None, name: str) -> Iterator[Path]:
     if chosen is not None:
         yield chosen
         return
-    for number in itertools.count(1):
-        folder = Path("runs", name if number == 1 else f"{name}-{number}")
+    for folder in numbered(Path("runs", safe_name(name))):
         with contextlib.suppress(FileExistsError):
             os.makedirs(folder)
             break

@@ -8,7 +8,15 @@ from typing import Annotated
 import tyro
 
 import openclaw_jax as oc
-from openclaw_jax.cli.common import COUNT, output_folder, parse, report, start_jax, to_json
+from openclaw_jax.cli.common import (
+    COUNT,
+    output_folder,
+    parse,
+    report,
+    seeds_option,
+    start_jax,
+    to_json,
+)
 from openclaw_jax.core.errors import InputError, Interrupted
 from openclaw_jax.core.files import write_atomically
 
@@ -49,7 +57,7 @@ def run(argv: Sequence[str]) -> None:
         )
     from openclaw_jax.experiments.sweep import seed_list
 
-    seeds = seed_list(arguments.seeds[0] if len(arguments.seeds) == 1 else arguments.seeds)
+    seeds = seed_list(seeds_option(arguments.seeds))
     start_jax(len(seeds))
     with output_folder(arguments.out, "compare") as folder:
         _compare(arguments, envs, seeds, folder)

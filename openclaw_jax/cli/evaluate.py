@@ -2,23 +2,22 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
-import tyro
-
 import openclaw_jax as oc
-from openclaw_jax.cli.common import COUNT, parse, report, start_jax
+from openclaw_jax.cli.common import COUNT, OwnEnv, RunFolder, parse, report, start_jax
 from openclaw_jax.core.registry import label_of
-from openclaw_jax.reporting.tables import format_number, format_table
+from openclaw_jax.reporting.tables import format_estimate, format_number, format_table
 
 
 @dataclasses.dataclass
 class Arguments:
     """Play whole episodes with a trained run, or with each seed of a sweep."""
 
-    folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
+    folder: RunFolder
     """A folder that `train` wrote."""
+    env: OwnEnv = None
+    """The run's environment, if it is your own."""
     episodes: Annotated[int, COUNT] = 100
     """How many episodes."""
     seed: int = 0
@@ -34,9 +33,11 @@ class Arguments:
 def run(argv: Sequence[str]) -> None:
     arguments = parse(Arguments, argv, "evaluate")
     start_jax()
+    from openclaw_jax.experiments.sweep import load_like
     from openclaw_jax.training.checkpoint import run_folders
 
-    runs = [oc.load(folder) for folder in run_folders(arguments.folder)]
+    env = oc.make_env(arguments.env) if arguments.env else None
+    runs = [load_like(folder, env) for folder in run_folders(arguments.folder)]
     result, text = summarize(
         runs, arguments.episodes, arguments.seed, not arguments.sample, arguments.device
     )
@@ -46,14 +47,19 @@ def run(argv: Sequence[str]) -> None:
 def summarize(
     runs: Sequence["oc.Run"], episodes: int, seed: int, greedy: bool, device: str
 ) -> tuple[dict[str, Any], str]:
-    """Evaluate the seeds of one agent and environment: the result as data, and as text."""
+    """Evaluate the runs of one agent and environment: the result as data, and as text."""
     entries: list[dict[str, Any]] = []
     for run in runs:
         played = oc.evaluate(
             run.policy, run.current_env, episodes, seed=seed, greedy=greedy, device=device
         )
         means = {name: float(values.mean(dtype=float)) for name, values in played.items()}
-        entry = {"seed": run.seed, "steps": run.steps, "mean_return": means["return"]}
+        entry: dict[str, Any] = {
+            "seed": run.seed,
+            "steps": run.steps,
+            "mean_return": means["return"],
+        }
+        entry["diverged"] = run.diverged is not None
         entries.append(
             entry | {"std_return": float(played["return"].std(dtype=float)), "means": means}
         )
@@ -72,6 +78,10 @@ def summarize(
         },
         "runs": entries,
     }
+    kind = "greedy" if greedy else "sampled"
+    title = f"{result['agent']} on {result['env']}, means of {episodes:,} {kind} episodes"
+    if grid := _grid(runs, entries):
+        return result | {"grid": grid}, f"{title}\n{_grid_table(grid, first.env.score)}"
     rows = [["seed", "steps", *names, "s.d. of return"]]
     for e in entries:
         rows.append(
@@ -83,6 +93,41 @@ def summarize(
         )
     if len(runs) > 1:
         rows.append(["mean", "", *map(format_number, overall.values()), ""])
-    kind = "greedy" if greedy else "sampled"
-    title = f"{result['agent']} on {result['env']}, means of {episodes:,} {kind} episodes"
     return result, f"{title}\n{format_table(rows)}"
+
+
+def _grid(runs: Sequence["oc.Run"], entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For each setting in which the runs differ: its seeds' mean score, and a 95% interval."""
+    import numpy as np
+
+    from openclaw_jax.reporting.statistics import mean_interval
+    from openclaw_jax.training.manifest import settings_of
+
+    settings = [settings_of(run) for run in runs] if len(runs) > 1 else [{}]
+    names = [name for name, value in settings[0].items() if any(s[name] != value for s in settings)]
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for own, entry in zip(settings, entries, strict=True) if names else ():
+        entry["settings"] = {name: own[name] for name in names}
+        groups.setdefault(repr(entry["settings"]), []).append(entry)
+    return [
+        {
+            "settings": group[0]["settings"],
+            "seeds": len(group),
+            "diverged": sum(e["diverged"] for e in group),
+        }
+        | mean_interval(np.array([e["means"][runs[0].env.score] for e in group]))._asdict()
+        for group in groups.values()
+    ]
+
+
+def _grid_table(grid: list[dict[str, Any]], score: str) -> str:
+    rows = [[*grid[0]["settings"], "seeds", f"{score} (95% interval)"]]
+    for point in grid:
+        seeds = (
+            f"{point['seeds']}, {point['diverged']} diverged"
+            if point["diverged"]
+            else point["seeds"]
+        )
+        estimate = format_estimate([point[k] for k in ("value", "low", "high")])
+        rows.append([*point["settings"].values(), seeds, estimate])
+    return format_table(rows)

@@ -10,13 +10,25 @@ from collections.abc import Sequence
 from typing import Any
 
 import openclaw_jax
-from openclaw_jax.core.errors import DivergedError, InputError, unknown
+from openclaw_jax.core.errors import (
+    DivergedError,
+    InputError,
+    JobsFailedError,
+    PeerLostError,
+    unknown,
+)
 
 # Each command is the module of its name, imported only when it is run.
 COMMANDS = {
     "train": "Train an agent, or resume a run",
+    "sweep": "Train many seeds and a grid of settings together",
+    "tune": "Search for good settings",
+    "jobs": "Run a file of jobs, here or on a Dask cluster",
     "evaluate": "Play whole episodes with a trained run",
     "plot": "Draw learning curves",
+    "report": "Write one HTML page about runs",
+    "replay": "Animate an episode of a classic-control or traffic run",
+    "export": "Write a run's policy for ONNX Runtime, jax.export or load_policy",
     "compare": "Train several agents over seeds, and compare them",
     "align": "Learn how a person likes coding tasks done; JSON in and out",
     "traffic": "Evaluate freeway speed limits beside the baselines",
@@ -29,7 +41,7 @@ _EXAMPLE = "openclaw-jax train ppo Pendulum-v1"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. The status is 0, or 1 (diverged), 2 (bad input) or 130 (interrupted)."""
+    """Run a command. The status is 0, 1 (failed), 2 (bad input), 3 (lost a host) or 130."""
     argv = list(sys.argv[1:] if argv is None else argv)
     if argv[:1] == ["--json"] and argv[1:]:
         argv = [*argv[1:], "--json"]
@@ -43,6 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     earlier = {
         s: signal.signal(s, signal.default_int_handler) for s in (signal.SIGINT, signal.SIGTERM)
     }
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # for an environment given as module:Class
     try:
         if argv[0] not in COMMANDS:
             raise unknown("command", argv[0], COMMANDS)
@@ -51,8 +65,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             importlib.import_module(f"openclaw_jax.cli.{argv[0]}").run(argv[1:])
     except InputError as error:
         return _fail(argv, str(error), 2)
-    except DivergedError as error:
+    except (DivergedError, JobsFailedError) as error:
         return _fail(argv, str(error), 1)
+    except PeerLostError as error:
+        _fail(argv, str(error), 3)
+        sys.stdout.flush()
+        os._exit(3)  # leaving in the usual way would wait for the lost host
     except KeyboardInterrupt as error:
         return _fail(argv, str(error) or "Interrupted.", 130, prefix="")
     except BrokenPipeError:

@@ -29,19 +29,22 @@ class Arguments:
 
 def run(argv: Sequence[str]) -> None:
     arguments = parse(Arguments, argv, "plot")
-    folders, metric = arguments.folders, arguments.metric
+    runs, home = labelled(arguments.folders, "plot")
+    stem = (
+        "comparison" if isinstance(runs, dict) else safe_name(arguments.metric or "learning_curve")
+    )
+    out = arguments.out or home / f"{stem}.png"
+    oc.plot(runs, out, metric=arguments.metric)
+    report({"picture": out}, f"Wrote {out}", as_json=arguments.json)
+
+
+def labelled(folders: Sequence[Path], command: str) -> tuple[Path | dict[str, Path], Path]:
+    """The folders as `plot` takes them, and the first one, where output goes."""
     if not folders:
-        raise InputError("Name a folder that `train` wrote, as in `openclaw-jax plot runs/first`.")
-    if len(folders) == 1:
-        runs: Path | dict[str, Path] = folders[0]
-        stem = safe_name(metric or "learning_curve")
-    else:
-        distinct = len({folder.name for folder in folders}) == len(folders)
-        runs, stem = (
-            {folder.name if distinct else str(folder): folder for folder in folders},
-            "comparison",
+        raise InputError(
+            f"Name a folder that `train` wrote, as in `openclaw-jax {command} runs/first`."
         )
     home = folders[0].parent if folders[0].is_file() else folders[0]
-    out = arguments.out or home / f"{stem}.png"
-    oc.plot(runs, out, metric=metric)
-    report({"picture": out}, f"Wrote {out}", as_json=arguments.json)
+    distinct = len({folder.name for folder in folders}) == len(folders)
+    by_label = {folder.name if distinct else str(folder): folder for folder in folders}
+    return folders[0] if len(folders) == 1 else by_label, home

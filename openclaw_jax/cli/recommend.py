@@ -11,11 +11,16 @@ import tyro
 
 import openclaw_jax as oc
 from openclaw_jax import recommender
-from openclaw_jax.cli.common import COUNT, dispatch, output_folder, report, start_jax
+from openclaw_jax.cli.common import (
+    COUNT,
+    Folder,
+    RunFolder,
+    dispatch,
+    output_folder,
+    report,
+    start_jax,
+)
 from openclaw_jax.core.errors import InputError, whole_number
-
-Folder = Annotated[Path | None, tyro.conf.arg(metavar="FOLDER")]
-RunFolder = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
 
 
 @dataclasses.dataclass
@@ -167,7 +172,9 @@ def _chat(arguments: Chat) -> None:
 
     def hear(question: str) -> str:
         # A catalogue's names must not reach the terminal as control codes.
-        print(re.sub(r"[^\n -~\xa0-\U0010ffff]", "?", question), end="\n> ", file=screen, flush=True)
+        print(
+            re.sub(r"[^\n -~\xa0-\U0010ffff]", "?", question), end="\n> ", file=screen, flush=True
+        )
         line = sys.stdin.readline()
         if not line or line.strip().lower() in ("q", "quit"):
             raise EOFError

@@ -1,52 +1,18 @@
-"""An agent's and an environment's settings, from flags and from a TOML file."""
+"""An agent's and an environment's settings, from flags."""
 
-import dataclasses
 import re
-import tomllib
 import typing
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.files import read_text
-
-_RUN_KEYS = ("steps", "seed", "seeds", "preset")
-_WORDS = {
-    "none": None,
-    "null": None,
-    "true": True,
-    "yes": True,
-    "on": True,
-    "false": False,
-    "no": False,
-}
-
-
-class Given(NamedTuple):
-    """Settings by where they apply."""
-
-    run: dict[str, Any]
-    agent: dict[str, Any]
-    env: dict[str, Any]
-
-
-def typable(kind: Any) -> dict[str, tuple[dataclasses.Field[Any], Any]]:
-    """The settings of a class that text can express, each with its field and its type."""
-
-    def simple(hint: Any) -> bool:
-        if typing.get_origin(hint) is typing.Literal:
-            return True
-        if str in (parts := typing.get_args(hint)):
-            return True
-        return (
-            all(map(simple, parts))
-            if parts
-            else hint in (int, float, bool, str, Path, type(None), ...)
-        )
-
-    hints = typing.get_type_hints(kind)
-    return {f.name: (f, hints[f.name]) for f in dataclasses.fields(kind) if simple(hints[f.name])}
+from openclaw_jax.experiments.settings_file import (
+    Given,
+    declares_settings,
+    from_text,
+    hint_of,
+    typable,
+)
 
 
 def flag(name: str, prefix: str = "") -> str:
@@ -60,7 +26,7 @@ def from_flags(words: Sequence[str], agent: Any, env: Any, other_flags: Sequence
     Values are only converted here. The classes check them, so that a mistake gets the same
     message from a flag, a file and Python.
     """
-    given = Given({}, {}, {})
+    given = Given.nothing()
     known = {flag(name): (given.agent, name, hint) for name, (_, hint) in typable(agent).items()}
     known |= {
         flag(name, "env."): (given.env, name, hint) for name, (_, hint) in typable(env).items()
@@ -76,6 +42,8 @@ def from_flags(words: Sequence[str], agent: Any, env: Any, other_flags: Sequence
         positive = re.sub(r"^--(env\.)?no-", r"--\1", name)
         if name not in known and known.get(positive, [None])[-1] is bool and not values:
             name, values = positive, ["false"]
+        if name.startswith("--env.") and not declares_settings(env):
+            known[name] = given.env, typed[6:].replace("-", "_"), Any
         if name not in known:
             raise unknown("option", typed, [*other_flags, *known])
         target, setting, hint = known[name]
@@ -84,78 +52,30 @@ def from_flags(words: Sequence[str], agent: Any, env: Any, other_flags: Sequence
 
 
 def _from_words(name: str, words: list[str], hint: Any) -> Any:
-    if typing.get_origin(hint) is tuple:
-        if typing.get_origin(typing.get_args(hint)[0]) is tuple:  # ranges, such as 1-3 4-6
-            ranges = re.findall(r"[^\s,]+", " ".join(words))
-            return tuple(tuple(_from_text(end, int) for end in item.split("-")) for item in ranges)
-        return tuple(
-            _from_text(item, int) for item in re.findall(r"[^\s,()\[\]]+", " ".join(words))
-        )
-    if hint is bool and not words:
+    if hint in (bool, Any) and not words:
         return True
-    if len(words) != 1:
+    if len(words) != 1 and typing.get_origin(hint) is not tuple:
         raise InputError(f"{name} takes one value, got {' '.join(words) or 'none'}.")
-    return _from_text(words[0], hint)
+    return from_text(" ".join(words), hint)
 
 
-def _from_text(text: str, hint: Any) -> Any:
-    if typing.get_origin(hint) is typing.Literal:
-        return text.lower().replace("-", "_")
-    if {str, Path} & {hint, *typing.get_args(hint)}:
-        return text
-    if hint is bool and text.lower() in ("0", "1", "off"):
-        return text == "1"
-    for convert in (int, float):
-        try:
-            return convert(text)
-        except ValueError:
-            continue
-    return _WORDS.get(text.lower(), text)
-
-
-def from_file(path: Path, agent_name: str, agent: Any, env: Any) -> Given:
-    """Read a TOML file: run options and agent settings at the top, `[agent]` and `[env]` below."""
-    try:
-        content = _normalized(tomllib.loads(read_text(path, limit_mb=1)), path)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Write lines like `gamma = 0.9`."
-        ) from None
-    run = {key: content.pop(key) for key in _RUN_KEYS if key in content}
-    run = {
-        k: _from_text(v, int) if isinstance(v, str) and k != "preset" else v for k, v in run.items()
-    }
-    tables = {name: content.pop(name, {}) for name in ("agent", agent_name, "env")}
-    for name, table in tables.items():
-        if not isinstance(table, dict):
+def several(option: str, words: Sequence[str], agent: Any, env: Any) -> dict[str, Any]:
+    """Read `NAME=A,B,C` as a list of values, and for --space, `NAME=LOW:HIGH[:log]` as a range."""
+    found: dict[str, Any] = {}
+    for word in words:
+        typed, _, text = word.partition("=")
+        name = typed.lower().replace("-", "_")
+        if not text or name in found:
             raise InputError(
-                f"In {path}, {name} must be a table of settings, headed [{name}]. "
-                "Its name goes on the command line."
+                f"{option} names each setting once, with its values, "
+                f"as in gamma=0.9,0.99; got {word!r}."
             )
-
-    def read(table: dict[str, Any], kind: Any, also: Sequence[str]) -> dict[str, Any]:
-        known = typable(kind)
-        for key in table:
-            if key not in known:
-                raise unknown(f"setting in {path}:", key, [*known, *also])
-        return {
-            k: _from_text(v, known[k][1]) if isinstance(v, str) else v for k, v in table.items()
-        }
-
-    settings = read(content, agent, (*_RUN_KEYS, *tables)) | read(
-        tables["agent"] | tables[agent_name], agent, ()
-    )
-    return Given(run, settings, read(tables["env"], env, ()))
-
-
-def _normalized(table: dict[str, Any], path: Path) -> dict[str, Any]:
-    result: dict[str, Any] = {}
-    for key, value in table.items():
-        name = key.lower().replace("-", "_")
-        if name in result:
-            raise InputError(f"{path} sets {name} twice, spelt in two ways. Keep one.")
-        result[name] = _normalized(value, path) if isinstance(value, dict) else value
-    return result
+        hint = hint_of(name, agent, env, option)
+        if option == "--space" and ":" in text:
+            found[name] = tuple(from_text(part, float) for part in text.split(":"))
+        else:
+            found[name] = [from_text(part, hint) for part in text.split(",")]
+    return found
 
 
 def _as_typed(value: Any, separator: str = " ") -> str:

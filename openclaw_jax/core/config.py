@@ -5,6 +5,11 @@ import os
 from openclaw_jax.core.errors import InputError, whole_number
 
 
+def core_count() -> int:
+    """How many CPU cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def configure(
     *,
     cpu_devices: int | None = None,

@@ -117,7 +117,7 @@ class Categorical(Record):
 
     def to_env(self, action: jax.Array) -> jax.Array:
         """The action as an environment takes it."""
-        return action
+        return self.space.from_index(action)
 
     def _argmax(self, scores: jax.Array) -> jax.Array:
         best = jax.lax.argmax(scores, scores.ndim - 1, jnp.int32)

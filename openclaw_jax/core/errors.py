@@ -20,12 +20,26 @@ class DivergedError(FloatingPointError):
         self.runs = list(runs)
 
 
+class JobsFailedError(RuntimeError):
+    """Some of a command's jobs failed."""
+
+
+class PeerLostError(ConnectionError):
+    """Another host of a run has stopped. The last checkpoint is whole."""
+
+    def __str__(self) -> str:
+        return (
+            "Another host has stopped, has not arrived or cannot be reached. The last checkpoint, "
+            "if there is one, is whole: start all hosts again to resume from it."
+        )
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped training between two iterations. `runs` holds each seed, ready to resume."""
 
     def __init__(self, message: str, runs: Iterable[Any] = ()) -> None:
         super().__init__(message)
-        self.runs = list(runs)
+        self.runs: Sequence[Any] = list(runs)
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:

@@ -1,16 +1,20 @@
 """Reading and writing users' files safely."""
 
 import codecs
+import contextlib
 import gzip
+import itertools
 import os
 import re
 import uuid
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from openclaw_jax.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
+_LOCK = ".lock"
 _FORMULA = re.compile(r"'*[=+@\t\r-]")
 
 
@@ -33,8 +37,40 @@ def write_atomically(path: Path, content: bytes) -> None:
             draft.unlink()
 
 
+@contextlib.contextmanager
+def exclusive(folder: Path, refusal: str | None = None) -> Iterator[None]:
+    """Have a folder to this process alone, until the block or the process ends.
+
+    If another has it, raise `refusal`; without one, wait.
+    """
+    import filelock
+
+    lock = filelock.FileLock(folder / _LOCK)
+    try:
+        lock.acquire(timeout=1 if refusal else -1)
+    except filelock.Timeout:
+        raise InputError(f"{refusal} Wait for it, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_held(folder: Path) -> bool:
+    """Whether a living process is inside `exclusive(folder)`."""
+    import filelock
+
+    if not (folder / _LOCK).exists():
+        return False
+    try:
+        with filelock.FileLock(folder / _LOCK, timeout=0):
+            return False
+    except filelock.Timeout:
+        return True
+
+
 def read_text(path: PathLike, *, limit_mb: int) -> str:
-    """A text file as editors and spreadsheets save it, gzip or not, with `\\n` line ends and no BOM."""
+    """A text file as people save it, gzip or not, with `\\n` line ends and no BOM."""
     try:
         with open(path, "rb") as file:
             zipped = file.peek(2)[:2] == b"\x1f\x8b"
@@ -93,3 +129,10 @@ def from_spreadsheet_text(text: str) -> str:
 def safe_name(text: str) -> str:
     """Text as the name of one file or folder, which cannot lead anywhere else."""
     return re.sub(r"[^\w.=+-]", "_", text).strip(".")[:100] or "_"
+
+
+def numbered(folder: Path) -> Iterator[Path]:
+    """`folder`, `folder-2`, `folder-3`, ..."""
+    yield folder
+    stem = folder if folder.name else folder / "run"
+    yield from (stem.with_name(f"{stem.name}-{number}") for number in itertools.count(2))

@@ -10,6 +10,7 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.optimizer import AdamState, adam_step
 from openclaw_jax.core.pytree import PyTree, count_numbers, take
 from openclaw_jax.core.records import Metrics
+from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.shuffle import permutations
 
 Batch = TypeVar("Batch")
@@ -70,7 +71,7 @@ def descend(
 
     def group(carry: Any, indices: jax.Array) -> tuple[Any, jax.Array]:
         batches = jax.vmap(lambda rows: prepare(take(samples, rows)))(indices)
-        return jax.lax.scan(step, carry, batches)
+        return jax.lax.scan(step, carry, over_shards(batches, 1))
 
     carry, indices = (params, optimizer), order.indices
     if indices is None:

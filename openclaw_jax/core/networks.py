@@ -51,7 +51,7 @@ class Encoder(Record):
 
 def _encode(space: Space, moments: Moments | None, x: jax.Array) -> jax.Array:
     if isinstance(space, Choices):
-        heads = x if space.shape else x[..., None]
+        heads = space.to_index(x) if space.shape else space.to_index(x)[..., None]
         codes = [
             jax.nn.one_hot(heads[..., i], n, dtype=jnp.float32) for i, n in enumerate(space.sizes)
         ]

@@ -6,11 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import PyTree, Record
-from openclaw_jax.core.spaces import Spec, flat_mask
+from openclaw_jax.core.spaces import Spec
 
 
 class Policy(Record):
@@ -56,18 +54,11 @@ class Policy(Record):
         raise NotImplementedError(f"{type(self).__name__} has no critic.")
 
     def _call(self, method: str, keys: tuple[jax.Array, ...], obs: PyTree, mask: Any) -> Any:
-        obs, batch = self.spec.conform_obs(obs)
-        if any(
-            isinstance(x, np.ndarray) and not np.isfinite(x).all() for x in jax.tree.leaves(obs)
-        ):
-            raise InputError("The observation holds NaN or infinity; every entry must be finite.")
-        if mask is not None:
-            mask = flat_mask(self.spec.action_space, mask)
-            if mask.shape[:-1] not in ((), batch):
-                raise InputError(
-                    f"The action mask has shape {mask.shape}; for these observations it must be "
-                    f"{batch + mask.shape[-1:]}."
-                )
+        if any(isinstance(x, jax.Array) for x in jax.tree.leaves(obs)):  # perhaps traced
+            obs, batch = self.spec.conform_obs(obs)
+        else:
+            obs, _, batch = self.spec.on_host(obs, None)
+        mask = None if mask is None else self.spec.conform_mask(mask, batch)
         return _over_batch(self, method, batch, keys, obs, mask)
 
 
@@ -80,8 +71,6 @@ def _over_batch(
     obs: PyTree,
     mask: jax.Array | None,
 ) -> Any:
-    if mask is not None:
-        mask = jnp.broadcast_to(mask, batch + mask.shape[-1:])
     flat = jax.tree.map(lambda x: x.reshape(math.prod(batch), *x.shape[len(batch) :]), (obs, mask))
     result = getattr(policy, method)(*keys, *flat)
     return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), result)

@@ -1,6 +1,8 @@
 """Names of the built-in agents, environments and presets. Each is imported on demand."""
 
+import functools
 import importlib
+import inspect
 from typing import Any, NamedTuple
 
 from openclaw_jax.core.errors import InputError, unknown
@@ -54,9 +56,24 @@ _ARCHITECTURES = {
     "board_paths": "territory.networks:with_paths",
 }
 
+# Each takes a name in its library, as in "gymnasium:LunarLander-v3".
+_ADAPTERS = {
+    name: f"envs.adapters.{name}:{name.capitalize()}" for name in ("brax", "gymnasium", "gymnax")
+}
+
+_SCENES = {
+    "CartPole-v1": "reporting.scenes:cartpole",
+    "Acrobot-v1": "reporting.scenes:acrobot",
+    "Pendulum-v1": "reporting.scenes:pendulum",
+    "MountainCar-v0": "reporting.scenes:mountain_car",
+    "MountainCarContinuous-v0": "reporting.scenes:mountain_car",
+    "Traffic-v0": "traffic.scene:freeway",
+}
+
 # Each table maps an agent's name to its presets by name.
 _PRESET_TABLES = tuple(
-    f"{package}.presets:PRESETS" for package in ("agents", "alignment", "traffic", "recommender", "territory")
+    f"{package}.presets:PRESETS"
+    for package in ("agents", "alignment", "traffic", "recommender", "territory")
 )
 
 
@@ -78,7 +95,9 @@ def agent_name(name: str) -> str:
 
 
 def env_name(name: str) -> str:
-    """An environment's name in its registered letter case."""
+    """An environment's name in its registered letter case. One with a colon stays as it is."""
+    if isinstance(name, str) and ":" in name:
+        return name
     return _find("environment", name, ENVS)
 
 
@@ -88,8 +107,51 @@ def agent_class(name: str) -> Any:
 
 
 def env_class(name: str) -> Any:
-    """The class of a built-in environment."""
-    return _resolve(ENVS[env_name(name)].target)
+    """What makes an environment: a built-in class, an adapter, or a user's `module:Class`."""
+    library, colon, rest = env_name(name).partition(":")
+    if not colon:
+        return _resolve(ENVS[library].target)
+    if library.lower() in _ADAPTERS:
+        return functools.partial(_resolve(_ADAPTERS[library.lower()]), rest)
+    if not all(part.isidentifier() for part in (*library.split("."), rest)):
+        raise InputError(f"{name!r} is no module:Class. For Walk in walk.py, write walk:Walk.")
+    try:
+        module = importlib.import_module(library)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Cannot import {library}: {error}. Name a module in the current folder or an "
+            f"installed one, or one of {', '.join(_ADAPTERS)}."
+        ) from error
+    if not callable(getattr(module, rest, None)):
+        raise unknown(
+            f"class in {library}:",
+            rest,
+            [k for k, v in vars(module).items() if isinstance(v, type)],
+        )
+    return getattr(module, rest)
+
+
+def stored_env_class(name: str) -> Any:
+    """`env_class` for a name from a file, which must not decide what gets imported."""
+    library, colon, rest = name.partition(":")
+    if colon and (library not in _ADAPTERS or ":" in rest):
+        raise InputError(f"A stored run cannot import {name!r}. Pass it as env=, or with --env.")
+    return env_class(name)
+
+
+def summary_of(run: Any) -> str:
+    """A run as HTML."""
+    return _resolve("reporting.report:summary_html")(run)
+
+
+def scene_of(env: object) -> Any:
+    """The function that draws a built-in environment."""
+    if (name := label_of(env)) not in _SCENES:
+        other = (
+            "openclaw-jax territory replay" if name.startswith("Territory") else ", ".join(_SCENES)
+        )
+        raise InputError(f"There is no picture of {name}. Try {other}.")
+    return _resolve(_SCENES[name])
 
 
 def architecture(name: str) -> Any:
@@ -99,6 +161,11 @@ def architecture(name: str) -> Any:
 
 def name_of(thing: object) -> str | None:
     """The registered name of an agent or environment; None for a user's own class."""
+    if any(
+        type(thing).__module__ == f"openclaw_jax.{t.partition(':')[0]}" for t in _ADAPTERS.values()
+    ):
+        adapter: Any = thing
+        return f"{adapter.library}:{adapter.source}" if isinstance(adapter.source, str) else None
     target = f"{type(thing).__module__}:{type(thing).__qualname__}"
     entries = (AGENTS | ENVS).items()
     return next((name for name, e in entries if f"openclaw_jax.{e.target}" == target), None)
@@ -110,12 +177,23 @@ def label_of(thing: object) -> str:
 
 
 def make_env(name: str, **settings: Any) -> Any:
-    """A built-in environment, with any of its settings changed.
+    """An environment by name, with any of its settings changed.
+
+    Beside the built-in names, it takes `gymnasium:ID`, `gymnax:NAME`, `brax:NAME` and
+    `module:Class`.
 
     >>> make_env("Pendulum-v1", gravity=9.81).max_steps
     200
     """
-    return env_class(name)(**settings)
+    kind = env_class(name)
+    if ":" in name:
+        try:
+            inspect.signature(kind).bind(**settings)
+        except TypeError as error:
+            raise InputError(
+                f"Cannot make {name}: {error}. It takes {inspect.signature(kind)}."
+            ) from None
+    return kind(**settings)
 
 
 def presets_of(agent: str) -> dict[str, Preset]:
@@ -130,6 +208,14 @@ def find_preset(agent: str, name: str) -> Preset:
     if isinstance(name, str) and name in ENVS and name not in table:
         raise InputError(f"{agent} has no preset for {name}. Choose from: {', '.join(table)}.")
     return table[_find(f"{agent} preset", name, table)]
+
+
+def starting_point(agent: str, env: str, name: Any) -> Preset:
+    """The preset that a command starts from: the named one, else the environment's, else none."""
+    defaults = Preset(100_000, {})
+    if name is None:
+        return presets_of(agent).get(env, defaults)
+    return defaults if str(name).lower() == "none" else find_preset(agent, name)
 
 
 def preset(agent: str, name: str) -> tuple[Any, int]:

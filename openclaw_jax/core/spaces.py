@@ -118,61 +118,80 @@ class Box(Space):
 
 
 class Choices(Space):
-    """One or more independent choices, each among `0 .. size - 1`."""
+    """One or more independent choices, each among `start .. start + size - 1`."""
 
     sizes: tuple[int, ...]
+    start: Any  # an int, or one for each choice
     dtype = np.dtype(np.int32)
 
     def sample(self, key: jax.Array) -> jax.Array:
-        return jax.random.randint(key, self.shape, 0, np.reshape(self.sizes, self.shape), jnp.int32)
+        sizes = np.reshape(self.sizes, self.shape)
+        return self.from_index(jax.random.randint(key, self.shape, 0, sizes, jnp.int32))
+
+    def from_index(self, index: Any) -> Any:
+        """The elements at places that count from 0."""
+        return index + np.array(self.start, np.int32) if np.any(self.start) else index
+
+    def to_index(self, x: Any) -> Any:
+        """The inverse of `from_index`."""
+        return x - np.array(self.start, np.int32) if np.any(self.start) else x
 
     def within(self, x: np.ndarray) -> np.ndarray:
+        x = self.to_index(x)
         return (x >= 0) & (x < np.reshape(self.sizes, self.shape)) & (x == np.floor(x))
 
     def _identity(self) -> tuple[Any, ...]:
-        return self.sizes
+        return self.sizes, self.start
 
 
 class Discrete(Choices):
-    """The integers `0 .. n - 1`. An action mask has shape `[n]`."""
+    """The `n` integers from `start`. An action mask has shape `[n]`."""
 
-    def __init__(self, n: int) -> None:
-        self.n = whole_number("n", n, example=2)
+    def __init__(self, n: int, *, start: int = 0) -> None:
+        self.n, self.start = whole_number("n", n, example=2), _start(start)
         self.sizes, self.shape = (self.n,), ()
 
     def __repr__(self) -> str:
-        return f"Discrete({self.n})"
+        return f"Discrete({self.n}, start={self.start})" if self.start else f"Discrete({self.n})"
 
 
 class MultiDiscrete(Choices):
-    """A vector of choices; entry `i` is in `0 .. nvec[i] - 1`.
+    """A vector of choices; entry `i` is one of the `nvec[i]` integers from `start[i]`, or 0.
 
     An action mask is the heads' masks end to end, `[sum(nvec)]`, or a tuple with one per head.
     """
 
-    def __init__(self, nvec: Sequence[int] | np.ndarray | jax.Array) -> None:
+    def __init__(self, nvec: Sequence[int] | np.ndarray | jax.Array, *, start: Any = 0) -> None:
         if np.ndim(nvec) != 1 or len(nvec) == 0:
             raise InputError(
                 f"MultiDiscrete needs a list of sizes, got {nvec!r}. Try MultiDiscrete([3, 2])."
             )
         self.nvec = tuple(whole_number("nvec", size, example=[3, 2]) for size in nvec)
         self.sizes, self.shape = self.nvec, (len(self.nvec),)
+        if np.shape(start) not in ((), self.shape):
+            raise InputError(f"start needs one number, or {len(self.nvec)}; got {start!r}. Try 0.")
+        self.start = tuple(map(_start, np.broadcast_to(start, self.shape)))
 
     def __repr__(self) -> str:
-        return f"MultiDiscrete({list(self.nvec)})"
+        start = f", start={list(self.start)}" if any(self.start) else ""
+        return f"MultiDiscrete({list(self.nvec)}{start})"
 
 
-def flat_mask(space: Space, mask: Any) -> jax.Array:
+def _start(value: Any) -> int:
+    return whole_number("start", value, low=-(2**30), high=2**30, example=0)
+
+
+def flat_mask(space: Space, mask: Any, library: Any = jnp) -> Any:
     """An action mask in its one internal form: boolean, `[..., sum of the heads' sizes]`."""
     if not isinstance(space, Choices):
         raise InputError(f"An action mask needs a Discrete or MultiDiscrete space, not {space}.")
     heads, total = len(space.sizes), sum(space.sizes)
     if isinstance(space, MultiDiscrete) and isinstance(mask, list | tuple):
-        parts = [jnp.asarray(part) for part in mask]
+        parts = [library.asarray(part) for part in mask]
         if [part.shape[-1:] for part in parts] == [(size,) for size in space.sizes]:
-            mask = jnp.concatenate(parts, axis=-1)
+            mask = library.concatenate(parts, axis=-1)
     try:
-        mask = jnp.asarray(mask)
+        mask = library.asarray(mask)
     except (TypeError, ValueError):
         raise InputError(f"An action mask for {space} has {total} entries, got {mask!r}.") from None
     if heads > 1 and len(set(space.sizes)) == 1 and mask.shape[-2:] == (heads, space.sizes[0]):
@@ -182,6 +201,13 @@ def flat_mask(space: Space, mask: Any) -> jax.Array:
     if jnp.issubdtype(mask.dtype, jnp.floating):
         raise InputError(f"An action mask must be boolean, True meaning legal; got {mask.dtype}.")
     return mask.astype(bool)
+
+
+def _check_entries(space: Space, x: np.ndarray) -> None:
+    if not np.isfinite(x).all():
+        raise InputError("The observation holds NaN or infinity; every entry must be finite.")
+    if isinstance(space, Choices) and not space.within(x).all():
+        raise InputError(f"The observation holds {x[~space.within(x)].flat[0]}, outside {space}.")
 
 
 @jax.tree_util.register_static
@@ -207,6 +233,35 @@ class Spec:
         """An all-zero observation with leading axes `batch`."""
         return jax.tree.map(
             lambda s: jnp.zeros((*batch, *s.shape), s.dtype), self.observation_space
+        )
+
+    def on_host(self, obs: PyTree, mask: Any) -> tuple[PyTree, np.ndarray | None, tuple[int, ...]]:
+        """A user's observations and masks as checked NumPy arrays, and their leading axes."""
+        space = self.observation_space
+        batch: tuple[int, ...]
+        if type(obs) is np.ndarray and type(space) is Box and obs.shape == space.shape:
+            obs, batch = obs.astype(space.dtype, copy=False), ()  # the usual case, kept quick
+            _check_entries(space, obs)
+        else:
+            obs, batch = self.conform_obs(obs)
+            obs = jax.tree.map(np.asarray, obs)
+            jax.tree.map(_check_entries, space, obs)
+        if mask is not None:
+            mask = self.conform_mask(mask, batch, np)
+        return obs, mask, batch
+
+    def conform_mask(self, mask: Any, batch: tuple[int, ...], library: Any = jnp) -> Any:
+        """A flat mask for each observation of a batch."""
+        mask = flat_mask(self.action_space, mask, library)
+        if mask.shape[:-1] not in ((), batch):
+            raise InputError(
+                f"The action mask has shape {mask.shape}; for these observations it must be "
+                f"{batch + mask.shape[-1:]}."
+            )
+        return (
+            mask
+            if mask.shape[:-1] == batch
+            else library.broadcast_to(mask, batch + mask.shape[-1:])
         )
 
     def conform_obs(self, obs: PyTree) -> tuple[PyTree, tuple[int, ...]]:

@@ -35,7 +35,9 @@ class Table:
     def only(self, kept: Sequence[bool]) -> "Table":
         """The table with some of its records."""
         cells = {name: list(itertools.compress(x, kept)) for name, x in self.cells.items()}
-        return dataclasses.replace(self, rows=list(itertools.compress(self.rows, kept)), cells=cells)
+        return dataclasses.replace(
+            self, rows=list(itertools.compress(self.rows, kept)), cells=cells
+        )
 
     def without_trimmings(self) -> "Table":
         """A table of figures without a row of units on top, or totals and notes at its foot."""
@@ -147,7 +149,9 @@ def read_table(
             )
         table.rows.append(row)
         for name, position in positions.items():
-            table.cells[name].append(from_spreadsheet_text(record[position]) if position < len(record) else "")
+            table.cells[name].append(
+                from_spreadsheet_text(record[position]) if position < len(record) else ""
+            )
     if not table.rows and not may_be_empty:
         raise InputError(f"{path} has a header in row {header_row}, but no rows below it.")
     return table

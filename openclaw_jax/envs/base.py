@@ -14,6 +14,7 @@ from openclaw_jax.core.pytree import (
     PyTree,
     attributes,
     holds_numbers,
+    is_key,
     is_numeric,
     same_types,
     strongly_typed,
@@ -148,3 +149,19 @@ def call_hook(
 def with_changes(env: Env, changes: dict[str, PyTree]) -> Env:
     """The environment as its hook has left it."""
     return Node.replace(env, **changes) if changes else env
+
+
+class Adapter:
+    """Marks an environment of another library. Its `source` may be its name there."""
+
+    library: ClassVar[str]
+    source: Any
+
+
+def typed_like(tree: PyTree, example: PyTree) -> PyTree:
+    """`tree` in the dtypes and shapes of `example`, which other libraries let drift."""
+    return jax.tree.map(
+        lambda x, like: x if is_key(like) else jnp.asarray(x, like.dtype).reshape(like.shape),
+        tree,
+        example,
+    )

@@ -24,6 +24,7 @@ from openclaw_jax.core.pytree import (
 from openclaw_jax.core.spaces import Choices, Space, Spec, flat_mask
 from openclaw_jax.envs import batch
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
+from openclaw_jax.envs.host import HostEnv
 
 _RESERVED = ("return", "length", "episodes", "reward", "steps")
 _COPIES = 8
@@ -40,7 +41,7 @@ class RandomPolicy(Policy):
             return jax.vmap(space.sample)(jax.random.split(key, count)), jnp.zeros(count)
         pi = Categorical.create(space, jnp.zeros((count, output_size(space))), action_mask)
         action = pi.from_noise(standard_noise(key, space, (count,)))
-        return action, pi.log_prob(action)
+        return pi.to_env(action), pi.log_prob(action)
 
     def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
         return self.sample_batch(jax.random.key(0), obs, action_mask)[0]
@@ -96,6 +97,8 @@ def check_env(env: Env, *, seed: int = 0) -> None:
 def check_types(env: Env, policy: Policy | None = None) -> None:
     """The part of `check_env` that computes nothing. `policy` is shown to the hook."""
     check_declarations(env)
+    if isinstance(env, HostEnv):
+        return
     if policy is None:
         policy = RandomPolicy(Spec(env.observation_space, env.action_space))
     jax.eval_shape(_trace, env, policy)

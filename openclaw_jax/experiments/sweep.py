@@ -1,19 +1,24 @@
-"""Many seeds in one compiled program."""
+"""Many seeds and settings in few compiled programs."""
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from openclaw_jax.agents.base import Agent
-from openclaw_jax.core.errors import DivergedError, InputError, whole_number
+from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.files import PathLike
 from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.check import check_declarations
+from openclaw_jax.experiments.variants import grid_points, point_name, variant
 from openclaw_jax.training import checkpoint
+from openclaw_jax.training.batches import Member, Session, resume_runs, start_runs
 from openclaw_jax.training.compiler import Device
 from openclaw_jax.training.evaluation import MAX_SEED
-from openclaw_jax.training.run import Run, load, resume_runs, start_runs
+from openclaw_jax.training.monitor import Callback, Monitor
+from openclaw_jax.training.run import Run, load
 
 MAX_SEEDS = 65_536
 
@@ -23,30 +28,51 @@ def sweep(
     env: Env,
     steps: int,
     *,
-    seeds: int | Iterable[int],
+    seeds: int | Iterable[int] = 1,
+    grid: Mapping[str, Iterable[Any]] | None = None,
     start_from: Run | None = None,
     stop_at: int | None = None,
+    monitor: Monitor | None = None,
     out: PathLike | None = None,
+    callbacks: Sequence[Callback] = (),
     device: str | Device | None = None,
+    shards: int = 1,
+    runs_at_once: int | None = None,
     progress: bool = False,
 ) -> Sequence[Run]:
-    """Train one run per seed, batched with `vmap` and spread over the local devices.
+    """Train one run per seed and setting, batched with `vmap` and spread over the local devices.
 
-    Each run is the one that `train` gives for its seed, up to rounding. A seed that reaches
-    NaN stops with a warning and has `run.diverged` set; only if all do is it an error. To use
-    every CPU core, call `configure(cpu_devices=...)` first.
+    Each run is the one that `train` gives, up to rounding. They come back in the grid's order,
+    the seed changing fastest. A run that reaches NaN stops with a warning and has `run.diverged`
+    set; only if all do is it an error. To use every CPU core, call `configure(cpu_devices=...)`.
 
     Args:
-        seeds: A count n, for the seeds 0 to n − 1, or a list of up to 65,536 seeds.
-        out: A folder, which gets a run folder `seed-N` for each seed.
+        seeds: A count n, for the seeds 0 to n − 1, or a list.
+        grid: Values for some of the agent's settings, or the environment's as `env.NAME`. Every
+            combination is trained, in up to 65,536 runs. Floats share one compiled program; each
+            combination of other settings has its own.
+        out: A folder, which gets `seed-N` for each run, or with a grid, `NAME=VALUE/seed-N`.
+        runs_at_once: The most in one batch. By default, as many as fit in half the memory.
 
-    The other arguments are those of `train`; `steps` is the budget of each seed.
+    The other arguments are those of `train`; `steps` is the budget of each run.
     """
-    chosen = seed_list(seeds)
+    check_agent(agent)
+    check_declarations(env)
+    chosen, points = seed_list(seeds), grid_points(grid)
+    if len(chosen) * len(points) > MAX_SEEDS:
+        raise InputError(
+            f"{len(points):,} settings × {len(chosen):,} seeds are over the limit of "
+            f"{MAX_SEEDS:,} runs. Try seeds={MAX_SEEDS // len(points)}."
+        )
+    pairs = [variant(agent, env, point) for point in points]
+    members, folders = [Member(*pair, seed) for pair in pairs for seed in chosen], None
     if out is not None:
         checkpoint.check_free(out)
-    folders = None if out is None else [Path(out) / f"seed-{seed}" for seed in chosen]
-    return start_runs(agent, env, steps, chosen, start_from, stop_at, folders, device, progress)
+        folders = [Path(out, point_name(p), f"seed-{seed}") for p in points for seed in chosen]
+        if len(set(folders)) < len(folders):
+            raise InputError("Two values of the grid would share a folder. Try it without out=.")
+    session = Session(folders, stop_at, callbacks, device, shards, runs_at_once, progress)
+    return start_runs(Run, members, steps, session, start_from=start_from, monitor=monitor)
 
 
 def seed_list(seeds: int | Iterable[int]) -> list[int]:
@@ -68,24 +94,18 @@ def seed_list(seeds: int | Iterable[int]) -> list[int]:
 
 
 def resume_folder(
-    folder: PathLike, steps: int | None, device: str | None, *, progress: bool
+    folder: PathLike, steps: int | None = None, *, env: Env | None = None, **options: Any
 ) -> list[Run]:
-    """Continue the run or the sweep in a folder, saving to it."""
-    runs = {path: load(path) for path in checkpoint.run_folders(folder)}
-    # A kill between two seeds' saves leaves them at different steps. Each such group goes on alone.
-    groups = collections.defaultdict(list)
-    for path, run in runs.items():
-        groups[
-            run.steps, run.budget, int(run.state.clock.horizon), repr(run.agent), repr(run.env)
-        ].append(path)
-    for _, paths in sorted(groups.items(), reverse=True):
-        try:
-            resumed = resume_runs(
-                [runs[path] for path in paths], steps, None, paths, device, progress
-            )
-        except DivergedError as error:
-            if len(groups) == 1:
-                raise
-            resumed = error.runs
-        runs.update(zip(paths, resumed, strict=True))
-    return list(runs.values())
+    """Continue the run or the sweep in a folder, saving to it. `options` are a `Session`'s."""
+    folders = checkpoint.run_folders(folder)
+    runs = [load_like(path, env) for path in folders]
+    return resume_runs(runs, steps, Session(folders, **options))
+
+
+def load_like(folder: PathLike, env: Env | None) -> Run:
+    """`load`, giving a user's environment the numbers that this run of a sweep had."""
+    if env is not None:
+        stored = checkpoint.read_history(folder)[0]["env"]["settings"]
+        own = {k: v for k, v in stored.items() if isinstance(v, int | float) and k in vars(env)}
+        env = env.replace(**own) if own else env
+    return load(folder, env=env)

@@ -9,9 +9,10 @@ from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.optimizer import AdamState, adam_init, adam_step
-from openclaw_jax.core.pytree import PyTree, Record, merge_time_and_batch
+from openclaw_jax.core.pytree import PyTree, Record, merge_time_and_batch, take
 from openclaw_jax.core.records import Clock, Diagnostics, Transition, View
 from openclaw_jax.core.replay import Replay
+from openclaw_jax.core.returns import n_step_return
 from openclaw_jax.core.schedules import schedule_factor
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Spec
@@ -20,6 +21,7 @@ from openclaw_jax.recommender.encoder import Graph, Nodes
 from openclaw_jax.recommender.env import Recommend
 from openclaw_jax.recommender.memories import Memories
 from openclaw_jax.recommender.policy import RecommenderPolicy
+from openclaw_jax.recommender.rules import TURNS
 from openclaw_jax.recommender.world import SHORTLIST
 
 
@@ -59,10 +61,11 @@ class Recommender(Agent):
     With π = softmax(m / temperature) over the options' values m, both Q(s, a) and the value of
     the option taken regress on
 
-        y = r + γ (1 − ended) Σ_o π(o | s′) Q_o_target(s′, the entry that o would put first).
+        y = r + γⁿ (1 − ended) Σ_o π(o | s′) Q_o_target(s′, the entry that o would put first).
 
-    The graph is convolved once in `graph_refresh` updates. Their gradients are gathered, and
-    pass back through it together.
+    where r is the return of `n_step` turns: whether an answer has pruned both targets shows
+    only much later. The graph is convolved once in `graph_refresh` updates. Their gradients are
+    gathered, and pass back through it together.
     """
 
     num_envs: int = 32
@@ -85,6 +88,7 @@ class Recommender(Agent):
     updates_per_iteration: int = setting(16, "Gradient updates after each rollout.")
     graph_refresh: int = setting(16, "Updates per graph convolution; must divide those.")
     head_after: int | None = setting(30, "Draws after which an action is common; none: never.")
+    n_step: int = setting(6, "Turns of real reward in each target.", high=TURNS)
     priority_beta: float = setting(0.4, "β of importance weights; rises to 1.", high=1)
 
     def validate(self) -> None:
@@ -93,10 +97,10 @@ class Recommender(Agent):
                 f"graph_refresh={self.graph_refresh} does not divide updates_per_iteration. "
                 f"Try graph_refresh={self.updates_per_iteration}."
             )
-        if self.replay_capacity < (least := self.steps_per_iteration + self.num_envs):
+        if self.replay_capacity < (least := self.steps_per_iteration + self.n_step * self.num_envs):
             raise InputError(
-                f"replay_capacity={self.replay_capacity} cannot hold one rollout and the step "
-                f"before it. Try replay_capacity={max(least, 20_000)}."
+                f"replay_capacity={self.replay_capacity} cannot hold one rollout and the n_step "
+                f"turns before it. Try replay_capacity={max(least, 20_000)}."
             )
 
     def init_in(self, env: Any, key: jax.Array, spec: Spec) -> RecommenderState:
@@ -196,26 +200,32 @@ class Recommender(Agent):
         }
 
     def _remember(self, state: RecommenderState, rollout: Transition) -> RecommenderState:
-        """Store a rollout. A step can be drawn once the one after it is stored too."""
-        count, envs, old = self.steps_per_iteration, self.num_envs, state.replay
-        turns = Turn(rollout.obs, *rollout.extras, rollout.reward, rollout.done)
-        replay, places = old.add(merge_time_and_batch(turns)), jnp.arange(-envs, count)
+        """Store a rollout. A step can be drawn once the `n_step` after it are stored too."""
+        count, lag, old = self.steps_per_iteration, self.n_step * self.num_envs, state.replay
+        option, entry = rollout.extras
+        turns = Turn(rollout.obs, option, entry, rollout.reward, rollout.done)
+        replay, places = old.add(merge_time_and_batch(turns)), jnp.arange(-lag, count)
         slots = (old.cursor.position + places) % self.replay_capacity
-        ready = (places >= -old.cursor.size) & (places < count - envs)
+        ready = (places >= -old.cursor.size) & (places < count - lag)
         memories = tuple(
             memory.admit(slots, ready & (replay.items.option[slots] == option))
             for option, memory in enumerate(state.learner.memories)
         )
         return state.replace(replay=replay, learner=state.learner.replace(memories=memories))
 
-    def targets(self, learner: Learner, turns: Turn, next_obs: PyTree) -> jax.Array:
-        """y for each transition."""
-        pi = learner.policy
-        x = pi.encode(next_obs)
+    def targets(self, learner: Learner, replay: Replay, slots: jax.Array) -> jax.Array:
+        """y for the transitions in some slots."""
+        pi, (window, stored) = (
+            learner.policy,
+            replay.following(slots, self.n_step + 1, self.num_envs),
+        )
+        reward, ended = take((replay.items.reward, replay.items.ended), window[:-1])
+        total, _ = n_step_return(reward, ended, stored[:-1], gamma=self.gamma)
+        x = pi.encode(take(replay.items.obs, window[-1]))
         best = pi.preferences(x).argmax(2, keepdims=True)
         values = jnp.take_along_axis(policy.entry_values(learner.targets, x), best, 2)[..., 0]
         later = (jax.nn.softmax(pi.options(x) / self.temperature) * values).sum(1)
-        return turns.reward + jnp.where(turns.ended, 0, self.gamma * later)
+        return total + jnp.where(ended.any(0), 0, self.gamma**self.n_step * later)
 
     def _learn(
         self, learner: Learner, replay: Replay, noise: Any, rate: jax.Array, beta: jax.Array
@@ -225,8 +235,7 @@ class Recommender(Agent):
         drawn = [memory.sample(uniform[o], beta) for o, memory in enumerate(learner.memories)]
         slots, weights, in_head = map(jnp.stack, zip(*drawn, strict=True))  # [2, B]
         turns: Turn = replay.get(slots.ravel())
-        following = replay.get((slots.ravel() + self.num_envs) % self.replay_capacity)
-        y = self.targets(learner, turns, following.obs).reshape(slots.shape)
+        y = self.targets(learner, replay, slots.ravel()).reshape(slots.shape)
         first = turns.entry.reshape(*slots.shape, 1) == jnp.arange(SHORTLIST)
 
         def loss(params: PyTree, nodes: Nodes) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:

@@ -37,7 +37,9 @@ def demo_tables() -> dict[str, Table]:
     names = [f"{f} {m} {d} with {s}".capitalize() for d, m, f, s, _ in dishes]
     return {
         "interactions": table("user item", [(u, v) for u, own in enumerate(liked) for v in own]),
-        "item_attributes": table("item attribute", [(v, w) for v in range(_ITEMS) for w in held[v]]),
+        "item_attributes": table(
+            "item attribute", [(v, w) for v in range(_ITEMS) for w in held[v]]
+        ),
         "items": table("item name", list(enumerate(names))),
         "attribute_types": table("attribute type", [(w, k) for k in words for w in words[k]]),
         "friends": table("user friend", [(u, (u + _CIRCLES) % _USERS) for u in range(_USERS)]),

@@ -108,7 +108,9 @@ def interests(
     local = linear(params["local"], obs["local"].astype(jnp.float32))
     wanted = (1 - params["blend"]) * local + params["blend"] * rows_at(convolved, obs["accepted"])
     unwanted = mean(obs["refused"], 0) + mean(obs["rejected"], first_item)
-    tokens = jnp.concatenate([jax.nn.relu(linear(params["negative"], unwanted))[:, None], wanted], 1)
+    tokens = jnp.concatenate(
+        [jax.nn.relu(linear(params["negative"], unwanted))[:, None], wanted], 1
+    )
     present = jnp.pad(obs["accepted"] >= 0, ((0, 0), (1, 0)), constant_values=True)[..., None]
     first, second = (tokens, tokens) if keep is None else (tokens * keep[0], tokens * keep[1])
     weights = jax.nn.softmax(first @ params["attention"][0], 1, where=present)

@@ -81,7 +81,7 @@ class Recommend(Env, Settings):
     def catalogue(self, data: PathLike | None = None) -> Catalogue:
         """Read the catalogue again, from where it was or from `data`. Another one is refused."""
         data = self.data if data is None else data
-        if data is not None and data == self.data and not os.path.isdir(data):
+        if data is not None and data == self.data and not Path(data).is_dir():
             raise InputError(f"The run's catalogue is no longer in {data}. Name it with --data.")
         catalogue = read_catalogue(data)
         if catalogue.fingerprint != self.fingerprint:
@@ -101,7 +101,9 @@ class Recommend(Env, Settings):
             "accepted": whole(1 + asked),
             "refused": whole(asked),
             "rejected": whole(TURNS * SHORTLIST),
-            "local": Box(-np.inf, np.inf, (1 + asked, self.world.item_vectors.shape[1]), np.float16),
+            "local": Box(
+                -np.inf, np.inf, (1 + asked, self.world.item_vectors.shape[1]), np.float16
+            ),
             "shortlists": whole(2, SHORTLIST),  # attributes, then items
             "counts": whole(3),  # askable attributes, candidates, turns taken
             "summary": Box(-np.inf, np.inf, (shortlists.SUMMARY,)),

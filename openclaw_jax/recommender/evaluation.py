@@ -98,9 +98,7 @@ def evaluate(run: Run, *, split: Literal["test", "valid"] = "test", seed: int = 
     return compare(players, getattr(env.world, f"{split}_pairs"), seed)
 
 
-def compare(
-    players: dict[str, tuple[Policy, Recommend]], pairs: np.ndarray, seed: int
-) -> Results:
+def compare(players: dict[str, tuple[Policy, Recommend]], pairs: np.ndarray, seed: int) -> Results:
     """Play `pairs` with each policy in its environment."""
     world, device = next(iter(players.values()))[1].world, jax.local_devices()[0]
     with ThreadPoolExecutor(len(players)) as threads:  # one program hardly uses a second core

@@ -38,7 +38,7 @@ def dueling_init(key: jax.Array, interest: int, entry: int, width: int) -> PyTre
 
 
 def dueling(params: PyTree, h: jax.Array, entries: jax.Array, present: jax.Array) -> jax.Array:
-    """`[B, n]`: the maximum over interests of V(h) + A([h; x]) − mean A, the mean over `present`."""
+    """`[B, n]`: the best interest's V(h) + A([h; x]) − mean A over those present."""
     value = linear(params["value"][1], jax.nn.relu(linear(params["value"][0], h)))
     hidden = linear(params["interest"], h)[:, :, None] + (entries @ params["entry"])[:, None]
     advantage = jax.nn.relu(hidden) @ params["advantage"]

@@ -4,4 +4,4 @@ from openclaw_jax.core.registry import Preset
 
 PRESETS = {"recommender": {"Recommend-v0": Preset(40_000, {})}}
 # With `ranking="plain"`, the agent as it was published: no features, and Q alone decides the order.
-PLAIN = {"features": False, "order_weight": 0.0}
+PLAIN = {"features": False, "order_weight": 0.0, "n_step": 1}

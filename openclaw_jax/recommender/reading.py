@@ -77,7 +77,11 @@ def assemble(tables: Mapping[str, Table]) -> Catalogue:
         return in_order(text for column in cells for text in column)
 
     listing = tables.get("items", tables["item_attributes"])
-    users, items, attributes = ids("user", "friend"), in_order(listing.cells["item"]), ids("attribute")
+    users, items, attributes = (
+        ids("user", "friend"),
+        in_order(listing.cells["item"]),
+        ids("attribute"),
+    )
     numbers = {
         column: {text: number for number, text in enumerate(known)}
         for columns, known in (

@@ -108,7 +108,14 @@ def look(
     top, share = jnp.where(slots >= 0, chances[slots], 0), shares[attributes]
     ranks, types = jnp.arange(SHORTLIST) / SHORTLIST, world.types[attributes]
     mates = (types[:, None] == types).mean(1)
-    of_attributes = [jnp.ones(SHORTLIST), ranks, share, _entropy(share), 4 * risk[attributes], mates]
+    of_attributes = [
+        jnp.ones(SHORTLIST),
+        ranks,
+        share,
+        _entropy(share),
+        4 * risk[attributes],
+        mates,
+    ]
     of_items = [-jnp.ones(SHORTLIST), ranks, top, jnp.cumsum(top), d.possible[slots], 0 * top]
     summary = [
         jnp.log(count) / 4,

@@ -12,11 +12,10 @@ from matplotlib.figure import Figure
 
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.files import PathLike
-from openclaw_jax.core.registry import label_of
 from openclaw_jax.reporting import style
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.history import History
-from openclaw_jax.training.manifest import describe
+from openclaw_jax.training.manifest import joined_settings
 from openclaw_jax.training.snapshot import Snapshot
 
 Source = Snapshot | PathLike | Sequence[Snapshot | PathLike]
@@ -36,6 +35,8 @@ class Curve:
     history: History
     steps_per_iteration: int
     settings: dict[str, Any]  # what tells it from other runs of its label
+    scores: Sequence[tuple[int, float]]  # of the monitor's evaluations
+    state: str
 
     def series(self, metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Steps, values and the weight of each value, where there is one."""
@@ -64,7 +65,7 @@ def plot(
         path: A file to write: PNG, SVG, PDF or JPEG.
         metric: A key of `run.metrics`; by default, the environment's score.
     """
-    curves = _told_apart(curves_of(runs))
+    curves = told_apart(curves_of(runs))
     if not curves:
         raise InputError("There is nothing to plot. Pass a run, or a folder that holds one.")
     envs = list(dict.fromkeys(curve.env for curve in curves))
@@ -78,52 +79,34 @@ def plot(
 def curves_of(source: Any) -> list[Curve]:
     """One curve per run in anything that `plot` takes."""
     if isinstance(source, Snapshot):
-        agent, env = source.agent, source.env
-        settings = _settings(describe(agent, "agent", {}), describe(env, "env", {}))
-        score = env.score, env.score_direction
-        return [
-            Curve(
-                label_of(agent),
-                label_of(env),
-                *score,
-                source.history,
-                agent.steps_per_iteration,
-                settings,
-            )
-        ]
+        return [_curve(checkpoint.describe(source, {}), source.history)]
     if isinstance(source, str | os.PathLike):
-        return [_stored_curve(folder) for folder in checkpoint.run_folders(source)]
+        return [_curve(*checkpoint.read_history(x)) for x in checkpoint.run_folders(source)]
     if isinstance(source, Mapping):
         return [
-            dataclasses.replace(c, label=str(label), settings={})
+            dataclasses.replace(curve, label=str(label))
             for label, part in source.items()
-            for c in curves_of(part)
+            for curve in curves_of(part)
         ]
     if isinstance(source, Sequence):
         return [curve for part in source for curve in curves_of(part)]
     raise InputError(f"Cannot plot {source!r}. Pass a run, or a folder that holds one.")
 
 
-def _stored_curve(folder: PathLike) -> Curve:
-    record, history = checkpoint.read_history(folder)
+def _curve(record: dict[str, Any], history: History) -> Curve:
     agent, env = (record[role]["name"] or record[role]["class"] for role in ("agent", "env"))
-    score, settings = record["score"], _settings(record["agent"], record["env"])
+    state = "finished" if record["steps"] >= record["budget"] else "unfinished"
+    state = (
+        "diverged" if record["diverged"] else "stopped early" if record.get("stopped") else state
+    )
+    score, size = record["score"], record["steps_per_iteration"]
+    settings, scores = joined_settings(record), record.get("scores", ())
     return Curve(
-        agent,
-        env,
-        score["name"],
-        score["direction"],
-        history,
-        record["steps_per_iteration"],
-        settings,
+        agent, env, score["name"], score["direction"], history, size, settings, scores, state
     )
 
 
-def _settings(agent: dict[str, Any], env: dict[str, Any]) -> dict[str, Any]:
-    return agent["settings"] | {f"env.{name}": value for name, value in env["settings"].items()}
-
-
-def _told_apart(curves: list[Curve]) -> list[Curve]:
+def told_apart(curves: list[Curve]) -> list[Curve]:
     """Runs of one label count as seeds only if their settings agree; else the label names them."""
     first: dict[tuple[str, str], dict[str, Any]] = {}
     differing: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
@@ -132,9 +115,16 @@ def _told_apart(curves: list[Curve]) -> list[Curve]:
         reference = first.setdefault(group, curve.settings)
         differing[group] |= {k for k, value in curve.settings.items() if value != reference.get(k)}
 
+    def shown(value: Any) -> str:
+        return (
+            f"#{value['crc32']:08x}"
+            if isinstance(value, dict) and "crc32" in value
+            else str(value)[:40]
+        )
+
     def label(curve: Curve) -> str:
         names = sorted(differing[curve.label, curve.env])
-        return ", ".join([curve.label, *(f"{k}={curve.settings.get(k)}" for k in names)])
+        return ", ".join([curve.label, *(f"{k}={shown(curve.settings.get(k))}" for k in names)])
 
     return [dataclasses.replace(curve, label=label(curve)) for curve in curves]
 

@@ -11,7 +11,7 @@ _RESAMPLED_AT_ONCE = 2**22
 
 
 class Estimate(NamedTuple):
-    """A statistic, and the ends of its 95% bootstrap interval."""
+    """A statistic, and the ends of its 95% interval."""
 
     value: np.ndarray
     low: np.ndarray
@@ -38,6 +38,20 @@ def share_interval(count: int, total: int) -> tuple[float, float]:
     reach = z * math.sqrt(count * (total - count) / total + z**2 / 4)
     low, high = ((count + z**2 / 2 + side * reach) / (total + z**2) for side in (-1, 1))
     return max(low, 0.0), min(high, 1.0)
+
+
+def mean_interval(scores: np.ndarray) -> Estimate:
+    """The mean with Student's 95% interval, whose ends are NaN for a single score.
+
+    >>> [round(float(x), 3) for x in mean_interval(np.array([1.0, 2.0, 3.0]))]
+    [2.0, -0.484, 4.484]
+    """
+    from scipy import special
+
+    count, mean = len(scores), np.asarray(scores.mean())
+    error = scores.std(ddof=1) / math.sqrt(count) if count > 1 else np.nan
+    reach = special.stdtrit(count - 1, 0.975) * error
+    return Estimate(mean, mean - reach, mean + reach)
 
 
 def bootstrap(

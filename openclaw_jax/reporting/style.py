@@ -20,7 +20,7 @@ _DPI = 130
 
 class _NotebookFigure(Figure):
     def _repr_png_(self) -> bytes:
-        return _render(self, "png")
+        return render(self, "png")
 
 
 def color(index: int) -> str:
@@ -66,11 +66,12 @@ def save_figure(figure: Figure, path: PathLike | None) -> Figure:
     """Write the figure to `path`, if there is one, and return it."""
     if path is not None:
         check_picture_path(path)
-        write_atomically(Path(path), _render(figure, Path(path).suffix[1:].lower()))
+        write_atomically(Path(path), render(figure, Path(path).suffix[1:].lower()))
     return figure
 
 
-def _render(figure: Any, kind: str) -> bytes:
+def render(figure: Any, kind: str) -> bytes:
+    """The content of a picture file."""
     content = io.BytesIO()
     figure.savefig(content, format=kind, dpi=_DPI)
     return content.getvalue()

@@ -1,6 +1,7 @@
 """Tables as plain text."""
 
 from collections.abc import Sequence
+from typing import Any
 
 
 def format_table(rows: Sequence[Sequence[object]]) -> str:
@@ -14,3 +15,9 @@ def format_table(rows: Sequence[Sequence[object]]) -> str:
 def format_number(value: float) -> str:
     """A score with about four significant digits, and no exponent for a large one."""
     return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4g}"
+
+
+def format_estimate(estimate: Sequence[Any]) -> str:
+    """A value, and the ends of its interval if it has one."""
+    value, low, high = (format_number(float(x)) for x in estimate)
+    return value if low == "nan" else f"{value} ({low} to {high})"

@@ -119,7 +119,10 @@ class Territory(Settings, Env):
         self, key: jax.Array, state: Game, action: jax.Array
     ) -> tuple[Game, jax.Array, jax.Array, jax.Array]:
         others = jax.vmap(self._opponent_action, (0, None, 0, 0))(
-            draws.split(key, self.seats - 1), state.board, jnp.arange(1, self.seats), state.opponents
+            draws.split(key, self.seats - 1),
+            state.board,
+            jnp.arange(1, self.seats),
+            state.opponents,
         )
         board = play_tick(state.board, jnp.append(jnp.asarray(action, jnp.int32), others))
         won, lost = _outcome(board)

@@ -5,7 +5,6 @@ With arrays of booleans, the same logic takes several times as long on a CPU.
 
 from collections.abc import Sequence
 from typing import Any
-from typing import Any
 
 import jax
 import jax.numpy as jnp

@@ -12,21 +12,15 @@ from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.reporting import style
-from openclaw_jax.traffic.env import Traffic, TrafficState
+from openclaw_jax.reporting.replay import episode
+from openclaw_jax.traffic.env import Traffic
 from openclaw_jax.traffic.evaluation import check_traffic
 from openclaw_jax.training.evaluation import MAX_SEED, check_policy
 
 
-@jax.jit
-def one_day(policy: Policy, env: Traffic, key: jax.Array) -> TrafficState:
-    """The state after each minute of one day, `[minutes, ...]`."""
-
-    def minute(carry: Any, key: jax.Array) -> Any:
-        state, obs, _, _ = env.step(key, carry[0], policy.act(carry[1]))
-        return (state, obs), state
-
-    keys = jax.random.split(key, env.max_steps + 1)
-    return jax.lax.scan(minute, env.reset(keys[0]), keys[1:])[1]
+def density_scale(env: Traffic) -> TwoSlopeNorm:
+    """Blue flows freely and red is congested; the scale turns at the critical density."""
+    return TwoSlopeNorm(env.critical_density, 0, (env.critical_density + env.jam_density) / 2)
 
 
 def plot_density(
@@ -55,15 +49,13 @@ def plot_density(
     )
     above, below = panels[: len(policies)], panels[len(policies) :]
     minutes, km = np.arange(env.max_steps + 1), np.arange(env.cells + 1) * env.cell_length
-    # Blue flows freely and red is congested; the scale turns at the critical density.
-    density_scale = TwoSlopeNorm(
-        env.critical_density, 0, (env.critical_density + env.jam_density) / 2
-    )
     limit_scale = BoundaryNorm(env.limit(np.arange(env.levels + 1) - 0.5), 256)
     for (label, policy), road, signs in zip(policies.items(), above, below, strict=True):
         check_policy(policy, env)
-        day = jax.device_get(one_day(policy, env, key))
-        densities = road.pcolormesh(minutes, km, day.density.T, cmap="RdBu_r", norm=density_scale)
+        day = jax.device_get(episode(policy, env, key)[0])
+        densities = road.pcolormesh(
+            minutes, km, day.density.T, cmap="RdBu_r", norm=density_scale(env)
+        )
         road.set_title(
             f"{style.literal(str(label))}: {day.total_time_spent[-1]:,.0f} vehicle-hours\n"
             f"longest queue before the road: {day.queues[:, 0].max():,.0f} vehicles",

@@ -4,33 +4,38 @@ One safetensors file holds everything, with a JSON manifest in its header, so th
 single atomic rename. `run.json` and `metrics.csv` are copies for people to read.
 """
 
+import dataclasses
 import json
 import os
 import re
 import uuid
 import warnings
-import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike, check_version, write_atomically
+from openclaw_jax.core.files import PathLike, check_version, numbered, write_atomically
 from openclaw_jax.core.pytree import is_key, named_leaves, structure_of, type_name
+from openclaw_jax.core.settings import values
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
-from openclaw_jax.training import manifest
+from openclaw_jax.envs.host import External
+from openclaw_jax.training import manifest, tensor_file
 from openclaw_jax.training.history import History
+from openclaw_jax.training.monitor import Monitor
 from openclaw_jax.training.program import state_types
 from openclaw_jax.training.snapshot import Snapshot
+from openclaw_jax.training.stored_spaces import describe_spec, rebuild_spec
+
+R = TypeVar("R", bound=Snapshot)
 
 FORMAT_VERSION = 1
+BEST = "best"
 CHECKPOINT, SUMMARY, METRICS, PICTURE = (
     "checkpoint.safetensors",
     "run.json",
@@ -52,46 +57,67 @@ def write(run: Snapshot, folder: PathLike, *, overwrite: bool = False) -> None:
         f"state/{path}": np.asarray(jax.random.key_data(x) if is_key(x) else x)
         for path, x in named_leaves(run.state).items()
     }
-    history = dict(vars(run.history))
-    tensors["history"] = history.pop("sums")
-    record = {
-        "format_version": FORMAT_VERSION,
-        "run_id": run.run_id,
-        "agent": manifest.describe(run.agent, "agent", tensors),
-        "env": manifest.describe(run.env, "env", tensors),
-        "seed": run.seed,
-        "steps": run.steps,
-        "budget": run.budget,
-        "seconds": run.seconds,
-        "diverged": run.diverged,
-        "score": {"name": run.env.score, "direction": run.env.score_direction},
-        "steps_per_iteration": run.agent.steps_per_iteration,
-        "history": history,
-        "platform": run.platform,
-    }
+    record = describe(run, tensors)
     text = json.dumps(record, indent=2)
-    tensors = {name: np.asarray(x, order="C") for name, x in tensors.items()}
-    header = {
-        "format_version": str(FORMAT_VERSION),
-        "manifest": text,
-        "crc32": _checksum(text, tensors),
-    }
     for draft in folder.glob(".*.partial"):  # left by a save that was killed
         draft.unlink(missing_ok=True)
-    write_atomically(folder / CHECKPOINT, safetensors.numpy.save(tensors, header))
+    _write_best(run, folder / BEST)
+    write_atomically(folder / CHECKPOINT, tensor_file.to_bytes(text, tensors, FORMAT_VERSION))
     if overwrite:
         (folder / PICTURE).unlink(missing_ok=True)
     write_atomically(folder / SUMMARY, f"{text}\n".encode())
     write_atomically(folder / METRICS, run.history.to_csv(run.agent.steps_per_iteration).encode())
 
 
-def read(folder: PathLike, agent: Agent | None, env: Env | None) -> Snapshot:
+def describe(run: Snapshot, tensors: manifest.Tensors) -> dict[str, Any]:
+    """A run's manifest. The arrays that it refers to go into `tensors`."""
+    history = dict(vars(run.history))
+    tensors["history"] = history.pop("sums")
+    return {
+        "format_version": FORMAT_VERSION,
+        "run_id": run.run_id,
+        "agent": manifest.describe(run.agent, "agent", tensors),
+        "env": manifest.describe(run.env, "env", tensors),
+        "spec": describe_spec(run.policy.spec),
+        "seed": run.seed,
+        "steps": run.steps,
+        "budget": run.budget,
+        "seconds": run.seconds,
+        "diverged": run.diverged,
+        "monitor": run.monitor and values(run.monitor),
+        "scores": run.scores,
+        "stopped": run.stopped,
+        "score": {"name": run.env.score, "direction": run.env.score_direction},
+        "steps_per_iteration": run.agent.steps_per_iteration,
+        "history": history,
+        "platform": run.platform,
+    }
+
+
+def _write_best(run: Snapshot, folder: Path) -> None:
+    """It goes first, so a kill leaves a best state that is at least as good as the run knows."""
+    if run.best is None:
+        return
+    if (folder / CHECKPOINT).exists():
+        record, _ = open_folder(folder, header_only=True)
+        if (record["run_id"], record["steps"]) == (run.run_id, run.best.steps):
+            return
+    write(dataclasses.replace(run.best, run_id=run.run_id), folder, overwrite=True)
+
+
+def read(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) -> R:
     """The run in a folder. `agent` and `env` take the place of the stored ones."""
     if agent is not None:
         check_agent(agent)
     if env is not None:
         check_declarations(env)
-    record, tensors = _open(folder)
+    record, tensors = open_folder(folder)
+    best, best_folder = (
+        None,
+        Path(folder).parent / BEST if Path(folder).is_file() else Path(folder, BEST),
+    )
+    if record.get("scores") and (best_folder / CHECKPOINT).exists():
+        best = read(kind, best_folder, agent, env)
     for role, given in (("agent", agent), ("env", env)):
         if given is not None and (changed := manifest.differences(record[role], given, role)):
             warnings.warn(
@@ -99,7 +125,10 @@ def read(folder: PathLike, agent: Agent | None, env: Env | None) -> Snapshot:
             )
             record["run_id"] = uuid.uuid4().hex  # a fork, which must not overwrite its siblings
     agent = manifest.rebuild(record["agent"], "agent", tensors, agent, registry.agent_class)
-    env = manifest.rebuild(record["env"], "env", tensors, env, registry.env_class)
+    if env is None and record["env"]["class"] == External.__name__ and record.get("spec"):
+        spec = rebuild_spec(record["spec"])
+        env = External(spec.observation_space, spec.action_space, spec.masked)
+    env = manifest.rebuild(record["env"], "env", tensors, env, registry.stored_env_class)
     if agent.steps_per_iteration != record["steps_per_iteration"]:
         raise _misfit(
             folder,
@@ -119,26 +148,31 @@ def read(folder: PathLike, agent: Agent | None, env: Env | None) -> Snapshot:
             raise _misfit(folder, path, type_name(leaf), type_name(wanted))
     for path, leaf in stored.items():
         raise _misfit(folder, path, type_name(leaf), "nothing")
-    return Snapshot(
+    return kind(
         agent=agent,
         env=env,
         state=structure_of(types).unflatten(leaves),
         history=_history(record, tensors),
         **{k: record[k] for k in ("seed", "budget", "run_id", "seconds", "platform", "diverged")},
+        monitor=Monitor(**record["monitor"]) if record.get("monitor") else None,
+        scores=tuple(map(tuple, record.get("scores", ()))),
+        best=best,
+        stopped=record.get("stopped"),
     )
 
 
 def read_history(folder: PathLike) -> tuple[dict[str, Any], History]:
     """A run's manifest and metrics, which need neither its agent nor its environment."""
-    record, tensors = _open(folder)
+    record, tensors = open_folder(folder)
     return record, _history(record, tensors)
 
 
 def seed_folders(folder: PathLike) -> list[Path]:
-    """The runs of a sweep's folder, by seed."""
-    found = [p.parent for p in Path(folder).glob(f"seed-*/{CHECKPOINT}")]
+    """The runs of a sweep's folder, by their place in its grid and by seed."""
+    patterns = f"seed-*/{CHECKPOINT}", f"*=*/seed-*/{CHECKPOINT}"
+    found = [p.parent for pattern in patterns for p in Path(folder).glob(pattern)]
     found = [p for p in found if re.fullmatch(r"seed-\d+", p.name)]
-    return sorted(found, key=lambda p: int(p.name[5:]))
+    return sorted(found, key=lambda p: (p.parent, int(p.name[5:])))
 
 
 def run_folders(folder: PathLike) -> list[Path]:
@@ -155,7 +189,7 @@ def check_free(folder: PathLike, run: Snapshot | None = None) -> None:
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"Cannot write in {nearest}. Choose a folder that you can write to.")
     if run is not None and (folder / CHECKPOINT).exists():
-        record, _ = _open(folder, header_only=True)
+        record, _ = open_folder(folder, header_only=True)
         if record["run_id"] == run.run_id:
             if record["steps"] <= run.steps:
                 return
@@ -168,20 +202,23 @@ def check_free(folder: PathLike, run: Snapshot | None = None) -> None:
             f"{folder} already holds another run. Resume that one, or choose another folder, "
             f"such as {unused_folder(folder)}."
         )
-    if taken := [name for name in (SUMMARY, METRICS, PICTURE) if (folder / name).exists()]:
+    if taken := [name for name in (SUMMARY, METRICS, PICTURE, BEST) if (folder / name).exists()]:
         raise InputError(
             f"{folder} holds a {taken[0]} that a run would overwrite. Choose another folder, "
             f"such as {unused_folder(folder)}."
         )
 
 
+def discard_untrained(folder: Path) -> None:
+    """Remove the files of a run that has taken no step."""
+    if (folder / CHECKPOINT).exists() and open_folder(folder, header_only=True)[0]["steps"] == 0:
+        for name in (SUMMARY, METRICS, CHECKPOINT):
+            (folder / name).unlink(missing_ok=True)
+
+
 def unused_folder(folder: Path) -> Path:
     """`folder` if it does not exist, else the first free one of `folder-2`, `folder-3`, ..."""
-    stem, number = folder if folder.name else folder / "run", 1
-    while folder.exists():
-        number += 1
-        folder = stem.with_name(f"{stem.name}-{number}")
-    return folder
+    return next(free for free in numbered(folder) if not free.exists())
 
 
 def _history(record: dict[str, Any], tensors: manifest.Tensors) -> History:
@@ -191,9 +228,10 @@ def _history(record: dict[str, Any], tensors: manifest.Tensors) -> History:
     )
 
 
-def _open(
+def open_folder(
     folder: PathLike, *, header_only: bool = False
 ) -> tuple[dict[str, Any], manifest.Tensors]:
+    """A run's manifest and tensors."""
     path = Path(folder)
     if path.name != CHECKPOINT:
         path /= CHECKPOINT
@@ -207,22 +245,7 @@ def _open(
         raise InputError(f"{folder} holds no run: there is no {CHECKPOINT} in it. {advice}")
     summary = path.with_name(SUMMARY)
     check_version(_version_in_summary(summary), FORMAT_VERSION, summary)
-    damaged = f"{path} is truncated or damaged. Restore it from a copy, or train again."
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            header = file.metadata() or {}
-            check_version(int(header["format_version"]), FORMAT_VERSION, path)
-            names = [] if header_only else file.keys()
-            tensors = {name: file.get_tensor(name) for name in names}
-        if not header_only and header["crc32"] != _checksum(header["manifest"], tensors):
-            raise InputError(damaged)
-        return json.loads(header["manifest"]), tensors
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error}.") from error
-    except (safetensors.SafetensorError, KeyError, ValueError) as error:
-        raise InputError(damaged) from error
+    return tensor_file.read(path, FORMAT_VERSION, header_only=header_only)
 
 
 def _version_in_summary(path: Path) -> int:
@@ -230,13 +253,6 @@ def _version_in_summary(path: Path) -> int:
         return int(json.loads(path.read_bytes())["format_version"])
     except (OSError, ValueError, KeyError, TypeError):
         return FORMAT_VERSION  # it is only a copy; the checkpoint decides
-
-
-def _checksum(text: str, tensors: manifest.Tensors) -> str:
-    crc = zlib.crc32(text.encode())
-    for name in sorted(tensors):
-        crc = zlib.crc32(tensors[name].tobytes(), zlib.crc32(name.encode(), crc))
-    return f"{crc:08x}"
 
 
 def _misfit(folder: PathLike, what: str, stored: object, wanted: object) -> InputError:

@@ -1,11 +1,13 @@
 """Ahead-of-time compilation: devices, compiler options, and a cache of programs."""
 
 import collections
+import contextlib
 import gc
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -46,10 +48,15 @@ def find_devices(device: str | Device | None) -> list[Device]:
 
 def memory_bytes(devices: Sequence[Device]) -> int | None:
     """How much memory the devices have together, where the system tells."""
-    if devices[0].platform == "cpu":
-        known = hasattr(os, "sysconf")
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if known else None
-    return sum((device.memory_stats() or {}).get("bytes_limit", 0) for device in devices) or None
+    if devices[0].platform != "cpu":
+        stats = jax.local_devices(backend=devices[0].platform)[0].memory_stats() or {}
+        return stats.get("bytes_limit", 0) * len(devices) or None
+    if not hasattr(os, "sysconf"):
+        return None
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with contextlib.suppress(OSError, ValueError):  # a container may be allowed less
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total * len({device.process_index for device in devices})
 
 
 def as_arrays(tree: T) -> T:

@@ -13,9 +13,12 @@ from typing import Any, Generic, Literal, TypeVar
 import jax
 import numpy as np
 
-from openclaw_jax.core.errors import DivergedError, InputError, Interrupted
+from openclaw_jax.core.errors import InputError, Interrupted
+from openclaw_jax.core.identity import checksum
 from openclaw_jax.core.pytree import is_key
 from openclaw_jax.training import checkpoint, compiler
+from openclaw_jax.training.evaluation import held_out_score
+from openclaw_jax.training.monitor import Callback
 from openclaw_jax.training.program import MAX_CHUNK, Log, Program
 from openclaw_jax.training.progress import Progress
 from openclaw_jax.training.snapshot import Snapshot, describe_platform
@@ -51,60 +54,123 @@ class _Chore:
 class Driver(Generic[R]):
     """Advances runs that stand at the same iteration of the same program.
 
-    `runs` always holds the last good copy of each. A run that reaches NaN stays at that copy,
-    while the others go on.
+    `runs` always holds the last good copy of each. A run that reaches NaN or stops early stays
+    at that copy, while the others go on.
     """
 
-    def __init__(self, program: Program, runs: Sequence[R], folders: Sequence[Path] | None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        runs: Sequence[R],
+        folders: Sequence[Path] | None,
+        callbacks: Sequence[Callback],
+    ) -> None:
         self.runs = list(runs)
-        self._program, self._folders = program, folders
-        self._placed = program.place(runs[0].agent, runs[0].env)
+        self._program, self._folders, self._callbacks = program, folders, callbacks
         self._state = program.layout.stack([run.state for run in runs])
-        self._histories = {i: run.history for i, run in enumerate(runs)}  # of the healthy runs
+        self._histories = {i: run.history for i, run in enumerate(runs)}  # of the runs going on
+        self._rows_told = [run.iterations // run.history.stride for run in runs]
         self._iteration, self._seconds = runs[0].iterations, runs[0].seconds
-        self._platform = describe_platform(program.layout.devices[0])
+        self._size = runs[0].agent.steps_per_iteration
+        self._platform = describe_platform(program.layout.home)
         self._copying, self._saving = _Chore(0), _Chore(SAVE_SECONDS)
+        self._interrupts: list[int] = []
 
-    def advance_to(self, iteration: int, progress: Progress) -> list[R]:
+    def advance_to(self, iteration: int, progress: Progress) -> None:
         """Train up to `iteration`, saving at the start, now and then, and however it ends."""
-        count, idle = 1, self.runs[0].agent.idle_iterations
-        with _deferred_interrupts() as interrupts:
+        self._check_hosts_agree()
+        with _deferred_interrupts(self._interrupts), self._program.placed(self.runs) as placed:
             self._save()
-            while self._iteration < iteration and self._histories and not interrupts:
-                # The speed of a warm-up says nothing about the learning that follows it.
-                until = min(iteration, idle) if self._iteration < idle else iteration
-                count = 1 if self._iteration == idle else min(count, until - self._iteration)
-                elapsed = self._chunk(count)
-                progress.show(self._iteration, list(self._histories.values()), count / elapsed)
-                count = int(np.clip(count * CHUNK_SECONDS / elapsed, 1, MAX_CHUNK))
-                if self._copying.due:
-                    self._copy()
-                    if self._saving.due:
-                        self._save(on_failure="warn")
-            self._copy()
-            self._save()
-        if interrupts and self._iteration < iteration:
-            raise Interrupted(f"Stopped at step {self._steps(self._iteration):,}.", self.runs)
-        if not self._histories:
-            raise DivergedError(str(self.runs[0].diverged), self.runs)
-        for run in self.runs:
-            if run.diverged:
-                warnings.warn(run.diverged, RuntimeWarning, stacklevel=4)
-        return self.runs
+            try:
+                for i, run in enumerate(self.runs):
+                    self._tell("on_start", run, self._folders[i] if self._folders else None)
+                self._train(placed, iteration, progress)
+                self._copy()
+                self._save()
+                self._tell_metrics(finished=self._iteration == iteration)
+            finally:
+                for run in self.runs:
+                    self._tell("on_end", run)
+        if self._iteration < iteration and self._histories:
+            raise Interrupted(f"Stopped at step {self._steps(self._iteration):,}.")
 
-    def _chunk(self, count: int) -> float:
+    def _train(self, placed: Any, iteration: int, progress: Progress) -> None:
+        monitor, idle = self.runs[0].monitor, self.runs[0].agent.idle_iterations
+        period = -(-monitor.evaluate_every // self._size) if monitor else iteration
+        last, pace, stop = self.runs[0].budget // self._size, 1, False
+        while self._iteration < iteration and self._histories and not stop:
+            # The speed of a warm-up says nothing about the learning that follows it.
+            until = min(iteration, idle) if self._iteration < idle else iteration
+            until = min(until, (self._iteration // period + 1) * period)
+            count = 1 if self._iteration == idle else min(pace, until - self._iteration)
+            elapsed = self._chunk(placed, count)
+            self._tell_metrics()
+            elapsed, copy, stop = self._program.layout.largest(  # type: ignore[assignment]
+                elapsed, self._copying.due, bool(self._interrupts)
+            )
+            histories = list(self._histories.values())
+            progress.show(self._iteration, self._size, histories, count / elapsed)
+            pace = int(np.clip(count * CHUNK_SECONDS / elapsed, 1, MAX_CHUNK))
+            judge = monitor and (self._iteration % period == 0 or self._iteration == last)
+            if copy or judge:
+                self._copy()
+                if judge:
+                    self._evaluate()
+                if self._saving.due:
+                    self._save(on_failure="warn")
+
+    def _chunk(self, placed: Any, count: int) -> float:
         began = time.perf_counter()
-        self._state, logs = self._program.advance(self._placed, self._state, count)
+        self._state, logs = self._program.advance(placed, self._state, count)
         elapsed = time.perf_counter() - began
         for i, history in list(self._histories.items()):
             log = logs[i]
-            if fault := _first_fault(log):
+            if fault := first_fault(log):
                 self._stop(i, self._iteration + fault[0] + 1, *fault[1:])
             else:
                 self._histories[i] = history.extended(log.names, log.averages)
         self._iteration += count
         self._seconds += elapsed
         return elapsed
+
+    def _evaluate(self) -> None:
+        layout = self._program.layout
+        for i in list(self._histories):
+            run, monitor = self.runs[i], self.runs[i].monitor
+            assert monitor is not None
+            [score] = layout.largest(held_out_score(run, monitor.episodes, layout.home))
+            self.runs[i] = run = monitor.judged(run, score)
+            self._tell("on_metrics", run, [{"steps": run.steps, "evaluation": score}])
+            if run.stopped:
+                del self._histories[i]
+
+    def _tell(self, event: str, *details: Any) -> None:
+        for callback in self._callbacks:
+            try:
+                getattr(callback, event)(*details)
+            except KeyboardInterrupt:
+                self._interrupts.append(signal.SIGINT)
+
+    def _tell_metrics(self, *, finished: bool = False) -> None:
+        """Pass on the rows that are complete; at the end of the budget, a partial one too."""
+        for i, history in self._histories.items() if self._callbacks else ():
+            run, end = self.runs[i], history.iterations // history.stride
+            end = len(history.sums) if finished and run.steps == run.budget else end
+            if end > self._rows_told[i]:
+                self._tell("on_metrics", run, history.rows(self._size, self._rows_told[i], end))
+                self._rows_told[i] = end
+
+    def _check_hosts_agree(self) -> None:
+        run, layout = self.runs[0], self._program.layout
+        if layout.across_hosts:
+            described = run.agent, run.env, run.seed, run.iterations, run.budget, run.monitor
+            mark = checksum(described) % 2**24  # exact in float32
+            highest, negated_lowest = layout.largest(mark, -mark)
+            if highest != -negated_lowest:
+                raise InputError(
+                    "The hosts differ in their settings, seed, budget or checkpoint. Give all the "
+                    "same command, and a folder that they share."
+                )
 
     def _copy(self) -> None:
         if all(self.runs[i].iterations == self._iteration for i in self._histories):
@@ -132,12 +198,11 @@ class Driver(Generic[R]):
                     checkpoint.write(run, folder)
             except InputError as error:
                 if on_failure == "raise":
-                    error.runs = self.runs
                     raise
                 warnings.warn(f"{error} Training goes on, and will try again.", stacklevel=5)
 
     def _steps(self, iterations: int) -> int:
-        return iterations * self.runs[0].agent.steps_per_iteration
+        return iterations * self._size
 
     def _stop(self, index: int, iteration: int, what: str, advice: str) -> None:
         run = self.runs[index]
@@ -157,7 +222,7 @@ def _count_non_finite(run: Snapshot) -> int:
     return sum(int((~np.isfinite(x)).sum()) for x in leaves if not is_key(x))
 
 
-def _first_fault(log: Log) -> tuple[int, str, str] | None:
+def first_fault(log: Log) -> tuple[int, str, str] | None:
     """The row, the quantity and the likely cure of the first number that is not finite."""
     bad_means = ~np.isfinite(log.averages[:, 0, len(log.results) :])
     bad_rows = np.flatnonzero((log.table[:, 0] > 0) | bad_means.any(1))
@@ -171,9 +236,8 @@ def _first_fault(log: Log) -> tuple[int, str, str] | None:
 
 
 @contextlib.contextmanager
-def _deferred_interrupts() -> Iterator[list[int]]:
+def _deferred_interrupts(received: list[int]) -> Iterator[None]:
     """Collect Ctrl-C in a list, to be acted on between chunks. A second one acts at once."""
-    received: list[int] = []
 
     def note(number: int, frame: Any) -> None:
         if received:
@@ -190,7 +254,7 @@ def _deferred_interrupts() -> Iterator[list[int]]:
     for number in signals:
         signal.signal(number, note)
     try:
-        yield received
+        yield
     finally:
         for number in signals:
             signal.signal(number, signal.default_int_handler)

@@ -1,5 +1,6 @@
 """Whole episodes under a fixed policy."""
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -14,8 +15,9 @@ from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import count_numbers, select
 from openclaw_jax.core.records import Metrics
 from openclaw_jax.envs import batch
-from openclaw_jax.envs.base import Env, definition, has_hook
+from openclaw_jax.envs.base import Env, definition, has_hook, with_changes
 from openclaw_jax.envs.check import check_declarations, check_types
+from openclaw_jax.envs.host import HostEnv
 from openclaw_jax.training import compiler, options
 
 MAX_EPISODES = 10_000_000
@@ -23,6 +25,7 @@ MAX_SEED = 2**32 - 1
 # Below this rough count of operations, unoptimised code ends before optimised code has compiled.
 _BRIEF_WORK = 10**8
 _MAX_BATCH = {"cpu": 256}  # elsewhere 4,096
+_HOST_BATCH = 16
 
 
 def evaluate(
@@ -40,7 +43,7 @@ def evaluate(
     evaluated with one seed meet the same starts. It is independent of any training seed.
 
     Args:
-        policy: Such as `run.policy`.
+        policy: Such as `run.policy`; or a run, or what `load_policy` gives.
         env: Any environment with the spaces that the policy was trained for. Its hook is not
             called.
         episodes: How many, up to 10 million.
@@ -50,8 +53,11 @@ def evaluate(
     """
     episodes = whole_number("episodes", episodes, high=MAX_EPISODES, example=100)
     seed = whole_number("seed", seed, low=0, high=MAX_SEED)
+    policy = getattr(policy, "policy", policy)
     check_policy(policy, env)
     target = compiler.find_devices(device)[0]
+    if isinstance(env, HostEnv):
+        return _play_on_host(jax.device_put(policy, target), env, episodes, seed, greedy)
     size = min(1 << (episodes - 1).bit_length(), _MAX_BATCH.get(target.platform, 4096))
     shared = compiler.as_arrays((policy, env, np.uint32(seed)))
     placed = jax.device_put(jax.tree.leaves(shared), target)
@@ -83,6 +89,13 @@ def evaluate(
     }
 
 
+def held_out_score(run: Any, episodes: int, device: str | compiler.Device | None) -> float:
+    """A run's mean score on episodes that are kept for choosing between policies."""
+    env = with_changes(run.env, run.state.env_changes)
+    played = evaluate(run.policy, env, episodes, seed=MAX_SEED, device=device)
+    return float(played[env.score].mean(dtype=float))
+
+
 def check_policy(policy: Policy, env: Env) -> None:
     """Refuse a policy that was made for other spaces."""
     if not isinstance(policy, Policy):
@@ -101,6 +114,30 @@ def check_policy(policy: Policy, env: Env) -> None:
             f"{type(env).__name__} has {env.observation_space} and {env.action_space}. "
             "Evaluate it in an environment like the one it was trained in."
         )
+
+
+def _play_on_host(
+    policy: Policy, env: HostEnv, episodes: int, seed: int, greedy: bool
+) -> dict[str, np.ndarray]:
+    """Each simulator plays a fixed share, or short episodes would be counted too often."""
+    count = env.batch_for(min(episodes, _HOST_BATCH))
+    shares = (episodes + np.arange(count)[::-1]) // count
+    ended: list[list[np.ndarray]] = [[] for _ in shares]
+    totals, key = np.zeros((count, 2)), jax.random.key(np.uint32(seed))
+    with contextlib.closing(env.open(count, seed)) as simulators:
+        while any(len(own) < share for own, share in zip(ended, shares, strict=True)):
+            if greedy:
+                action = policy.act(*simulators.look())
+            else:
+                key, now = jax.random.split(key)
+                action, _ = policy.sample(now, *simulators.look())
+            outcome = simulators.step(np.array(action))
+            totals += np.stack([outcome.reward, np.ones(count)], 1)
+            for i in np.flatnonzero(outcome.terminated | outcome.truncated):
+                ended[i].append(totals[i].astype(np.float32))
+                totals[i] = 0
+    played = np.array([x for own, share in zip(ended, shares, strict=True) for x in own[:share]])
+    return {"return": played[:, 0], "length": played[:, 1]}
 
 
 def _play(

@@ -9,6 +9,7 @@ import numpy as np
 from openclaw_jax.core.files import spreadsheet_text
 
 ROWS = 2000  # over the first budget; resuming beyond it adds more
+Row = dict[str, float]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,6 +62,16 @@ class History:
             "episodes": self.counts("return").astype(np.int64),
             **dict(zip(self.names, means.T, strict=True)),
         }
+
+    def rows(self, steps_per_iteration: int, first: int = 0, end: int | None = None) -> list[Row]:
+        """Some rows of `columns`, each without what it did not measure."""
+        part = History(
+            self.stride, self.iterations - first * self.stride, self.names, self.sums[first:end]
+        )
+        columns = part.columns(steps_per_iteration)
+        columns["steps"] += first * self.stride * steps_per_iteration
+        table = zip(*(column.tolist() for column in columns.values()), strict=True)
+        return [{k: x for k, x in zip(columns, row, strict=True) if x == x} for row in table]
 
     def recent(self, name: str, count: int = 20) -> float:
         """The mean over the last rows that hold `count` measurements; NaN if there is none."""

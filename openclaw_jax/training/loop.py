@@ -10,6 +10,7 @@ from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import PyTree, Record, count_numbers, same_types, strongly_typed
 from openclaw_jax.core.records import Average, Clock, Diagnostics, Metrics, Transition
+from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spaces import Spec
 from openclaw_jax.envs import batch
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
@@ -93,20 +94,30 @@ class Report(Record):
 
 def iterate(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Report]:
     """One iteration. Its keys depend on its number alone, not on how iterations are grouped."""
-    env, clock = with_changes(env, state.env_changes), state.clock
-    keys = _Keys.create(state.key, clock.iteration, agent.rollout_steps, agent.num_envs)
+    env = with_changes(env, state.env_changes)
+    keys = _Keys.create(iteration_key(state), agent.rollout_steps, agent.num_envs)
     episodes, memory, rollout, results = _collect(agent, env, state, keys)
-    agent_state, diagnostics = agent.update(state.agent, keys.update, rollout, clock)
-    clock = clock.replace(iteration=clock.iteration + 1)
-    policy, ended = agent.policy(agent_state), rollout.done.sum()
-    changes = call_hook(env, keys.hook, clock.iteration, policy, state.env_changes, ended)
+    state = state.replace(episodes=episodes, memory=memory)
+    state, report = learn(agent, state, keys.update, rollout, results)
+    policy, ended = agent.policy(state.agent), rollout.done.sum()
+    changes = call_hook(env, keys.hook, state.clock.iteration, policy, state.env_changes, ended)
+    return state.replace(env_changes=changes), report
 
+
+def iteration_key(state: TrainState) -> jax.Array:
+    """The key from which all of the next iteration's keys derive."""
+    number = state.clock.iteration.astype(jnp.uint32)
+    return draws.as_keys(state.key + number * jnp.arange(2, dtype=jnp.uint32))
+
+
+def learn(
+    agent: Agent, state: TrainState, key: jax.Array, rollout: Transition, results: Metrics
+) -> tuple[TrainState, Report]:
+    """The second half of an iteration: update the agent from a rollout, wherever that was made."""
+    learned, diagnostics = agent.update(state.agent, key, rollout, state.clock)
     state = state.replace(
-        clock=clock,
-        agent=same_types(state.agent, agent_state, f"In {type(agent).__name__}.update, the state"),
-        memory=memory,
-        episodes=episodes,
-        env_changes=changes,
+        clock=state.clock.replace(iteration=state.clock.iteration + 1),
+        agent=same_types(state.agent, learned, f"In {type(agent).__name__}.update, the state"),
     )
     return state, _report(rollout, results, diagnostics)
 
@@ -140,9 +151,8 @@ class _Keys(Record):
     hook: jax.Array
 
     @classmethod
-    def create(cls, run_key: jax.Array, iteration: jax.Array, steps: int, envs: int) -> "_Keys":
-        data = run_key + iteration.astype(jnp.uint32) * jnp.arange(2, dtype=jnp.uint32)
-        keys = draws.split(draws.as_keys(data), 2 + steps * (1 + 2 * envs))
+    def create(cls, key: jax.Array, steps: int, envs: int) -> "_Keys":
+        keys = draws.split(key, 2 + steps * (1 + 2 * envs))
         rows = keys[2:].reshape(steps, -1)
         return cls(rows[:, 0], rows[:, 1 : 1 + envs], rows[:, 1 + envs :], keys[0], keys[1])
 
@@ -169,7 +179,7 @@ def _collect(
         else:
             fresh = fresh if at_once else batch.start(env, fresh)
             episodes = batch.restart(episodes, transition.done, fresh)
-        return (episodes, memory), (transition.replace(extras=extras), results)
+        return over_shards((episodes, memory)), (transition.replace(extras=extras), results)
 
     (episodes, memory), (rollout, results) = jax.lax.scan(
         step, (state.episodes, state.memory), (noise, keys.step, fresh)

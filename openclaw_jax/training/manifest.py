@@ -37,6 +37,8 @@ def describe(thing: Node, role: str, tensors: Tensors) -> dict[str, Any]:
         return {"object": type(value).__name__, "crc32": checksum(value)}
 
     settings = {key: encode(value, f"{role}/{key}") for key, value in attributes(thing).items()}
+    if name is not None and ":" in name:
+        del settings["source"]  # an adapter's, which its name holds
     if name is None and role == "env":
         settings["max_steps"] = encode(getattr(thing, "max_steps", None), "")
     return {"name": name, "class": type(thing).__name__, "settings": settings}
@@ -49,6 +51,7 @@ def rebuild(
     if given is not None:
         return detached(given)
     example = f"In Python: openclaw_jax.load(folder, {role}={stored['class']}(...))."
+    example += f" In a command: --env module:{stored['class']}." * (role == "env")
     if stored["name"] is None:
         raise InputError(f"This run used your own {role} class, which must be passed. {example}")
 
@@ -81,3 +84,14 @@ def differences(stored: dict[str, Any], thing: Node, role: str) -> list[str]:
         for name in old
         if name in new and old[name] != new[name]
     ]
+
+
+def joined_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """The described agent's settings, and the environment's as `env.NAME`."""
+    theirs = {f"env.{name}": value for name, value in record["env"]["settings"].items()}
+    return record["agent"]["settings"] | theirs
+
+
+def settings_of(run: Any) -> dict[str, Any]:
+    """`joined_settings` of a run."""
+    return joined_settings({k: describe(getattr(run, k), k, {}) for k in ("agent", "env")})

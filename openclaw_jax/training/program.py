@@ -1,8 +1,9 @@
 """The compiled form of the loop: one program that starts runs, and one that advances them."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,15 +12,17 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import Record
+from openclaw_jax.core.pytree import Record, structure_of
 from openclaw_jax.envs.base import Env, definition, has_hook
 from openclaw_jax.envs.check import check_declarations, check_types
 from openclaw_jax.training import compiler, loop, options
-from openclaw_jax.training.layout import Layout
+from openclaw_jax.training.layout import Layout, check_splits
 from openclaw_jax.training.loop import TrainState
 
 # The most iterations in one call. The count is an argument, so any smaller one compiles nothing.
 MAX_CHUNK = 1024
+# Of the memory, what a batch of runs may take. The host keeps copies of their states besides.
+_BATCH_SHARE = 0.5
 
 
 class Log(Record):
@@ -40,6 +43,18 @@ class Log(Record):
         return self.table[:, 1:].reshape(len(self.table), 2, -1)
 
 
+def log_row(report: loop.Report) -> jax.Array:
+    """One iteration's row of a `Log`."""
+    averages = [*report.results.values(), *report.diagnostics.values()]
+    return jnp.stack([report.bad_obs, *(a.total for a in averages), *(a.count for a in averages)])
+
+
+class TooLarge(InputError):
+    """A program needs more memory than there is; `share` of it would fit."""
+
+    share: float
+
+
 def _start(shared: tuple[Agent, Env, jax.Array], seed: jax.Array) -> TrainState:
     agent, env, horizon = shared
     return loop.start(agent, env, jax.random.key(seed), horizon)
@@ -52,17 +67,21 @@ def _chunk(shared: tuple[Agent, Env, jax.Array], state: TrainState) -> tuple[Tra
 
     def step(index: jax.Array, carry: tuple[TrainState, jax.Array]) -> tuple[TrainState, jax.Array]:
         state, report = iterate(agent, env, carry[0])
-        averages = [*report.results.values(), *report.diagnostics.values()]
-        row = [report.bad_obs, *(a.total for a in averages), *(a.count for a in averages)]
-        return state, jax.lax.dynamic_update_index_in_dim(carry[1], jnp.stack(row), index, 0)
+        return state, jax.lax.dynamic_update_index_in_dim(carry[1], log_row(report), index, 0)
 
     table = jnp.zeros((MAX_CHUNK, len(jax.tree.leaves(report))), jnp.float32)
     state, table = jax.lax.fori_loop(0, count, step, (state, table))
     return state, Log(table, tuple(report.results), tuple(report.diagnostics))
 
 
-def state_types(agent: Agent, env: Env, start: Any = _start) -> TrainState:
+def state_types(agent: Agent, env: Env, start: Any = _start, *, shards: int = 1) -> TrainState:
     """Check a pair, and find the shapes and dtypes of one run's state. Nothing is computed."""
+    state = _checked_types(agent, env, start)
+    check_splits(state, shards)
+    return state
+
+
+def _checked_types(agent: Agent, env: Env, start: Any) -> TrainState:
     shared = compiler.as_arrays((agent, env, 1))
     if not has_hook(env):
         check_types(env)
@@ -83,79 +102,101 @@ class Program:
     """The loop compiled for one structure of agent and environment, in one layout.
 
     Seeds, float settings, the environment's arrays and the budget are arguments, so changing
-    them compiles nothing.
+    them compiles nothing. The leaves of `(agent, env)` at the places `varied` differ by run.
     """
 
     @staticmethod
-    def get(agent: Agent, env: Env, layout: Layout) -> "Program":
+    def get(agent: Agent, env: Env, layout: Layout, varied: tuple[int, ...] = ()) -> "Program":
         """The cached program, or a new one."""
         check_agent(agent)
         check_declarations(env)
-        shared = compiler.as_arrays((agent, env, 1))
-        key = ("train", compiler.signature(shared), definition(env), layout)
-        return compiler.cached(key, lambda: Program(shared, layout))
+        shared, varied = compiler.as_arrays((agent, env, 1)), varied if layout.runs > 1 else ()
+        key = ("train", compiler.signature(shared), definition(env), layout, varied)
+        return compiler.cached(key, lambda: Program(shared, layout, varied))
 
-    def __init__(self, shared: tuple[Agent, Env, Any], layout: Layout) -> None:
+    def __init__(
+        self, shared: tuple[Agent, Env, Any], layout: Layout, varied: tuple[int, ...]
+    ) -> None:
         agent, env, _ = shared
-        self.layout, self._alone = layout, Layout.create(1, layout.devices)
+        self.layout, self._alone, self._varied = layout, Layout(1, (layout.home,)), varied
         start = jax.jit(lambda *args: _start(*args))  # so that both uses share one trace
-        state = state_types(agent, env, start)
-        _check_memory(state, agent, layout)
+        state = state_types(agent, env, start, shards=layout.shards)
+        rollout = (2 * _bytes(state.episodes.obs) + 64 * agent.num_envs) * agent.rollout_steps
+        _check_memory((_bytes(state) + rollout) * layout.slots, agent, layout)
 
         # Seeds start one by one, so a seed starts the same in a sweep as alone.
-        device, leaves = layout.devices[0], jax.tree.leaves(shared)
+        leaves = jax.tree.leaves(shared)
         lowered = jax.jit(compiler.on_leaves(start, shared)).lower(
             *self._alone.shared_types((leaves, np.uint32(0)))
         )
         self._start = compiler.in_background(
-            functools.partial(compiler.compile_lowered, lowered, device, options.BRIEF)
+            functools.partial(compiler.compile_lowered, lowered, layout.home, options.BRIEF)
         )
-        chunk = layout.spread(compiler.on_leaves(_chunk, shared), state, (state, 0))
-        traced = jax.jit(chunk, donate_argnums=1).trace(
-            layout.shared_types(leaves), layout.stacked_types(state)
-        )
-        self._chunk = compiler.compile_lowered(
-            traced.lower(), device, options.for_training(traced.jaxpr)
-        )
+
+        def chunk(leaves: list[jax.Array], own: list[jax.Array], state: TrainState) -> Any:
+            merged = dict(enumerate(leaves)) | dict(zip(varied, own, strict=True))
+            return _chunk(structure_of(shared).unflatten(merged.values()), state)
+
+        own = [leaves[i] for i in varied]
+        places: dict[str, Any] = {}
+        if layout.shards > 1:
+            places["out_shardings"] = structure_of(state).unflatten(layout.shardings(state)), None
+        with layout.tracing():
+            spread = layout.spread(chunk, (own, state), (state, 0))
+            traced = jax.jit(spread, donate_argnums=2, **places).trace(
+                layout.shared_types(leaves), layout.stacked_types(own), layout.stacked_types(state)
+            )
+            self._chunk = compiler.compile_lowered(
+                traced.lower(), layout.home, options.for_training(traced.jaxpr)
+            )
+        if (used := self.memory()) is not None:
+            each = used.argument_size_in_bytes + used.temp_size_in_bytes
+            _check_memory(each * len(layout.devices), agent, layout)
 
     def memory(self) -> Any:
         """XLA's account of the bytes that `advance` takes in, gives out and needs as scratch."""
         return self._chunk.memory_analysis()
 
-    def place(self, agent: Agent, env: Env) -> list[jax.Array]:
-        """The agent's and the environment's numbers on the devices, as `advance` takes them."""
-        return self.layout.share(jax.tree.leaves(compiler.as_arrays((agent, env))))
+    @contextlib.contextmanager
+    def placed(self, runs: Sequence[Any]) -> Iterator[tuple[list[jax.Array], list[jax.Array]]]:
+        """The numbers of the runs' agents and environments, as `advance` takes them."""
+        leaves = [jax.tree.leaves(compiler.as_arrays((run.agent, run.env))) for run in runs]
+        own = [[row[i] for i in self._varied] for row in leaves]
+        yield self.layout.share(leaves[0]), self.layout.stack(own)
 
-    def start(self, agent: Agent, env: Env, seeds: Sequence[int], horizon: int) -> list[TrainState]:
-        """Each seed's state before training, on the host."""
-        start = self._start.result()
-        shared = self._alone.share(jax.tree.leaves(compiler.as_arrays((agent, env, horizon))))
-        return [self._alone.unstack(start(shared, np.uint32(seed)))[0] for seed in seeds]
+    def start(self, agent: Agent, env: Env, seed: int, horizon: int) -> TrainState:
+        """A seed's state before training, on the host."""
+        leaves = jax.tree.leaves(compiler.as_arrays((agent, env, horizon)))
+        return self._alone.unstack(
+            self._start.result()(self._alone.share(leaves), np.uint32(seed))
+        )[0]
 
     def advance(
-        self, placed: list[jax.Array], state: TrainState, iterations: int
+        self, placed: Any, state: TrainState, iterations: int
     ) -> tuple[TrainState, list[Log]]:
         """Run up to `MAX_CHUNK` iterations, using up `state`. Each run's log is on the host."""
-        state, log = self._chunk([*placed, np.int32(iterations)], state)
+        count = self.layout.share(np.int32(iterations))
+        state, log = self._chunk([*placed[0], count], placed[1], state)
         return state, [
             one.replace(table=one.table[:iterations]) for one in self.layout.unstack(log)
         ]
 
 
-def _check_memory(state: TrainState, agent: Agent, layout: Layout) -> None:
-    """Refuse sizes whose state and rollout alone exceed the memory, before they fill it."""
+def _bytes(tree: Any) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
-    def size(tree: Any) -> int:
-        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
-    per_run = (
-        size(state) + (2 * size(state.episodes.obs) + 64 * agent.num_envs) * agent.rollout_steps
+def _check_memory(needed: int, agent: Agent, layout: Layout) -> None:
+    """Refuse sizes that exceed the memory, before they fill it."""
+    available = compiler.memory_bytes(layout.devices)
+    if available is None or needed <= (
+        room := available * (_BATCH_SHARE if layout.runs > 1 else 1)
+    ):
+        return
+    error = TooLarge(
+        f"A run with num_envs={agent.num_envs} and rollout_steps={agent.rollout_steps} needs at "
+        f"least {needed / 1e9:,.1f} GB, and there are {available / 1e9:,.1f} GB. Use fewer "
+        "environments or steps per rollout, a smaller replay or a smaller network."
     )
-    needed, available = per_run * layout.slots, compiler.memory_bytes(layout.devices)
-    if available is not None and needed > available:
-        raise InputError(
-            f"{layout.runs} run(s) with num_envs={agent.num_envs} and rollout_steps="
-            f"{agent.rollout_steps} need at least {needed / 1e9:,.1f} GB, and there are "
-            f"{available / 1e9:,.1f} GB. Use fewer seeds, environments or steps per rollout, a "
-            "smaller replay or a smaller network."
-        )
+    error.share = room / needed
+    raise error

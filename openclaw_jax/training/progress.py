@@ -8,6 +8,7 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.registry import label_of
+from openclaw_jax.core.text import format_count
 from openclaw_jax.envs.base import Env
 from openclaw_jax.training.history import History
 
@@ -17,8 +18,8 @@ _LINE_SECONDS = 10.0  # between plain lines, where the output is a file or a pip
 class Progress:
     """Shows steps, speed and the recent score while in its `with` block, if `shown`."""
 
-    def __init__(self, agent: Agent, env: Env, iterations: int, *, shown: bool) -> None:
-        self._size, self._score, self._total = agent.steps_per_iteration, env.score, iterations
+    def __init__(self, agent: Agent, env: Env, *, shown: bool) -> None:
+        self._score, self._total, self._passed = env.score, 1, 0
         self._next_line = time.monotonic() + _LINE_SECONDS
         self._bar: Any = None
         if shown:
@@ -35,7 +36,7 @@ class Progress:
                 redirect_stdout=False,
             )
             title = f"{label_of(agent)} {label_of(env)}"
-            self._task = self._bar.add_task(title, total=iterations, status="compiling")
+            self._task = self._bar.add_task(title, total=1, status="compiling")
 
     def __enter__(self) -> Self:
         if self._bar is not None:
@@ -47,18 +48,27 @@ class Progress:
             self._bar.update(self._task, visible=self._bar.tasks[0].completed > 0)
             self._bar.stop()
 
+    def expect(self, iterations: int) -> None:
+        """Set the bar's length: the iterations of all batches of runs together."""
+        self._total = iterations
+
+    def passed(self, iterations: int) -> None:
+        """A batch is done."""
+        self._passed += iterations
+
     def show(
-        self, iteration: int, histories: Sequence[History], iterations_per_second: float
+        self, iteration: int, size: int, histories: Sequence[History], iterations_per_second: float
     ) -> None:
-        """Move the bar. The speed counts the steps of all seeds."""
+        """Move the bar, for `size` steps per iteration. The speed counts those of all seeds."""
         if self._bar is None or not histories:
             return
-        rate = iterations_per_second * self._size * len(histories)
-        status = f"{_short(iteration * self._size)} steps, {_short(rate)}/s"
+        rate = iterations_per_second * size * len(histories)
+        status = f"{format_count(iteration * size)} steps, {format_count(rate)}/s"
         score = np.mean([history.recent(self._score) for history in histories])
         if np.isfinite(score):
             status += f", {self._score} {score:.4g}"
-        self._bar.update(self._task, completed=iteration, status=status)
+        iteration += self._passed
+        self._bar.update(self._task, completed=iteration, total=self._total, status=status)
         if (
             not self._bar.console.is_terminal
             and not self._bar.console.is_jupyter
@@ -66,10 +76,3 @@ class Progress:
         ):
             self._bar.console.out(f"{iteration / self._total:.0%}: {status}", highlight=False)
             self._next_line = time.monotonic() + _LINE_SECONDS
-
-
-def _short(count: float) -> str:
-    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if count >= 0.9995 * size:
-            return f"{count / size:.3g}{unit}"
-    return f"{count:.0f}"

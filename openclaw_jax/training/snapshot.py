@@ -3,7 +3,7 @@
 import dataclasses
 import importlib.metadata
 import platform
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from openclaw_jax.envs.base import Env
 from openclaw_jax.training.compiler import Device
 from openclaw_jax.training.history import History
 from openclaw_jax.training.loop import TrainState
+from openclaw_jax.training.monitor import Monitor
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +32,10 @@ class Snapshot:
     seconds: float  # spent in compiled training, by all seeds of a sweep together
     platform: dict[str, Any]  # library versions and the device, when last trained
     diverged: str | None = None  # where a seed of a sweep reached NaN and was stopped
+    monitor: Monitor | None = None
+    scores: tuple[tuple[int, float], ...] = ()  # the steps and the score of each evaluation
+    best: Self | None = None  # the run at its best evaluation
+    stopped: str | None = None  # why the monitor ended it early
 
     @property
     def iterations(self) -> int:

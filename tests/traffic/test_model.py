@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import openclaw_jax as oc
 from openclaw_jax.core.spaces import Spec
 from openclaw_jax.envs.check import RandomPolicy
+from openclaw_jax.reporting.replay import episode
 from openclaw_jax.traffic import Traffic, baselines, plot_density, total_time_spent
-from openclaw_jax.traffic.pictures import one_day
 from openclaw_jax.traffic.road import Road
 
 KEY = jax.random.key(0)
@@ -17,7 +17,7 @@ KEY = jax.random.key(0)
 
 def steady(mainline, ramp, controller="no_control", **road):
     env = Traffic(demand=np.full((1, 120, 2), [mainline, ramp]), **road)
-    return env, jax.device_get(one_day(baselines(env)[controller], env, KEY))
+    return env, jax.device_get(episode(baselines(env)[controller], env, KEY)[0])
 
 
 def discharge(env, day):

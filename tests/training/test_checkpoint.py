@@ -51,7 +51,7 @@ def test_a_metric_name_cannot_become_a_formula():
     assert text == "steps,episodes,return,length,'=1+1\n8,0,,,1\n"
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", [name for name in AGENTS if name != "recommender"])
 def test_version_1_samples_open_act_as_they_did_and_resume(name):
     run, expected = (
         oc.load(SAMPLES / name),

@@ -1,0 +1,98 @@
+"""`openclaw-jax jobs`."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+import openclaw_jax as oc
+from openclaw_jax.cli.common import Folder, dispatch, report
+from openclaw_jax.core.errors import JobsFailedError
+from openclaw_jax.reporting.tables import format_table
+
+
+@dataclasses.dataclass
+class Status:
+    """Show where each job stands."""
+
+    file: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FILE")]
+    """A TOML file with a table [jobs.NAME] for each job."""
+    out: Folder = None
+    """Gets a folder for each job. By default, the file's name without its ending."""
+    json: bool = False
+    """Print one JSON object."""
+
+
+@dataclasses.dataclass
+class Run(Status):
+    """Run or resume every job that is not done, and write one report."""
+
+    workers: int | None = None
+    """Local processes; by default, one for each core."""
+    scheduler: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS")] = None
+    """A Dask scheduler, whose workers see the same folder."""
+
+
+@dataclasses.dataclass
+class Cancel(Status):
+    """Stop jobs, keeping their checkpoints; `jobs run` resumes them."""
+
+    names: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="NAME ...")] = ()
+    """By default, all."""
+
+
+@dataclasses.dataclass
+class Report(Status):
+    """Write one HTML report of all jobs that have started."""
+
+
+def run(argv: Sequence[str]) -> None:
+    table: dict[str, Any] = {
+        "run": (Run, _run),
+        "status": (Status, _status),
+        "cancel": (Cancel, _cancel),
+        "report": (Report, _report),
+    }
+    dispatch("jobs", argv, table)
+
+
+def _table(statuses: dict[str, Any]) -> str:
+    rows = [
+        [k, s.state, f"{s.progress:.0%}", s.note.strip().split("\n")[-1]]
+        for k, s in statuses.items()
+    ]
+    return format_table([["job", "state", "progress", ""], *rows])
+
+
+def _status(arguments: Status, page: Path | None = None) -> None:
+    statuses = oc.Project(arguments.file, arguments.out).status()
+    result = {"jobs": {name: status._asdict() for name, status in statuses.items()}, "report": page}
+    report(result, _table(statuses) + (f"\nSee {page}" if page else ""), as_json=arguments.json)
+
+
+def _run(arguments: Run) -> None:
+    from openclaw_jax.experiments.project import REPORT
+
+    project = oc.Project(arguments.file, arguments.out)
+    statuses = project.run(
+        workers=arguments.workers,
+        scheduler=arguments.scheduler,
+        on_end=lambda name, status: print(f"{name}: {status.state}", file=sys.stderr),
+    )
+    if failed := [name for name, status in statuses.items() if status.state == "failed"]:
+        print(_table(statuses), file=sys.stderr)
+        raise JobsFailedError(f"{', '.join(failed)} failed; each one's status.json has the reason.")
+    page = project.folder / REPORT
+    _status(arguments, page if page.exists() else None)
+
+
+def _cancel(arguments: Cancel) -> None:
+    oc.Project(arguments.file, arguments.out).cancel(*arguments.names)
+    _status(arguments)
+
+
+def _report(arguments: Report) -> None:
+    _status(arguments, oc.Project(arguments.file, arguments.out).report())

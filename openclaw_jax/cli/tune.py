@@ -1,0 +1,77 @@
+"""`openclaw-jax tune`."""
+
+import dataclasses
+import shlex
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import tyro
+
+import openclaw_jax as oc
+from openclaw_jax.cli.common import output_folder, parse_known, report, start_jax
+from openclaw_jax.cli.recipe import Recipe, Several, showed_help
+from openclaw_jax.core.errors import InputError, Interrupted
+
+
+@dataclasses.dataclass
+class Arguments(Recipe):
+    """Search for good settings, confirm them on fresh seeds, and write them for `train --config`.
+
+    Other settings are flags, as for `train`. The same command with the same --out resumes.
+    """
+
+    space: Several = ()
+    """As in --space learning_rate=1e-4:1e-2:log clip=0.1:0.3 epochs=2,4. Or [space] in --config."""
+    trials: int | None = None
+    """How many in all; by default 64, or the whole grid."""
+    sampler: Literal["bayesian", "random", "grid"] = "bayesian"
+    """How trials are chosen."""
+    batch: int = 16
+    """Trials that are asked for together."""
+    seeds: int | None = None
+    """Runs per trial; 1 by default."""
+    no_prune: bool = False
+    """Train every trial to the end, and not just the better half of each batch."""
+    confirm_seeds: int = 8
+    """Fresh seeds for the winner, and for the starting settings."""
+    episodes: int | None = None
+    """Greedy episodes that score a run; 20 by default."""
+    seed: int | None = None
+    """Decides the search."""
+    storage: Annotated[str | None, tyro.conf.arg(metavar="URL")] = None
+    """A database for Optuna, in place of the SQLite file in --out."""
+
+
+def run(argv: Sequence[str]) -> None:
+    if showed_help(Arguments, argv, "tune"):
+        return
+    a, rest = parse_known(Arguments, argv, "tune")
+    agent, env = a.names("tune")
+    given = a.given(rest, agent, env, {"seeds": a.seeds, "episodes": a.episodes, "seed": a.seed})
+    if not given.space:
+        raise InputError("Name what to search, as in --space learning_rate=1e-4:1e-2:log.")
+    own: dict[str, Any] = {
+        name: given.run.pop(name) for name in ("seeds", "episodes", "seed") if name in given.run
+    }
+    for name in {*given.run, *["grid"] * bool(given.grid)} - {"steps", "preset"}:
+        raise InputError(f"tune does not take {name}. Remove it from {a.config}.")
+    start_jax(a.batch)
+    from openclaw_jax.experiments import recipe, tuning
+
+    plan = recipe.Recipe(agent, env, given)
+    options = {
+        k: getattr(a, k)
+        for k in ("trials", "sampler", "batch", "confirm_seeds", "storage", "device")
+    }
+    with output_folder(a.out, f"tune-{agent}-{env}") as folder:
+        options |= {"prune": not a.no_prune, "out": folder, "progress": True, **own}
+        try:
+            result = oc.tune(plan.agent, plan.env, plan.steps, space=given.space, **options)
+        except Interrupted as stop:
+            raise Interrupted(f"{stop} Give it --out {shlex.quote(str(folder))}.") from None
+    files = {"settings_file": folder / tuning.SETTINGS, "picture": folder / tuning.PICTURE}
+    again = shlex.join(
+        ["openclaw-jax", "train", agent, env, "--config", str(files["settings_file"])]
+    )
+    text = f"{result}\nSee {files['picture']}. Next: `{again}`"
+    report({"folder": folder, **files, **result.summary()}, text, as_json=a.json)

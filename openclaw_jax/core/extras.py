@@ -1,0 +1,17 @@
+"""Optional dependencies, imported when they are needed."""
+
+import importlib
+from typing import Any
+
+from openclaw_jax.core.errors import InputError
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module that comes with one of the package's extras."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {module}, which cannot be imported ({error}). In a checkout of "
+            f"openclaw-jax, install it with `pip install '.[{extra}]'`."
+        ) from error

@@ -1,0 +1,94 @@
+"""Our environments as Gymnasium's."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from openclaw_jax.core import registry
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.extras import require
+from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.core.spaces import Choices, Spec
+from openclaw_jax.envs import batch
+from openclaw_jax.envs.adapters.gymnasium_spaces import theirs
+from openclaw_jax.envs.base import Env, call_hook, with_changes
+from openclaw_jax.envs.check import RandomPolicy, check_types
+
+
+@jax.jit
+def _reset(env: Env, seed: jax.Array) -> batch.Episodes:
+    return batch.start(env, jax.random.key(seed)[None])
+
+
+@jax.jit
+def _step(env: Env, seed: jax.Array, episodes: batch.Episodes, action: jax.Array) -> Any:
+    episodes, step = batch.step(env, jax.random.key(seed)[None], episodes, action[None])
+    return episodes, (step.reward, step.terminated, step.truncated, batch.results(env, episodes))
+
+
+@jax.jit
+def _hooked(env: Env, key: jax.Array) -> Env:
+    policy = RandomPolicy(Spec(env.observation_space, env.action_space))
+    return with_changes(env, call_hook(env, key, jax.numpy.int32(0), policy))
+
+
+def to_gymnasium(env: Env | str) -> Any:
+    """An environment, or a built-in one's name, as a `gymnasium.Env`.
+
+    `info` holds any `action_mask`, which `action_masks()` gives too, and at an episode's end its
+    metrics. A `between_iterations` hook is called anew before each episode, as at iteration 0.
+    """
+    gymnasium = require("gymnasium", "gymnasium")
+    source: Env = registry.make_env(env) if isinstance(env, str) else env
+    check_types(source)
+    placed = jax.device_put(source)
+
+    class OpenClawEnv(gymnasium.Env):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            self.observation_space = theirs(source.observation_space)
+            self.action_space = theirs(source.action_space)
+            self._episodes: Any = None
+
+        def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[PyTree, dict]:
+            super().reset(seed=seed)
+            self._env = _hooked(placed, jax.random.key(self._seed()))
+            self._episodes = _reset(self._env, self._seed())
+            return self._seen()
+
+        def step(self, action: Any) -> tuple[PyTree, float, bool, bool, dict]:
+            space = source.action_space
+            if self._episodes is None:
+                raise gymnasium.error.ResetNeeded("Call reset before step.")
+            fits = np.shape(action) == space.shape and np.isfinite(action).all()
+            if not fits or (isinstance(space, Choices) and not space.contains(action)):
+                raise InputError(f"The action {action!r} is not in {space}.")
+            action = np.asarray(action, space.dtype)
+            self._episodes, outcome = _step(self._env, self._seed(), self._episodes, action)
+            reward, terminated, truncated, metrics = jax.tree.map(lambda x: x.item(), outcome)
+            obs, info = self._seen()
+            return (
+                obs,
+                reward,
+                terminated,
+                truncated,
+                info | (metrics if terminated or truncated else {}),
+            )
+
+        def action_masks(self) -> np.ndarray | None:
+            mask = self._episodes.action_mask
+            return None if mask is None else np.array(mask)[0]
+
+        def _seed(self) -> np.uint32:
+            return self.np_random.integers(2**32, dtype=np.uint32)
+
+        def _seen(self) -> tuple[PyTree, dict]:
+            def element(space: Any, x: jax.Array) -> Any:
+                one = np.array(x, np.int64 if isinstance(space, Choices) else None)
+                return one[0] if isinstance(space, Choices) else one[0, ...]
+
+            mask = self.action_masks()
+            obs = jax.tree.map(element, source.observation_space, self._episodes.obs)
+            return obs, {} if mask is None else {"action_mask": mask.astype(np.int8)}
+
+    return OpenClawEnv()

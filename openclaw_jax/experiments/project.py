@@ -1,0 +1,196 @@
+"""Many independent jobs from one TOML file, on local processes or on a Dask cluster."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from openclaw_jax.core import registry
+from openclaw_jax.core.config import core_count
+from openclaw_jax.core.errors import InputError, Interrupted, unknown, whole_number
+from openclaw_jax.core.extras import require
+from openclaw_jax.core.files import PathLike, safe_name
+from openclaw_jax.experiments import job as job_module
+from openclaw_jax.experiments.job import Job, Status
+from openclaw_jax.experiments.settings_file import Given, from_table, normalized, read_toml
+
+REPORT = "report.html"
+_MAX_JOBS, _ATTEMPTS, _CONNECT_SECONDS, _WORKER_SECONDS = 10_000, 4, 10, 120
+
+
+class Project:
+    """The jobs of a file: a table `[jobs.NAME]` for each, and `[defaults]` for all.
+
+    A job has `agent` and `env`, and whatever a settings file has, but with the environment's
+    settings under `env_settings`.
+
+    Args:
+        file: The TOML file.
+        out: The folder that gets a folder for each job. By default, the file's name without its
+            ending, beside it.
+    """
+
+    def __init__(self, file: PathLike, out: PathLike | None = None) -> None:
+        self._file = Path(file)
+        self.folder = Path(self._file.with_suffix("") if out is None else out)
+        content = {name.lower(): table for name, table in read_toml(self._file).items()}
+        for name in set(content) - {"jobs", "defaults"}:
+            raise unknown(f"table in {file}:", name, ("jobs", "defaults"))
+        self._defaults, self._tables = content.get("defaults", {}), content.get("jobs", {})
+        if not (
+            isinstance(self._tables, dict)
+            and 0 < len(self._tables) <= _MAX_JOBS
+            and all(isinstance(x, dict) for x in (self._defaults, *self._tables.values()))
+        ):
+            raise InputError(
+                f"{file} needs from 1 to {_MAX_JOBS:,} tables such as [jobs.first], each with "
+                'lines such as agent = "ppo" and env = "CartPole-v1".'
+            )
+        self._jobs = {name: Job(self.folder / safe_name(name)) for name in self._tables}
+        if len({job.folder.name.lower() for job in self._jobs.values()}) < len(self._jobs):
+            raise InputError(f"Two jobs in {file} would share a folder. Name them in plain words.")
+
+    def status(self) -> dict[str, Status]:
+        """Each job's state, progress and note."""
+        return {name: job.status() for name, job in self._jobs.items()}
+
+    def cancel(self, *names: str) -> None:
+        """Stop some jobs, or all, keeping their checkpoints. A later `run` resumes them."""
+        for name in set(names) - set(self._jobs):
+            raise unknown("job", name, self._jobs)
+        for job in (self._jobs[name] for name in names or self._jobs):
+            if job.folder.exists():
+                job.cancel()
+
+    def run(
+        self,
+        *,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        on_end: Callable[[str, Status], None] | None = None,
+    ) -> dict[str, Status]:
+        """Run or resume every job that is not done, write the report, and give the status.
+
+        Args:
+            workers: Local processes; by default, one for each core.
+            scheduler: The address of a Dask scheduler, whose workers see the same folder.
+            on_end: Told of each job as it ends.
+        """
+        if workers is not None and scheduler is not None:
+            raise InputError("Give either workers or a scheduler, which has workers of its own.")
+        workers = core_count() if workers is None else whole_number("workers", workers, high=1024)
+        definitions = {name: self._definition(name) for name in self._jobs}
+        for name, job in self._jobs.items():
+            job.check_fits(definitions[name])
+        with _cluster(scheduler) if scheduler is not None else contextlib.nullcontext() as client:
+            for name, job in self._jobs.items():
+                job.enqueue(definitions[name])
+            names = [name for name, status in self.status().items() if status.state != "done"]
+
+            def attend(name: str) -> None:
+                job = self._jobs[name]
+                if client is None:
+                    _work_locally(job, definitions[name]["given"]["run"].get("shards", 1))
+                else:
+                    _work_on(client, job)
+                if on_end is not None:
+                    on_end(name, job.status())
+
+            with ThreadPoolExecutor(workers if client is None else 256) as threads:
+                try:
+                    list(threads.map(attend, names))
+                except KeyboardInterrupt:
+                    self.cancel()
+                    raise Interrupted("The jobs are saved; the same call resumes them.") from None
+        if self._started():
+            self.report()
+        return self.status()
+
+    def report(self) -> Path:
+        """Write one report of all jobs that have started."""
+        from openclaw_jax.reporting.report import report
+
+        if not (started := self._started()):
+            raise InputError(f"No job has started in {self.folder}. Run them first.")
+        return report(started, self.folder / REPORT)
+
+    def _started(self) -> dict[str, Path]:
+        from openclaw_jax.training.checkpoint import CHECKPOINT, run_folders
+
+        folders = {name: job.folder for name, job in self._jobs.items()}
+        return {k: x for k, x in folders.items() if (run_folders(x)[0] / CHECKPOINT).exists()}
+
+    def _definition(self, name: str) -> dict[str, Any]:
+        from openclaw_jax.experiments.recipe import Recipe
+
+        where = f"{self._file}, job {name}"
+        tables = [normalized(table, where) for table in (self._defaults, self._tables[name])]
+        agent, env = ((tables[0] | tables[1]).get(role) for role in ("agent", "env"))
+        if not isinstance(agent, str) or not isinstance(env, str):
+            raise InputError(f'{where} needs lines such as agent = "ppo" and env = "CartPole-v1".')
+        try:
+            agent, env, given = registry.agent_name(agent), registry.env_name(env), Given.nothing()
+            kinds = registry.agent_class(agent), registry.env_class(env)
+            for table in tables:
+                table |= {"agent": {}, "env": table.pop("env_settings", {})}
+                given = given.overridden(from_table(table, "its table", agent, *kinds))
+            if given.space:
+                raise InputError("A job trains or sweeps. For a search, use `openclaw-jax tune`.")
+            (recipe := Recipe(agent, env, given)).check()
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        registered = registry.name_of(recipe.env) is not None
+        return {"agent": agent, "env": env, "registered": registered, "given": given._asdict()}
+
+
+def _work_locally(job: Job, devices: int) -> None:
+    """A worker that is killed is replaced, and the new one goes on from the checkpoint."""
+    command: Sequence[str] = (
+        sys.executable,
+        "-m",
+        job_module.__name__,
+        str(job.folder),
+        str(devices),
+    )
+    # Workers share an accelerator, so none may reserve all of it.
+    environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
+    for _ in range(_ATTEMPTS):
+        if job.status().state in ("done", "cancelled", "failed"):
+            return
+        ended = subprocess.run(
+            command, env=environment, capture_output=True, text=True, check=False
+        )
+    if (status := job.status()).state in ("waiting", "interrupted"):
+        note = f"Its worker died {_ATTEMPTS} times, last with status {ended.returncode}. "
+        job.record(status._replace(state="failed", note=note + ended.stderr[-2000:]))
+
+
+def _work_on(client: Any, job: Job) -> None:
+    """The scheduler hands the job of a killed worker to another."""
+    try:
+        client.submit(job_module.work_in, str(job.folder.resolve()), pure=False).result()
+    except Exception as error:
+        if (status := job.status()).state in ("waiting", "interrupted"):
+            job.record(status._replace(state="failed", note=f"{type(error).__name__}: {error}"))
+
+
+@contextlib.contextmanager
+def _cluster(address: str) -> Iterator[Any]:
+    distributed = require("distributed", "dask")
+    advice = "Start one with `dask scheduler`, and give its address, such as tcp://10.0.0.5:8786."
+    if ":" not in str(address):  # Dask would start a local cluster for an empty one
+        raise InputError(f"{address!r} is no scheduler's address. {advice}")
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}. {advice}") from error
+    with client:
+        try:
+            client.wait_for_workers(1, _WORKER_SECONDS)
+        except TimeoutError:
+            raise InputError(f"The scheduler has no worker. Run `dask worker {address}`.") from None
+        yield client

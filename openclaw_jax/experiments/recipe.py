@@ -1,0 +1,57 @@
+"""A training job in names and plain values, as commands and job files give it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from openclaw_jax.core import registry
+from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.experiments.settings_file import MONITOR_KEYS, Given
+from openclaw_jax.experiments.sweep import seed_list, sweep
+from openclaw_jax.experiments.variants import grid_points, variant
+from openclaw_jax.reporting.loggers import loggers_named
+from openclaw_jax.training.loop import iterations_for
+from openclaw_jax.training.monitor import Callback, Monitor
+from openclaw_jax.training.program import state_types
+from openclaw_jax.training.run import Run, train
+
+
+def seeds_of(options: dict[str, Any]) -> list[int]:
+    """The seeds that the run options `seed` and `seeds` stand for."""
+    [first], seeds = seed_list([options.get("seed", 0)]), options.get("seeds", 1)
+    if isinstance(seeds, list) and "seed" in options:
+        raise InputError("Give either --seed or a list of --seeds, not both.")
+    return [first + seed for seed in seed_list(seeds)]
+
+
+class Recipe:
+    """The agent, environment and budget that a preset and the given settings make."""
+
+    def __init__(self, agent: str, env: str, given: Given) -> None:
+        options, self.grid = given.run, given.grid
+        preset = registry.starting_point(agent, env, options.get("preset"))
+        self.agent = registry.agent_class(agent)(**preset.settings | given.agent)
+        self.steps, self.seeds = options.get("steps", preset.steps), seeds_of(options)
+        self.shards = whole_number("shards", options.get("shards", 1), example=2)
+        self.loggers = loggers_named(options.get("log", ()))
+        watching = {key: options[key] for key in MONITOR_KEYS if key in options}
+        self.monitor = Monitor(**watching) if watching else None
+        self.is_sweep = "seeds" in options or bool(self.grid)
+        iterations_for(self.agent, self.steps)
+        self.env = registry.make_env(env, **given.env)
+
+    def check(self) -> None:
+        """Refuse now what training would refuse later."""
+        pairs = [variant(self.agent, self.env, point) for point in grid_points(self.grid)]
+        state_types(*pairs[0], shards=self.shards)
+
+    def train(
+        self, folder: Path, callbacks: Sequence[Callback] = (), **options: Any
+    ) -> Sequence[Run]:
+        """Train from the start. `options` go to `train` or `sweep`."""
+        job = self.agent, self.env, self.steps
+        options |= {"out": folder, "monitor": self.monitor, "shards": self.shards}
+        options["callbacks"] = [*self.loggers, *callbacks]
+        if self.is_sweep:
+            return sweep(*job, seeds=self.seeds, grid=self.grid, **options)
+        return [train(*job, seed=self.seeds[0], **options)]

@@ -1,0 +1,92 @@
+"""What a search may try for each setting."""
+
+import itertools
+import math
+import numbers
+import typing
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.envs.base import Env
+from openclaw_jax.experiments.settings_file import typable
+from openclaw_jax.experiments.variants import Point, choices, variant
+
+_CHECKED = 512  # combinations of the choices and the ranges' ends
+
+
+class Range(NamedTuple):
+    """Numbers from `low` to `high`, inclusive; whole ones if both are ints."""
+
+    low: Any
+    high: Any
+    log: bool
+
+
+Space = dict[str, Range | list[Any]]
+
+
+def checked_space(space: Any, agent: Agent, env: Env) -> Space:
+    """A user's space, if every setting exists and takes its choices and its range's ends."""
+    if not isinstance(space, Mapping) or not space:
+        raise InputError(
+            f"space must name settings to search, got {space!r}. "
+            "Try {'learning_rate': (1e-4, 1e-2, 'log'), 'epochs': [2, 4]}."
+        )
+    hints = {name: hint for name, (_, hint) in typable(type(agent)).items()}
+    hints |= {f"env.{name}": hint for name, (_, hint) in typable(type(env)).items()}
+    checked = {
+        name: _range(name, entry, hints.get(name))
+        if isinstance(entry, tuple | Mapping)
+        else choices(name, entry)
+        for name, entry in space.items()
+    }
+    ends = (entry[:2] if isinstance(entry, Range) else entry for entry in checked.values())
+    for corner in itertools.islice(itertools.product(*ends), _CHECKED):
+        variant(agent, env, dict(zip(checked, corner, strict=True)))
+    return checked
+
+
+def _range(name: str, entry: Any, hint: Any) -> Range:
+    given = entry
+    if isinstance(entry, Mapping) and {"low", "high"} <= set(entry) <= set(Range._fields):
+        entry = entry["low"], entry["high"], *["log"] * (entry.get("log") is True)
+    ends = tuple(entry)[:2]
+    if (
+        len(ends) < 2
+        or tuple(entry)[2:] not in ((), ("log",))
+        or not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in ends)
+        or ends[0] >= ends[1]
+    ):
+        raise InputError(
+            f"The range of {name} is {given!r}. Write (low, high) or (low, high, 'log') with low "
+            "below high, or a list for choices."
+        )
+    if entry[2:] and ends[0] <= 0:
+        raise InputError(f"The log range of {name} must lie above 0. Try low={ends[1] / 1000:g}.")
+    whole = int in (hint, *typing.get_args(hint)) and all(x == int(x) for x in ends)
+    low, high = map(int if whole else float, ends)
+    return Range(low, high, bool(entry[2:]))
+
+
+def suggest(trial: Any, space: Space) -> Point:
+    """An Optuna trial's point. Choices are stored by their text, since tuples cannot be."""
+    point = {}
+    for name, entry in space.items():
+        if isinstance(entry, Range):
+            draw = trial.suggest_int if isinstance(entry.low, int) else trial.suggest_float
+            point[name] = draw(name, entry.low, entry.high, log=entry.log)
+        else:
+            point[name] = trial.suggest_categorical(name, [repr(x) for x in entry])
+    return decoded(point, space)
+
+
+def decoded(params: Point, space: Space) -> Point:
+    """The point that a trial's stored parameters stand for."""
+    return {
+        name: params[name]
+        if isinstance(entry, Range)
+        else {repr(x): x for x in entry}[params[name]]
+        for name, entry in space.items()
+    }

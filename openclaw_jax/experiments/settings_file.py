@@ -1,0 +1,165 @@
+"""Settings as text: TOML files, and the words that stand for values."""
+
+import dataclasses
+import json
+import re
+import tomllib
+import typing
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.files import read_text
+
+MONITOR_KEYS = ("evaluate_every", "episodes", "patience", "min_gain", "target")
+RUN_KEYS = ("steps", "seed", "seeds", "preset", "shards", "log", *MONITOR_KEYS)
+_WORDS = dict.fromkeys(("none", "null")) | dict.fromkeys(("true", "yes", "on"), True)
+_WORDS |= dict.fromkeys(("false", "no"), False)
+
+
+class Given(NamedTuple):
+    """Settings by where they apply. `grid` and `space` hold several values for each."""
+
+    run: dict[str, Any]
+    agent: dict[str, Any]
+    env: dict[str, Any]
+    grid: dict[str, Any]
+    space: dict[str, Any]
+
+    @classmethod
+    def nothing(cls) -> "Given":
+        """No setting at all."""
+        return cls({}, {}, {}, {}, {})
+
+    def overridden(self, other: "Given") -> "Given":
+        """With `other` winning where both have a value."""
+        return Given(*(mine | theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+def declares_settings(kind: Any) -> bool:
+    """Whether a class lists its settings. If not, any name is passed on to it."""
+    return dataclasses.is_dataclass(kind)
+
+
+def typable(kind: Any) -> dict[str, tuple[dataclasses.Field[Any], Any]]:
+    """The settings of a class that text can express, each with its field and its type."""
+
+    def simple(hint: Any) -> bool:
+        if typing.get_origin(hint) is typing.Literal or str in (parts := typing.get_args(hint)):
+            return True
+        plain = (int, float, bool, str, Path, type(None), ...)
+        return all(map(simple, parts)) if parts else hint in plain
+
+    if not declares_settings(kind):
+        return {}
+    hints = typing.get_type_hints(kind)
+    return {f.name: (f, hints[f.name]) for f in dataclasses.fields(kind) if simple(hints[f.name])}
+
+
+def from_text(text: str, hint: Any) -> Any:
+    """What a word stands for in a setting of type `hint`. The setting's class checks it."""
+    if typing.get_origin(hint) is typing.Literal:
+        return text.lower().replace("-", "_")
+    if {str, Path} & {hint, *typing.get_args(hint)}:
+        return text
+    if typing.get_origin(hint) is tuple:
+        if typing.get_origin(typing.get_args(hint)[0]) is tuple:  # ranges, such as 1-3 4-6
+            ranges = re.findall(r"[^\s,]+", text)
+            return tuple(tuple(from_text(end, int) for end in item.split("-")) for item in ranges)
+        return tuple(from_text(item, int) for item in re.findall(r"[^\s,x()\[\]]+", text))
+    if hint is bool and text.lower() in ("0", "1", "off"):
+        return text == "1"
+    for convert in (int, float):
+        try:
+            return convert(text)
+        except ValueError:
+            continue
+    return _WORDS.get(text.lower(), text)
+
+
+def hint_of(name: str, agent: Any, env: Any, where: str) -> Any:
+    """The type of an agent's setting, or of `env.NAME`."""
+    known = {key: hint for key, (_, hint) in typable(agent).items()}
+    known |= {f"env.{key}": hint for key, (_, hint) in typable(env).items()}
+    if name not in known and (declares_settings(env) or not name.startswith("env.")):
+        raise unknown(f"setting in {where}:", name, known)
+    return known.get(name, Any)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """A TOML file of up to 1 MB."""
+    try:
+        return tomllib.loads(read_text(path, limit_mb=1))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Write lines like `gamma = 0.9`."
+        ) from None
+
+
+def from_table(table: dict[str, Any], where: str, agent_name: str, agent: Any, env: Any) -> Given:
+    """Run options and agent settings at the top; `agent`, `env`, `grid` and `space` below."""
+    content = normalized(table, where)
+    run = {key: content.pop(key) for key in RUN_KEYS if key in content}
+    texts = ("preset", "log")
+    run = {
+        k: from_text(v, int) if isinstance(v, str) and k not in texts else v for k, v in run.items()
+    }
+    tables = {name: content.pop(name, {}) for name in ("agent", agent_name, "env", "grid", "space")}
+    for name, inner in tables.items():
+        if not isinstance(inner, dict):
+            raise InputError(
+                f"In {where}, {name} must be a table of settings, headed [{name}]. "
+                "Its name goes on the command line."
+            )
+
+    def read(table: dict[str, Any], kind: Any, also: Sequence[str]) -> dict[str, Any]:
+        known = {name: hint for name, (_, hint) in typable(kind).items()}
+        for key in table:
+            if key not in known and declares_settings(kind):
+                raise unknown(f"setting in {where}:", key, [*known, *also])
+        return {
+            k: from_text(v, known.get(k, str)) if isinstance(v, str) else v
+            for k, v in table.items()
+        }
+
+    def several(table: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(table.get("env"), dict):  # TOML reads env.gravity as a table
+            table |= {f"env.{name}": values for name, values in table.pop("env").items()}
+        hints = {name: hint_of(name, agent, env, where) for name in table}
+        return {
+            name: [from_text(v, hints[name]) if isinstance(v, str) else v for v in values]
+            if isinstance(values, list)
+            else values
+            for name, values in table.items()
+        }
+
+    settings = read(content, agent, (*RUN_KEYS, *tables))
+    settings |= read(tables["agent"] | tables[agent_name], agent, ())
+    searched = several(tables["grid"]), several(tables["space"])
+    return Given(run, settings, read(tables["env"], env, ()), *searched)
+
+
+def normalized(table: dict[str, Any], where: str) -> dict[str, Any]:
+    """With all keys in lower case, and underscores for hyphens."""
+    result: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if name in result:
+            raise InputError(f"{where} sets {name} twice, spelt in two ways. Keep one.")
+        result[name] = normalized(value, where) if isinstance(value, dict) else value
+    return result
+
+
+def to_toml(tables: Mapping[str, Mapping[str, Any]]) -> str:
+    """The text that `from_table` reads. The table named "" goes on top."""
+
+    def text(value: Any) -> str:
+        return json.dumps("none" if value is None else value, ensure_ascii=False, default=str)
+
+    parts = [
+        "\n".join([f"[{title}]"] * bool(title) + [f"{k} = {text(v)}" for k, v in table.items()])
+        for title, table in tables.items()
+        if table
+    ]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,297 @@
+"""A search for good settings, on Optuna, with each batch of trials in one compiled program."""
+
+import contextlib
+import dataclasses
+import json
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.core.errors import DivergedError, InputError, Interrupted, unknown, whole_number
+from openclaw_jax.core.extras import require
+from openclaw_jax.core.files import PathLike, check_version, exclusive
+from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.check import check_declarations
+from openclaw_jax.experiments import search_space
+from openclaw_jax.experiments.search_space import Range, Space
+from openclaw_jax.experiments.tuning import Trial, Tuning
+from openclaw_jax.experiments.variants import Point, grid_points, variant
+from openclaw_jax.training import manifest
+from openclaw_jax.training.batches import Member, Session, resume_runs, start_runs
+from openclaw_jax.training.compiler import Device
+from openclaw_jax.training.evaluation import held_out_score
+from openclaw_jax.training.loop import iterations_for
+from openclaw_jax.training.program import state_types
+from openclaw_jax.training.run import Run
+
+FORMAT_VERSION, STUDY = 1, "study.sqlite3"
+_SAMPLERS = ("bayesian", "random", "grid")
+_TRIAL_SEEDS, _FRESH_SEEDS = 2**30, 2**31  # where each start; far from the seeds people pick
+
+
+def tune(
+    agent: Agent,
+    env: Env,
+    steps: int,
+    *,
+    space: Mapping[str, Any],
+    trials: int | None = None,
+    sampler: Literal["bayesian", "random", "grid"] = "bayesian",
+    batch: int = 16,
+    seeds: int = 1,
+    prune: bool = True,
+    confirm_seeds: int = 8,
+    episodes: int = 20,
+    seed: int = 0,
+    out: PathLike | None = None,
+    storage: str | None = None,
+    device: str | Device | None = None,
+    progress: bool = False,
+) -> Tuning:
+    """Search for the settings with the best final score, and confirm them on fresh seeds.
+
+    Args:
+        space: For each setting, or `env.NAME`: `(low, high)`, `(low, high, "log")`, or a list of
+            choices. Floats share one program; each combination of other settings compiles one.
+        trials: How many in all; by default 64, or the whole grid.
+        sampler: "bayesian" is Optuna's TPE. "grid" tries every combination of lists.
+        batch: Trials that are asked for together.
+        seeds: Runs per trial, whose scores are averaged.
+        prune: Stop the worse half of each batch after a third of the steps.
+        confirm_seeds: Fresh seeds for the winner and for the starting settings; 0 for none.
+        episodes: Greedy episodes that score a run.
+        seed: Decides the search and its runs.
+        out: A folder for the study, `best.toml` and a picture. The same call resumes it, and
+            more `trials` extend it. Without a folder or a storage, nothing is kept.
+        storage: A database URL for Optuna, in place of the SQLite file in `out`.
+
+    The other arguments are those of `train`; `steps` is the budget of each run.
+    """
+    optuna = require("optuna", "tune")
+    check_agent(agent)
+    check_declarations(env)
+    if sampler not in _SAMPLERS:
+        raise unknown("sampler", sampler, _SAMPLERS)
+    checked = search_space.checked_space(space, agent, env)
+    grid = _grid(checked) if sampler == "grid" else []
+    wanted = whole_number("trials", len(grid) or 64 if trials is None else trials, high=10**5)
+    wanted, batch = min(wanted, len(grid) or wanted), whole_number("batch", batch, high=4096)
+    seeds, seed = whole_number("seeds", seeds, high=1024), whole_number("seed", seed, low=0)
+    confirm_seeds = whole_number("confirm_seeds", confirm_seeds, low=0, high=1024, example=8)
+    episodes = whole_number("episodes", episodes, high=10**7, example=20)
+    iterations_for(agent, steps)
+    state_types(agent, env)
+
+    lanes = (-(-batch // 2) if prune else batch) * seeds
+    session = Session(device=device, runs_at_once=lanes, progress=progress)
+    search = _Search(agent, env, steps, checked, episodes, session)
+    definition = {
+        "format_version": FORMAT_VERSION,
+        "agent": manifest.describe(agent, "agent", {}),
+        "env": manifest.describe(env, "env", {}),
+        **{"space": repr(checked), "steps": int(steps), "seeds": seeds, "episodes": episodes},
+        **{"sampler": sampler, "prune": bool(prune), "seed": seed},
+    }
+    with _study(optuna, out, storage, definition, env.score_direction) as study:
+        try:
+            while len(done := search.finished(study)) < wanted:
+                size = min(batch, wanted - len(done))
+                study.sampler = _sampler(optuna, sampler, seed, len(study.trials), batch)
+                for point in [p for p in grid if p not in [t.settings for t in done]][:size]:
+                    study.enqueue_trial({name: repr(value) for name, value in point.items()})
+                search.play(study, [study.ask() for _ in range(size)], seeds, seed, prune)
+            best = search.winner(done)
+            confirmed = search.confirm(study, best, confirm_seeds)
+        except Interrupted:
+            kept = "The finished trials are stored; the same call goes on from them."
+            raise Interrupted(f"Stopped. {kept}" if out or storage else "Stopped.") from None
+        tuned = variant(agent, env, best.settings)
+        result = Tuning(
+            *tuned, int(steps), checked, done, best, _importance(optuna, study), confirmed
+        )
+        if out is not None:
+            result.save(Path(out))
+    return result
+
+
+class _Search:
+    """Trains and scores points of one space."""
+
+    def __init__(
+        self, agent: Agent, env: Env, steps: int, space: Space, episodes: int, session: Session
+    ) -> None:
+        self._agent, self._env, self._steps, self._space = agent, env, steps, space
+        self._episodes, self._session = episodes, session
+        self._sign = -1 if env.score_direction == "min" else 1
+
+    def finished(self, study: Any) -> list[Trial]:
+        """The trials that count, which are not those that a kill cut off."""
+        return [
+            Trial(
+                trial.number,
+                search_space.decoded(trial.params, self._space),
+                trial.user_attrs["outcome"],
+                trial.value if trial.state.name == "COMPLETE" else trial.user_attrs.get("score"),
+            )
+            for trial in study.get_trials(deepcopy=False)
+            if trial.state.name in ("COMPLETE", "PRUNED")
+        ]
+
+    def play(self, study: Any, asked: list[Any], seeds: int, seed: int, prune: bool) -> None:
+        """Run one batch of trials, and tell the study of each."""
+        states = require("optuna", "tune").trial.TrialState
+
+        def end(trial: Any, outcome: str, score: float | None = None) -> None:
+            trial.set_user_attr("outcome", outcome)
+            if outcome == "complete":
+                study.tell(trial, score)
+                return
+            if score is not None:
+                trial.set_user_attr("score", score)
+            study.tell(trial, state=states.PRUNED)
+
+        going, members = [], []
+        for trial in asked:
+            try:
+                pair = variant(self._agent, self._env, search_space.suggest(trial, self._space))
+            except InputError as error:  # a point inside a range, such as 3 minibatches
+                warnings.warn(f"Trial {trial.number} is not usable: {error}", stacklevel=3)
+                end(trial, "invalid")
+                continue
+            going.append(trial)
+            first = _TRIAL_SEEDS + (seed * 1_000_003 + trial.number * seeds) % 2**29
+            members += [Member(*pair, first + k) for k in range(seeds)]
+        if not going:
+            return
+        halve = prune and len(going) > 1
+        runs = self._trained(members, -(-self._steps // 3) if halve else None)
+        if halve:
+            early = self._scores(runs).reshape(-1, seeds).mean(1)
+            order = np.argsort(-self._sign * early, stable=True)[: -(-len(going) // 2)]
+            kept = sorted(i for i in order if math.isfinite(early[i]))
+            for i, trial in enumerate(going):
+                if not math.isfinite(early[i]):
+                    end(trial, "diverged")
+                    continue
+                trial.report(float(early[i]), 0)
+                if i not in kept:
+                    end(trial, "pruned", float(early[i]))
+            going = [going[i] for i in kept]
+            runs = self._trained([runs[i * seeds + k] for i in kept for k in range(seeds)])
+        for trial, score in zip(going, self._scores(runs).reshape(-1, seeds).mean(1), strict=True):
+            end(trial, "complete", float(score)) if math.isfinite(score) else end(trial, "diverged")
+
+    def winner(self, trials: Sequence[Trial]) -> Trial:
+        """The best of the complete trials."""
+        if not (complete := [trial for trial in trials if trial.outcome == "complete"]):
+            raise DivergedError("No trial was usable and finite. Try lower learning rates.")
+        return max(complete, key=lambda trial: self._sign * trial.score)
+
+    def confirm(self, study: Any, best: Trial, seeds: int) -> dict[str, np.ndarray]:
+        """The scores of the winner and of the starting settings, on seeds that no trial had."""
+        key = f"confirmed {best.number} on {seeds}"
+        if seeds and key not in study.user_attrs:
+            pairs = variant(self._agent, self._env, best.settings), (self._agent, self._env)
+            members = [Member(*pair, _FRESH_SEEDS + k) for k in range(seeds) for pair in pairs]
+            scores = self._scores(self._trained(members)).reshape(seeds, 2).T
+            study.set_user_attr(key, json.dumps(scores.tolist()))
+        rows = json.loads(study.user_attrs[key]) if seeds else []
+        return dict(zip(("winner", "start"), map(np.array, rows), strict=False))
+
+    def _trained(self, runs: Sequence[Any], stop_at: int | None = None) -> Sequence[Run]:
+        session = dataclasses.replace(self._session, stop_at=stop_at)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Training reached NaN")
+            try:
+                if runs and isinstance(runs[0], Member):
+                    return start_runs(Run, runs, self._steps, session)
+                return resume_runs(runs, None, session) if runs else []
+            except DivergedError as error:
+                return error.runs
+
+    def _scores(self, runs: Sequence[Run]) -> np.ndarray:
+        device = self._session.device
+        return np.array(
+            [np.nan if r.diverged else held_out_score(r, self._episodes, device) for r in runs]
+        )
+
+
+def _grid(space: Space) -> list[Point]:
+    for name, entry in space.items():
+        if isinstance(entry, Range):
+            raise InputError(f"A grid needs a list for {name}. Try [{entry.low}, {entry.high}].")
+    return grid_points(space)
+
+
+def _sampler(optuna: Any, name: str, seed: int, asked: int, batch: int) -> Any:
+    """A new one for each batch, so that a resumed search does not repeat its first draws."""
+    seed = (seed * 1_000_003 + asked) % 2**32
+    if name != "bayesian":
+        return optuna.samplers.RandomSampler(seed)
+    # Trials under way count as poor ones, which spreads a batch out.
+    return optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(batch, 8), constant_liar=True)
+
+
+def _importance(optuna: Any, study: Any) -> dict[str, float]:
+    """PED-ANOVA over the complete trials; nothing if they are too few or all alike."""
+    scores = [trial.value for trial in study.trials if trial.state.name == "COMPLETE"]
+    if len(scores) < 4 or len(set(scores)) == 1:
+        return {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+        shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
+    return {name: float(share) for name, share in shares.items()}
+
+
+@contextlib.contextmanager
+def _study(
+    optuna: Any, out: PathLike | None, storage: str | None, definition: dict[str, Any], goal: str
+) -> Iterator[Any]:
+    """The stored study, or a new one. Trials that a kill cut off are marked as failed."""
+    where, definition = storage or out, json.loads(json.dumps(definition))
+    with contextlib.ExitStack() as stack:
+        stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        if out is not None:
+            if not Path(out, STUDY).exists() and not storage and Tuning.is_in(Path(out)):
+                raise InputError(f"{out} holds files that tuning would overwrite. Choose another.")
+            stack.enter_context(exclusive(Path(out), f"Another process is tuning in {out}."))
+        urls, errors = require("sqlalchemy", "tune").URL, require("sqlalchemy.exc", "tune")
+        if storage is None and out is not None:
+            storage = urls.create("sqlite", database=str(Path(out, STUDY))).render_as_string()
+        try:
+            direction = "minimize" if goal == "min" else "maximize"
+            study = optuna.create_study(
+                storage=storage, study_name="openclaw-jax", direction=direction, load_if_exists=True
+            )
+        except (errors.SQLAlchemyError, ImportError) as error:
+            reason = str(error).splitlines()[0]
+            raise InputError(f"Cannot open the study in {where}: {reason}.") from error
+        if "definition" not in study.user_attrs:
+            study.set_user_attr("definition", definition)
+        stored = study.user_attrs["definition"]
+        check_version(stored["format_version"], FORMAT_VERSION, str(where))
+        if changed := [name for name in definition if not _agrees(stored[name], definition[name])]:
+            raise InputError(
+                f"The study in {where} was made with another {changed[0]}. Repeat its call to "
+                "resume it, or choose another folder."
+            )
+        states = optuna.trial.TrialState
+        for _ in study.get_trials(states=[states.WAITING]):
+            study.ask()  # only a running trial can be ended
+        for trial in study.get_trials(states=[states.RUNNING]):
+            study.tell(trial.number, state=states.FAIL)
+        yield study
+
+
+def _agrees(stored: Any, wanted: Any) -> bool:
+    """A setting that is newer than the study does not count."""
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        return all(_agrees(value, wanted.get(name)) for name, value in stored.items())
+    return stored == wanted

@@ -1,0 +1,179 @@
+"""Callbacks that write metrics as training goes on."""
+
+import csv
+import io
+import json
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.extras import require
+from openclaw_jax.core.files import PathLike, spreadsheet_text, write_atomically
+from openclaw_jax.core.pytree import is_key, named_leaves
+from openclaw_jax.training import compiler
+from openclaw_jax.training.history import Row
+from openclaw_jax.training.manifest import settings_of
+from openclaw_jax.training.monitor import Callback
+from openclaw_jax.training.snapshot import Snapshot
+
+_HISTOGRAM_SECONDS = 30.0
+_SCALAR_POINTS = 200  # over a run's budget; TensorBoard's writer takes long over each
+
+
+class _Logger(Callback):
+    """Writes into each run's folder, or into `folder`, where a sweep's runs get one each.
+
+    A resumed run's log is first put back to its checkpoint, so no step is logged twice.
+    """
+
+    def __init__(self, folder: PathLike | None = None) -> None:
+        self._folder = None if folder is None else Path(folder)
+        self._places: dict[str, Path] = {}
+
+    def _place(self, run: Snapshot, folder: Path | None) -> Path:
+        if self._folder is not None:
+            others = set(self._places) - {run.run_id}
+            folder = self._folder / f"seed-{run.seed}-{run.run_id[:8]}" if others else self._folder
+        if folder is None:
+            name = type(self).__name__
+            raise InputError(
+                f"{name} has nowhere to write. Train with out=, or try {name}('logs')."
+            )
+        return self._places.setdefault(run.run_id, folder)
+
+
+def _rows_so_far(run: Snapshot) -> list[Row]:
+    rows = run.history.rows(run.agent.steps_per_iteration, 0, run.iterations // run.history.stride)
+    rows += [{"steps": steps, "evaluation": score} for steps, score in run.scores]
+    return sorted(rows, key=lambda row: row["steps"])
+
+
+class JsonLinesLogger(_Logger):
+    """Writes `log.jsonl`: one object per row, with `steps` and what was measured."""
+
+    def on_start(self, run: Snapshot, folder: Path | None) -> None:
+        write_atomically(self._place(run, folder) / "log.jsonl", b"")
+        self.on_metrics(run, _rows_so_far(run))
+
+    def on_metrics(self, run: Snapshot, rows: list[Row]) -> None:
+        finite = ({k: x if math.isfinite(x) else None for k, x in row.items()} for row in rows)
+        with open(self._places[run.run_id] / "log.jsonl", "a", encoding="utf-8") as file:
+            file.write("".join(f"{json.dumps(row)}\n" for row in finite))
+
+
+class CsvLogger(_Logger):
+    """Writes `log.csv`: the columns of `metrics.csv` and `evaluation`, row by row."""
+
+    def __init__(self, folder: PathLike | None = None) -> None:
+        super().__init__(folder)
+        self._columns: dict[str, list[str]] = {}
+
+    def on_start(self, run: Snapshot, folder: Path | None) -> None:
+        write_atomically(self._place(run, folder) / "log.csv", b"")
+        self._columns[run.run_id] = []
+        self.on_metrics(run, _rows_so_far(run))
+
+    def on_metrics(self, run: Snapshot, rows: list[Row]) -> None:
+        path, columns = self._places[run.run_id] / "log.csv", self._columns[run.run_id]
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        if new := [name for name in {k: 0 for row in rows for k in row} if name not in columns]:
+            columns += new  # a first measurement widens the table
+            earlier = list(csv.reader(io.StringIO(path.read_text("utf-8"))))[1:]
+            writer.writerows(
+                [map(spreadsheet_text, columns), *(x + [""] * len(new) for x in earlier)]
+            )
+        writer.writerows([row.get(name, "") for name in columns] for row in rows)
+        if new:
+            write_atomically(path, text.getvalue().encode())
+        else:
+            with open(path, "a", encoding="utf-8") as file:
+                file.write(text.getvalue())
+
+
+class TensorBoardLogger(_Logger):
+    """Writes `tensorboard/`: scalars, the settings, and histograms of the policy's weights.
+
+    Scalars are averaged down to about 200 points over the budget. Histograms are written at the
+    start, at the end, and every 30 s.
+    """
+
+    def __init__(self, folder: PathLike | None = None) -> None:
+        super().__init__(folder)
+        self._library = require("tensorboardX", "tensorboard")
+        self._writers: dict[str, Any] = {}
+        self._pending: dict[str, list[Row]] = {}
+        self._histograms: dict[str, tuple[int, float]] = {}  # the step and time of the last ones
+
+    def on_start(self, run: Snapshot, folder: Path | None) -> None:
+        place, purge = (
+            self._place(run, folder) / "tensorboard",
+            run.steps + 1 if run.steps else None,
+        )
+        # Files are read in the order of their names, which hold the time only to the second.
+        writer = self._library.SummaryWriter(
+            str(place), purge_step=purge, flush_secs=5, filename_suffix=f".{time.time_ns()}"
+        )
+        self._writers[run.run_id], self._pending[run.run_id] = writer, []
+        self._histograms[run.run_id] = (run.steps, time.monotonic())
+        if not run.steps:
+            settings = settings_of(run) | {"seed": run.seed}
+            table = "".join(f"\n| {name} | `{value}` |" for name, value in settings.items())
+            writer.add_text("settings", f"| setting | value |\n|---|---|{table}", 0)
+            self._write_histograms(run)
+
+    def on_metrics(self, run: Snapshot, rows: list[Row]) -> None:
+        pending = self._pending[run.run_id]
+        for row in rows:
+            if "evaluation" in row:
+                self._writers[run.run_id].add_scalar("evaluation", row["evaluation"], row["steps"])
+                continue
+            pending.append(row)
+            if (
+                len(pending) * run.history.stride * run.agent.steps_per_iteration
+                >= run.budget / _SCALAR_POINTS
+            ):
+                self._write_scalars(run)
+        if time.monotonic() > self._histograms[run.run_id][1] + _HISTOGRAM_SECONDS:
+            self._write_histograms(run)
+
+    def on_end(self, run: Snapshot) -> None:
+        if run.run_id in self._writers:
+            self._write_scalars(run)
+            self._write_histograms(run)
+            self._writers.pop(run.run_id).close()
+
+    def _write_scalars(self, run: Snapshot) -> None:
+        rows = self._pending[run.run_id]
+        for name in {name for row in rows for name in row} - {"steps"}:
+            values = [row[name] for row in rows if name in row]
+            total = sum(values) / (1 if name == "episodes" else len(values))
+            self._writers[run.run_id].add_scalar(name, total, rows[-1]["steps"])
+        rows.clear()
+
+    def _write_histograms(self, run: Snapshot) -> None:
+        if run.steps and run.steps == self._histograms[run.run_id][0]:
+            return
+        self._histograms[run.run_id] = (run.steps, time.monotonic())
+        for path, x in named_leaves(compiler.as_arrays(run.policy)).items():
+            if not is_key(x) and x.size > 1 and np.isfinite(x).all():
+                self._writers[run.run_id].add_histogram(
+                    f"weights/{path}", np.asarray(x, float), run.steps, 30
+                )
+
+
+_LOGGERS = {"jsonl": JsonLinesLogger, "csv": CsvLogger, "tensorboard": TensorBoardLogger}
+
+
+def loggers_named(names: str | Sequence[str]) -> list[Callback]:
+    """The loggers that a command or a settings file asks for."""
+    listed = names if isinstance(names, list | tuple) else [names]
+    words = dict.fromkeys(word for name in listed for word in str(name).lower().split(","))
+    for word in set(words) - set(_LOGGERS):
+        raise unknown("logger", word, _LOGGERS)
+    return [_LOGGERS[word]() for word in words]

@@ -1,0 +1,93 @@
+"""One episode as an animation."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image, ImageDraw
+
+from openclaw_jax.core import registry
+from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.files import PathLike
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.envs.base import Env
+from openclaw_jax.reporting.animation import Animation, font
+from openclaw_jax.reporting.tables import format_number
+from openclaw_jax.training.evaluation import MAX_SEED
+from openclaw_jax.training.snapshot import Snapshot
+
+WIDTH, HEIGHT, _OVERSAMPLING = 560, 300, 2
+_MOST_FRAMES, _MOST_STEPS = 250, 100_000
+
+
+class Canvas:
+    """A frame to draw on, in pixels from its top left corner."""
+
+    def __init__(self) -> None:
+        self._image = Image.new("RGB", (WIDTH * _OVERSAMPLING, HEIGHT * _OVERSAMPLING), "white")
+        self._draw = ImageDraw.Draw(self._image)
+
+    @staticmethod
+    def _scaled(*points: Any) -> list[float]:
+        return (np.array(points, float).ravel() * _OVERSAMPLING).tolist()
+
+    def line(self, points: Any, color: Any, width: int) -> None:
+        """Through several points."""
+        self._draw.line(self._scaled(*points), color, width * _OVERSAMPLING, "curve")
+
+    def box(self, top_left: Any, bottom_right: Any, color: Any) -> None:
+        """A filled rectangle."""
+        self._draw.rectangle(self._scaled(top_left, bottom_right), color)
+
+    def disc(self, centre: Any, radius: float, color: Any) -> None:
+        """A filled circle."""
+        self._draw.ellipse(self._scaled(np.subtract(centre, radius), np.add(centre, radius)), color)
+
+    def text(self, place: Any, text: str, anchor: str = "mm") -> None:
+        """A label."""
+        x, y = self._scaled(place)
+        self._draw.text((x, y), text, "#222222", font(13 * _OVERSAMPLING), anchor)
+
+    def finished(self) -> Image.Image:
+        """The frame, with smooth edges."""
+        return self._image.reduce(_OVERSAMPLING)
+
+
+@jax.jit
+def episode(policy: Policy, env: Env, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
+    """The state, reward and termination after each of `max_steps` greedy steps."""
+
+    def step(carry: Any, key: jax.Array) -> Any:
+        state, obs, reward, terminated = env.step(key, carry[0], policy.act(carry[1]))
+        return (state, obs), (state, reward, terminated)
+
+    keys = jax.random.split(key, env.max_steps + 1)
+    return jax.lax.scan(step, env.reset(keys[0]), keys[1:])[1]
+
+
+def replay(run: Snapshot, path: PathLike | None = None, *, seed: int = 0) -> Animation:
+    """Animate one greedy episode of a classic-control or traffic run, in up to 250 frames.
+
+    It shows in a notebook, and is written to `path`, a GIF file, if there is one.
+    """
+    if not isinstance(run, Snapshot):
+        raise InputError(f"replay needs a run, got {run!r}. Try load(folder).")
+    Animation.check_path(path)
+    draw, env = registry.scene_of(run.env), run.env
+    whole_number("max_steps", env.max_steps, high=_MOST_STEPS, example=1000)
+    key = jax.random.key(np.uint32(whole_number("seed", seed, low=0, high=MAX_SEED)))
+    states, rewards, ended = jax.device_get(episode(run.policy, env, key))
+    length = int(np.argmax(np.append(ended[:-1], True))) + 1
+    returns, frames = np.cumsum(rewards), []
+    for index in range(length - 1, -1, -length // _MOST_FRAMES)[::-1]:
+        canvas, state = Canvas(), jax.tree.map(lambda x, index=index: x[index], states)
+        draw(canvas, env, state)
+        score = {"return": returns[index], **env.metrics(state)}[env.score]
+        canvas.text((10, 8), registry.label_of(env), "la")
+        status = f"step {index + 1}, {env.score.replace('_', ' ')} {format_number(float(score))}"
+        canvas.text((WIDTH - 10, 8), status, "ra")
+        frames.append(canvas.finished())
+    animation = Animation(frames, frames_per_second=min(25, max(10, len(frames) / 8)))
+    if path is not None:
+        animation.save(path)
+    return animation

@@ -1,0 +1,1 @@
+"""Trained policies away from training: fast prediction, quantisation and export."""

@@ -1,0 +1,257 @@
+"""A jaxpr as an ONNX graph, for the primitives that dense and convolutional policies use.
+
+One dimension, the batch, may be symbolic. Whatever does not depend on an input is computed here.
+"""
+
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import onnx
+from jax.extend import core
+from onnx import helper, numpy_helper
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.serving.storage import packed
+
+_OPSET, _IR_VERSION = 18, 9
+_ELEMENTWISE = {
+    **{
+        n: n.capitalize()
+        for n in ("add", "sub", "mul", "div", "max", "min", "neg", "abs", "exp", "log")
+    },
+    **{
+        n: n.capitalize()
+        for n in ("tanh", "sqrt", "floor", "ceil", "erf", "sin", "cos", "sign", "pow")
+    },
+    **{"and": "And", "or": "Or", "not": "Not", "logistic": "Sigmoid", "eq": "Equal"},
+    **{"gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual"},
+    **dict.fromkeys(("stop_gradient", "copy"), "Identity"),
+}
+_REDUCTIONS = {"sum": "Sum", "max": "Max", "min": "Min", "or": "Max", "and": "Min"}
+_CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat")
+Value = str | np.ndarray  # the name of a node's output, or a constant
+
+
+def to_onnx(closed: Any, input_names: Sequence[str], bits: int) -> bytes:
+    """The model's file, with one output `action`. With 8 or 16 bits, matrices are kept packed."""
+
+    def described(name: str, aval: Any) -> Any:
+        return helper.make_tensor_value_info(name, _type(aval.dtype), ["batch", *aval.shape[1:]])
+
+    graph = _Graph(input_names[0], bits)
+    [result] = graph.run(closed.jaxpr, closed.consts, list(input_names))
+    graph.nodes.append(helper.make_node("Identity", [graph.name(result)], ["action"]))
+    inputs, outputs = (
+        map(described, input_names, closed.in_avals),
+        [described("action", closed.out_avals[0])],
+    )
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "policy", list(inputs), outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="openclaw-jax",
+    )
+    onnx.checker.check_model(model)
+    return model.SerializeToString()
+
+
+def _type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _at_batch_of_one(sizes: Sequence[Any]) -> tuple[int, ...]:
+    """A symbolic size is a multiple of the batch, and prints as `batch` or `4*batch`."""
+    return tuple(
+        x if isinstance(x, int) else int(str(x).removesuffix("batch").rstrip("*") or 1)
+        for x in sizes
+    )
+
+
+def _unsupported(what: str) -> InputError:
+    return InputError(
+        f"This policy uses {what}, which the ONNX export does not cover. Save it as "
+        "policy.jaxexport, which takes any policy."
+    )
+
+
+class _Graph:
+    def __init__(self, first_input: str, bits: int) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self._bits, self._batch = bits, self.op("Shape", first_input, end=1)
+
+    def name(self, value: Value) -> str:
+        if isinstance(value, str):
+            return value
+        self.constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def op(self, kind: str, *inputs: Value, **attributes: Any) -> str:
+        names = list(map(self.name, inputs))
+        self.nodes.append(helper.make_node(kind, names, [f"n{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def shape(self, sizes: Sequence[Any]) -> Value:
+        fixed, grows = (
+            np.array(_at_batch_of_one(sizes), np.int64),
+            [not isinstance(x, int) for x in sizes],
+        )
+        return (
+            self.op("Where", np.array(grows), self.op("Mul", fixed, self._batch), fixed)
+            if any(grows)
+            else fixed
+        )
+
+    def weights(self, value: Value) -> Value:
+        whole, scale = (value, None) if isinstance(value, str) else packed(value, self._bits)
+        return (
+            whole
+            if scale is None
+            else self.op("Mul", self.op("Cast", whole, to=_type(np.float32)), scale)
+        )
+
+    def run(self, jaxpr: Any, constants: Sequence[Any], inputs: Sequence[Value]) -> list[Value]:
+        known: dict[Any, Value] = dict(
+            zip(jaxpr.constvars, map(np.asarray, constants), strict=True)
+        )
+        known |= zip(jaxpr.invars, inputs, strict=True)
+
+        def read(x: Any) -> Value:
+            dtype = x.aval.dtype
+            return np.asarray(x.val, dtype) if isinstance(x, core.Literal) else known[x]
+
+        for equation in jaxpr.eqns:
+            values, primitive, params = (
+                list(map(read, equation.invars)),
+                equation.primitive,
+                equation.params,
+            )
+            fixed = all(isinstance(size, int) for x in equation.outvars for size in x.aval.shape)
+            if primitive.name in _CALLS:
+                inner = params.get("jaxpr", params.get("call_jaxpr"))
+                results = self.run(
+                    getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), values
+                )
+            elif fixed and not any(isinstance(x, str) for x in values):
+                found = primitive.bind(*values, **params)
+                results = list(map(np.asarray, found if primitive.multiple_results else [found]))
+            else:
+                results = [self.translate(equation, *values)]
+            known |= zip(equation.outvars, results, strict=True)
+        return list(map(read, jaxpr.outvars))
+
+    def translate(self, equation: Any, *x: Value) -> Value:
+        name, p, out, op = (
+            equation.primitive.name,
+            equation.params,
+            equation.outvars[0].aval,
+            self.op,
+        )
+        one = np.ones((), out.dtype)
+        if name in _ELEMENTWISE:
+            return op(_ELEMENTWISE[name], *x)
+        if name.removeprefix("reduce_") in _REDUCTIONS:
+            kind, axes = f"Reduce{_REDUCTIONS[name[7:]]}", np.array(p["axes"], np.int64)
+            operand = op("Cast", x[0], to=_type(np.int32)) if out.dtype == bool else x[0]
+            return op(
+                "Cast",
+                op(kind, operand, axes, keepdims=0, noop_with_empty_axes=1),
+                to=_type(out.dtype),
+            )
+        match name:
+            case "convert_element_type":
+                return op("Cast", x[0], to=_type(out.dtype))
+            case "ne":
+                return op("Not", op("Equal", *x))
+            case "rsqrt":
+                return op("Reciprocal", op("Sqrt", x[0]))
+            case "expm1":
+                return op("Sub", op("Exp", x[0]), one)
+            case "log1p":
+                return op("Log", op("Add", x[0], one))
+            case "square" | "integer_pow":
+                return op("Pow", x[0], one * np.asarray(p.get("y", 2), out.dtype))
+            case "select_n" if len(x) == 3 and out.dtype == bool:
+                return op("Or", op("And", x[0], x[2]), op("And", op("Not", x[0]), x[1]))
+            case "select_n" if len(x) == 3:
+                return op("Where", x[0], x[2], x[1])
+            case "argmax":
+                return op(
+                    "Cast", op("ArgMax", x[0], axis=p["axes"][0], keepdims=0), to=_type(out.dtype)
+                )
+            case "reshape" | "squeeze" | "expand_dims" if (
+                p.get("dimensions") is None or name != "reshape"
+            ):
+                return op("Reshape", x[0], self.shape(out.shape))
+            case "transpose":
+                return op("Transpose", x[0], perm=list(p["permutation"]))
+            case "concatenate":
+                return op("Concat", *x, axis=p["dimension"])
+            case "broadcast_in_dim":
+                kept = dict(
+                    zip(p["broadcast_dimensions"], equation.invars[0].aval.shape, strict=True)
+                )
+                aligned = self.shape([kept.get(axis, 1) for axis in range(out.ndim)])
+                return op("Expand", op("Reshape", x[0], aligned), self.shape(out.shape))
+            case "slice":
+                steps, every = p["strides"] or [1] * out.ndim, range(out.ndim)
+                return op(
+                    "Slice",
+                    x[0],
+                    *map(self.shape, (p["start_indices"], p["limit_indices"], every, steps)),
+                )
+            case "dot_general":
+                return self._product(equation, *x)
+            case "conv_general_dilated":
+                return self._convolution(p, *x)
+            case "gather" if not isinstance(x[1], str):
+                return self._gather(equation, *x)
+        raise _unsupported(f"the operation {name}")
+
+    def _product(self, equation: Any, left: Value, right: Value) -> Value:
+        (summed, batched), ranks = (
+            equation.params["dimension_numbers"],
+            [v.aval.ndim for v in equation.invars],
+        )
+        if (tuple(map(tuple, summed)), ranks[1]) == (((ranks[0] - 1,), (0,)), 2) and not batched[0]:
+            return self.op("MatMul", left, self.weights(right))
+        first, second = (
+            list(string.ascii_lowercase[: ranks[0]]),
+            list(string.ascii_lowercase[13:][: ranks[1]]),
+        )
+        for a, b in (*zip(*summed, strict=True), *zip(*batched, strict=True)):
+            second[b] = first[a]
+        free = [c for c in first if c not in second] + [c for c in second if c not in first]
+        result = "".join([first[a] for a in batched[0]] + free)
+        return self.op(
+            "Einsum", left, right, equation=f"{''.join(first)},{''.join(second)}->{result}"
+        )
+
+    def _convolution(self, p: dict[str, Any], image: Value, kernel: Value) -> Value:
+        if set(p["lhs_dilation"]) != {1} or p["batch_group_count"] != 1:
+            raise _unsupported("a transposed convolution")
+        layouts = p["dimension_numbers"]
+        result = self.op(
+            "Conv",
+            self.op("Transpose", image, perm=list(layouts.lhs_spec)),
+            self.op("Transpose", self.weights(kernel), perm=list(layouts.rhs_spec)),
+            strides=list(p["window_strides"]),
+            pads=[int(side[end]) for end in (0, 1) for side in p["padding"]],
+            dilations=list(p["rhs_dilation"]),
+            group=p["feature_group_count"],
+        )
+        return self.op("Transpose", result, perm=np.argsort(layouts.out_spec).tolist())
+
+    def _gather(self, equation: Any, operand: Value, indices: Value) -> Value:
+        """Fixed indices pick the same places in every row. Gathering the places finds which."""
+        source, out = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
+        if not all(str(shape[0]) == "batch" for shape in (source, out)):
+            raise _unsupported("indexing across the batch")
+        places = jax.numpy.arange(np.prod(source[1:], dtype=int)).reshape(1, *source[1:])
+        params = equation.params | {"slice_sizes": _at_batch_of_one(equation.params["slice_sizes"])}
+        picked = equation.primitive.bind(places.astype(np.float32), indices, **params)
+        rows = self.op("Reshape", operand, self.shape((source[0], places.size)))
+        return self.op("Gather", rows, np.asarray(picked[0], np.int64), axis=1)

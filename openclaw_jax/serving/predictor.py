@@ -1,0 +1,146 @@
+"""A policy made ready to answer quickly."""
+
+import math
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from openclaw_jax.core.distributions import output_size
+from openclaw_jax.core.errors import whole_number
+from openclaw_jax.core.files import PathLike
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.serving import storage
+from openclaw_jax.serving.batcher import MicroBatcher
+from openclaw_jax.serving.cache import ActionCache
+from openclaw_jax.training import compiler, options
+
+if TYPE_CHECKING:
+    from openclaw_jax.agents.base import Agent
+    from openclaw_jax.serving.quantization import Quantization
+
+_SIZES = (1, 8, 64, 512)  # a batch is padded to one of these, or cut into pieces of the last
+
+
+def load_policy(
+    source: PathLike | Any,
+    *,
+    agent: "Agent | None" = None,
+    device: str | compiler.Device | None = None,
+) -> "Predictor":
+    """The policy of a run, of a run's folder or of a policy file, without its environment.
+
+    No code is stored, so pass your own agent class, or an agent with your own network, as `agent`.
+    """
+    return Predictor(storage.read(source, agent), device)
+
+
+class Predictor:
+    """Greedy actions as NumPy arrays, from any thread. Make one with `load_policy`.
+
+    Attributes:
+        policy: The `Policy` inside, for `jit` and `vmap`.
+    """
+
+    def __init__(self, stored: storage.Stored, device: str | compiler.Device | None = None) -> None:
+        self._stored, self.policy = stored, stored.policy
+        self._device, self._spec = compiler.find_devices(device)[0], stored.policy.spec
+        self._programs: dict[tuple[int, bool], Callable[..., jax.Array]] = {}
+        self._compiling = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"Predictor({self._spec.observation_space} to {self._spec.action_space})"
+
+    def warm_up(self, batch: int = _SIZES[-1]) -> "Predictor":
+        """Compile now for all batches up to this size; by default, for every size."""
+        largest = _size_for(whole_number("batch", batch))
+        for size in _SIZES[: _SIZES.index(largest) + 1]:
+            for masked in {False, self._spec.masked}:
+                self._program(size, masked)(*self._example(size, masked))
+        return self
+
+    def act(self, obs: PyTree, action_mask: Any = None) -> np.ndarray:
+        """The greedy legal action for one observation, or for a batch with any leading axes."""
+        obs, mask, batch = self._spec.on_host(obs, action_mask)
+        if not batch:
+            return np.asarray(self._program(1, mask is not None)(obs, mask))
+        count, space = math.prod(batch), self._spec.action_space
+        rows = jax.tree.map(lambda x: x.reshape(count, *x.shape[len(batch) :]), (obs, mask))
+        actions = np.empty((count, *space.shape), space.dtype)
+        for first in range(0, count, _SIZES[-1]):
+            size = _size_for(count - first)
+            index = np.minimum(np.arange(first, first + size), count - 1) if size > 1 else first
+            part = jax.tree.map(lambda x, index=index: x[index], rows)
+            found = np.asarray(self._program(size, mask is not None)(*part))
+            actions[first : first + size] = found.reshape(size, *space.shape)[: count - first]
+        return actions.reshape(*batch, *space.shape)
+
+    def sample(
+        self, key: jax.Array, obs: PyTree, action_mask: Any = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """`Policy.sample`, which compiles once for each shape."""
+        return self.policy.sample(key, obs, action_mask)
+
+    def value(self, obs: PyTree, action_mask: Any = None) -> jax.Array:
+        """`Policy.value`, which compiles once for each shape."""
+        return self.policy.value(obs, action_mask)
+
+    def batcher(self, *, max_batch: int = 64, max_wait: float = 0.002) -> MicroBatcher:
+        """Joins the requests of many threads. None waits over `max_wait` seconds for company."""
+        batcher = MicroBatcher(self.act, self._spec, max_batch, max_wait)
+        self.warm_up(max_batch)
+        return batcher
+
+    def cached(self, capacity: int = 10_000) -> ActionCache:
+        """Remembers the actions for the last `capacity` distinct observations."""
+        return ActionCache(self.act, self._spec, capacity)
+
+    def quantize(
+        self, bits: int, *, env: Any = None, episodes: int = 200, seed: int = 0
+    ) -> "Quantization":
+        """Round the weights to 8 or 16 bits. With `env`, measure the change in return."""
+        from openclaw_jax.serving.quantization import Quantization
+
+        smaller = Predictor(self._stored.with_bits(bits), self._device)
+        sizes = len(self._stored.with_bits(32).to_bytes()), len(smaller._stored.to_bytes())
+        return Quantization.measured(self.policy, smaller, sizes, env, episodes, seed)
+
+    def save(self, path: PathLike) -> None:
+        """Write a file whose ending says its format.
+
+        `.safetensors` is for `load_policy`, `.onnx` for ONNX Runtime, and `.jaxexport` for
+        `jax.export.deserialize`. The last two map a batch of raw observations, and masks if the
+        environment has them, to actions.
+        """
+        from openclaw_jax.serving.export import write
+
+        write(self._stored, path)
+
+    def _example(self, size: int, masked: bool) -> tuple[PyTree, np.ndarray | None]:
+        axes = (size,) * (size > 1)
+        obs = jax.tree.map(
+            lambda s: np.zeros(axes + s.shape, s.dtype), self._spec.observation_space
+        )
+        return obs, np.ones((*axes, output_size(self._spec.action_space)), bool) if masked else None
+
+    def _program(self, size: int, masked: bool) -> Callable[..., jax.Array]:
+        if (size, masked) not in self._programs:
+            with self._compiling, jax.default_device(self._device):
+                if (size, masked) not in self._programs:
+                    self._programs[size, masked] = _compile(
+                        self.policy, self._example(size, masked), self._device
+                    )
+        return self._programs[size, masked]
+
+
+def _compile(policy: Policy, example: Any, device: compiler.Device) -> Callable[..., jax.Array]:
+    """The weights are constants of the program: passing them would take longer than using them."""
+    traced = jax.jit(lambda obs, mask: policy.act(obs, mask)).trace(*example)
+    return compiler.compile_lowered(traced.lower(), device, options.for_training(traced.jaxpr))
+
+
+def _size_for(count: int) -> int:
+    return next((size for size in _SIZES if size >= count), _SIZES[-1])

@@ -1,0 +1,50 @@
+"""How many runs one program takes at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.host import HostEnv
+from openclaw_jax.training import compiler
+from openclaw_jax.training.collector import HostProgram
+from openclaw_jax.training.layout import Layout
+from openclaw_jax.training.program import Program, TooLarge
+
+
+def fitting_program(
+    pairs: Sequence[tuple[Agent, Env]],
+    devices: Sequence[compiler.Device],
+    shards: int,
+    runs_at_once: int | None,
+) -> Any:
+    """The program for runs of the same shapes, in as few equal batches as the memory allows."""
+    most = len(pairs) if runs_at_once is None else whole_number("runs_at_once", runs_at_once)
+    agent, env = pairs[0]
+    if isinstance(env, HostEnv):
+        if shards > 1:
+            raise InputError("An environment that runs in Python cannot be split. Try shards=1.")
+        return HostProgram.get(agent, env, Layout.create(1, devices))
+    varied = _varied(pairs)
+    while True:
+        size = -(-len(pairs) // -(-len(pairs) // most))
+        try:
+            return Program.get(agent, env, Layout.create(size, devices, shards), varied)
+        except TooLarge as error:
+            if size == 1:
+                raise
+            most = max(1, min(size - 1, int(size * error.share)))
+
+
+def _varied(pairs: Sequence[tuple[Agent, Env]]) -> tuple[int, ...]:
+    """The places of the leaves in which the pairs differ."""
+    columns = enumerate(zip(*map(jax.tree.leaves, pairs), strict=True))
+    return tuple(
+        place
+        for place, (first, *others) in columns
+        if not all(x is first or np.array_equal(x, first) for x in others)
+    )

@@ -1,0 +1,142 @@
+"""Any agent, driven from a loop that a simulator owns."""
+
+import dataclasses
+import uuid
+from typing import Any
+
+import jax
+import numpy as np
+
+from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.core.errors import DivergedError, InputError, whole_number
+from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.core.spaces import Space
+from openclaw_jax.envs.check import check_declarations
+from openclaw_jax.envs.host import External, HostEnv, Outcome
+from openclaw_jax.training import compiler
+from openclaw_jax.training.collector import Collector, HostProgram
+from openclaw_jax.training.driver import first_fault
+from openclaw_jax.training.evaluation import MAX_SEED
+from openclaw_jax.training.history import History
+from openclaw_jax.training.layout import Layout
+from openclaw_jax.training.loop import iterations_for
+from openclaw_jax.training.run import Run
+from openclaw_jax.training.snapshot import describe_platform
+
+
+class Trainer:
+    """Call `act`, step your simulator, and call `record`. It learns whenever a rollout is full.
+
+    Everything has a leading axis of `agent.num_envs`, which may be left out if that is 1.
+
+    Args:
+        agent: Such as `PPO(num_envs=1)`.
+        observation_space, action_space: As an `Env` declares them.
+        steps: The budget over which schedules run. Your loop decides when to stop.
+        masked: Whether `act` will be given action masks.
+        seed, device: As in `train`.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        observation_space: PyTree,
+        action_space: Space,
+        steps: int,
+        *,
+        masked: bool = False,
+        seed: int = 0,
+        device: str | compiler.Device | None = None,
+    ) -> None:
+        check_agent(agent)
+        check_declarations(env := External(observation_space, action_space, bool(masked)))
+        horizon, seed = (
+            iterations_for(agent, steps),
+            whole_number("seed", seed, low=0, high=MAX_SEED),
+        )
+        layout = Layout.create(1, compiler.find_devices(device))
+        state = HostProgram.get(agent, env, layout).start(agent, env, seed, horizon)
+        history, budget = History.create(horizon), horizon * agent.steps_per_iteration
+        platform = describe_platform(layout.home)
+        self._hold(
+            Run(agent, env, seed, state, history, budget, uuid.uuid4().hex, 0.0, platform), layout
+        )
+
+    @classmethod
+    def resume(cls, run: Run, *, device: str | compiler.Device | None = None) -> "Trainer":
+        """Go on from a trainer's run. Start new episodes: the simulator's state is not in it."""
+        if not isinstance(run, Run) or not isinstance(run.env, HostEnv):
+            raise InputError(
+                f"This needs a run that a Trainer made, got {run!r}. Try run.resume()."
+            )
+        trainer = cls.__new__(cls)
+        trainer._hold(run, Layout.create(1, compiler.find_devices(device)))
+        return trainer
+
+    def _hold(self, run: Any, layout: Layout) -> None:
+        self._run, self._history = run, run.history
+        self._program = HostProgram.get(run.agent, run.env, layout)
+        self._collector = Collector(self._program, run.agent)
+        self._collector.hold(layout.stack([run.state]))
+        self._acted = False
+
+    @property
+    def run(self) -> Run:
+        """A copy of the run as of the last update: save it, plot it, or take its policy."""
+        [state] = self._program.layout.unstack(self._collector.state)
+        return dataclasses.replace(self._run, state=state, history=self._history)
+
+    def act(self, obs: PyTree, action_mask: Any = None) -> np.ndarray:
+        """An exploring action. Calling it again before `record` replaces that action."""
+        obs, mask, batched = self._checked(obs, action_mask, "action_mask")
+        action, self._acted = self._collector.act(obs, mask), True
+        return action if batched else action[0]
+
+    def record(
+        self,
+        reward: Any,
+        next_obs: PyTree,
+        terminated: Any,
+        truncated: Any = False,
+        next_action_mask: Any = None,
+    ) -> dict[str, float] | None:
+        """Hand back what the last action led to. After an update, gives that iteration's metrics.
+
+        At an episode's end, `next_obs` is its last observation, not the next episode's first.
+        """
+        if not self._acted:
+            raise InputError("record follows act, once for each action. Call act first.")
+        count = self._run.agent.num_envs
+        next_obs, mask, _ = self._checked(next_obs, next_action_mask, "next_action_mask")
+        columns = {"reward": reward, "terminated": terminated, "truncated": truncated}
+        for name, x in columns.items():
+            if np.shape(x) not in ((), (count,)) or not np.isfinite(np.asarray(x, float)).all():
+                raise InputError(f"{name} must be finite, and of shape ({count},); got {x!r}.")
+        ends = np.full(count, terminated, bool), np.full(count, truncated, bool)
+        self._acted = False
+        log = self._collector.record(
+            Outcome(np.full(count, reward, np.float32), next_obs, *ends, mask)
+        )
+        if log is None:
+            return None
+        if fault := first_fault(log):
+            raise DivergedError(f"Training reached NaN or infinity in {fault[1]}. {fault[2]}")
+        self._history = self._history.extended(log.names, log.averages)
+        size = self._run.agent.steps_per_iteration
+        [row] = History(1).extended(log.names, log.averages).rows(size)
+        return row | {"steps": self._history.iterations * size}
+
+    def _checked(self, obs: PyTree, mask: Any, name: str) -> tuple[PyTree, Any, bool]:
+        spec, count = self._program.spec, self._run.agent.num_envs
+        obs, mask, batch = spec.on_host(obs, mask)
+        if batch != (count,) and (batch or count > 1):
+            raise InputError(
+                f"The agent has num_envs={count}, and got observations with the leading axes "
+                f"{batch}. Try num_envs={batch[0] if batch else 1}."
+            )
+        if (mask is not None) != spec.masked:
+            raise InputError(
+                f"Give {name} at every step if the trainer has masked=True, else never."
+            )
+        obs, mask = jax.tree.map(lambda x: np.array(x if batch else x[None]), (obs, mask))
+        return obs, mask, bool(batch)

@@ -1,0 +1,59 @@
+"""The real gymnax and Brax. Neither supports the newest JAX, where these tests are skipped."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import openclaw_jax as oc
+from openclaw_jax.envs import batch
+
+KEY = jax.random.key(0)
+
+
+def endings(env, action, steps):
+    """Whether each step terminated and whether it was truncated, and the observations."""
+
+    def step(episodes, _):
+        return batch.step(env, KEY[None], episodes, jnp.asarray(action)[None])
+
+    start = batch.start(env, KEY[None])
+    played = jax.jit(lambda start: jax.lax.scan(step, start, length=steps)[1])(start)
+    return played.terminated[:, 0].tolist(), played.truncated[:, 0].tolist(), played
+
+
+def test_gymnax_keeps_truncation_apart_from_termination():
+    gymnax = pytest.importorskip("gymnax")
+    terminated, _, played = endings(oc.make_env("gymnax:CartPole-v1"), 1, 12)
+    fall = terminated.index(True) + 1
+    assert abs(played.next_obs[fall - 1, 0, 2]) > 0.2094  # the last observation, not a new start
+    for limit, expected in ((fall - 1, (False, True)), (fall, (True, False))):
+        terminated, truncated, _ = endings(
+            oc.make_env("gymnax:CartPole-v1", max_steps_in_episode=limit), 1, limit
+        )
+        assert (terminated[-1], truncated[-1]) == expected
+
+    inner, params = gymnax.make("CartPole-v1")
+    theirs = inner.step(KEY, inner.reset(KEY, params)[1], 1, params)
+    np.testing.assert_allclose(played.next_obs[0, 0], theirs[0], atol=1e-6)
+    assert oc.Gymnax(inner, params.replace(max_steps_in_episode=7)).max_steps == 7
+
+
+@pytest.mark.parametrize("name", ["Pendulum-v1", "Breakout-MinAtar", "Catch-bsuite"])
+def test_gymnax_environments_train_and_load(name, tmp_path):
+    pytest.importorskip("gymnax")
+    run = oc.train(oc.A2C(num_envs=2, hidden=(4,)), oc.make_env(f"gymnax:{name}"), 32, out=tmp_path)
+    np.testing.assert_array_equal(oc.load(tmp_path).evaluate(2), run.evaluate(2))
+
+
+def test_brax_keeps_truncation_apart_from_termination_and_trains(tmp_path):
+    envs = pytest.importorskip("brax.envs")
+    env = oc.make_env("brax:inverted_pendulum", backend="spring", max_steps=2)
+    terminated, truncated, played = endings(env, [1.0], 12)
+    assert (terminated[1], truncated[:2]) == (False, [False, True])
+    assert terminated == (np.abs(played.next_obs[:, 0, 1]) > 0.2).tolist()
+    assert any(terminated)
+    oc.train(oc.A2C(num_envs=2, hidden=(4,)), env, 16, out=tmp_path)
+    assert oc.load(tmp_path).metrics["length"].tolist() == [2]
+    with pytest.raises(oc.InputError, match="get_environment"):
+        oc.Brax(envs.create("inverted_pendulum", backend="spring"))
