@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup train test lint bench returns
+.PHONY: setup notebooks train test lint bench returns
 
 setup: .venv/installed
 
@@ -14,6 +14,10 @@ setup: .venv/installed
 
 train: setup
 	$(BIN)/openclaw-jax train ppo Pendulum-v1
+
+notebooks: setup
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check jupyterlab
+	$(BIN)/jupyter lab notebooks
 
 test: setup
 	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)

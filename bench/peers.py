@@ -33,9 +33,15 @@ def _requirements(peer: str) -> list[str]:
     if peer == "sbx" and tuple(map(int, installed["jax"].split(".")[:2])) >= (0, 12):
         jax = ["jax<0.12"]  # the newest that SBX runs on
     return {
-        "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "six", *jax],
+        "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "six", "optuna", *jax],
         "sbx": ["sbx-rl==0.28.*", "torch==2.13.0", *jax],
-        "sb3": ["stable-baselines3==2.9.*", "sb3-contrib==2.9.*", "torch==2.13.0"],
+        "sb3": [
+            "stable-baselines3==2.9.*",
+            "sb3-contrib==2.9.*",
+            "box2d",
+            "pygame-ce",
+            "torch==2.13.0",
+        ],
         "bandits": ["openclaw-alignment==1.0.0", "vowpalwabbit==9.11.9", "torch==2.13.0"],
     }[peer]
 

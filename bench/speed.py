@@ -25,8 +25,8 @@ Answer = dict[str, Any]
 class Worker:
     """A process that trains once each time it is asked."""
 
-    def __init__(self, library: str, workload: Workload) -> None:
-        job = json.dumps({"task": "steady", "library": library, **dataclasses.asdict(workload)})
+    def __init__(self, library: str, workload: Workload, task: str = "train") -> None:
+        job = json.dumps({"task": task, "library": library, **dataclasses.asdict(workload)})
         self.process = subprocess.Popen(
             peers.command(library, job),
             stdin=subprocess.PIPE,
@@ -90,8 +90,9 @@ def steady(name: str, workload: Workload, peer: str, pairs: int, limit: float) -
     )
 
 
-def solve(library: str, seed: int, cache: str) -> Answer:
-    job = json.dumps({"task": "solve", "library": library, "seed": seed, "cache": cache})
+def once(task: str, library: str, **details: Any) -> Answer:
+    """A task in a new process, timed from its start."""
+    job = json.dumps({"task": task, "library": library, **details})
     command, began = peers.command(library, job), time.perf_counter()
     output = subprocess.run(command, stdout=subprocess.PIPE, env=ENVIRONMENT, check=True).stdout
     return json.loads(output) | {"seconds": time.perf_counter() - began}
@@ -103,8 +104,10 @@ def time_to_solve(peer: str, pairs: int, *, filled: bool) -> None:
 
         def side(library: str) -> Callable[[int], Answer]:
             if filled:
-                solve(library, 0, f"{root}/{library}-0")
-            return lambda seed: solve(library, seed, f"{root}/{library}-{0 if filled else seed}")
+                once("solve", library, seed=0, cache=f"{root}/{library}-0")
+            return lambda seed: once(
+                "solve", library, seed=seed, cache=f"{root}/{library}-{0 if filled else seed}"
+            )
 
         answers = interleaved([side("ours"), side(peer)], pairs)
     row(
@@ -114,7 +117,7 @@ def time_to_solve(peer: str, pairs: int, *, filled: bool) -> None:
             [theirs["seconds"] / ours["seconds"] for ours, theirs in zip(*answers, strict=True)]
         ),
         " / ".join(f"{statistics.median(a['seconds'] for a in side):.1f}" for side in answers),
-        " / ".join(f"{sum(a['return'] >= SOLVED for a in side)} of {pairs}" for side in answers),
+        " / ".join(f"{sum(a['result'] >= SOLVED for a in side)} of {pairs}" for side in answers),
     )
 
 

@@ -22,6 +22,8 @@ class Workload:
 
     def flops_per_step(self) -> float | None:
         """Matrix-product FLOPs that the algorithm needs per environment step."""
+        if self.env not in SIZES:
+            return None
         s, (inputs, outputs) = self.settings, SIZES[self.env]
 
         def passes(first: int, last: int) -> tuple[int, int]:
@@ -82,6 +84,7 @@ _W6 = {
     "cg_iterations": 15,
     "learning_rate": 1e-3,
 }
+_LANDER = _PPO | {"num_envs": 16, "rollout_steps": 1024, "minibatches": 256}
 _ALL = ("rejax", "sbx", "sb3")
 
 WORKLOADS = {
@@ -94,5 +97,14 @@ WORKLOADS = {
     "W5": Workload("DQN, CartPole", "dqn", "CartPole-v1", 100_000, _W5, _ALL, host_steps=5_000),
     "W6": Workload(
         "TRPO, Pendulum", "trpo", "Pendulum-v1", 102_400, _W6, ("sb3",), host_steps=4_096
+    ),
+    "G1": Workload(
+        "PPO, Gymnasium's LunarLander",
+        "ppo",
+        "gymnasium:LunarLander-v3",
+        32_768,
+        _LANDER,
+        ("sb3",),
+        host_steps=16_384,
     ),
 }

@@ -6,6 +6,7 @@ import importlib
 import pkgutil
 import re
 import shlex
+import unittest.mock
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,13 @@ def test_examples_run(page, tmp_path, monkeypatch):
         else:
             for line in re.findall(r"^openclaw-jax (.*)", code, re.MULTILINE):
                 assert main(shlex.split(line, comments=True)) == 0, line
+    if "WandB" in names:
+        init = unittest.mock.Mock()
+        run = oc.train(names["agent"], names["env"], 2048, callbacks=[names["WandB"](init)])
+        assert [call.args[0]["steps"] for call in init().log.mock_calls] == run.metrics[
+            "steps"
+        ].tolist()
+        init().finish.assert_called_once()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,27 +10,54 @@ from typing import Any
 Job = dict[str, Any]
 
 
-def serve(prepare: Callable[[Job], Callable[[int], int]], solve: Callable[[Job], float]) -> None:
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
+def compile_clock() -> Callable[[], float]:
+    """Tells how many seconds from now on JAX has been tracing, lowering or compiling."""
+    import jax
+
+    spans = []
+    jax.monitoring.register_event_time_span_listener(
+        lambda event, start, end, **_: spans.append((start, end)) if "/compile/" in event else None
+    )
+
+    def seconds() -> float:
+        total = reached = 0.0
+        for start, end in sorted(spans):  # they nest and overlap
+            total, reached = total + max(0, end - max(start, reached)), max(reached, end)
+        return total
+
+    return seconds
+
+
+def predictions(predict: Callable[[Any], Any]) -> Callable[[int], int]:
+    """Work for `serve`: single greedy predictions for CartPole."""
+    import numpy as np
+
+    def work(seed: int) -> int:
+        batch = np.random.default_rng(seed).normal(0, 0.1, (3000, 4)).astype(np.float32)
+        return len([predict(obs) for obs in batch])
+
+    return work
+
+
+def serve(prepare: Callable[[Job], Callable[[int], int]], **tasks: Callable[[Job], Any]) -> None:
     """Do the job in the first argument.
 
-    `solve` trains CartPole and returns its greedy mean. Otherwise `prepare` gives a function
-    that trains from a seed and returns its steps; it is timed once per seed on standard input.
+    One of `tasks` is done once, and gives a `result`. Otherwise `prepare` gives a function that
+    works from a seed and returns its steps; it is timed once per seed on standard input.
     """
     job, answers = json.loads(sys.argv[1]), sys.stdout
     sys.stdout = sys.stderr
-    if job["task"] == "solve":
-        print(json.dumps({"return": solve(job)}), file=answers, flush=True)
+    if job["task"] in tasks:
+        print(json.dumps({"result": tasks[job["task"]](job)}), file=answers, flush=True)
         return
-    train = prepare(job)
+    work = prepare(job)
     for line in sys.stdin:
         began = time.perf_counter()
-        steps = train(int(line))
-        seconds = time.perf_counter() - began
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-            1 if sys.platform == "darwin" else 1024
-        )
-        print(
-            json.dumps({"steps": steps, "seconds": seconds, "peak_bytes": peak}),
-            file=answers,
-            flush=True,
-        )
+        answer = {"steps": work(int(line)), "seconds": time.perf_counter() - began}
+        print(json.dumps(answer | {"peak_bytes": peak_bytes()}), file=answers, flush=True)

@@ -1,11 +1,11 @@
 """The workloads on openclaw_jax, through its public `train` and `sweep`."""
 
-import os
 from collections.abc import Callable
 
-from protocol import Job, serve
+from protocol import Job, compile_clock, predictions, serve
 
 import openclaw_jax as oc
+from openclaw_jax.core.config import core_count
 
 # What the peers do by default, so that both sides do the same work.
 SAME_AS_PEERS = {
@@ -18,13 +18,11 @@ SAME_AS_PEERS = {
 
 def prepare(job: Job) -> Callable[[int], int]:
     if job["seeds"] > 1:
-        oc.configure(
-            cpu_devices=len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count()
-        )
+        oc.configure(cpu_devices=core_count())
     agent = getattr(oc, job["agent"].upper())(**SAME_AS_PEERS[job["agent"]], **job["settings"])
     env, train, sweep = oc.make_env(job["env"]), oc.train, oc.sweep
+    if job["task"] == "predict":
+        return predictions(oc.load_policy(train(agent, env, 1)).warm_up(1).act)
 
     def run(seed: int) -> int:
         if job["seeds"] == 1:
@@ -42,4 +40,15 @@ def solve(job: Job) -> float:
     return float(run.evaluate(episodes=100).mean())
 
 
-serve(prepare, solve)
+def tune(job: Job) -> dict[str, float]:
+    oc.configure(cpu_devices=core_count())
+    compiling = compile_clock()
+    agent, env = oc.PPO(**SAME_AS_PEERS["ppo"], **job["settings"]), oc.make_env(job["env"])
+    space = {"learning_rate": (1e-5, 1e-2, "log"), "clip": (0.1, 0.4), "gae_lambda": (0.8, 1.0)}
+    found = oc.tune(
+        agent, env, job["steps"], space=space, trials=job["trials"], prune=False, confirm_seeds=0
+    )
+    return {"best": found.best.score, "compiling": compiling()}
+
+
+serve(prepare, solve=solve, tune=tune)

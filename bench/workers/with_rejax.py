@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import rejax
-from protocol import Job, serve
+from protocol import Job, compile_clock, serve
 
 
 def create(kind: Any, env: str, steps: int, **settings: Any) -> Any:
@@ -84,7 +84,10 @@ def solve(job: Job) -> float:
     # The settings that rejax's repository ships for CartPole.
     tuned = {"num_envs": 5, "rollout_steps": 100, "epochs": 5, "minibatches": 5}
     agent = ppo("CartPole-v1", 100_000, tuned | {"learning_rate": 7.5e-4, "hidden": (64, 64)})
+    return trained_score(agent, job["seed"], 100)
 
+
+def trained_score(agent: Any, seed: int, episodes: int) -> float:
     def train_and_score(key: jax.Array) -> jax.Array:
         state, _ = agent.train(key)
 
@@ -92,9 +95,29 @@ def solve(job: Job) -> float:
             pi = agent.actor.apply(state.actor_ts.params, obs[None], method="_action_dist")
             return jnp.squeeze(pi.mode())
 
-        return rejax.evaluate.evaluate(greedy, key, agent.env, agent.env_params, 100, 500)[1].mean()
+        return rejax.evaluate.evaluate(greedy, key, agent.env, agent.env_params, episodes, 500)[
+            1
+        ].mean()
 
-    return float(jax.jit(train_and_score)(jax.random.PRNGKey(job["seed"])))
+    return float(jax.jit(train_and_score)(jax.random.PRNGKey(seed)))
 
 
-serve(prepare, solve)
+def tune(job: Job) -> dict[str, float]:
+    """As an Optuna objective is usually written: each trial makes its agent and jits it."""
+    import optuna
+
+    def objective(trial: Any) -> float:
+        rate = trial.suggest_float("learning_rate", 1e-5, 1e-2, log=True)
+        agent = ppo(job["env"], job["steps"], job["settings"] | {"learning_rate": rate}).replace(
+            clip_eps=trial.suggest_float("clip", 0.1, 0.4),
+            gae_lambda=trial.suggest_float("gae_lambda", 0.8, 1.0),
+        )
+        return trained_score(agent, trial.number, 20)
+
+    compiling = compile_clock()
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
+    study.optimize(objective, job["trials"])
+    return {"best": study.best_value, "compiling": compiling()}
+
+
+serve(prepare, solve=solve, tune=tune)

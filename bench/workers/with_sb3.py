@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from protocol import Job, serve
+from protocol import Job, predictions, serve
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -19,7 +19,12 @@ def create(job: Job, agent: str, env: str, num_envs: int, **settings: Any) -> An
     )
     kind = getattr(importlib.import_module(module), agent.upper())
     seed = job.get("seed", 0)
-    return kind("MlpPolicy", make_vec_env(env, num_envs, seed=seed), seed=seed, **settings)
+    return kind(
+        "MlpPolicy",
+        make_vec_env(env.removeprefix("gymnasium:"), num_envs, seed=seed),
+        seed=seed,
+        **settings,
+    )
 
 
 def translate(agent: str, s: dict[str, Any]) -> dict[str, Any]:
@@ -48,6 +53,8 @@ def translate(agent: str, s: dict[str, Any]) -> dict[str, Any]:
 def prepare(job: Job) -> Callable[[int], int]:
     s = job["settings"]
     model = create(job, job["agent"], job["env"], s["num_envs"], **translate(job["agent"], s))
+    if job["task"] == "predict":
+        return predictions(lambda obs: model.predict(obs, deterministic=True))
 
     def run(seed: int) -> int:
         before = model.num_timesteps
@@ -70,4 +77,4 @@ def solve(job: Job) -> float:
     return float(evaluate_policy(model, make_vec_env("CartPole-v1", 100), 100)[0])
 
 
-serve(prepare, solve)
+serve(prepare, solve=solve)

@@ -1,4 +1,4 @@
-"""Tuned settings and budgets for the classic control tasks, and the textbook settings.
+"""Tuned settings and budgets for the classic control tasks and a few of other libraries.
 
 They were tuned on seeds from 100 up; bench/returns.py reports on 0 to 7.
 """
@@ -38,6 +38,32 @@ _TD3 = dict(
 
 PRESETS = {
     "ppo": {
+        "gymnasium:LunarLander-v3": tuned(
+            1_000_000,
+            num_envs=16,
+            rollout_steps=256,
+            epochs=4,
+            minibatches=16,
+            gamma=0.999,
+            gae_lambda=0.98,
+            entropy_bonus=0.01,
+            learning_rate=1e-3,
+            normalize_obs=True,
+            normalize_reward=True,
+        ),
+        "gymnax:Breakout-MinAtar": tuned(
+            1_000_000,
+            num_envs=64,
+            rollout_steps=32,
+            epochs=2,
+            minibatches=8,
+            activation="relu",
+            entropy_bonus=0.01,
+            learning_rate=3e-3,
+        ),
+        "brax:inverted_pendulum": tuned(
+            150_000, _NORMALIZED, num_envs=64, rollout_steps=32, minibatches=8, learning_rate=2e-3
+        ),
         # One small layer and whole batches, because compiling takes longer than training here.
         "CartPole-v1": tuned(
             81_920,

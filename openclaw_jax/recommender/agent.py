@@ -70,26 +70,26 @@ class Recommender(Agent):
 
     num_envs: int = 32
     rollout_steps: int = 16
-    width: int = setting(100, "Units in each hidden layer.", high=4096)
+    width: int = setting(32, "Units in each hidden layer.", high=4096)
     features: bool = setting(True, "Also read entropies, counts and chances.")
-    order_weight: float = setting(0.05, "Q that an entry must gain to move up one place.")
+    order_weight: float = setting(0.3, "Q that an entry must gain to move up one place.")
     gamma: float = setting(0.999, "Discount per turn.", high=1)
-    learning_rate: float = setting(1e-3, "Adam's initial rate; it falls linearly to a tenth.")
-    weight_decay: float = setting(1e-6, "L2 penalty on all weights.")
+    learning_rate: float = setting(2e-3, "Adam's initial rate; it falls linearly to a tenth.")
+    weight_decay: float = setting(3e-3, "L2 penalty on all weights.")
     max_grad_norm: float | None = setting(1.0, "Limit on the gradient's global norm.", above=0)
     dropout: float = setting(0.3, "Share of the tokens' numbers dropped in learning.", below=1)
     tau: float = setting(0.05, "Share of the way that targets move.", above=0, high=1)
-    temperature: float = setting(0.03, "Of the softmax over the two options.", above=0)
+    temperature: float = setting(0.1, "Of the softmax over the two options.", above=0)
     epsilon_start: float = setting(0.9, "Chance of a random option at first.", high=1)
     epsilon_end: float = setting(0.1, "That chance once it has fallen.", high=1)
     epsilon_fraction: float = setting(0.2, "Share of the budget over which it falls.", above=0)
-    replay_capacity: int = setting(20_000, "Transitions in the four memories.", high=2**22)
+    replay_capacity: int = setting(40_000, "Transitions in the four memories.", high=2**22)
     batch_size: int = setting(64, "Transitions of each option per gradient update.", high=512)
-    updates_per_iteration: int = setting(16, "Gradient updates after each rollout.")
-    graph_refresh: int = setting(16, "Updates per graph convolution; must divide those.")
+    updates_per_iteration: int = setting(8, "Gradient updates after each rollout.")
+    graph_refresh: int = setting(8, "Updates per graph convolution; must divide those.")
     head_after: int | None = setting(30, "Draws after which an action is common; none: never.")
-    n_step: int = setting(6, "Turns of real reward in each target.", high=TURNS)
-    priority_beta: float = setting(0.4, "β of importance weights; rises to 1.", high=1)
+    n_step: int = setting(TURNS, "Turns of real reward in each target.", high=TURNS)
+    priority_beta: float = setting(1.0, "β of importance weights at first; rises to 1.", high=1)
 
     def validate(self) -> None:
         if self.updates_per_iteration % self.graph_refresh:
@@ -100,7 +100,7 @@ class Recommender(Agent):
         if self.replay_capacity < (least := self.steps_per_iteration + self.n_step * self.num_envs):
             raise InputError(
                 f"replay_capacity={self.replay_capacity} cannot hold one rollout and the n_step "
-                f"turns before it. Try replay_capacity={max(least, 20_000)}."
+                f"turns before it. Try replay_capacity={max(least, 40_000)}."
             )
 
     def init_in(self, env: Any, key: jax.Array, spec: Spec) -> RecommenderState:

@@ -27,7 +27,7 @@ from openclaw_jax.training.run import Run
 
 _LANES = 32
 _HEAD_SHARE = 0.2  # of the items, by interactions in the training split
-_HEADINGS = {
+HEADINGS = {
     "sr_at_5": "SR@5",
     "sr_at_10": "SR@10",
     "sr_at_15": "SR@15",
@@ -48,10 +48,10 @@ class Results:
 
     def __repr__(self) -> str:
         rows = [
-            [name.replace("_", " "), *(f"{self.figures[k][name]:.3f}" for k in _HEADINGS)]
+            [name.replace("_", " "), *(f"{self.figures[k][name]:.3f}" for k in HEADINGS)]
             for name in self.success_by_turn
         ]
-        return format_table([["", *_HEADINGS.values()], *rows])
+        return format_table([["", *HEADINGS.values()], *rows])
 
     def plot(self, path: PathLike | None = None) -> Any:
         """Draw success by turn, and write it to `path` if there is one."""
@@ -110,7 +110,7 @@ def compare(players: dict[str, tuple[Policy, Recommend]], pairs: np.ndarray, see
             pending[name] = threads.submit(lambda f, x: jax.device_get(f(*x)), play, arguments)
     plays = np.bincount(world.user_items[:, 1], minlength=len(world.item_vectors))
     in_tail = (plays[pairs[:, 1:]] <= np.quantile(plays, 1 - _HEAD_SHARE)).all(1)
-    figures: dict[str, dict[str, float]] = {name: {} for name in _HEADINGS}
+    figures: dict[str, dict[str, float]] = {name: {} for name in HEADINGS}
     curves = {}
     for name, future in pending.items():
         results, shown = future.result()

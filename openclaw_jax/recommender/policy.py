@@ -42,7 +42,9 @@ def dueling(params: PyTree, h: jax.Array, entries: jax.Array, present: jax.Array
     value = linear(params["value"][1], jax.nn.relu(linear(params["value"][0], h)))
     hidden = linear(params["interest"], h)[:, :, None] + (entries @ params["entry"])[:, None]
     advantage = jax.nn.relu(hidden) @ params["advantage"]
-    return (value + advantage - masked_mean(advantage, present[:, None])[..., None]).max(1)
+    q = value + advantage - masked_mean(advantage, present[:, None])[..., None]
+    # The gradient of `max` looks for equal numbers, and is NaN if XLA recomputes them unequally.
+    return (q * jax.nn.one_hot(q.argmax(1), q.shape[1], axis=1)).sum(1)
 
 
 def masked_mean(x: jax.Array, present: jax.Array) -> jax.Array:

@@ -56,11 +56,15 @@ def diagnose(steps: np.ndarray, values: np.ndarray, sign: int = 1) -> Diagnosis:
     if np.ptp(y) <= 1.5 * band:
         return Diagnosis("flat")
 
-    plateaus, start = [], 0
+    plateaus: list[tuple[float, float]] = []
+    start = 0
     while start < len(y):
         end = max(e for e in range(start + 1, len(y) + 1) if np.ptp(y[start:e]) <= band)
         if end - start >= least and y[end:].max(initial=-np.inf) > y[start:end].mean() + 3 * band:
-            plateaus.append((float(steps[start]), float(steps[end - 1])))
+            joins = plateaus and steps[max(start - 2, 0)] <= plateaus[-1][1]  # noise split it
+            plateaus.append(
+                (plateaus.pop()[0] if joins else float(steps[start]), float(steps[end - 1]))
+            )
             start = end - 1
         start += 1
     settled = min(s for s in range(len(y)) if np.ptp(y[s:]) <= band)

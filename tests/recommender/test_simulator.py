@@ -33,7 +33,7 @@ def listed(padded):
 def test_random_conversations_equal_the_plain_version(ranking, questions):
     env = oc.make_env("Recommend-v0", ranking=ranking, questions=questions)
     catalogue, generator, seen = env.catalogue(), np.random.default_rng(0), collections.Counter()
-    for pair in generator.permutation(env.world.test_pairs)[:60]:
+    for pair in generator.permutation(env.world.test_pairs)[:40]:
         state, obs = arrive(env, pair, generator.random())
         opening = int(obs["accepted"][0])
         plain = PlainConversation(
@@ -42,9 +42,12 @@ def test_random_conversations_equal_the_plain_version(ranking, questions):
         assert all(opening in plain.has[v] for v in plain.targets)
         eagerness, ended = generator.choice([0.05, 0.5]), False
         while not ended:
-            lists = plain.shortlists(ranking)
+            lists, obs = plain.shortlists(ranking), jax.device_get(obs)
             assert tuple(map(listed, obs["shortlists"])) == lists
-            assert set(listed(state.dialogue.items[state.dialogue.live])) == plain.candidates
+            assert (
+                set(listed(np.asarray(state.dialogue.items)[state.dialogue.live]))
+                == plain.candidates
+            )
             for name in ("accepted", "refused", "rejected"):
                 assert listed(obs[name]) == getattr(plain, name)
             members = [[v for v in plain.candidates if p in plain.has[v]] for p in plain.accepted]

@@ -168,12 +168,13 @@ def test_rounding_saves_space_and_stays_within_half_a_step(bits, saving):
 
 
 def test_the_command_measures_the_change_in_return(tmp_path, capsys):
-    run, file = oc.load(SAMPLES / "run-v1/td3"), tmp_path / "p.safetensors"
+    agent, file = oc.PPO(num_envs=1, rollout_steps=8, learning_rate=0.1), tmp_path / "p.safetensors"
+    run = oc.train(agent, oc.make_env("Pendulum-v1"), 8, out=tmp_path)
     assert (
         main(
             [
                 "export",
-                str(SAMPLES / "run-v1/td3"),
+                str(tmp_path),
                 "--bits=8",
                 "--episodes=4",
                 "--json",

@@ -1,0 +1,66 @@
+"""The recommender on a catalogue's test pairs, beside its baselines and without its parts."""
+
+import collections
+import time
+from pathlib import Path
+
+import numpy as np
+import tyro
+from speed import header, row
+
+import openclaw_jax as oc
+from openclaw_jax import recommender
+from openclaw_jax.recommender.evaluation import HEADINGS, Results, compare
+from openclaw_jax.recommender.presets import PLAIN
+
+AGENT, STEPS = oc.preset("recommender", "Recommend-v0")
+
+
+class Table:
+    """Each policy's figures, as the mean over seeds and their range."""
+
+    def __init__(self) -> None:
+        self.rows = collections.defaultdict(list)
+
+    def add(self, results: Results) -> None:
+        for name in results.success_by_turn:
+            self.rows[name].append([results.figures[metric][name] for metric in HEADINGS])
+
+    def show(self) -> None:
+        header("", *HEADINGS.values())
+        for name, seeds in self.rows.items():
+            row(name, *(f"{x.mean():.3f} ± {np.ptp(x) / 2:.3f}" for x in np.transpose(seeds)))
+
+
+def quality(data: Path, seeds: tuple[int, ...] = (0, 1, 2), out: Path | None = None) -> None:
+    """The preset, the preset without head memories, and the plain agent. ± is half the range."""
+    table = Table()
+    for seed in seeds:
+        env = oc.make_env("Recommend-v0", data=data, pretraining_seed=seed)
+        run = oc.train(AGENT, env, STEPS, seed=seed)
+        table.add(results := recommender.evaluate(run, seed=seed))
+        if out is not None:
+            results.plot(out / f"success-{seed}.png")
+        others = {
+            "agent without heads": (AGENT.replace(head_after=None), env),
+            "plain agent": (AGENT.replace(**PLAIN), env.replace(ranking="plain")),
+        }
+        players = {k: (oc.train(*x, STEPS, seed=seed).policy, x[1]) for k, x in others.items()}
+        table.add(compare(players, env.world.test_pairs, seed))
+        table.show()
+
+
+def refresh(data: Path, seeds: tuple[int, ...] = (0, 1, 2), steps: int = 16_384) -> None:
+    """The graph convolved for every update, and once in eight, on a short budget."""
+    env, table = oc.make_env("Recommend-v0", data=data), Table()
+    for seed in seeds:
+        for period in (1, 8):
+            began = time.process_time()
+            run = oc.train(AGENT.replace(graph_refresh=period), env, steps, seed=seed)
+            print(f"Seed {seed}, refresh {period}: {time.process_time() - began:.0f} CPU seconds")
+            table.add(compare({f"refresh {period}": (run.policy, env)}, env.world.test_pairs, seed))
+        table.show()
+
+
+if __name__ == "__main__":
+    tyro.extras.subcommand_cli_from_dict({f.__name__: f for f in (quality, refresh)})
