@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import check_version
+from openclaw_jax.core.files import check_version, exclusive, write_atomically
 
 FORMAT_VERSION = 1
 _APPLICATION = 0x4F434A41  # "OCJA"
@@ -72,6 +72,11 @@ class Database:
             with connection:
                 yield connection
 
+    def empty_write_ahead_log(self) -> None:
+        """So that what was deleted is not left in it."""
+        with self._lock, self._explained():
+            self._connect().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         """Let go of the file until the next transaction."""
         with self._lock:
@@ -129,19 +134,30 @@ class Database:
             raise InputError(
                 f"Cannot make {self.path.parent}: {error.strerror}. Choose another home folder."
             ) from None
+        if not self.path.exists():
+            with exclusive(self.path.parent):
+                self._make()
         connection = sqlite3.connect(
             self.path, _PATIENCE, isolation_level=None, check_same_thread=False
         )
+        connection.execute("PRAGMA secure_delete = ON")
         connection.row_factory = sqlite3.Row
         self._connection, self._opened = connection, None
         if self._is_empty(connection):
-            connection.execute("BEGIN IMMEDIATE")
-            with connection:
-                if self._is_empty(connection):
-                    _create(connection)
+            self.close()
+            raise Damaged(self.path, "it is empty")
         _use_write_ahead_log(connection)
         self._opened = self._identity()
         return connection
+
+    def _make(self) -> None:
+        """A new store appears whole, so an empty file is always a damaged one."""
+        if not self.path.exists():
+            with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+                _create(connection)
+                for ending in ("-wal", "-shm"):  # of a store that was deleted
+                    Path(f"{self.path}{ending}").unlink(missing_ok=True)
+                write_atomically(self.path, connection.serialize())
 
     def _is_empty(self, connection: sqlite3.Connection) -> bool:
         application, version, tables = connection.execute(

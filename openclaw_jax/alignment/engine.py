@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 Fields = Mapping[str, Any]
 _REPORTED = 2000  # the newest tasks that reports and comparisons look at
+_SAME_AGAIN = (
+    "This very context and result came before, so they count once. For another task, ask for "
+    "advice first, or add a field of your own such as task_id."
+)
 
 
 class AlignmentEngine:
@@ -100,11 +104,14 @@ class AlignmentEngine:
                 task = log.task(outcome.decision_id)
             else:
                 task = (
-                    log.open_task(keys)
+                    log.open_task("exact_key", keys[1])
                     or log.repeated(result_key)
+                    or log.open_task("context_key", keys[0])
                     or _unadvised(log, described, keys)
                 )
             if task.outcome is not None:
+                if outcome.decision_id is None:
+                    warnings.warn(_SAME_AGAIN, stacklevel=2)
                 return _stats(task, repeated=True)
             task = task._replace(
                 action=task.advice | used, workflow=outcome.workflow, facts=outcome.facts()
@@ -137,17 +144,24 @@ class AlignmentEngine:
         options = {} if isinstance(correction, str | bool) else correction
         given = {"decision_id": decision_id, "rating": rating, "correction": options}
         verdict = Verdict.parse(given, "feedback")
-        if rating is None and not correction:
-            raise InputError("feedback needs a rating or a correction. Try rating=4.")
+        corrected = bool(verdict.correction.named() if options is correction else correction)
+        if rating is None and not corrected:
+            raise InputError(
+                "feedback needs a rating or a correction. Try rating=4, or a correction that "
+                f"names one of {', '.join(HEADS)}."
+            )
         with self._profile.log() as log:
             named = self._profile.rules().checked(verdict.correction)
             old, scorer = log.task(verdict.decision_id), log.scorer()
             task = old._replace(
                 rating=verdict.rating or old.rating, correction=old.correction | named
             )
-            if task.complained_at is None and (correction or (verdict.rating or 5) <= 2):
+            if task.complained_at is None and (corrected or (verdict.rating or 5) <= 2):
                 task, scorer = task._replace(complained_at=scorer.tasks), scorer.after_complaint()
                 log.set_scorer(scorer)
+            elif (old.rating or 5) <= 2 < (task.rating or 5) and not (corrected or task.correction):
+                log.revise(old, task := task._replace(complained_at=None))  # it is withdrawn
+                scorer = _rebuild_scorer(log, scorer.tasks)
             if task.outcome is not None and task.rating != old.rating:
                 task = _scored(task, scorer, tuple(task.signals.values())[-2:])
             log.revise(old, task)
@@ -162,12 +176,9 @@ class AlignmentEngine:
             task = log.task(name)
             tasks = log.scorer().tasks - (task.outcome is not None)
             log.delete(task)
-            imported = log.note("imported") or {"after": 0, "performance": 0.5}
-            rewards = [task.reward for task in log.finished(100, imported["after"])]
-            log.set_scorer(
-                reward.rebuilt(tasks, log.complaints(), imported["performance"], rewards)
-            )
+            _rebuild_scorer(log, tasks)
             self._profile.keep(log, self._profile.replayed(log))
+        self._profile.database.empty_write_ahead_log()
         return {"forgotten": task.id}
 
     def get_training_progress(self) -> dict[str, Any]:
@@ -262,6 +273,15 @@ def _state(log: Log, context: Context) -> np.ndarray:
     preferences = log.note("preferences")
     stack = [preferences["tech_stack"]["primary"]] if preferences else []
     return context.state(log.scorer().performance, stack)
+
+
+def _rebuild_scorer(log: Log, tasks: int) -> reward.Scorer:
+    imported = log.note("imported") or {"after": 0, "performance": 0.5}
+    rewards = [task.reward for task in log.finished(100, imported["after"])]
+    log.set_scorer(
+        scorer := reward.rebuilt(tasks, log.complaints(), imported["performance"], rewards)
+    )
+    return scorer
 
 
 def _unadvised(log: Log, context: Context, keys: tuple[str, str]) -> Task:

@@ -5,7 +5,7 @@ import sqlite3
 import uuid
 import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -160,13 +160,10 @@ class Log:
             "the advice, in the same profile."
         )
 
-    def open_task(self, keys: tuple[str, str]) -> Task | None:
-        """The latest open decision with exactly this context; else with one that means the same."""
-        for column, key in (("exact_key", keys[1]), ("context_key", keys[0])):
-            latest = "AND open = 1 ORDER BY d.number DESC LIMIT 1"
-            for task in self._tasks(f"{_ALL} WHERE {column} = ? {latest}", key):
-                return task
-        return None
+    def open_task(self, column: Literal["exact_key", "context_key"], key: str) -> Task | None:
+        """The latest open decision with exactly this context, or with one that means the same."""
+        query = f"{_ALL} WHERE {column} = ? AND open = 1 ORDER BY d.number DESC LIMIT 1"
+        return next(iter(self._tasks(query, key)), None)
 
     def repeated(self, result_key: str) -> Task | None:
         """The latest task that was completed with this very context and result."""

@@ -1,5 +1,6 @@
 """Validated input: a task's context, its result, and feedback."""
 
+import contextlib
 import difflib
 import hashlib
 import json
@@ -65,6 +66,10 @@ def _listed(value: Any) -> Any:
 
 
 def _counted(value: Any) -> Any:
+    """Text that is no number and no flag is one item, such as a comment."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return float({"true": 1, "false": 0, "": 0}.get(value.strip().lower(), value))
     return len(_listed(value)) if isinstance(value, str | list | tuple) else value
 
 
@@ -89,6 +94,15 @@ Style = Annotated[str, choice(*OPTIONS["communication_style"])]
 def tidied(given: Mapping[Any, Any]) -> dict[str, Any]:
     """The fields that are not null, with their names in lower case."""
     return {str(k).strip().lower().replace("-", "_"): v for k, v in given.items() if v is not None}
+
+
+def unwrapped(given: Mapping[Any, Any], name: str) -> dict[str, Any]:
+    """The fields of the group `name`, together with any that stand beside it."""
+    fields = {k: x for k, x in given.items() if str(k).strip().lower() != name}
+    inner = tidied(given).get(name, {})
+    if not isinstance(inner, Mapping):
+        raise InputError(f"{name} must be an object of fields, got {_brief(inner)}.")
+    return {k: x for part in (fields, inner) for k, x in part.items() if x is not None}
 
 
 class Input(pydantic.BaseModel):
@@ -135,7 +149,9 @@ class Input(pydantic.BaseModel):
             if name in type(self).model_fields:
                 if isinstance(group := getattr(self, name), Input) and isinstance(value, Mapping):
                     group._warn_of_typos(value, f"{what}.{name}", paths)
-            elif near := difflib.get_close_matches(name[:100], paths, n=1, cutoff=0.8):
+            elif near := difflib.get_close_matches(name[:100], paths, n=1, cutoff=0.8) or [
+                field for field in paths if field.endswith(f"_{name}") and name != "id"
+            ]:
                 message = f"{what}.{name[:100]} is ignored. Did you mean {paths[near[0]]}?"
                 warnings.warn(message, stacklevel=4)
 

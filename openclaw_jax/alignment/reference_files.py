@@ -129,10 +129,9 @@ def import_into(
         tried = ", ".join(map(str, itertools.chain(*places)))
         raise InputError(f"There is nothing to import at {tried}. Name the model folder.")
     with profile.log() as log:
-        if file is not None:
-            preferences = _checked(
-                _Preferences, _read(file).get("learned_preferences"), f"{file}: learned_preferences"
-            )
+        learned = file and _read(file).get("learned_preferences")
+        if file is not None and (learned or config is not None or folder is None):
+            preferences = _checked(_Preferences, learned, f"{file}: learned_preferences")
             log.set_note("preferences", preferences)
         if folder is not None:
             if not fits_reference(profile.rules()):
@@ -155,6 +154,12 @@ def import_into(
                 warnings.warn(
                     f"{profile.settings_path} names another learner, so the imported model is "
                     "stored but not used.",
+                    stacklevel=3,
+                )
+            elif after:
+                warnings.warn(
+                    "The imported model now advises in place of what this profile had learned. "
+                    f'For that again, put learner = "bayesian" in {profile.settings_path}.',
                     stacklevel=3,
                 )
     return {"model": folder and str(folder), "config": file and str(file)}
@@ -208,6 +213,8 @@ def export_from(profile: Profile, folder: PathLike, overwrite: bool) -> dict[str
     paths = {Path(folder).expanduser() / name: content for name, content in files.items()}
     if not overwrite and (taken := [path for path in paths if path.exists()]):
         raise InputError(f"{taken[0]} exists. Choose another folder, or ask to overwrite.")
+    if (config := Path(folder).expanduser() / _CONFIG) in paths and config.exists():
+        paths[config] = _read(config) | paths[config]  # its other settings stay
     for path, content in paths.items():
         write_atomically(path, json.dumps(content, indent=2).encode())
     return {"files": list(map(str, paths)), "agreement": agreement}

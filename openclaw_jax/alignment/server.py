@@ -12,6 +12,7 @@ from pydantic import Field
 
 import openclaw_jax
 from openclaw_jax.alignment.engine import AlignmentEngine
+from openclaw_jax.alignment.records import unwrapped
 from openclaw_jax.core.errors import InputError
 
 _INSTRUCTIONS = (
@@ -32,6 +33,8 @@ _RESULT = (
 )
 _CORRECTION = 'The options that would have been right, such as {"communication_style": "brief"}.'
 Fields = dict[str, Any]
+# The protocol's library drops unknown arguments silently, and a dropped T4 would be dangerous.
+Beside = Annotated[str | float | list[str] | None, Field(description="May stand here too.")]
 
 
 def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
@@ -58,9 +61,17 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
     reads, adds = ToolAnnotations(read_only_hint=True), ToolAnnotations(destructive_hint=False)
 
     @server.tool(annotations=adds)
-    def recommend(context: Annotated[Fields | None, Field(description=_CONTEXT)] = None) -> Fields:
+    def recommend(
+        context: Annotated[Fields | None, Field(description=_CONTEXT)] = None,
+        task_type: Beside = None,
+        tech_stack: Beside = None,
+        user_mood: Beside = None,
+        time_of_day: Beside = None,
+    ) -> Fields:
         """Before a coding task: which assistant, automation and style, and whether to ask."""
-        return ask(lambda engine: engine.on_task_start(context))
+        given = {"context": context, "task_type": task_type, "tech_stack": tech_stack}
+        given |= {"user_mood": user_mood, "time_of_day": time_of_day}
+        return ask(lambda engine: engine.on_task_start(unwrapped(given, "context")))
 
     @server.tool(annotations=adds)
     def complete(
@@ -68,9 +79,11 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
         context: Annotated[
             Fields | None, Field(description="Needed without a decision_id.")
         ] = None,
+        decision_id: Beside = None,
     ) -> Fields:
         """After a task: report how it went. Reporting it twice is harmless."""
-        return ask(lambda engine: engine.on_task_complete(context, result))
+        given = {"result": result, "decision_id": decision_id}
+        return ask(lambda engine: engine.on_task_complete(context, unwrapped(given, "result")))
 
     @server.tool(annotations=adds)
     def feedback(

@@ -61,7 +61,7 @@ def summary(adviser: Adviser, tasks: list[Task], preferences: Any) -> dict[str, 
             mean = np.mean([adviser.learner.confidence(adviser.model, x) for x in newest], 0)
             beliefs[name], counts[name] = adviser.rules.by_option(mean), len(members)
     findings = (
-        _findings(beliefs, adviser.rules)
+        _findings(beliefs, adviser.rules, tasks)
         if beliefs
         else [f"{len(tasks)} completed task(s) say too little."]
     )
@@ -86,10 +86,16 @@ def summary(adviser: Adviser, tasks: list[Task], preferences: Any) -> dict[str, 
     }
 
 
-def _findings(beliefs: dict[str, Beliefs], rules: Rules) -> list[str]:
+def _findings(beliefs: dict[str, Beliefs], rules: Rules, tasks: list[Task]) -> list[str]:
+    if len({repr(task.known) for task in tasks}) == 1 and not any(t.correction for t in tasks):
+        return ["Every task was reported in the same way, which shows no preference."]
     findings = []
     for head, topic in zip(terms.HEADS, _TOPICS, strict=True):
         if len(rules.options[head]) == 1:
+            continue
+        tried = {part[head] for t in tasks for part in (t.action, t.correction) if head in part}
+        if len(tried) < 2:
+            findings.append(f"For {topic}, no two options have been compared.")
             continue
         leaders = {
             group: max(best[head].items(), key=lambda item: item[1])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,10 +49,10 @@ class Recommend(Common):
     """Such as '{"task_type": "T2", "tech_stack": ["python"]}'. By default, standard input."""
 
     def answer(self) -> dict[str, Any]:
-        given = _read(self.context, "context")
-        return self.engine().on_task_start(
-            given["context"] if list(given) == ["context"] else given
-        )
+        from openclaw_jax.alignment.records import unwrapped
+
+        given = unwrapped(_read(self.context, "context"), "context")
+        return self.engine().on_task_start(given)
 
 
 @dataclasses.dataclass
@@ -62,13 +63,13 @@ class Complete(Common):
     """With a decision_id, or {"context": ..., "result": ...}. By default, standard input."""
 
     def answer(self) -> dict[str, Any]:
-        given = _read(self.result, "result")
+        from openclaw_jax.alignment.records import tidied, unwrapped
+
+        given = tidied(_read(self.result, "result"))
         if not given:
             raise InputError("""complete needs a result. Try '{"decision_id": "..."}'.""")
-        context, inner = given.pop("context", None), given.pop("result", None)
-        if inner is not None and not isinstance(inner, dict):
-            raise InputError("result must be an object of fields.")
-        return self.engine().on_task_complete(context, given | (inner or {}))
+        context = given.pop("context", None)
+        return self.engine().on_task_complete(context, unwrapped(given, "result"))
 
 
 @dataclasses.dataclass
@@ -183,7 +184,12 @@ class Reset(Common):
     def answer(self) -> dict[str, Any]:
         from openclaw_jax.alignment.profile import Profile
 
-        return {"backup": Profile(self.home, self.profile).database.reset()}
+        database = Profile(self.home, self.profile).database
+        if self.profile != "default" and not database.path.exists():
+            raise InputError(
+                f"There is no profile {self.profile!r} to reset: {database.path} is absent."
+            )
+        return {"backup": database.reset()}
 
 
 @dataclasses.dataclass
@@ -237,7 +243,7 @@ def _read(source: str | None, what: str) -> dict[str, Any]:
         silent = sys.stdin is None or (source is None and sys.stdin.isatty())
         content = b"" if silent else sys.stdin.buffer.read(MAX_BYTES + 1)
         text = decode_text(content, f"The {what} on standard input", limit_mb=1)
-    elif os.path.exists(source) or source.lower().endswith(".json"):
+    elif os.path.exists(source) or re.fullmatch(r"[^{\[\"]+\.[A-Za-z]+", source):
         text, what = read_text(source, limit_mb=1), source
     else:
         text = source

@@ -8,6 +8,7 @@ import math
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -146,6 +147,17 @@ def output_folder(chosen: Path | None, name: str) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             os.removedirs(folder)  # only if nothing was written
+
+
+def mention_best(folder: Path) -> None:
+    """Warn that a run's folder stands for its last state, if it also holds a better one."""
+    from openclaw_jax.training.checkpoint import BEST, CHECKPOINT, read_history
+
+    if (folder / BEST / CHECKPOINT).exists():
+        last, best = (read_history(path)[0]["steps"] for path in (folder, folder / BEST))
+        if last != best:
+            message = f"This is the last checkpoint, of step {last:,}. The best is {folder / BEST}."
+            warnings.warn(message, stacklevel=2)
 
 
 def report(result: dict[str, Any], text: str, *, as_json: bool) -> None:

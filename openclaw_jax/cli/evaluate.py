@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import openclaw_jax as oc
-from openclaw_jax.cli.common import COUNT, OwnEnv, RunFolder, parse, report, start_jax
+from openclaw_jax.cli.common import COUNT, OwnEnv, RunFolder, mention_best, parse, report, start_jax
 from openclaw_jax.core.registry import label_of
 from openclaw_jax.reporting.tables import format_estimate, format_number, format_table
 
@@ -36,6 +36,7 @@ def run(argv: Sequence[str]) -> None:
     from openclaw_jax.experiments.sweep import load_like
     from openclaw_jax.training.checkpoint import run_folders
 
+    mention_best(run_folders(arguments.folder)[0])
     env = oc.make_env(arguments.env) if arguments.env else None
     runs = [load_like(folder, env) for folder in run_folders(arguments.folder)]
     result, text = summarize(

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import tyro
 
 import openclaw_jax as oc
-from openclaw_jax.cli.common import COUNT, OwnEnv, RunFolder, parse, report, start_jax
+from openclaw_jax.cli.common import COUNT, OwnEnv, RunFolder, mention_best, parse, report, start_jax
 
 
 @dataclasses.dataclass
@@ -32,17 +32,21 @@ class Arguments:
 def run(argv: Sequence[str]) -> None:
     arguments = parse(Arguments, argv, "export")
     start_jax()
+    from openclaw_jax.envs.host import External
     from openclaw_jax.experiments.sweep import load_like
     from openclaw_jax.serving.export import check_path
 
     check_path(out := arguments.out or arguments.run / "policy.onnx")
+    mention_best(arguments.run)
     predictor, lines = oc.load_policy(arguments.run), []
     result: dict[str, Any] = {"file": out, "bits": arguments.bits}
     if arguments.bits < 32:
         env = oc.make_env(arguments.env) if arguments.env else None
         env = load_like(arguments.run, env).current_env if arguments.episodes else None
+        env = None if isinstance(env, External) else env  # a simulator that we cannot step
         rounded = predictor.quantize(arguments.bits, env=env, episodes=arguments.episodes)
-        predictor, lines = rounded.predictor, [f"As a policy file: {rounded}."]
+        mention_best(arguments.run)
+    predictor, lines = rounded.predictor, [f"As a policy file: {rounded}."]
         result |= {name: value for name, value in vars(rounded).items() if name != "predictor"}
     predictor.save(out)
     result["bytes"] = out.stat().st_size

@@ -57,7 +57,7 @@ class Train:
     questions: int = 2
     """Attributes in one question."""
     plain: bool = False
-    """The published agent: shortlists by TransE alone, and no added features."""
+    """Close to the published agent: shortlists by TransE alone, and no added features."""
     json: bool = False
     """Print one JSON object."""
 
@@ -180,7 +180,7 @@ def _chat(arguments: Chat) -> None:
             raise EOFError
         return line.strip()
 
-    ending = "Nothing else fits those answers."
+    ending = "No luck: the turns or the candidates have run out."
     try:
         while talk.prompt is None:
             try:

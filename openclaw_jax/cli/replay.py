@@ -8,7 +8,7 @@ from typing import Annotated
 import tyro
 
 import openclaw_jax as oc
-from openclaw_jax.cli.common import RunFolder, parse, report, start_jax
+from openclaw_jax.cli.common import RunFolder, mention_best, parse, report, start_jax
 
 
 @dataclasses.dataclass
@@ -28,6 +28,7 @@ class Arguments:
 def run(argv: Sequence[str]) -> None:
     arguments = parse(Arguments, argv, "replay")
     start_jax()
+    mention_best(arguments.run)
     out = arguments.out or arguments.run / "replay.gif"
     shown = oc.replay(oc.load(arguments.run), out, seed=arguments.seed)
     report({"animation": out, "frames": len(shown.frames)}, f"See {out}", as_json=arguments.json)

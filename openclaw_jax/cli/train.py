@@ -135,6 +135,8 @@ def _finish(arguments: Arguments, folder: Path, train: Training) -> None:
             oc.plot(folder, folder / PICTURE)
         own = f"{arguments.agent} {arguments.env} " * (":" in arguments.env)
         again = f"openclaw-jax train {own}--resume {shlex.quote(str(folder))}"
+        again += f" --log {' '.join(arguments.log)}" * bool(arguments.log)
+        again += f" --shards {arguments.shards}" * bool(arguments.shards)
         raise Interrupted(f"{stop} The run is saved; continue with `{again}`.") from None
     if arguments.host_index:
         report({"steps": runs[0].steps}, "Done; host 0 has the results.", as_json=arguments.json)
@@ -199,6 +201,7 @@ def _check_same(
     import numpy as np
 
     from openclaw_jax.experiments.recipe import seeds_of
+    from openclaw_jax.experiments.variants import remade
 
     agent, env = registry.label_of(stored.agent), registry.name_of(stored.env)
     settings = given.agent
@@ -211,10 +214,10 @@ def _check_same(
     }
     if env is not None:
         pairs["environment"] = env, registry.env_name(arguments.env or env)
-    for old, changes in ((stored.agent, settings), (stored.env, given.env if env else {})):
-        new = old.replace(**changes)
+    for old, changes in ((stored.agent, settings), (stored.env, given.env)):
+        new = remade(old, changes) if isinstance(old, oc.Env) else old.replace(**changes)
         pairs |= {
-            name: (getattr(old, name), getattr(new, name))
+            name: (getattr(old, name, None), getattr(new, name, None))
             for name in changes
             if name not in given.grid
         }

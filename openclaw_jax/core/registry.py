@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+import sys
 from typing import Any, NamedTuple
 
 from openclaw_jax.core.errors import InputError, unknown
@@ -128,7 +129,10 @@ def env_class(name: str) -> Any:
             rest,
             [k for k, v in vars(module).items() if isinstance(v, type)],
         )
-    return getattr(module, rest)
+    kind, gymnasium = getattr(module, rest), sys.modules.get("gymnasium")
+    if gymnasium is not None and isinstance(kind, type) and issubclass(kind, gymnasium.Env):
+        return functools.partial(_resolve(_ADAPTERS["gymnasium"]), kind)
+    return kind
 
 
 def stored_env_class(name: str) -> Any:

@@ -239,8 +239,12 @@ class Spec:
         """A user's observations and masks as checked NumPy arrays, and their leading axes."""
         space = self.observation_space
         batch: tuple[int, ...]
-        if type(obs) is np.ndarray and type(space) is Box and obs.shape == space.shape:
-            obs, batch = obs.astype(space.dtype, copy=False), ()  # the usual case, kept quick
+        if (
+            type(obs) is np.ndarray
+            and type(space) is Box
+            and (obs.shape, obs.dtype) == (space.shape, space.dtype)
+        ):
+            batch = ()  # the usual case, kept quick
             _check_entries(space, obs)
         else:
             obs, batch = self.conform_obs(obs)
@@ -273,7 +277,9 @@ class Spec:
         try:
             parts = structure.flatten_up_to(dict(obs) if isinstance(obs, Mapping) else obs)
             arrays = [x if isinstance(x, jax.Array) else np.asarray(x) for x in parts]
-            arrays = [x.astype(s.dtype) for x, s in zip(arrays, spaces, strict=True)]
+            given = arrays
+            with np.errstate(all="ignore"):
+                arrays = [x.astype(s.dtype) for x, s in zip(arrays, spaces, strict=True)]
         except jax.errors.TracerArrayConversionError:
             return self.conform_obs(structure.unflatten([jnp.asarray(x) for x in parts]))
         except (TypeError, ValueError):
@@ -281,6 +287,12 @@ class Spec:
                 f"The observation does not have the structure of {self.observation_space}: "
                 f"got {jax.tree.map(np.shape, obs)}."
             ) from None
+        for before, x, space in zip(given, arrays, spaces, strict=True):
+            if isinstance(x, np.ndarray) and x.dtype.kind != "f" and (changed := before != x).any():
+                raise InputError(
+                    "The observation holds "
+                    f"{str(before[changed].flat[0]).replace('nan', 'NaN')}, and {space} holds {space.dtype}."
+                )
         batch = arrays[0].shape[: max(0, arrays[0].ndim - len(spaces[0].shape))]
         for x, space in zip(arrays, spaces, strict=True):
             if x.shape != batch + space.shape:

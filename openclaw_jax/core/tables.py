@@ -27,6 +27,7 @@ class Table:
     rows: list[int]  # where each record is, as an editor or a spreadsheet numbers it
     cells: dict[str, list[str]]
     headings: dict[str, str] = dataclasses.field(default_factory=dict)  # as written, with units
+    unused: tuple[str, ...] = ()  # the other headings
 
     def error(self, index: int, problem: str) -> InputError:
         """The error for the record at `index`."""
@@ -116,6 +117,7 @@ def read_table(
     optional: Collection[str] = (),
     limit_mb: int,
     may_be_empty: bool = False,
+    any_text: bool = False,
 ) -> Table:
     """Read some columns of a file whose cells are split by commas, semicolons, tabs or bars.
 
@@ -128,6 +130,7 @@ def read_table(
         optional: The columns that may be absent.
         limit_mb: The largest file to accept, once unpacked.
         may_be_empty: Whether a header without rows is fine.
+        any_text: Whether a cell may start with #, so that a full row is never a comment.
     """
     text = read_text(path, limit_mb=limit_mb)
     header_row, delimiter, header, positions = _find_header(path, text, columns, optional)
@@ -137,10 +140,16 @@ def read_table(
         [],
         {name: [] for name in positions},
         {name: header[at] for name, at in positions.items()},
+        tuple(text for at, text in enumerate(header) if text and at not in positions.values()),
     )
     lines = itertools.islice(io.StringIO(text), header_row, None)
     for row, record in _records(path, lines, delimiter, header_row):
-        if not any(record) or record == header or _is_comment(record):
+        full = len(record) == len(header) and sum(map(bool, record)) > 1
+        if (
+            not any(record)
+            or record == header
+            or (record[0][:1] == "#" and not (any_text and full))
+        ):
             continue
         if any(record[len(header) :]):
             raise InputError(
@@ -155,11 +164,6 @@ def read_table(
     if not table.rows and not may_be_empty:
         raise InputError(f"{path} has a header in row {header_row}, but no rows below it.")
     return table
-
-
-def _is_comment(record: list[str]) -> bool:
-    """A record whose first cell is an id such as #7 is none."""
-    return record[0].startswith("#") and (not record[0][1:2].isalnum() or not any(record[1:]))
 
 
 def _unquoted(cell: str) -> str:

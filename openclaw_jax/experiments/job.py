@@ -23,7 +23,7 @@ _STATUS_SECONDS = 1.0
 
 
 class Status(NamedTuple):
-    """Where a job stands. `progress` is the share of its steps, and `note` says why it failed."""
+    """Where a job stands. `progress` is the share of its steps, and `note` says what went wrong."""
 
     state: State
     progress: float = 0.0
@@ -97,7 +97,7 @@ class Job(NamedTuple):
                 return
             self.record(status._replace(state="running"))
             try:
-                self._train()
+                note = self._train()
             except Interrupted:
                 cancelled = (self.folder / CANCEL).exists()
                 self.record(
@@ -108,9 +108,10 @@ class Job(NamedTuple):
                 note = str(error) if expected else traceback.format_exc()
                 self.record(self.status()._replace(state="failed", note=note))
             else:
-                self.record(Status("done", 1.0))
+                self.record(Status("done", 1.0, note))
 
-    def _train(self) -> None:
+    def _train(self) -> str:
+        """Gives what is to be said of any members that diverged."""
         from openclaw_jax.experiments.recipe import Recipe
         from openclaw_jax.experiments.sweep import resume_folder
         from openclaw_jax.experiments.variants import grid_points
@@ -143,8 +144,7 @@ class Job(NamedTuple):
             for path in saved:  # a kill during a sweep's first saves left some untrained runs
                 checkpoint.discard_untrained(path.parent)
             runs = list(recipe.train(self.folder, [Watch()]))
-        if lost := [run.diverged for run in runs if run.diverged]:
-            raise DivergedError(lost[0])
+        return "\n".join(run.diverged for run in runs if run.diverged)
 
 
 def work_in(folder: str) -> None:

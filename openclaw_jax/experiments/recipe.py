@@ -6,6 +6,7 @@ from typing import Any
 
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.pytree import structure_of
 from openclaw_jax.experiments.settings_file import MONITOR_KEYS, Given
 from openclaw_jax.experiments.sweep import seed_list, sweep
 from openclaw_jax.experiments.variants import grid_points, variant
@@ -43,7 +44,8 @@ class Recipe:
     def check(self) -> None:
         """Refuse now what training would refuse later."""
         pairs = [variant(self.agent, self.env, point) for point in grid_points(self.grid)]
-        state_types(*pairs[0], shards=self.shards)
+        for pair in {structure_of(pair): pair for pair in pairs}.values():
+            state_types(*pair, shards=self.shards)
 
     def train(
         self, folder: Path, callbacks: Sequence[Callback] = (), **options: Any

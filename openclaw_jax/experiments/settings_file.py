@@ -136,6 +136,8 @@ def from_table(table: dict[str, Any], where: str, agent_name: str, agent: Any, e
 
     settings = read(content, agent, (*RUN_KEYS, *tables))
     settings |= read(tables["agent"] | tables[agent_name], agent, ())
+    if not declares_settings(env):  # the names of a constructor's arguments keep their case
+        tables["env"] = next((x for name, x in table.items() if name.lower() == "env"), {})
     searched = several(tables["grid"]), several(tables["space"])
     return Given(run, settings, read(tables["env"], env, ()), *searched)
 

@@ -12,7 +12,14 @@ from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.files import PathLike
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
-from openclaw_jax.experiments.variants import grid_points, point_name, variant
+from openclaw_jax.experiments.variants import (
+    arguments_of,
+    as_setting,
+    grid_points,
+    point_name,
+    remade,
+    variant,
+)
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.batches import Member, Session, resume_runs, start_runs
 from openclaw_jax.training.compiler import Device
@@ -103,9 +110,11 @@ def resume_folder(
 
 
 def load_like(folder: PathLike, env: Env | None) -> Run:
-    """`load`, giving a user's environment the numbers that this run of a sweep had."""
+    """`load`, making a user's environment again with the plain arguments that this run's had."""
     if env is not None:
         stored = checkpoint.read_history(folder)[0]["env"]["settings"]
-        own = {k: v for k, v in stored.items() if isinstance(v, int | float) and k in vars(env)}
-        env = env.replace(**own) if own else env
+        plain = {k: as_setting(x) for k, x in stored.items() if "{" not in repr(x)}
+        given = arguments_of(env).items()
+        changes = {k: plain[k] for k, x in given if k in plain and as_setting(x) != plain[k]}
+        env = remade(env, changes) if changes else env
     return load(folder, env=env)

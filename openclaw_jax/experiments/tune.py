@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import math
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core.errors import DivergedError, InputError, Interrupted, unknown, whole_number
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.files import PathLike, check_version, exclusive
+from openclaw_jax.core.identity import checksum
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.experiments import search_space
@@ -88,7 +90,7 @@ def tune(
     state_types(agent, env)
 
     lanes = (-(-batch // 2) if prune else batch) * seeds
-    session = Session(device=device, runs_at_once=lanes, progress=progress)
+    session = Session(device=device, runs_at_once=lanes, progress=progress, more_to_do=True)
     search = _Search(agent, env, steps, checked, episodes, session)
     definition = {
         "format_version": FORMAT_VERSION,
@@ -156,18 +158,17 @@ class _Search:
             study.tell(trial, state=states.PRUNED)
 
         going, members = [], []
+        ends: list[tuple[Any, ...]] = []  # told together, so a kill cannot keep just the pruned
         for trial in asked:
             try:
                 pair = variant(self._agent, self._env, search_space.suggest(trial, self._space))
             except InputError as error:  # a point inside a range, such as 3 minibatches
                 warnings.warn(f"Trial {trial.number} is not usable: {error}", stacklevel=3)
-                end(trial, "invalid")
+                ends.append((trial, "invalid"))
                 continue
             going.append(trial)
             first = _TRIAL_SEEDS + (seed * 1_000_003 + trial.number * seeds) % 2**29
             members += [Member(*pair, first + k) for k in range(seeds)]
-        if not going:
-            return
         halve = prune and len(going) > 1
         runs = self._trained(members, -(-self._steps // 3) if halve else None)
         if halve:
@@ -176,15 +177,17 @@ class _Search:
             kept = sorted(i for i in order if math.isfinite(early[i]))
             for i, trial in enumerate(going):
                 if not math.isfinite(early[i]):
-                    end(trial, "diverged")
+                    ends.append((trial, "diverged"))
                     continue
                 trial.report(float(early[i]), 0)
                 if i not in kept:
-                    end(trial, "pruned", float(early[i]))
+                    ends.append((trial, "pruned", float(early[i])))
             going = [going[i] for i in kept]
             runs = self._trained([runs[i * seeds + k] for i in kept for k in range(seeds)])
         for trial, score in zip(going, self._scores(runs).reshape(-1, seeds).mean(1), strict=True):
             end(trial, "complete", float(score)) if math.isfinite(score) else end(trial, "diverged")
+        for details in ends:
+            end(*details)
 
     def winner(self, trials: Sequence[Trial]) -> Trial:
         """The best of the complete trials."""
@@ -254,7 +257,10 @@ def _study(
     optuna: Any, out: PathLike | None, storage: str | None, definition: dict[str, Any], goal: str
 ) -> Iterator[Any]:
     """The stored study, or a new one. Trials that a kill cut off are marked as failed."""
-    where, definition = storage or out, json.loads(json.dumps(definition))
+    where, definition = "the storage" if storage else out, json.loads(json.dumps(definition))
+    name = "openclaw-jax"
+    if storage is not None:  # which other searches may use too
+        name += f"-{checksum(os.path.abspath(out) if out else json.dumps(definition)):08x}"
     with contextlib.ExitStack() as stack:
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -268,7 +274,7 @@ def _study(
         try:
             direction = "minimize" if goal == "min" else "maximize"
             study = optuna.create_study(
-                storage=storage, study_name="openclaw-jax", direction=direction, load_if_exists=True
+                storage=storage, study_name=name, direction=direction, load_if_exists=True
             )
         except (errors.SQLAlchemyError, ImportError) as error:
             reason = str(error).splitlines()[0]
@@ -277,7 +283,7 @@ def _study(
             study.set_user_attr("definition", definition)
         stored = study.user_attrs["definition"]
         check_version(stored["format_version"], FORMAT_VERSION, str(where))
-        if changed := [name for name in definition if not _agrees(stored[name], definition[name])]:
+        if changed := [k for k in definition if not _agrees(stored[k], definition[k])]:
             raise InputError(
                 f"The study in {where} was made with another {changed[0]}. Repeat its call to "
                 "resume it, or choose another folder."

@@ -9,9 +9,10 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.files import PathLike, write_atomically
-from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.base import Adapter, Env
 from openclaw_jax.experiments.search_space import Range, Space
 from openclaw_jax.experiments.settings_file import to_toml, typable
+from openclaw_jax.experiments.variants import arguments_of
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.statistics import mean_interval
 from openclaw_jax.reporting.tables import format_estimate, format_number, format_table
@@ -118,20 +119,21 @@ class Tuning:
     def save(self, folder: Path) -> None:
         """Write the picture, and the winner as a file for `openclaw-jax train --config`."""
 
-        def settings(thing: Any, *, only_changed: bool) -> dict[str, Any]:
-            known = typable(type(thing)).items()
-            found = {name: (getattr(thing, name), field.default) for name, (field, _) in known}
-            return {
-                name: value
-                for name, (value, default) in found.items()
-                if not isinstance(value, np.ndarray) and not (only_changed and value == default)
-            }
+        def settings(thing: Any) -> dict[str, Any]:
+            return {name: getattr(thing, name) for name in typable(type(thing))}
 
-        searched = {k[4:]: v for k, v in self.best.settings.items() if k.startswith("env.")}
+        defaults = {name: field.default for name, (field, _) in typable(type(self.env)).items()}
+        given = settings(self.env) or arguments_of(self.env)
         tables: dict[str, dict[str, Any]] = {
             "": {"preset": "none", "steps": self.steps},
-            "agent": settings(self.agent, only_changed=False),
-            "env": settings(self.env, only_changed=True) | searched,
+            "agent": settings(self.agent),
+            "env": {
+                name: value
+                for name, value in given.items()
+                if isinstance(value, int | float | str | tuple | list | Path)
+                and value != defaults.get(name)
+                and not (name == "source" and isinstance(self.env, Adapter))
+            },
         }
         write_atomically(folder / SETTINGS, to_toml(tables).encode())
         self.plot(folder / PICTURE)

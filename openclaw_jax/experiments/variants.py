@@ -1,5 +1,6 @@
 """An agent and an environment with some settings changed. `env.NAME` is the environment's."""
 
+import inspect
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,7 +8,10 @@ from typing import Any
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.files import safe_name
-from openclaw_jax.envs.base import Env
+from openclaw_jax.core.identity import value_key
+from openclaw_jax.core.pytree import attributes
+from openclaw_jax.core.settings import Settings
+from openclaw_jax.envs.base import Adapter, Env
 
 Point = dict[str, Any]
 MAX_POINTS = 65_536
@@ -17,22 +21,52 @@ def variant(agent: Agent, env: Env, point: Point) -> tuple[Agent, Env]:
     """Both with the settings of `point`, checked."""
     own = {name: value for name, value in point.items() if not name.startswith("env.")}
     theirs = {name[4:]: value for name, value in point.items() if name not in own}
-    return agent.replace(**own) if own else agent, env.replace(**theirs) if theirs else env
+    return agent.replace(**own) if own else agent, remade(env, theirs) if theirs else env
+
+
+def arguments_of(env: Env) -> Point:
+    """The attributes that an environment's constructor takes."""
+    parameters = inspect.signature(type(env)).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    own = attributes(env).items()
+    return {k: x for k, x in own if k in parameters or (takes_any and not k.startswith("_"))}
+
+
+def remade(env: Env, changes: Point) -> Env:
+    """A changed environment. Its constructor runs again, for whatever it derives."""
+    parameters = inspect.signature(type(env)).parameters
+    if isinstance(env, Settings) or not (
+        isinstance(env, Adapter) or set(changes) & set(parameters)
+    ):
+        return env.replace(**changes)
+    kind: Any = type(env)
+    try:
+        faithful = value_key(attributes(kind(**arguments_of(env)))) == value_key(attributes(env))
+        changed = kind(**arguments_of(env) | changes)
+    except TypeError:
+        faithful = False
+    if not faithful:
+        raise InputError(
+            f"{kind.__name__} cannot be made again with another {', '.join(changes)}. Vary only "
+            "arguments of its __init__, and keep each of those in an attribute of the same name."
+        )
+    return changed
 
 
 def choices(name: str, values: Any) -> list[Any]:
     """The distinct values that a setting is to take."""
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"{name} needs a list of values, got {values!r}. Try [{values!r}].")
-    listed = [_plain(value) for value in itertools.islice(values, MAX_POINTS + 1)]
+    listed = [as_setting(value) for value in itertools.islice(values, MAX_POINTS + 1)]
     if not listed or len(set(map(repr, listed))) < len(listed):
         raise InputError(f"{name} needs at least one value, and each once; got {listed[:20]}.")
     return listed
 
 
-def _plain(value: Any) -> Any:
+def as_setting(value: Any) -> Any:
+    """With Python numbers, and tuples for lists."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
+    return tuple(map(as_setting, value)) if isinstance(value, list | tuple) else value
 
 
 def grid_points(grid: Mapping[str, Any] | None) -> list[Point]:

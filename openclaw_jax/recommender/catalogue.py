@@ -11,7 +11,6 @@ from scipy import sparse
 
 SPLITS = ("train", "valid", "test")
 TRAIN, VALID, TEST = range(3)
-_HELD_OUT = 0.15  # of each user's items, for validation and again for testing
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,6 +22,7 @@ class Catalogue:
     attributes: list[str]
     item_names: list[str]
     attribute_names: list[str]
+    type_names: list[str]
     types: np.ndarray  # [attributes]
     interactions: np.ndarray  # user, item, split
     item_attributes: np.ndarray  # item, attribute
@@ -88,14 +88,14 @@ def starts_of(groups: np.ndarray, count: int) -> np.ndarray:
     return np.searchsorted(groups, np.arange(count + 1)).astype(np.int32)
 
 
-def with_splits(edges: np.ndarray) -> np.ndarray:
-    """Split each user's items 70/15/15 at random. Small histories are rounded at random too."""
+def with_splits(edges: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
+    """Split each user's items at random, in these shares. The counts are rounded at random too."""
     generator, users = np.random.default_rng(0), edges[:, 0]
     counts, starts = np.bincount(users), starts_of(users, users.max() + 1)
     place = np.empty(len(edges))
     place[np.lexsort((generator.random(len(edges)), users))] = np.arange(len(edges)) - starts[users]
     share = (place + generator.random(len(counts))[users]) / counts[users]
-    split = np.digitize(share, [1 - 2 * _HELD_OUT, 1 - _HELD_OUT])
+    split = np.digitize(share, np.cumsum(shares[:-1]))
     return distinct(np.column_stack([edges, split]), 3)
 
 

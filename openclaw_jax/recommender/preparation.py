@@ -84,7 +84,9 @@ def _rows(c: Catalogue) -> dict[str, Iterable[Iterable[str]]]:
         "interactions": named(c.interactions, c.users, c.items, SPLITS),
         "item_attributes": named(c.item_attributes, c.items, c.attributes),
         "items": zip(c.items, c.item_names, strict=True),
-        "attribute_types": zip(c.attributes, map(str, c.types), c.attribute_names, strict=True),
+        "attribute_types": zip(
+            c.attributes, (c.type_names[t] for t in c.types), c.attribute_names, strict=True
+        ),
         "friends": named(c.friends, c.users, c.users),
         "user_attributes": named(c.user_attributes, c.users, c.attributes),
         "target_pairs": named(c.pairs, c.users, c.items, c.items, SPLITS),

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -25,6 +26,7 @@ COLUMNS = {
     "target_pairs": ("user", "item_a", "item_b", "split"),
 }
 _OPTIONAL = {"interactions": ("split",), "items": ("name",), "attribute_types": ("type", "name")}
+_OTHER_HEADINGS = {"split": ("set",), "name": ("title",), "type": ("category",)}
 _SPLIT_WORDS = {"training": "train", "val": "valid", "validation": "valid", "testing": "test"}
 
 
@@ -44,14 +46,27 @@ def read_catalogue(folder: PathLike | None) -> Catalogue:
     tables = {}
     for name, columns in COLUMNS.items():
         if path := _find(folder, name):
-            headings = {column: (column, f"{column}_id") for column in columns}
+            headings = {
+                column: (column, f"{column}_id", *_OTHER_HEADINGS.get(column, ()))
+                for column in columns
+            }
             tables[name] = read_table(
                 path,
                 headings,
                 optional=_OPTIONAL.get(name, ()),
                 limit_mb=LIMIT_MB,
                 may_be_empty=name not in ("interactions", "item_attributes"),
+                any_text=True,
             )
+            absent, unused = (
+                [c for c in columns if c not in tables[name].cells],
+                tables[name].unused,
+            )
+            if absent and unused:
+                message = (
+                    f"{path} has no {' or '.join(absent)} column. Ignored: {', '.join(unused)}."
+                )
+                warnings.warn(message, stacklevel=2)
     return assemble({name: table for name, table in tables.items() if table.rows})
 
 
@@ -119,16 +134,26 @@ def assemble(tables: Mapping[str, Table]) -> Catalogue:
                 f"{tables['target_pairs'].path} needs a split column in "
                 f"{tables['interactions'].path}. Add one, or remove the pairs to have both derived."
             )
-        interactions = parts.with_splits(interactions)
-    if "target_pairs" in tables:
-        pairs = _checked_pairs(tables["target_pairs"], rows("target_pairs"), features)
+        interactions = parts.with_splits(interactions, (0.7, 0.15, 0.15))
     else:
-        pairs = parts.derived_pairs(interactions, features)
+        _check_one_split_each(tables["interactions"], given)
+        if not (interactions[:, 2] == parts.VALID).any() and len(
+            own := parts.of_split(interactions, parts.TRAIN)
+        ):
+            held_out = interactions[interactions[:, 2] == parts.TEST]
+            interactions = distinct(
+                np.concatenate([parts.with_splits(own, (0.8, 0.2)), held_out]), 3
+            )
+    pairs = parts.derived_pairs(interactions, features)
+    if "target_pairs" in tables:
+        own = _checked_pairs(tables["target_pairs"], rows("target_pairs"), features, interactions)
+        pairs = distinct(np.concatenate([own, pairs[~np.isin(pairs[:, 3], own[:, 3])]]), 4)
     for split, word in enumerate(SPLITS):
         if not len(parts.of_split(pairs if split else interactions, split)):
             raise InputError(
                 f"{tables['interactions'].path} leaves nothing for the {word} split. Each of "
-                "train, valid and test needs items with attributes; 7 items per user suffice."
+                "train, valid and test needs items with attributes. Add some, "
+                "or drop any split column."
             )
     kinds, friends = described("attribute_types", "type", [""] * len(attributes)), rows("friends")
     kind_numbers = {kind: number for number, kind in enumerate(in_order(kinds))}
@@ -138,6 +163,7 @@ def assemble(tables: Mapping[str, Table]) -> Catalogue:
         attributes,
         described("items", "name", items),
         described("attribute_types", "name", attributes),
+        list(kind_numbers),
         np.array([kind_numbers[kind] for kind in kinds], np.int32),
         interactions,
         item_attributes,
@@ -164,10 +190,25 @@ def _numbered(table: Table, column: str, known: dict[str, int], listing: Table) 
     return numbers
 
 
-def _checked_pairs(table: Table, pairs: np.ndarray, features: parts.sparse.csr_array) -> np.ndarray:
+def _checked_pairs(
+    table: Table, pairs: np.ndarray, features: parts.sparse.csr_array, interactions: np.ndarray
+) -> np.ndarray:
     shared = features[pairs[:, 1]].multiply(features[pairs[:, 2]]).sum(1)
     for index in np.flatnonzero(shared == 0)[:1].tolist():
         raise table.error(index, "the two items share no attribute. Name one item twice instead.")
     for index in np.flatnonzero(pairs[:, 3] == parts.TRAIN)[:1].tolist():
         raise table.error(index, "split is 'train'. A pair must be in valid or test.")
+    trained = set(map(tuple, parts.of_split(interactions, parts.TRAIN).tolist()))
+    for index, (user, first, second, _) in enumerate(pairs.tolist()):
+        if {(user, first), (user, second)} & trained:
+            raise table.error(
+                index, "a target is among the user's training items. Remove the pair."
+            )
     return distinct(pairs, 4)
+
+
+def _check_one_split_each(table: Table, interactions: np.ndarray) -> None:
+    _, first, same = np.unique(interactions[:, :2], axis=0, return_index=True, return_inverse=True)
+    for index in np.flatnonzero(interactions[first[same], 2] != interactions[:, 2])[:1].tolist():
+        other = table.rows[first[same[index]]]
+        raise table.error(index, f"row {other} puts this user and item in another split. Keep one.")

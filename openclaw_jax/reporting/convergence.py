@@ -25,7 +25,7 @@ class Fit(NamedTuple):
 class Diagnosis(NamedTuple):
     """The verdict on a curve; steps are those of its bins."""
 
-    verdict: Literal["too short", "flat", "improving", "declining", "converged"]
+    verdict: Literal["too short", "flat", "improving", "declining", "unsettled", "converged"]
     settled_at: float | None = None
     plateaus: tuple[tuple[float, float], ...] = ()  # level stretches after which it improved again
     fit: Fit | None = None
@@ -71,8 +71,13 @@ def diagnose(steps: np.ndarray, values: np.ndarray, sign: int = 1) -> Diagnosis:
     if y[-least // 2 :].mean() < y.max() - 3 * band:
         return Diagnosis("declining", None, tuple(plateaus))
     early, late = y[-least:][: least // 2].mean(), y[-(least // 2) :].mean()
-    if len(y) - settled < least and late - early > band / 2:
-        return Diagnosis("improving", None, tuple(plateaus), fit_curve(steps, values))
+    if len(y) - settled < least:
+        if late - early < -band:
+            return Diagnosis("declining", None, tuple(plateaus))
+        rises = late - early > band / 2
+        return Diagnosis(
+            "improving" if rises else "unsettled", None, tuple(plateaus), fit_curve(steps, values)
+        )
     reached = int(np.argmax(y >= y[-least:].mean() - band))
     return Diagnosis("converged", float(steps[reached]), tuple(plateaus), fit_curve(steps, values))
 

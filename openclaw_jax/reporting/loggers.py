@@ -26,7 +26,7 @@ _SCALAR_POINTS = 200  # over a run's budget; TensorBoard's writer takes long ove
 
 
 class _Logger(Callback):
-    """Writes into each run's folder, or into `folder`, where a sweep's runs get one each.
+    """Writes into each run's folder, or into a folder of its own within `folder`.
 
     A resumed run's log is first put back to its checkpoint, so no step is logged twice.
     """
@@ -37,8 +37,7 @@ class _Logger(Callback):
 
     def _place(self, run: Snapshot, folder: Path | None) -> Path:
         if self._folder is not None:
-            others = set(self._places) - {run.run_id}
-            folder = self._folder / f"seed-{run.seed}-{run.run_id[:8]}" if others else self._folder
+            folder = self._folder / f"seed-{run.seed}-{run.run_id[:8]}"
         if folder is None:
             name = type(self).__name__
             raise InputError(

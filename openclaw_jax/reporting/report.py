@@ -29,6 +29,7 @@ img { max-width: 100% } p { color: #555; max-width: 48rem }
 _METHOD = (
     "The final score is the mean of the training episodes in a run's last tenth, exploration "
     "included. Its 95% interval is over seeds; for a single run, over the rows of that tenth. "
+    "Seeds that diverged are left out. "
     "The best evaluation is the mean over seeds of each one's best greedy score."
 )
 _VERDICTS = (
@@ -75,7 +76,8 @@ def report(runs: Source | Mapping[str, Source], path: PathLike = "report.html") 
 
 
 def _group(label: str, curves: list[Curve]) -> Group:
-    series = [s for curve in curves if len((s := curve.series(curve.score))[0])]
+    sound = [curve for curve in curves if curve.state != "diverged"] or curves
+    series = [s for curve in sound if len((s := curve.series(curve.score))[0])]
     if not series:
         return Group(
             label, curves, None, np.zeros(0), np.zeros(0), convergence.Diagnosis("too short")
@@ -83,10 +85,9 @@ def _group(label: str, curves: list[Curve]) -> Group:
     tails = [[x[s[0] >= (1 - _LAST) * s[0][-1]] for x in s[1:]] for s in series]
     finals = np.array([np.average(values, weights=weights) for values, weights in tails])
     final = mean_interval(finals if len(finals) > 1 else tails[0][0])._replace(value=finals.mean())
-    # Each seed weighs the same, and a seed that stopped early does not shift the mean.
-    end = min(s[0][-1] for s in series)
-    each = [convergence.binned(*(x[s[0] <= max(end, s[0][0])] for x in s)) for s in series]
-    steps = max((x for x, _ in each), key=len)
+    # Each seed weighs the same. One that is shorter than the others stays at its last level.
+    each = [convergence.binned(*one) for one in series]
+    steps = max((x for x, _ in each), key=lambda x: x[-1])
     values = np.mean([np.interp(steps, *one) for one in each], 0)
     sign = -1 if curves[0].direction == "min" else 1
     return Group(label, curves, final, steps, values, convergence.diagnose(steps, values, sign))

@@ -32,7 +32,7 @@ def new_figure(
     panels: int = 1, *, columns: int = 3, row_heights: Sequence[float] = ()
 ) -> tuple[Figure, list[Axes]]:
     """A figure with `panels` styled axes, in rows of up to `columns`. Heights are in inches."""
-    columns = min(columns, panels)
+    columns = 2 if panels == 4 and not row_heights else min(columns, panels)
     heights = row_heights or [3.9] * -(-panels // columns)
     figure = _NotebookFigure(figsize=(max(7.0, 5.2 * columns), sum(heights)), layout="constrained")
     grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)

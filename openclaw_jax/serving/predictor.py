@@ -105,7 +105,7 @@ class Predictor:
         from openclaw_jax.serving.quantization import Quantization
 
         smaller = Predictor(self._stored.with_bits(bits), self._device)
-        sizes = len(self._stored.with_bits(32).to_bytes()), len(smaller._stored.to_bytes())
+        sizes = self._stored.with_bits(32).size(), smaller._stored.size()
         return Quantization.measured(self.policy, smaller, sizes, env, episodes, seed)
 
     def save(self, path: PathLike) -> None:

@@ -69,6 +69,13 @@ class Stored(NamedTuple):
         leaves = _unpacked(rounded.tensors(), named_leaves(self.policy))
         return rounded._replace(policy=structure_of(self.policy).unflatten(leaves.values()))
 
+    def size(self) -> int:
+        """The bytes of a policy file; where there can be none, of its tensors."""
+        try:
+            return len(self.to_bytes())
+        except InputError:
+            return sum(x.nbytes for x in self.tensors().values())
+
     def to_bytes(self) -> bytes:
         """The content of a policy file."""
         tensors, spec = self.tensors(), describe_spec(self.policy.spec)

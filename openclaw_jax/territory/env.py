@@ -34,7 +34,7 @@ class Territory(Settings, Env):
 
     size: int = setting(10, "Cells along each side.", high=grid.MAX_SIZE)
     max_steps: int = setting(500, "Ticks until a game is drawn.", high=100_000)
-    players: int | None = setting(None, "How many play. By default, as the mode says.")
+    players: int | None = setting(None, "How many play. By default, as the mode says.", low=0)
     opponents: tuple[Opponent, ...] = setting(
         ("expander", "hunter"), "In each game, each other seat draws one of these."
     )

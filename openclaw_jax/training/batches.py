@@ -49,6 +49,7 @@ class Session:
     shards: int = 1
     runs_at_once: int | None = None
     progress: bool = False
+    more_to_do: bool = False  # after this call, so that no Ctrl-C may be let go
 
 
 def start_runs(
@@ -111,7 +112,7 @@ def start_runs(
 def resume_runs(runs: Sequence[R], steps: int | None, session: Session) -> list[R]:
     """Continue runs, up to their budgets or to `steps` in all.
 
-    A run that stopped early goes on only if `steps` is given.
+    A run that stopped early goes on only if `steps` is given, and then without stopping early.
     """
     check_watchers(None, session.callbacks)
     session, runs = _on_this_host(session), [_reopened(run, steps) for run in runs]
@@ -152,7 +153,9 @@ def _advance(
         until = _until(runs[batch[0]], session)
         try:
             with hosts.noticing_lost_peers(program.layout):
-                driver.advance_to(until, bar)
+                driver.advance_to(
+                    until, bar, last=batch is batches[-1][0] and not session.more_to_do
+                )
         except (Interrupted, InputError) as error:
             error.runs = runs
             raise
@@ -209,7 +212,10 @@ def _reopened(run: R, steps: int | None) -> R:
             stacklevel=5,
         )
     budget, stopped = budget * run.agent.steps_per_iteration, run.stopped if steps is None else None
-    return dataclasses.replace(run, budget=budget, diverged=None, stopped=stopped)
+    monitor = run.monitor
+    if monitor is not None and run.stopped and not stopped:
+        monitor = monitor.replace(patience=None, target=None)
+    return dataclasses.replace(run, budget=budget, diverged=None, stopped=stopped, monitor=monitor)
 
 
 def _until(run: Snapshot, session: Session) -> int:

@@ -59,8 +59,9 @@ def write(run: Snapshot, folder: PathLike, *, overwrite: bool = False) -> None:
     }
     record = describe(run, tensors)
     text = json.dumps(record, indent=2)
-    for draft in folder.glob(".*.partial"):  # left by a save that was killed
-        draft.unlink(missing_ok=True)
+    for name in (CHECKPOINT, SUMMARY, METRICS):
+        for draft in folder.glob(f".{name}.*.partial"):  # left by a save that was killed
+            draft.unlink(missing_ok=True)
     _write_best(run, folder / BEST)
     write_atomically(folder / CHECKPOINT, tensor_file.to_bytes(text, tensors, FORMAT_VERSION))
     if overwrite:

@@ -33,7 +33,7 @@ _IN_ENV = "Look at the environment with check_env, or try a lower learning_rate.
 _IN_AGENT = "Try a lower learning_rate, or normalise observations and rewards."
 
 
-class _Chore:
+class Chore:
     """Work that is due again once it has become a small share of the time."""
 
     def __init__(self, least_pause: float) -> None:
@@ -73,11 +73,14 @@ class Driver(Generic[R]):
         self._iteration, self._seconds = runs[0].iterations, runs[0].seconds
         self._size = runs[0].agent.steps_per_iteration
         self._platform = describe_platform(program.layout.home)
-        self._copying, self._saving = _Chore(0), _Chore(SAVE_SECONDS)
+        self._copying, self._saving = Chore(0), Chore(SAVE_SECONDS)
         self._interrupts: list[int] = []
 
-    def advance_to(self, iteration: int, progress: Progress) -> None:
-        """Train up to `iteration`, saving at the start, now and then, and however it ends."""
+    def advance_to(self, iteration: int, progress: Progress, *, last: bool) -> None:
+        """Train up to `iteration`, saving at the start, now and then, and however it ends.
+
+        A Ctrl-C that comes too late to stop anything is let go if this is the `last` work to do.
+        """
         self._check_hosts_agree()
         with _deferred_interrupts(self._interrupts), self._program.placed(self.runs) as placed:
             self._save()
@@ -91,7 +94,7 @@ class Driver(Generic[R]):
             finally:
                 for run in self.runs:
                     self._tell("on_end", run)
-        if self._iteration < iteration and self._histories:
+        if (self._iteration < iteration and self._histories) or (self._interrupts and not last):
             raise Interrupted(f"Stopped at step {self._steps(self._iteration):,}.")
 
     def _train(self, placed: Any, iteration: int, progress: Progress) -> None:
@@ -105,11 +108,11 @@ class Driver(Generic[R]):
             count = 1 if self._iteration == idle else min(pace, until - self._iteration)
             elapsed = self._chunk(placed, count)
             self._tell_metrics()
+            histories = list(self._histories.values())
+            progress.show(self._iteration, self._size, histories, count / elapsed)
             elapsed, copy, stop = self._program.layout.largest(  # type: ignore[assignment]
                 elapsed, self._copying.due, bool(self._interrupts)
             )
-            histories = list(self._histories.values())
-            progress.show(self._iteration, self._size, histories, count / elapsed)
             pace = int(np.clip(count * CHUNK_SECONDS / elapsed, 1, MAX_CHUNK))
             judge = monitor and (self._iteration % period == 0 or self._iteration == last)
             if copy or judge:
@@ -186,7 +189,7 @@ class Driver(Generic[R]):
                 platform=self._platform,
             )
             # Diagnostics precede the last gradient step, so they can miss what it did.
-            if _count_non_finite(run) > _count_non_finite(self.runs[i]):
+            if count_non_finite(run) > count_non_finite(self.runs[i]):
                 self._stop(i, self._iteration, "the policy's parameters", _IN_AGENT)
             else:
                 self.runs[i] = run
@@ -216,7 +219,7 @@ class Driver(Generic[R]):
         del self._histories[index]
 
 
-def _count_non_finite(run: Snapshot) -> int:
+def count_non_finite(run: Snapshot) -> int:
     """Among the policy's numbers. A user's policy may hold some from the start."""
     leaves = jax.tree.leaves(compiler.as_arrays(run.policy))
     return sum(int((~np.isfinite(x)).sum()) for x in leaves if not is_key(x))

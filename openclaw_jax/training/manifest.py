@@ -38,7 +38,8 @@ def describe(thing: Node, role: str, tensors: Tensors) -> dict[str, Any]:
 
     settings = {key: encode(value, f"{role}/{key}") for key, value in attributes(thing).items()}
     if name is not None and ":" in name:
-        del settings["source"]  # an adapter's, which its name holds
+        # An adapter's source is in its name, and what it made of that is made again.
+        settings = {k: x for k, x in settings.items() if k not in ("source", "_made")}
     if name is None and role == "env":
         settings["max_steps"] = encode(getattr(thing, "max_steps", None), "")
     return {"name": name, "class": type(thing).__name__, "settings": settings}

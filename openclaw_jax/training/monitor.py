@@ -46,7 +46,8 @@ class Monitor(Settings):
         """A run with one more evaluation."""
         sign = -1 if run.env.score_direction == "min" else 1
         scores = [earlier for _, earlier in run.scores]
-        is_best = all(sign * score > sign * earlier for earlier in scores) or run.best is None
+        is_best = not any(sign * earlier >= sign * score for earlier in scores) and score == score
+        is_best = is_best or run.best is None
         run = dataclasses.replace(run, scores=(*run.scores, (run.steps, score)))
         best = dataclasses.replace(run, best=None) if is_best else run.best
         return dataclasses.replace(run, best=best, stopped=self.verdict([*scores, score], sign))

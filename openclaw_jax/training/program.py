@@ -15,6 +15,7 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import Record, structure_of
 from openclaw_jax.envs.base import Env, definition, has_hook
 from openclaw_jax.envs.check import check_declarations, check_types
+from openclaw_jax.envs.host import HostEnv
 from openclaw_jax.training import compiler, loop, options
 from openclaw_jax.training.layout import Layout, check_splits
 from openclaw_jax.training.loop import TrainState
@@ -77,6 +78,8 @@ def _chunk(shared: tuple[Agent, Env, jax.Array], state: TrainState) -> tuple[Tra
 def state_types(agent: Agent, env: Env, start: Any = _start, *, shards: int = 1) -> TrainState:
     """Check a pair, and find the shapes and dtypes of one run's state. Nothing is computed."""
     state = _checked_types(agent, env, start)
+    if shards > 1 and isinstance(env, HostEnv):
+        raise InputError("An environment that runs in Python cannot be split. Try shards=1.")
     check_splits(state, shards)
     return state
 

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 
 from openclaw_jax.agents.base import Agent
-from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.errors import whole_number
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.host import HostEnv
 from openclaw_jax.training import compiler
 from openclaw_jax.training.collector import HostProgram
 from openclaw_jax.training.layout import Layout
-from openclaw_jax.training.program import Program, TooLarge
+from openclaw_jax.training.program import Program, TooLarge, state_types
 
 
 def fitting_program(
@@ -26,8 +26,7 @@ def fitting_program(
     most = len(pairs) if runs_at_once is None else whole_number("runs_at_once", runs_at_once)
     agent, env = pairs[0]
     if isinstance(env, HostEnv):
-        if shards > 1:
-            raise InputError("An environment that runs in Python cannot be split. Try shards=1.")
+        state_types(agent, env, shards=shards)
         return HostProgram.get(agent, env, Layout.create(1, devices))
     varied = _varied(pairs)
     while True:

@@ -15,7 +15,7 @@ from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.host import External, HostEnv, Outcome
 from openclaw_jax.training import compiler
 from openclaw_jax.training.collector import Collector, HostProgram
-from openclaw_jax.training.driver import first_fault
+from openclaw_jax.training.driver import Chore, count_non_finite, first_fault
 from openclaw_jax.training.evaluation import MAX_SEED
 from openclaw_jax.training.history import History
 from openclaw_jax.training.layout import Layout
@@ -78,13 +78,28 @@ class Trainer:
         self._program = HostProgram.get(run.agent, run.env, layout)
         self._collector = Collector(self._program, run.agent)
         self._collector.hold(layout.stack([run.state]))
-        self._acted = False
+        self._acted, self._copying = False, Chore(0)
 
     @property
     def run(self) -> Run:
         """A copy of the run as of the last update: save it, plot it, or take its policy."""
-        [state] = self._program.layout.unstack(self._collector.state)
-        return dataclasses.replace(self._run, state=state, history=self._history)
+        if self._run.iterations < self._history.iterations:
+            with self._copying.doing():
+                [state] = self._program.layout.unstack(self._collector.state)
+            run = dataclasses.replace(self._run, state=state, history=self._history)
+            if count_non_finite(run) > count_non_finite(self._run):
+                self._diverge("the policy's parameters", "Try a lower learning_rate.")
+            self._run = run
+        return self._run
+
+    def _diverge(self, what: str, advice: str) -> None:
+        """Go back to the last good copy."""
+        message = (
+            f"Training reached NaN or infinity in {what}. {advice} The trainer is back at its last "
+            f"good state, from step {self._run.steps:,}."
+        )
+        self._hold(self._run, self._program.layout)
+        raise DivergedError(message, [dataclasses.replace(self._run, diverged=message)])
 
     def act(self, obs: PyTree, action_mask: Any = None) -> np.ndarray:
         """An exploring action. Calling it again before `record` replaces that action."""
@@ -120,8 +135,10 @@ class Trainer:
         if log is None:
             return None
         if fault := first_fault(log):
-            raise DivergedError(f"Training reached NaN or infinity in {fault[1]}. {fault[2]}")
+            self._diverge(*fault[1:])
         self._history = self._history.extended(log.names, log.averages)
+        if self._copying.due:
+            self._run = self.run
         size = self._run.agent.steps_per_iteration
         [row] = History(1).extended(log.names, log.averages).rows(size)
         return row | {"steps": self._history.iterations * size}

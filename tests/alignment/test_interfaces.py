@@ -115,11 +115,12 @@ def test_the_server_answers_a_real_client_through_errors(tmp_path):
             advice = await call("recommend", context={"task_type": "T4", "user_mod": "relaxed"})
             assert advice["confirmation_needed"] is True
             assert "context.user_mood?" in advice["warnings"][0]
+            assert "dangerous" in (await call("recommend", task_type="T4"))["reasons"][-1]
             decision = {"decision_id": advice["decision_id"]}
             assert "duration" in await call("complete", result=decision | {"duration": -1})
             assert "1 MB" in await call("complete", result=decision | {"log": "x" * 2**20})
             assert "rating" in await call("feedback", **decision, rating=7)
-            assert 0 < (await call("complete", result=decision))["reward"] < 1
+            assert 0 < (await call("complete", result={}, **decision))["reward"] < 1
             assert (await call("feedback", **decision, rating=1))["reward"] < 0.7
             assert (await call("status"))["episodes"] == (await call("report"))["tasks"] == 1
             await call("forget", **decision)

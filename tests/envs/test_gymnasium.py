@@ -1,3 +1,4 @@
+import contextlib
 import json
 import sys
 
@@ -11,6 +12,9 @@ from gymnasium.utils.env_checker import check_env
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
 from openclaw_jax.core.registry import ENVS
+from openclaw_jax.envs.base import spec_of
+from openclaw_jax.envs.check import RandomPolicy
+from openclaw_jax.experiments.variants import remade
 
 
 class Count(gym.Env):
@@ -89,7 +93,7 @@ def test_the_command_trains_resumes_and_evaluates_by_name(tmp_path, capsys):
     words = [
         "gymnasium:Pendulum-v1",
         "--env.g",
-        "5",
+        "5.5",
         "--env.max-steps=9",
         "--hidden=4",
         "--warmup-steps=4",
@@ -105,7 +109,7 @@ def test_the_command_trains_resumes_and_evaluates_by_name(tmp_path, capsys):
         40,
         9,
     )
-    assert oc.load(tmp_path).env.g == 5
+    assert oc.load(tmp_path).env.g == 5.5
 
 
 def test_a_users_class_on_the_command_line(tmp_path, monkeypatch, capsys):
@@ -185,6 +189,31 @@ def test_our_cartpole_steps_like_gymnasiums_and_is_truncated():
         mine = ours.step(action)
         np.testing.assert_allclose(mine[0], theirs.step(action)[0], atol=1e-6)
     assert mine[1:] == (1.0, False, True, {"return": 4.0, "length": 4.0})
+
+
+def test_options_time_limits_and_mask_methods_are_passed_on():
+    class Choosy(Count):
+        def _seen(self):
+            return super()._seen()[0], {}
+
+        def action_masks(self):
+            return [True, False, True]
+
+    with contextlib.closing(oc.Gymnasium(gym.vector.SyncVectorEnv([Choosy])).open(1, 0)) as opened:
+        assert opened.look()[1].tolist() == [[True, False, True]]
+    long = remade(oc.make_env("gymnasium:Pendulum-v1", max_steps=210), {"g": 0.0})
+    assert oc.evaluate(RandomPolicy(spec_of(long)), long, 1)["length"].tolist() == [210]
+    assert oc.make_env("gymnasium:FrozenLake-v1", desc=["SF", "FG"]).observation_space.n == 4
+
+
+def test_a_trainer_that_reaches_nan_goes_back_to_a_good_state():
+    trainer = oc.Trainer(
+        oc.A2C(num_envs=1, rollout_steps=1, hidden=()), oc.Box(-1, 1, (1,)), oc.Discrete(2), 9
+    )
+    trainer.act([0.5])
+    with pytest.raises(oc.DivergedError):
+        trainer.record(3e38, [0.5], True)
+    assert np.isfinite(trainer.run.policy.value([0.5]))
 
 
 def test_clear_errors(monkeypatch):

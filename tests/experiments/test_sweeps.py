@@ -151,6 +151,7 @@ def test_the_logs_hold_each_step_once_even_after_going_back_to_a_checkpoint(tmp_
     )
     half.resume(stop_at=256, callbacks=loggers())  # lost in a kill
     run = half.resume(callbacks=loggers())
+    [tmp_path] = tmp_path.iterdir()
     wanted = list(zip(run.metrics["steps"], run.metrics["entropy"], strict=True))
 
     lines = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
@@ -192,3 +193,32 @@ def test_a_callback_can_stop_a_run_which_is_then_saved(tmp_path):
     with pytest.raises(oc.Interrupted):
         oc.train(AGENT, ENV, 320, callbacks=[callback := Impatient()], out=tmp_path)
     assert callback.ended == oc.load(tmp_path).steps == 32
+
+
+def test_a_grid_runs_a_users_constructor_again():
+    class Derived(oc.Env):
+        observation_space, action_space, max_steps = oc.Box(0, 1, (1,)), oc.Discrete(2), 1
+
+        def __init__(self, size=10.0, secret=1.0):
+            self.size, self.wage = size, secret / size
+
+        def reset(self, key):
+            return 0, np.zeros(1)
+
+        def step(self, key, state, action):
+            return 0, np.zeros(1), self.wage, False
+
+    runs = oc.sweep(AGENT, Derived(), 32, grid={"env.size": [2.0, 4.0]})
+    assert [run.metrics["return"][0] for run in runs] == [0.5, 0.25]
+    with pytest.raises(oc.InputError, match="attribute of the same name"):
+        oc.sweep(AGENT, Derived(secret=3.0), 32, grid={"env.size": [2.0]})
+
+
+def test_an_interrupt_at_the_end_of_a_batch_stops_the_rest():
+    class Late(oc.Callback):
+        def on_end(self, run):
+            raise KeyboardInterrupt
+
+    with pytest.raises(oc.Interrupted) as caught:
+        oc.sweep(AGENT, ENV, 32, seeds=3, runs_at_once=1, callbacks=[Late()])
+    assert [run.steps for run in caught.value.runs] == [32, 0, 0]

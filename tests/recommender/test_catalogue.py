@@ -104,7 +104,7 @@ def test_derived_splits_and_pairs():
         ),
         (
             {"interactions": [("user", "item", "split"), ("a", "7", "Train")]},
-            r"nothing for the valid split",
+            r"nothing for the (valid|test) split",
         ),
         ({"items": [*TABLES["items"], ("7", "Seven")]}, r"items.csv, row 22: its name is 'Seven'"),
     ],
@@ -156,3 +156,14 @@ def test_nothing_held_out_reaches_the_pretraining_or_the_prior(monkeypatch):
     np.testing.assert_array_equal(*given)
     np.testing.assert_array_equal(worlds[0].boosts, worlds[1].boosts)
     assert (given[0][:, 2] == 0).sum() == (c.interactions[:, 2] == TRAIN).sum()
+
+
+def test_an_item_in_two_splits_is_refused_and_a_missing_validation_split_is_derived(tmp_path):
+    rows = [
+        ("user", "item", "Set"),
+        *(("a", v, "test" if n < 5 else "train") for n, v in enumerate(ITEMS)),
+    ]
+    catalogue = read_catalogue(write(tmp_path, TABLES | {"interactions": rows}))
+    assert np.bincount(catalogue.interactions[:, 2]).tolist() == [12, 3, 5]
+    with pytest.raises(oc.InputError, match="row 22: row 2 puts this user and item in another"):
+        read_catalogue(write(tmp_path, {"interactions": [*rows, ("a", "#1", "train")]}))

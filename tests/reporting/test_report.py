@@ -29,6 +29,12 @@ def test_verdicts_and_asymptotes_of_known_curves(seed):
     assert diagnose(STEPS, noisy(STEPS / 200, seed)).fit.asymptote is None
     assert diagnose(STEPS, noisy(0 * STEPS, seed)).verdict == "flat"
     assert diagnose(STEPS, noisy(STEPS / 200, seed), sign=-1).verdict == "declining"
+    assert (
+        diagnose(
+            STEPS, noisy(np.interp(STEPS, [0, 9000, 32_000, 40_000], [0, 500, 500, 420]), seed)
+        ).verdict
+        == "declining"
+    )
     stairs = np.interp(STEPS, [0, 5000, 20_000, 25_000], [0, 50, 50, 100])
     [(first, last)] = diagnose(STEPS, noisy(stairs, seed)).plateaus
     assert (first, last) == (pytest.approx(5000, abs=1500), pytest.approx(20_000, abs=1500))

@@ -146,7 +146,7 @@ def test_a_failing_disk_does_not_lose_the_run(tmp_path, monkeypatch):
             raise InputError("The disk is full.")
 
     monkeypatch.setattr(checkpoint, "write", write)
-    monkeypatch.setattr(driver._Chore, "due", True)
+    monkeypatch.setattr(driver.Chore, "due", True)
     with pytest.warns(UserWarning, match="try again"), pytest.raises(oc.InputError) as caught:
         oc.train(small_ppo(), Counter(), 320, out=tmp_path)
     assert caught.value.runs[0].steps == 320

@@ -9,6 +9,7 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.extras import require
+from openclaw_jax.core.identity import value_key
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.spaces import Choices, Space
 from openclaw_jax.envs.adapters.gymnasium_spaces import ours, stacked
@@ -21,13 +22,13 @@ _NO_LIMIT = 100_000  # steps, after which an environment without a time limit is
 class _Source:
     """How to make the environment, and what it declares. It is static, and equal only to itself."""
 
-    __slots__ = "busy", "given", "limit", "masked", "spaces", "vector"
+    __slots__ = "busy", "given", "limit", "masked", "options", "spaces", "vector"
 
     def __init__(self, given: Any, options: dict[str, Any]) -> None:
         gymnasium = require("gymnasium", "gymnasium")
-        self.given, self.busy = given, False
+        self.given, self.options, self.busy = given, options, False
         self.vector = isinstance(given, gymnasium.vector.VectorEnv)
-        env = given if self.vector else self.make(options)
+        env = given if self.vector else self.make()
         prefix = "single_" * self.vector
         observation, action = (
             getattr(env, f"{prefix}{x}_space") for x in ("observation", "action")
@@ -35,25 +36,41 @@ class _Source:
         self.spaces = ours(observation), ours(action, action=True)
         self.limit = getattr(env.spec, "max_episode_steps", None) or _NO_LIMIT
         obs, info = env.reset(seed=0)
-        self.masked = isinstance(self.spaces[1], Choices) and _mask(env, obs, info) is not None
+        self.masked = isinstance(self.spaces[1], Choices) and (
+            _mask(env, obs, info) is not None or _called_masks(env) is not None
+        )
         if not self.vector:
             env.close()
 
-    def make(self, options: dict[str, Any]) -> Any:
-        gymnasium = require("gymnasium", "gymnasium")
+    def make(self, limit: int | None = None) -> Any:
+        gymnasium, options = require("gymnasium", "gymnasium"), self.options
         if isinstance(self.given, gymnasium.Env):
             return copy.deepcopy(self.given)
         if callable(self.given):
             return self.given(**options)
         try:
-            return gymnasium.make(self.given, **options)
+            return gymnasium.make(self.given, **{"max_episode_steps": limit} | options)
         except (gymnasium.error.Error, TypeError, ImportError) as error:
             raise InputError(f"Gymnasium cannot make {self.given!r}: {error}") from error
 
 
+class _Key:
+    """Compares by the source's identity or name, and by the options' values."""
+
+    def __init__(self, given: Any, options: dict[str, Any]) -> None:
+        self.parts, self._key = (given, options), (given, value_key(options))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Key) and self._key == other._key
+
+
 @functools.lru_cache(16)
-def _source(given: Any, options: tuple[tuple[str, Any], ...]) -> _Source:
-    return _Source(given, dict(options))
+def _source(key: _Key) -> _Source:
+    """Equal environments share one, and so share their compiled programs."""
+    return _Source(*key.parts)
 
 
 class Gymnasium(HostEnv, Adapter):
@@ -65,7 +82,8 @@ class Gymnasium(HostEnv, Adapter):
     Args:
         source: A registered id; a function that makes an environment; an environment, which is
             copied; or a vector environment in any auto-reset mode, which is used as it is.
-        max_steps: A time limit. By default the environment's own, or else 100,000.
+        max_steps: The time limit. By default the environment's own, or else 100,000. One that
+            is already wrapped in a limit can only be cut shorter, and a vector one not at all.
         options: For `gymnasium.make`, or for the function.
     """
 
@@ -73,19 +91,12 @@ class Gymnasium(HostEnv, Adapter):
 
     def __init__(self, source: Any, max_steps: int | None = None, **options: Any) -> None:
         self.source = source
+        self._made = _source(_Key(source, options))
         vars(self).update(options)
         limit = self._made.limit if max_steps is None else max_steps
         self.max_steps = whole_number("max_steps", limit, example=1000)
-
-    @property
-    def _options(self) -> dict[str, Any]:
-        return {
-            k: v for k, v in vars(self).items() if k not in ("source", "max_steps") and k[0] != "_"
-        }
-
-    @property
-    def _made(self) -> _Source:
-        return _source(self.source, tuple(sorted(self._options.items())))
+        if self._made.vector and self.max_steps != self._made.limit:
+            raise InputError("A vector environment keeps its own time limit. Leave max_steps out.")
 
     @property
     def observation_space(self) -> Any:
@@ -106,7 +117,7 @@ class Gymnasium(HostEnv, Adapter):
         seeds = np.random.SeedSequence(seed).generate_state(count).tolist()
         if self._made.vector:
             return _Vector(self._made, seeds)
-        return _Singles(self._made, self._options, self.max_steps, seeds)
+        return _Singles(self._made, self.max_steps, seeds)
 
 
 def _mask(env: Any, obs: Any, info: Mapping[str, Any]) -> Any:
@@ -115,6 +126,14 @@ def _mask(env: Any, obs: Any, info: Mapping[str, Any]) -> Any:
             return holder["action_mask"]
     if hasattr(env, "has_wrapper_attr") and env.has_wrapper_attr("action_masks"):
         return env.get_wrapper_attr("action_masks")()
+    return None
+
+
+def _called_masks(env: Any) -> Any:
+    """Each environment's `action_masks()`, if a vector environment's have that method."""
+    inner = env.unwrapped
+    if hasattr(inner, "call") and all(inner.call("has_wrapper_attr", "action_masks")):
+        return inner.call("action_masks")
     return None
 
 
@@ -138,11 +157,9 @@ def _for_env(action: np.ndarray, space: Any) -> np.ndarray:
 class _Singles:
     """Environments stepped one after another, and reset here."""
 
-    def __init__(
-        self, source: _Source, options: dict[str, Any], limit: int, seeds: list[int]
-    ) -> None:
+    def __init__(self, source: _Source, limit: int, seeds: list[int]) -> None:
         self._source, self._limit, self._lengths = source, limit, np.zeros(len(seeds), int)
-        self._envs = [source.make(options) for _ in seeds]
+        self._envs = [source.make(limit) for _ in seeds]
         self._now = [
             self._seen(e, *e.reset(seed=s)) for e, s in zip(self._envs, seeds, strict=True)
         ]
@@ -214,6 +231,12 @@ class _Vector:
 
     def _seen(self, obs: Any, info: Mapping[str, Any]) -> list[tuple[Any, Any]]:
         each = list(self._tools.utils.iterate(self._env.observation_space, copy.deepcopy(obs)))
+        if (
+            self._source.masked
+            and "action_mask" not in info
+            and (masks := _called_masks(self._env))
+        ):
+            info = {"action_mask": masks}
         return [(one, self._lane_mask(one, info, i)) for i, one in enumerate(each)]
 
     def _lane_mask(self, obs: Any, info: Mapping[str, Any], lane: int) -> np.ndarray | None:

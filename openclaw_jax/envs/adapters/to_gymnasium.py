@@ -58,8 +58,7 @@ def to_gymnasium(env: Env | str) -> Any:
 
         def step(self, action: Any) -> tuple[PyTree, float, bool, bool, dict]:
             space = source.action_space
-            if self._episodes is None:
-                raise gymnasium.error.ResetNeeded("Call reset before step.")
+            self.action_masks()
             fits = np.shape(action) == space.shape and np.isfinite(action).all()
             if not fits or (isinstance(space, Choices) and not space.contains(action)):
                 raise InputError(f"The action {action!r} is not in {space}.")
@@ -76,6 +75,8 @@ def to_gymnasium(env: Env | str) -> Any:
             )
 
         def action_masks(self) -> np.ndarray | None:
+            if self._episodes is None:
+                raise gymnasium.error.ResetNeeded("Call reset first.")
             mask = self._episodes.action_mask
             return None if mask is None else np.array(mask)[0]
 
