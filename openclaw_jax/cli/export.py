@@ -45,8 +45,7 @@ def run(argv: Sequence[str]) -> None:
         env = load_like(arguments.run, env).current_env if arguments.episodes else None
         env = None if isinstance(env, External) else env  # a simulator that we cannot step
         rounded = predictor.quantize(arguments.bits, env=env, episodes=arguments.episodes)
-        mention_best(arguments.run)
-    predictor, lines = rounded.predictor, [f"As a policy file: {rounded}."]
+        predictor, lines = rounded.predictor, [f"As a policy file: {rounded}."]
         result |= {name: value for name, value in vars(rounded).items() if name != "predictor"}
     predictor.save(out)
     result["bytes"] = out.stat().st_size

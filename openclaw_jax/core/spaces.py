@@ -291,7 +291,8 @@ class Spec:
             if isinstance(x, np.ndarray) and x.dtype.kind != "f" and (changed := before != x).any():
                 raise InputError(
                     "The observation holds "
-                    f"{str(before[changed].flat[0]).replace('nan', 'NaN')}, and {space} holds {space.dtype}."
+                    f"{str(before[changed][0]).replace('nan', 'NaN')}, "
+                    f"and {space} holds {space.dtype}."
                 )
         batch = arrays[0].shape[: max(0, arrays[0].ndim - len(spaces[0].shape))]
         for x, space in zip(arrays, spaces, strict=True):

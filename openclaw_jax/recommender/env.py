@@ -81,7 +81,7 @@ class Recommend(Env, Settings):
     def catalogue(self, data: PathLike | None = None) -> Catalogue:
         """Read the catalogue again, from where it was or from `data`. Another one is refused."""
         data = self.data if data is None else data
-        if data is not None and data == self.data and not Path(data).is_dir():
+        if isinstance(data, str) and data == self.data and not os.path.isdir(data):
             raise InputError(f"The run's catalogue is no longer in {data}. Name it with --data.")
         catalogue = read_catalogue(data)
         if catalogue.fingerprint != self.fingerprint:

@@ -33,8 +33,6 @@ class Run(Snapshot):
         stopped: None, or why the monitor ended it early.
     """
 
-    best: "Run | None"
-
     def __repr__(self) -> str:
         return (
             f"Run({label_of(self.agent)} on {label_of(self.env)}, seed {self.seed}, "

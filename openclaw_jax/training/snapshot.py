@@ -3,7 +3,7 @@
 import dataclasses
 import importlib.metadata
 import platform
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
@@ -34,7 +34,7 @@ class Snapshot:
     diverged: str | None = None  # where a seed of a sweep reached NaN and was stopped
     monitor: Monitor | None = None
     scores: tuple[tuple[int, float], ...] = ()  # the steps and the score of each evaluation
-    best: Self | None = None  # the run at its best evaluation
+    best: Any = None  # the run at its best evaluation, of this same class
     stopped: str | None = None  # why the monitor ended it early
 
     @property
