@@ -6,6 +6,7 @@ import io
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from openclaw_jax.core.errors import InputError
@@ -132,7 +133,7 @@ def read_table(
         may_be_empty: Whether a header without rows is fine.
         any_text: Whether a cell may start with #, so that a full row is never a comment.
     """
-    text = read_text(path, limit_mb=limit_mb)
+    text = unicodedata.normalize("NFC", read_text(path, limit_mb=limit_mb))
     header_row, delimiter, header, positions = _find_header(path, text, columns, optional)
     table = Table(
         path,

@@ -156,7 +156,7 @@ def test_an_imported_model_recommends_as_it_did_and_exports_unchanged(tmp_path):
         ("value_network.json", '{"weights": [NaN], "bias": 0}'),
         ("env_history.json", '{"recent_performance": 7}'),
         ("metadata.json", "[]"),
-        ("config.json", "{}"),
+        ("config.json", '{"learned_preferences": 3}'),
     ],
 )
 def test_a_damaged_file_is_named_and_nothing_is_imported(tmp_path, name, text):

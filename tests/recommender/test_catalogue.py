@@ -38,6 +38,7 @@ def write(
 
 def untidy(rows):
     body = [*rows[1:], *rows[1:4], ("", "")]
+    body = [[x.replace("ö", "o\u0308") for x in row] for row in body]
     random.Random(0).shuffle(body)
     lines = [[x.upper() for x in rows[0]], *body]
     return ("My export\r\n" + "\r\n".join(";".join(row[::-1]) for row in lines)).encode("utf-8-sig")
