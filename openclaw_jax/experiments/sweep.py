@@ -21,7 +21,7 @@ from openclaw_jax.experiments.variants import (
     variant,
 )
 from openclaw_jax.training import checkpoint
-from openclaw_jax.training.batches import Member, Session, resume_runs, start_runs
+from openclaw_jax.training.batches import Member, Setup, resume_runs, start_runs
 from openclaw_jax.training.compiler import Device
 from openclaw_jax.training.evaluation import MAX_SEED
 from openclaw_jax.training.monitor import Callback, Monitor
@@ -59,7 +59,8 @@ def sweep(
             combination is trained, in up to 65,536 runs. Floats share one compiled program; each
             combination of other settings has its own.
         out: A folder, which gets `seed-N` for each run, or with a grid, `NAME=VALUE/seed-N`.
-        runs_at_once: The most in one batch. By default, as many as fit in half the memory.
+        runs_at_once: The most in one batch. By default, as many as fit in half the memory; on
+            CPU, no more than 16, or 8 for each device.
 
     The other arguments are those of `train`; `steps` is the budget of each run.
     """
@@ -78,8 +79,8 @@ def sweep(
         folders = [Path(out, point_name(p), f"seed-{seed}") for p in points for seed in chosen]
         if len(set(folders)) < len(folders):
             raise InputError("Two values of the grid would share a folder. Try it without out=.")
-    session = Session(folders, stop_at, callbacks, device, shards, runs_at_once, progress)
-    return start_runs(Run, members, steps, session, start_from=start_from, monitor=monitor)
+    setup = Setup(folders, stop_at, callbacks, device, shards, runs_at_once, progress)
+    return start_runs(Run, members, steps, setup, start_from=start_from, monitor=monitor)
 
 
 def seed_list(seeds: int | Iterable[int]) -> list[int]:
@@ -103,10 +104,10 @@ def seed_list(seeds: int | Iterable[int]) -> list[int]:
 def resume_folder(
     folder: PathLike, steps: int | None = None, *, env: Env | None = None, **options: Any
 ) -> list[Run]:
-    """Continue the run or the sweep in a folder, saving to it. `options` are a `Session`'s."""
+    """Continue the run or the sweep in a folder, saving to it. `options` are a `Setup`'s."""
     folders = checkpoint.run_folders(folder)
     runs = [load_like(path, env) for path in folders]
-    return resume_runs(runs, steps, Session(folders, **options))
+    return resume_runs(runs, steps, Setup(folders, **options))
 
 
 def load_like(folder: PathLike, env: Env | None) -> Run:

@@ -24,7 +24,7 @@ from openclaw_jax.experiments.search_space import Range, Space
 from openclaw_jax.experiments.tuning import Trial, Tuning
 from openclaw_jax.experiments.variants import Point, grid_points, variant
 from openclaw_jax.training import manifest
-from openclaw_jax.training.batches import Member, Session, resume_runs, start_runs
+from openclaw_jax.training.batches import Member, Setup, resume_runs, start_runs
 from openclaw_jax.training.compiler import Device
 from openclaw_jax.training.evaluation import held_out_score
 from openclaw_jax.training.loop import iterations_for
@@ -90,8 +90,8 @@ def tune(
     state_types(agent, env)
 
     lanes = (-(-batch // 2) if prune else batch) * seeds
-    session = Session(device=device, runs_at_once=lanes, progress=progress, more_to_do=True)
-    search = _Search(agent, env, steps, checked, episodes, session)
+    setup = Setup(device=device, runs_at_once=lanes, progress=progress, more_to_do=True)
+    search = _Search(agent, env, steps, checked, episodes, setup)
     definition = {
         "format_version": FORMAT_VERSION,
         "agent": manifest.describe(agent, "agent", {}),
@@ -125,10 +125,10 @@ class _Search:
     """Trains and scores points of one space."""
 
     def __init__(
-        self, agent: Agent, env: Env, steps: int, space: Space, episodes: int, session: Session
+        self, agent: Agent, env: Env, steps: int, space: Space, episodes: int, setup: Setup
     ) -> None:
         self._agent, self._env, self._steps, self._space = agent, env, steps, space
-        self._episodes, self._session = episodes, session
+        self._episodes, self._setup = episodes, setup
         self._sign = -1 if env.score_direction == "min" else 1
 
     def finished(self, study: Any) -> list[Trial]:
@@ -207,18 +207,18 @@ class _Search:
         return dict(zip(("winner", "start"), map(np.array, rows), strict=False))
 
     def _trained(self, runs: Sequence[Any], stop_at: int | None = None) -> Sequence[Run]:
-        session = dataclasses.replace(self._session, stop_at=stop_at)
+        setup = dataclasses.replace(self._setup, stop_at=stop_at)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Training reached NaN")
             try:
                 if runs and isinstance(runs[0], Member):
-                    return start_runs(Run, runs, self._steps, session)
-                return resume_runs(runs, None, session) if runs else []
+                    return start_runs(Run, runs, self._steps, setup)
+                return resume_runs(runs, None, setup) if runs else []
             except DivergedError as error:
                 return error.runs
 
     def _scores(self, runs: Sequence[Run]) -> np.ndarray:
-        device = self._session.device
+        device = self._setup.device
         return np.array(
             [np.nan if r.diverged else held_out_score(r, self._episodes, device) for r in runs]
         )

@@ -22,7 +22,7 @@ from openclaw_jax.training.monitor import Callback
 from openclaw_jax.training.snapshot import Snapshot
 
 _HISTOGRAM_SECONDS = 30.0
-_SCALAR_POINTS = 200  # over a run's budget; TensorBoard's writer takes long over each
+_SCALAR_POINTS = 100  # over a run's budget; TensorBoard's writer takes long over each
 
 
 class _Logger(Callback):
@@ -98,7 +98,7 @@ class CsvLogger(_Logger):
 class TensorBoardLogger(_Logger):
     """Writes `tensorboard/`: scalars, the settings, and histograms of the policy's weights.
 
-    Scalars are averaged down to about 200 points over the budget. Histograms are written at the
+    Scalars are averaged down to about 100 points over the budget. Histograms are written at the
     start, at the end, and every 30 s.
     """
 
@@ -116,7 +116,11 @@ class TensorBoardLogger(_Logger):
         )
         # Files are read in the order of their names, which hold the time only to the second.
         writer = self._library.SummaryWriter(
-            str(place), purge_step=purge, flush_secs=5, filename_suffix=f".{time.time_ns()}"
+            str(place),
+            purge_step=purge,
+            max_queue=10_000,
+            flush_secs=5,
+            filename_suffix=f".{time.time_ns()}",
         )
         self._writers[run.run_id], self._pending[run.run_id] = writer, []
         self._histograms[run.run_id] = (run.steps, time.monotonic())
@@ -161,8 +165,11 @@ class TensorBoardLogger(_Logger):
         self._histograms[run.run_id] = (run.steps, time.monotonic())
         for path, x in named_leaves(compiler.as_arrays(run.policy)).items():
             if not is_key(x) and x.size > 1 and np.isfinite(x).all():
-                self._writers[run.run_id].add_histogram(
-                    f"weights/{path}", np.asarray(x, float), run.steps, 30
+                x = np.asarray(x, float)
+                counts, edges = np.histogram(x, 30)
+                sums = x.min(), x.max(), x.size, x.sum(), (x**2).sum()
+                self._writers[run.run_id].add_histogram_raw(
+                    f"weights/{path}", *sums, edges[1:].tolist(), counts.tolist(), run.steps
                 )
 
 

@@ -39,7 +39,7 @@ class Member(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Session:
+class Setup:
     """How one call trains. None of it changes a result, beyond rounding."""
 
     folders: Sequence[Path] | None = None  # one per run
@@ -56,31 +56,31 @@ def start_runs(
     kind: type[R],
     members: Sequence[Member],
     steps: int,
-    session: Session,
+    setup: Setup,
     *,
     start_from: Snapshot | None = None,
     monitor: Monitor | None = None,
 ) -> list[R]:
     """Train new runs. All are checked before the first one compiles."""
-    check_watchers(monitor, session.callbacks)
+    check_watchers(monitor, setup.callbacks)
     if not isinstance(start_from, Snapshot | None):
         raise InputError(f"start_from must be a run, got {start_from!r}. Try load(folder).")
     for agent, env in {(id(m.agent), id(m.env)): m[:2] for m in members}.values():
         check_agent(agent)
         check_declarations(env)
-        _pause(agent, session.stop_at, iterations_for(agent, steps))
+        _pause(agent, setup.stop_at, iterations_for(agent, steps))
     envs = {key: detached(env) for key, env in {id(m.env): m.env for m in members}.items()}
     members = [
         Member(agent, envs[id(env)], whole_number("seed", seed, low=0, high=MAX_SEED))
         for agent, env, seed in members
     ]
-    session = _on_this_host(session)
-    for folder in session.folders or ():
+    setup = _on_this_host(setup)
+    for folder in setup.folders or ():
         checkpoint.check_free(folder)
     groups = _grouped(map(_shapes, members))
     if len(groups) > 1 or start_from is not None:
         for agent, env, _ in (members[group[0]] for group in groups):
-            state = state_types(agent, env, shards=session.shards)
+            state = state_types(agent, env, shards=setup.shards)
             if start_from is not None:
                 agent.adopt(state.agent, start_from.policy)
 
@@ -100,44 +100,44 @@ def start_runs(
 
     runs: list[Any] = [None] * len(members)
     programs = []
-    with Progress(members[0].agent, members[0].env, shown=session.progress) as bar:
+    with Progress(members[0].agent, members[0].env, shown=setup.progress) as bar:
         for group in groups:
-            programs.append(_program([members[i] for i in group], session))
+            programs.append(_program([members[i] for i in group], setup))
             _warn_if_idle(members[group[0]].agent, steps)
             for i in group:
                 runs[i] = started(programs[-1], *members[i])
-        return _advance(runs, list(zip(groups, programs, strict=True)), session, bar)
+        return _advance(runs, list(zip(groups, programs, strict=True)), setup, bar)
 
 
-def resume_runs(runs: Sequence[R], steps: int | None, session: Session) -> list[R]:
+def resume_runs(runs: Sequence[R], steps: int | None, setup: Setup) -> list[R]:
     """Continue runs, up to their budgets or to `steps` in all.
 
     A run that stopped early goes on only if `steps` is given, and then without stopping early.
     """
-    check_watchers(None, session.callbacks)
-    session, runs = _on_this_host(session), [_reopened(run, steps) for run in runs]
-    for run, folder in zip(runs, session.folders or (), strict=False):
+    check_watchers(None, setup.callbacks)
+    setup, runs = _on_this_host(setup), [_reopened(run, steps) for run in runs]
+    for run, folder in zip(runs, setup.folders or (), strict=False):
         checkpoint.check_free(folder, run)
-    hosts.devices_for(session.device, session.shards)
+    hosts.devices_for(setup.device, setup.shards)
     keys = [
         (_shapes(run), run.iterations, int(run.state.clock.horizon), run.budget, repr(run.monitor))
-        if not run.stopped and run.iterations < _until(run, session)
+        if not run.stopped and run.iterations < _until(run, setup)
         else None
         for run in runs
     ]
-    for run, key, folder in zip(runs, keys, session.folders or (), strict=False):
+    for run, key, folder in zip(runs, keys, setup.folders or (), strict=False):
         if key is None:
             checkpoint.write(run, folder)
     groups = [group for group in _grouped(keys) if keys[group[0]] is not None]
-    with Progress(runs[0].agent, runs[0].env, shown=session.progress and bool(groups)) as bar:
-        work = [(group, _program([runs[i] for i in group], session)) for group in groups]
-        return _advance(runs, work, session, bar)
+    with Progress(runs[0].agent, runs[0].env, shown=setup.progress and bool(groups)) as bar:
+        work = [(group, _program([runs[i] for i in group], setup)) for group in groups]
+        return _advance(runs, work, setup, bar)
 
 
 def _advance(
-    runs: list[R], work: Sequence[tuple[list[int], Any]], session: Session, bar: Progress
+    runs: list[R], work: Sequence[tuple[list[int], Any]], setup: Setup, bar: Progress
 ) -> list[R]:
-    folders = session.folders
+    folders = setup.folders
     batches = [
         (group[first : first + program.layout.runs], program)
         for group, program in work
@@ -146,16 +146,14 @@ def _advance(
     # Runs that wait their turn are saved too, so that a kill leaves the whole sweep to resume.
     for i in (i for batch, _ in batches[1:] for i in batch if folders):
         checkpoint.write(runs[i], folders[i])  # type: ignore[index]
-    bar.expect(sum(_until(runs[batch[0]], session) for batch, _ in batches))
+    bar.expect(sum(_until(runs[batch[0]], setup) for batch, _ in batches))
     for batch, program in batches:
         own = folders and [folders[i] for i in batch]
-        driver = Driver(program, [runs[i] for i in batch], own, session.callbacks)
-        until = _until(runs[batch[0]], session)
+        driver = Driver(program, [runs[i] for i in batch], own, setup.callbacks)
+        until = _until(runs[batch[0]], setup)
         try:
             with hosts.noticing_lost_peers(program.layout):
-                driver.advance_to(
-                    until, bar, last=batch is batches[-1][0] and not session.more_to_do
-                )
+                driver.advance_to(until, bar, last=batch is batches[-1][0] and not setup.more_to_do)
         except (Interrupted, InputError) as error:
             error.runs = runs
             raise
@@ -171,18 +169,18 @@ def _advance(
     return runs
 
 
-def _program(group: Sequence[Member | Snapshot], session: Session) -> Any:
-    devices = hosts.devices_for(session.device, session.shards)
+def _program(group: Sequence[Member | Snapshot], setup: Setup) -> Any:
+    devices = hosts.devices_for(setup.device, setup.shards)
     pairs = [(member.agent, member.env) for member in group]
-    return fitting_program(pairs, devices, session.shards, session.runs_at_once)
+    return fitting_program(pairs, devices, setup.shards, setup.runs_at_once)
 
 
-def _on_this_host(session: Session) -> Session:
+def _on_this_host(setup: Setup) -> Setup:
     """Of several hosts, the first alone saves, logs and shows progress."""
-    shards = whole_number("shards", session.shards, example=2)
+    shards = whole_number("shards", setup.shards, example=2)
     if shards == 1 or jax.process_index() == 0:
-        return dataclasses.replace(session, shards=shards)
-    return dataclasses.replace(session, shards=shards, folders=None, callbacks=(), progress=False)
+        return dataclasses.replace(setup, shards=shards)
+    return dataclasses.replace(setup, shards=shards, folders=None, callbacks=(), progress=False)
 
 
 def _shapes(member: Member | Snapshot) -> Hashable:
@@ -218,8 +216,8 @@ def _reopened(run: R, steps: int | None) -> R:
     return dataclasses.replace(run, budget=budget, diverged=None, stopped=stopped, monitor=monitor)
 
 
-def _until(run: Snapshot, session: Session) -> int:
-    return _pause(run.agent, session.stop_at, run.budget // run.agent.steps_per_iteration)
+def _until(run: Snapshot, setup: Setup) -> int:
+    return _pause(run.agent, setup.stop_at, run.budget // run.agent.steps_per_iteration)
 
 
 def _pause(agent: Agent, stop_at: int | None, budget: int) -> int:

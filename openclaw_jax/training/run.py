@@ -10,7 +10,7 @@ from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.registry import label_of, summary_of
 from openclaw_jax.envs.base import Env, with_changes
 from openclaw_jax.training import checkpoint, evaluation
-from openclaw_jax.training.batches import Member, Session, resume_runs, start_runs
+from openclaw_jax.training.batches import Member, Setup, resume_runs, start_runs
 from openclaw_jax.training.compiler import Device
 from openclaw_jax.training.monitor import Callback, Monitor
 from openclaw_jax.training.snapshot import Snapshot
@@ -81,8 +81,8 @@ class Run(Snapshot):
         A run that stopped early goes on only if given `steps`. The other arguments are `train`'s.
         """
         folders = None if out is None else [Path(out)]
-        session = Session(folders, stop_at, callbacks, device, shards, progress=progress)
-        return resume_runs([self], steps, session)[0]
+        setup = Setup(folders, stop_at, callbacks, device, shards, progress=progress)
+        return resume_runs([self], steps, setup)[0]
 
 
 def train(
@@ -123,9 +123,9 @@ def train(
         Interrupted: On Ctrl-C. The state is saved, and in `.runs`.
     """
     folders = None if out is None else [Path(out)]
-    session = Session(folders, stop_at, callbacks, device, shards, progress=progress)
+    setup = Setup(folders, stop_at, callbacks, device, shards, progress=progress)
     members = [Member(agent, env, seed)]
-    return start_runs(Run, members, steps, session, start_from=start_from, monitor=monitor)[0]
+    return start_runs(Run, members, steps, setup, start_from=start_from, monitor=monitor)[0]
 
 
 def load(folder: PathLike, *, agent: Agent | None = None, env: Env | None = None) -> Run:

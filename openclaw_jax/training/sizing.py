@@ -15,6 +15,9 @@ from openclaw_jax.training.collector import HostProgram
 from openclaw_jax.training.layout import Layout
 from openclaw_jax.training.program import Program, TooLarge, state_types
 
+# More runs than this outgrow a core's cache: 32 took a quarter longer for each than 8 or 16.
+_PER_CPU = 8
+
 
 def fitting_program(
     pairs: Sequence[tuple[Agent, Env]],
@@ -23,7 +26,10 @@ def fitting_program(
     runs_at_once: int | None,
 ) -> Any:
     """The program for runs of the same shapes, in as few equal batches as the memory allows."""
-    most = len(pairs) if runs_at_once is None else whole_number("runs_at_once", runs_at_once)
+    most = (
+        max(_PER_CPU * len(devices) // shards, 16) if devices[0].platform == "cpu" else len(pairs)
+    )
+    most = most if runs_at_once is None else whole_number("runs_at_once", runs_at_once)
     agent, env = pairs[0]
     if isinstance(env, HostEnv):
         state_types(agent, env, shards=shards)

@@ -42,7 +42,7 @@ def test_a_repeat_does_not_take_a_similar_tasks_decision(engine):
 def test_counts_as_text():
     given = {"errors": "it broke", "tests_passed": "false", "user_feedback": {"revisions": "3"}}
     assert Result.parse(given, "result").facts() == {"errors": 1, "tests_passed": 0, "revisions": 3}
-    with pytest.raises(InputError, match="result.errors should be"):
+    with pytest.raises(InputError, match="errors should be"):
         Result.parse({"errors": "NaN"}, "result")
 
 

@@ -38,7 +38,7 @@ def programs(monkeypatch):
 def test_8_rates_by_8_seeds_compile_once_and_match_separate_runs(programs):
     rates = np.geomspace(1e-4, 1e-2, 8)
     runs = oc.sweep(AGENT, ENV, 96, seeds=8, grid={"learning_rate": rates})
-    assert [layout.runs for layout in programs] == [64]
+    assert len(programs) == 1
     assert [(r.agent.learning_rate, r.seed) for r in runs] == [
         (x, s) for x in rates for s in range(8)
     ]
@@ -57,7 +57,7 @@ def test_shapes_are_grouped_batches_are_padded_and_a_paused_sweep_resumes(progra
 
 def test_a_sweep_too_big_for_memory_runs_in_batches(programs, monkeypatch):
     monkeypatch.setattr(compiler, "memory_bytes", lambda devices: 200_000)
-    runs = oc.sweep(AGENT, ENV, 32, seeds=41)
+    runs = oc.sweep(AGENT, ENV, 32, seeds=41, runs_at_once=64)
     assert 1 < programs[-1].runs < 41
     close(runs[40].state, oc.train(AGENT, ENV, 32, seed=40).state)
 

@@ -115,7 +115,11 @@ def test_it_learns_and_the_command_reports_it(run, tmp_path, capsys):
     assert success.keys() == {"agent", "untrained", "max_entropy", "abs_greedy"}
     assert success["agent"] > max(success["max_entropy"], success["abs_greedy"])
     assert turns["agent"] < turns["max_entropy"]
-    assert np.mean(run.metrics["turns"][-4:]) < np.mean(run.metrics["turns"][1:4])
+    stored = run.state.agent.replay.items.obs
+    openings = jax.tree.map(lambda x: x[stored["counts"][:, 2] == 0], stored)
+    earned = run.metrics["return"][-8:].mean()
+    assert earned > 0.5
+    assert float(run.policy.value(openings).mean()) == pytest.approx(earned, abs=0.25)
     assert run.metrics["head_share"][-1] > 0
     assert (tmp_path / "run/success_by_turn.png").read_bytes().startswith(b"\x89PNG")
 

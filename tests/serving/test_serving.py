@@ -72,15 +72,15 @@ def test_every_format_gives_the_same_actions(name, tmp_path):
     assert len(np.unique(wanted)) > 2
     for ending in ("onnx", "jaxexport", "safetensors"):
         predictor.save(tmp_path / f"policy.{ending}")
-    session = onnxruntime.InferenceSession(
+    runtime = onnxruntime.InferenceSession(
         tmp_path / "policy.onnx", providers=["CPUExecutionProvider"]
     )
-    names = [x.name for x in session.get_inputs()]
+    names = [x.name for x in runtime.get_inputs()]
     assert names[0] == ("obs.a" if name == "heads" else "obs")
     exported = jax.export.deserialize(bytearray((tmp_path / "policy.jaxexport").read_bytes()))
     for count in (50, 1):
         some = jax.tree.map(lambda x, count=count: x[:count], inputs)
-        [found] = session.run(["action"], dict(zip(names, jax.tree.leaves(some), strict=True)))
+        [found] = runtime.run(["action"], dict(zip(names, jax.tree.leaves(some), strict=True)))
         for actions in (
             found,
             exported.call(*some),
@@ -168,7 +168,7 @@ def test_rounding_saves_space_and_stays_within_half_a_step(bits, saving):
 
 
 def test_the_command_measures_the_change_in_return(tmp_path, capsys):
-    agent, file = oc.PPO(num_envs=1, rollout_steps=8, learning_rate=0.1), tmp_path / "p.safetensors"
+    agent, file = oc.PPO(num_envs=1, rollout_steps=8), tmp_path / "p.safetensors"
     run = oc.train(agent, oc.make_env("Pendulum-v1"), 8, out=tmp_path)
     assert (
         main(
