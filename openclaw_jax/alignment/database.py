@@ -138,7 +138,7 @@ class Database:
             with exclusive(self.path.parent):
                 self._make()
         connection = sqlite3.connect(
-            self.path, _PATIENCE, isolation_level=None, check_same_thread=False
+            self.path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
         )
         connection.execute("PRAGMA secure_delete = ON")
         connection.row_factory = sqlite3.Row

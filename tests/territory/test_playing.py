@@ -77,7 +77,7 @@ def test_a_saved_run_resumes_exactly_and_learns(runs, tmp_path):
 def test_sampled_moves_are_legal_and_the_first_ratio_is_one(runs):
     @jax.jit
     def collect(state):
-        keys = loop._Keys.create(state.key, state.clock.iteration, 32, 16)
+        keys = loop._Keys.create(loop.iteration_key(state), 32, 16)
         rollout = loop._collect(AGENT, with_changes(ENV, state.env_changes), state, keys)[2]
         policy = state.agent.policy
         _, measured = AGENT.actor_loss(policy, policy.actor, AGENT.samples(policy, rollout))
