@@ -83,7 +83,7 @@ def test_a_truncated_step_bootstraps_from_its_true_last_observation():
     def targets():
         state = oc.init(agent, env, KEY, steps=4)
         rollout = loop._collect(
-            agent, env, state, loop._Keys.create(state.key, state.clock.iteration, 4, 1)
+            agent, env, state, loop._Keys.create(loop.iteration_key(state), 4, 1)
         )[2]
         identity = {"head": {"kernel": jnp.ones((1, 1)), "bias": jnp.zeros(1)}}
         return agent.samples(state.agent.policy.replace(critic=identity), rollout).target
