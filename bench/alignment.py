@@ -74,7 +74,7 @@ def scores(count: int = 96) -> None:
         np.savez(files[0], **tabulate("graded", 16, 100))
         np.savez(files[1], **reporting)
         results = json.loads(subprocess.check_output(peers.command("bandits", *files)))
-        faster = "learner = 'actor_critic'\nactor_critic.actor_rate = 0.5"
+        faster = "learner = 'actor_critic'\nactor_critic.learning_rate = 0.5"
         for name, settings in {"Our actor-critic, rate 0.5": faster, "Our default": ""}.items():
             new = functools.partial(engine, tempfile.mkdtemp(dir=folder), settings)
             results[name] = alignment_users.scores(reporting, new)

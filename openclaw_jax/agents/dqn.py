@@ -17,6 +17,7 @@ from openclaw_jax.core.optimizer import AdamState, adam_init, adam_step
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import PyTree, Record
 from openclaw_jax.core.records import Clock, Diagnostics, Transition, View
+from openclaw_jax.core.schedules import ramp
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Discrete, Spec
 
@@ -121,10 +122,9 @@ class DQN(OffPolicyAgent):
 
     def epsilon(self, clock: Clock) -> jax.Array:
         """The chance of a random action: 1 during warm-up, then by its schedule."""
-        fallen = jnp.where(
-            clock.progress < self.epsilon_fraction, clock.progress / self.epsilon_fraction, 1
+        scheduled = ramp(
+            self.epsilon_start, self.epsilon_end, self.epsilon_fraction, clock.progress
         )
-        scheduled = self.epsilon_start + fallen * (self.epsilon_end - self.epsilon_start)
         return jnp.where(self.warming_up(clock), 1, scheduled)
 
     def draw(self, key: jax.Array, spec: Spec) -> jax.Array:

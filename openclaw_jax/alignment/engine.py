@@ -54,6 +54,10 @@ class AlignmentEngine:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the store, as leaving a `with` block does."""
         self._profile.database.close()
 
     def on_task_start(self, context: Fields | None = None) -> dict[str, Any]:
@@ -194,7 +198,7 @@ class AlignmentEngine:
                 "agent_usage": log.usage(),
                 "weights": dict(zip(reward.SIGNALS, scorer.weights.tolist(), strict=True)),
                 "learner": adviser.name,
-                "explores": adviser.explores,
+                "explore": adviser.explores,
                 "profile": profile.name,
                 "files": {
                     "store": str(profile.database.path),

@@ -32,7 +32,9 @@ def make_learner(name: str, rules: Rules) -> Learner:
     if name == "bayesian":
         return Bayesian(rules.sizes, **shared)
     hidden = (128, 128) if own.network == "mlp" else ()
-    return ActorCritic(rules.sizes, hidden, own.replay, own.actor_rate, own.critic_rate, **shared)
+    return ActorCritic(
+        rules.sizes, hidden, own.replay, own.learning_rate, own.critic_learning_rate, **shared
+    )
 
 
 def fits_reference(rules: Rules) -> bool:

@@ -29,8 +29,8 @@ class ActorCriticSettings(Input):
     model_config = _CLOSED
     network: Annotated[str, choice("linear", "mlp")] = "linear"
     replay: Annotated[str, choice("off", "uniform", "prioritized")] = "off"
-    actor_rate: Fraction = 0.01
-    critic_rate: Annotated[Number, Field(ge=0, le=0.05)] = 0.01
+    learning_rate: Fraction = 0.01
+    critic_learning_rate: Annotated[Number, Field(ge=0, le=0.05)] = 0.01
 
 
 class Settings(Input):

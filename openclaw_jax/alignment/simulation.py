@@ -81,7 +81,7 @@ def simulate(
         by_user = trace.score(first, last)
         error = by_user.std() / np.sqrt(users - 1) if users > 1 else np.nan
         scores[f"{first}-{last}"] = {"mean": float(by_user.mean()), "standard_error": float(error)}
-    setup = {"learner": learner, "simulated_users": users, "family": family}
+    setup = {"learner": learner, "simulated_users": users, "tasks": tasks, "family": family}
     return setup | {"scores": scores, "calibration_error": trace.calibration_error()}
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,16 +12,29 @@ from typing import Annotated, Any, Literal
 import tyro
 
 from openclaw_jax import alignment
-from openclaw_jax.cli.common import COUNT, dispatch, start_jax, to_json
+from openclaw_jax.cli.common import COUNT, dispatch, on_device
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.files import decode_text, read_text
+from openclaw_jax.core.text import to_json
 
 Json = Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="JSON | FILE")]
 
 
 @dataclasses.dataclass(kw_only=True)
-class Common:
+class Command:
+    """What all commands take."""
+
+    json: bool = False
+    """Changes nothing: the output is always JSON."""
+
+    def answer(self) -> dict[str, Any] | None:
+        """Carry out the command."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(kw_only=True)
+class Common(Command):
     """What all commands on a profile take."""
 
     home: Annotated[Path | None, tyro.conf.arg(metavar="FOLDER")] = None
@@ -28,17 +42,11 @@ class Common:
     profile: Annotated[str, tyro.conf.arg(metavar="NAME")] = "default"
     """Keeps one project apart from another."""
     seed: int | None = None
-    """Makes the draws repeatable."""
-    json: bool = False
-    """Changes nothing: the output is always JSON."""
+    """Makes the draws of recommend and serve repeatable."""
 
     def engine(self) -> "alignment.AlignmentEngine":
         """The profile's engine."""
         return alignment.AlignmentEngine(self.home, self.seed, profile=self.profile)
-
-    def answer(self) -> dict[str, Any] | None:
-        """Carry out the command."""
-        raise NotImplementedError
 
 
 @dataclasses.dataclass
@@ -193,7 +201,7 @@ class Reset(Common):
 
 
 @dataclasses.dataclass
-class Simulate(Common):
+class Simulate(Command):
     """Score a learner on simulated users. No profile is read or changed."""
 
     learner: Literal["bayesian", "actor_critic"] = "bayesian"
@@ -206,11 +214,15 @@ class Simulate(Common):
     """The kind of user. The default learner was tuned on graded ones."""
     change_at: int | None = None
     """The task at which each user's taste changes."""
+    seed: int = 0
+    """Decides the users and their tasks."""
+    device: str = "auto"
+    """cpu, gpu, tpu or gpu:1."""
 
     def answer(self) -> dict[str, Any]:
-        start_jax()
         options = {name: getattr(self, name) for name in ("users", "tasks", "family", "change_at")}
-        return alignment.simulate(self.learner, seed=self.seed or 0, **options)
+        with on_device(self.device):
+            return alignment.simulate(self.learner, seed=self.seed, **options)
 
 
 @dataclasses.dataclass
@@ -225,14 +237,22 @@ class Serve(Common):
 
 
 def run(argv: Sequence[str]) -> None:
-    kinds = [Recommend, Complete, Feedback, Forget, Status, Report, Analyze]
+    kinds: list[type[Command]] = [Recommend, Complete, Feedback, Forget, Status, Report, Analyze]
     kinds += [Import, Export, Reset, Simulate, Serve]
     dispatch("align", argv, {kind.__name__.lower(): (kind, _print) for kind in kinds})
 
 
-def _print(command: Common) -> None:
+def _print(command: Command) -> None:
+    """Warnings are in the answer too, since an assistant may read nothing else."""
+    shown, heard = warnings.showwarning, []
+
+    def hear(message: Warning | str, *details: Any, **more: Any) -> None:
+        heard.append(str(message))
+        shown(message, *details, **more)
+
+    warnings.showwarning = hear  # `main` puts its own back
     if (answer := command.answer()) is not None:
-        print(to_json(answer))
+        print(to_json(answer | {"warnings": heard} if heard else answer))
 
 
 def _read(source: str | None, what: str) -> dict[str, Any]:

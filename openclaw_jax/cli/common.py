@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import io
-import json
 import math
 import os
 import re
@@ -18,6 +17,7 @@ import tyro
 from openclaw_jax.core.config import configure, core_count
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.files import numbered, safe_name
+from openclaw_jax.core.text import to_json
 from openclaw_jax.reporting.tables import format_table
 
 T = TypeVar("T")
@@ -132,6 +132,16 @@ def start_jax(runs: int = 1, shards: int = 1) -> None:
             configure(cpu_devices=max(min(runs, core_count() // shards), 1) * shards)
 
 
+def on_device(device: str) -> contextlib.AbstractContextManager[Any]:
+    """Start JAX, and give the context in which it computes on this device."""
+    start_jax()
+    import jax
+
+    from openclaw_jax.training.compiler import find_devices
+
+    return jax.default_device(find_devices(device)[0])
+
+
 @contextlib.contextmanager
 def output_folder(chosen: Path | None, name: str) -> Iterator[Path]:
     """`chosen`, or a new folder in runs/. That is made at once, so no other process picks it."""
@@ -165,20 +175,3 @@ def report(result: dict[str, Any], text: str, *, as_json: bool) -> None:
     print(text, file=sys.stderr if as_json else sys.stdout)
     if as_json:
         print(to_json(result))
-
-
-def to_json(result: dict[str, Any]) -> str:
-    """Strict JSON, in which a number that is not finite is null."""
-    return json.dumps(_plain(result), allow_nan=False)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return os.fspath(value) if isinstance(value, os.PathLike) else value

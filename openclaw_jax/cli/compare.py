@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 import tyro
@@ -10,17 +9,14 @@ import tyro
 import openclaw_jax as oc
 from openclaw_jax.cli.common import (
     COUNT,
+    Folder,
     output_folder,
     parse,
     report,
     seeds_option,
     start_jax,
-    to_json,
 )
 from openclaw_jax.core.errors import InputError, Interrupted
-from openclaw_jax.core.files import write_atomically
-
-_PICTURE, _NUMBERS = "comparison.png", "comparison.json"
 
 
 @dataclasses.dataclass
@@ -39,7 +35,7 @@ class Arguments:
     """One budget for all. By default, each preset's own."""
     episodes: Annotated[int, COUNT] = 100
     """Greedy episodes per run."""
-    out: Annotated[Path | None, tyro.conf.arg(metavar="FOLDER")] = None
+    out: Folder = None
     """For the figure, the numbers and all runs. By default, a new folder in runs/."""
     device: str = "auto"
     """cpu, gpu, tpu or gpu:1."""
@@ -59,35 +55,18 @@ def run(argv: Sequence[str]) -> None:
 
     seeds = seed_list(seeds_option(arguments.seeds))
     start_jax(len(seeds))
+    from openclaw_jax.experiments.compare import PICTURE
+
+    options = {name: getattr(arguments, name) for name in ("steps", "episodes", "device")}
     with output_folder(arguments.out, "compare") as folder:
-        _compare(arguments, envs, seeds, folder)
-
-
-def _compare(arguments: Arguments, envs: list[str], seeds: list[int], folder: Path) -> None:
-    from openclaw_jax.training.checkpoint import unused_folder
-
-    if (folder / _NUMBERS).exists():
-        raise InputError(
-            f"{folder} already holds a comparison. Choose another folder, "
-            f"such as {unused_folder(folder)}."
-        )
-    try:
-        comparison = oc.compare(
-            arguments.agents,
-            envs,
-            seeds=seeds,
-            steps=arguments.steps,
-            episodes=arguments.episodes,
-            out=folder,
-            device=arguments.device,
-            progress=True,
-        )
-    except Interrupted as stop:
-        raise Interrupted(f"{stop} The sweeps so far are saved in {folder}.") from None
-    comparison.plot(folder / _PICTURE)
-    summary = comparison.summary()
-    write_atomically(folder / _NUMBERS, to_json({"format_version": 1, **summary}).encode())
-    text = f"{comparison.table()}\n\nSaved in {folder}; see {folder / _PICTURE}"
+        try:
+            comparison = oc.compare(
+                arguments.agents, envs, seeds=seeds, out=folder, progress=True, **options
+            )
+        except Interrupted as stop:
+            raise Interrupted(f"{stop} The sweeps so far are saved in {folder}.") from None
     report(
-        {"folder": folder, "picture": folder / _PICTURE, **summary}, text, as_json=arguments.json
+        {"folder": folder, "picture": folder / PICTURE, **comparison.summary()},
+        f"{comparison.table()}\n\nSaved in {folder}; see {folder / PICTURE}",
+        as_json=arguments.json,
     )

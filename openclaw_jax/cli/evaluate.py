@@ -110,25 +110,25 @@ def _grid(runs: Sequence["oc.Run"], entries: list[dict[str, Any]]) -> list[dict[
     for own, entry in zip(settings, entries, strict=True) if names else ():
         entry["settings"] = {name: own[name] for name in names}
         groups.setdefault(repr(entry["settings"]), []).append(entry)
-    return [
-        {
+
+    def point(group: list[dict[str, Any]]) -> dict[str, Any]:
+        mean, *interval = mean_interval(np.array([e["means"][runs[0].env.score] for e in group]))
+        return {
             "settings": group[0]["settings"],
-            "seeds": len(group),
-            "diverged": sum(e["diverged"] for e in group),
+            "seeds": [e["seed"] for e in group],
+            "diverged": [e["seed"] for e in group if e["diverged"]],
+            "mean": mean,
+            "interval": interval,
         }
-        | mean_interval(np.array([e["means"][runs[0].env.score] for e in group]))._asdict()
-        for group in groups.values()
-    ]
+
+    return list(map(point, groups.values()))
 
 
 def _grid_table(grid: list[dict[str, Any]], score: str) -> str:
     rows = [[*grid[0]["settings"], "seeds", f"{score} (95% interval)"]]
     for point in grid:
-        seeds = (
-            f"{point['seeds']}, {point['diverged']} diverged"
-            if point["diverged"]
-            else point["seeds"]
-        )
-        estimate = format_estimate([point[k] for k in ("value", "low", "high")])
+        seeds, lost = str(len(point["seeds"])), len(point["diverged"])
+        seeds += f", {lost} diverged" * bool(lost)
+        estimate = format_estimate([point["mean"], *point["interval"]])
         rows.append([*point["settings"].values(), seeds, estimate])
     return format_table(rows)

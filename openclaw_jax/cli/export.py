@@ -20,8 +20,8 @@ class Arguments:
     out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
     """Ends in .onnx, .jaxexport, or .safetensors for load_policy. By default, RUN/policy.onnx."""
     bits: Literal[8, 16, 32] = 32
-    """Round the weights, and measure what that does to the return."""
-    episodes: Annotated[int, COUNT] = 200
+    """Round the weights, and measure what that does to the score."""
+    episodes: Annotated[int, COUNT] = 100
     """For that measurement; 0 leaves it out."""
     env: OwnEnv = None
     """For that measurement, if the run's environment is your own."""

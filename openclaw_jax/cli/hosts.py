@@ -83,6 +83,9 @@ class Hosts:
             os._exit(1)
 
         threading.Thread(target=end_with_parent, daemon=True).start()
+        # Gloo greets on standard output, where --json allows nothing else.
+        sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
+        os.dup2(2, 1)
         assert self.coordinator is not None
         assert self.hosts is not None
         assert self.host_index is not None

@@ -67,16 +67,17 @@ def _table(statuses: dict[str, Any]) -> str:
     return format_table([["job", "state", "progress", ""], *rows])
 
 
-def _status(arguments: Status, page: Path | None = None) -> None:
-    statuses = oc.Project(arguments.file, arguments.out).status()
+def _status(arguments: Status) -> None:
+    from openclaw_jax.experiments.project import REPORT
+
+    project = oc.Project(arguments.file, out=arguments.out)
+    statuses, page = project.status(), next(project.folder.glob(REPORT), None)
     result = {"jobs": {name: status._asdict() for name, status in statuses.items()}, "report": page}
     report(result, _table(statuses) + (f"\nSee {page}" if page else ""), as_json=arguments.json)
 
 
 def _run(arguments: Run) -> None:
-    from openclaw_jax.experiments.project import REPORT
-
-    project = oc.Project(arguments.file, arguments.out)
+    project = oc.Project(arguments.file, out=arguments.out)
     statuses = project.run(
         workers=arguments.workers,
         scheduler=arguments.scheduler,
@@ -85,14 +86,14 @@ def _run(arguments: Run) -> None:
     if failed := [name for name, status in statuses.items() if status.state == "failed"]:
         print(_table(statuses), file=sys.stderr)
         raise JobsFailedError(f"{', '.join(failed)} failed; each one's status.json has the reason.")
-    page = project.folder / REPORT
-    _status(arguments, page if page.exists() else None)
+    _status(arguments)
 
 
 def _cancel(arguments: Cancel) -> None:
-    oc.Project(arguments.file, arguments.out).cancel(*arguments.names)
+    oc.Project(arguments.file, out=arguments.out).cancel(*arguments.names)
     _status(arguments)
 
 
 def _report(arguments: Report) -> None:
-    _status(arguments, oc.Project(arguments.file, arguments.out).report())
+    oc.Project(arguments.file, out=arguments.out).report()
+    _status(arguments)

@@ -2,10 +2,11 @@
 
 import dataclasses
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 
@@ -16,11 +17,13 @@ from openclaw_jax.cli.common import (
     Folder,
     RunFolder,
     dispatch,
+    mention_best,
+    on_device,
     output_folder,
     report,
     start_jax,
 )
-from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.errors import InputError, Interrupted, checked_seed, whole_number
 
 
 @dataclasses.dataclass
@@ -43,7 +46,7 @@ class Prepare:
 class Train:
     """Pretrain on a catalogue, and train the agent with simulated users.
 
-    `openclaw-jax train recommender Recommend-v0` does the same with every setting as a flag.
+    `openclaw-jax train recommender Recommend-v0` takes every setting as a flag.
     """
 
     data: Folder = None
@@ -58,24 +61,28 @@ class Train:
     """Attributes in one question."""
     plain: bool = False
     """Close to the published agent: shortlists by TransE alone, and no added features."""
+    device: str = "auto"
+    """cpu, gpu, tpu or gpu:1."""
     json: bool = False
     """Print one JSON object."""
 
 
 @dataclasses.dataclass
 class Evaluate:
-    """Play every held-out pair beside the baselines, and plot success by turn."""
+    """Play every test pair beside the baselines, and plot success by turn."""
 
     run: RunFolder
     """A folder that `recommend train` wrote."""
     data: Folder = None
     """A catalogue, which must be the one that the run was trained on."""
     split: Literal["test", "valid"] = "test"
-    """Which pairs."""
+    """The valid pairs are those that training drew from."""
     seed: int = 0
     """Decides the opening attributes."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
     """The picture. By default, success_by_turn.png in the run's folder."""
+    device: str = "auto"
+    """cpu, gpu, tpu or gpu:1."""
     json: bool = False
     """Print one JSON object."""
 
@@ -121,12 +128,12 @@ def _train(arguments: Train) -> None:
     from openclaw_jax.recommender.presets import PLAIN
     from openclaw_jax.training import checkpoint, loop
 
-    start_jax()
+    device = on_device(arguments.device)
     agent, steps = oc.preset("recommender", "Recommend-v0")
     agent = agent.replace(**PLAIN) if arguments.plain else agent
     steps = steps if arguments.steps is None else arguments.steps
     loop.iterations_for(agent, steps)
-    with output_folder(arguments.out, "recommender") as folder:
+    with device, output_folder(arguments.out, "recommender") as folder:
         checkpoint.check_free(folder)
         print("Reading the catalogue, and pretraining on it.", file=sys.stderr)
         env = oc.make_env(
@@ -134,12 +141,16 @@ def _train(arguments: Train) -> None:
             data=arguments.data,
             questions=arguments.questions,
             ranking="plain" if arguments.plain else "informed",
-            pretraining_seed=whole_number("seed", arguments.seed, low=0),
+            pretraining_seed=checked_seed(arguments.seed),
         )
-        run = oc.train(agent, env, steps, seed=arguments.seed, out=folder, progress=True)
-        oc.plot(run, folder / checkpoint.PICTURE)
+        try:
+            run = oc.train(agent, env, steps, seed=arguments.seed, out=folder, progress=True)
+        except Interrupted as stop:
+            again = f"openclaw-jax train --resume {shlex.quote(str(folder))}"
+            raise Interrupted(f"{stop} The run is saved; continue with `{again}`.") from None
+        oc.plot(run, picture := folder / checkpoint.PICTURE)
     report(
-        {"folder": folder, "steps": run.steps, "seconds": run.seconds},
+        {"folder": folder, "steps": run.steps, "seconds": run.seconds, "picture": picture},
         f"Saved in {folder}. Next: `openclaw-jax recommend evaluate {folder}`, or `chat`.",
         as_json=arguments.json,
     )
@@ -149,24 +160,28 @@ def _evaluate(arguments: Evaluate) -> None:
     from openclaw_jax.recommender.evaluation import env_of
     from openclaw_jax.reporting.style import check_picture_path
 
-    start_jax()
-    out = arguments.out or arguments.run / "success_by_turn.png"
+    device, split = on_device(arguments.device), arguments.split
+    out = arguments.out or arguments.run / f"success_by_turn{'_valid' * (split == 'valid')}.png"
     check_picture_path(out)
+    mention_best(arguments.run)
     env = env_of(run := oc.load(arguments.run))
     if arguments.data is not None:
         env.catalogue(arguments.data)
-    result = recommender.evaluate(run, split=arguments.split, seed=arguments.seed)
+    with device:
+        result = recommender.evaluate(run, split=split, seed=arguments.seed)
     result.plot(out)
-    facts = {"pairs": result.pairs, "questions": env.questions, **result.figures}
+    facts: dict[str, Any] = {"folder": arguments.run, "split": split, "pairs": result.pairs}
+    facts |= {"questions": env.questions, **result.figures}
     report(
         facts | {"success_by_turn": result.success_by_turn, "picture": out},
-        f"{result.pairs:,} {arguments.split} pairs, K = {env.questions}\n{result}\nSee {out}",
+        f"{result.pairs:,} {split} pairs, K = {env.questions}\n{result}\nSee {out}",
         as_json=arguments.json,
     )
 
 
 def _chat(arguments: Chat) -> None:
     start_jax()
+    mention_best(arguments.run)
     talk = recommender.Conversation(oc.load(arguments.run), arguments.user, data=arguments.data)
     screen = sys.stderr if arguments.json else sys.stdout
 
@@ -198,7 +213,7 @@ def _chat(arguments: Chat) -> None:
     except EOFError:
         ending = "Goodbye."
     text = f"Enjoy {talk.chosen!r}." if talk.chosen else ending
-    report({"chosen": talk.chosen}, text, as_json=arguments.json)
+    report({"chosen": talk.chosen, "chosen_id": talk.chosen_id}, text, as_json=arguments.json)
 
 
 def _picked(reply: str, ids: list[str]) -> list[str]:

@@ -9,7 +9,8 @@ import tyro
 
 import openclaw_jax as oc
 from openclaw_jax import territory
-from openclaw_jax.cli.common import COUNT, dispatch, report, start_jax
+from openclaw_jax.cli.common import COUNT, dispatch, mention_best, on_device, report
+from openclaw_jax.core.registry import ENVS, label_of
 from openclaw_jax.reporting.tables import format_table
 
 
@@ -21,8 +22,8 @@ class Seating:
     """random, expander or hunter; or the folder of a run or of a player."""
     b: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="B")]
     """The same; it takes all other seats."""
-    env: Annotated[str, tyro.conf.arg(metavar="NAME")] = "Territory-OpenDuel-v0"
-    """The mode."""
+    env: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """The mode. By default, that of the first run named, else Territory-OpenDuel-v0."""
     players: int | None = None
     """How many play on a large map; 3 by default."""
     size: int | None = None
@@ -31,6 +32,8 @@ class Seating:
     """Decides the maps and every draw."""
     greedy: bool = False
     """Trained players take their likeliest move instead of drawing one."""
+    device: str = "auto"
+    """cpu, gpu, tpu or gpu:1."""
     json: bool = False
     """Print one JSON object."""
 
@@ -56,10 +59,17 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _env(arguments: Seating) -> Any:
-    start_jax()
+    from openclaw_jax.territory.bots import BOTS
     from openclaw_jax.territory.player import mode_of
+    from openclaw_jax.training.checkpoint import CHECKPOINT, read_history
 
-    env = oc.make_env(arguments.env)
+    named = [Path(x) for x in (arguments.a, arguments.b) if x.lower() not in BOTS]
+    runs = [folder for folder in named if (folder / CHECKPOINT).exists()]
+    for folder in runs:
+        mention_best(folder)
+    trained = [read_history(folder)[0]["env"]["name"] or "" for folder in runs]
+    modes = [name for name in trained if name.startswith("Territory-") and name in ENVS]
+    env = oc.make_env(arguments.env or next(iter(modes), "Territory-OpenDuel-v0"))
     mode_of(env)
     given = {"players": arguments.players, "size": arguments.size}
     return env.replace(
@@ -68,16 +78,16 @@ def _env(arguments: Seating) -> Any:
 
 
 def _match(arguments: Match) -> None:
-    from openclaw_jax.core.registry import label_of
-
-    a, b, games, env = arguments.a, arguments.b, arguments.games, _env(arguments)
-    result = territory.match(a, b, env, games, seed=arguments.seed, greedy=arguments.greedy)
+    with on_device(arguments.device):
+        a, b, games, env = arguments.a, arguments.b, arguments.games, _env(arguments)
+        result = territory.match(a, b, env, games, seed=arguments.seed, greedy=arguments.greedy)
     rows = [["", "games", "share", "95% interval"]]
     for name, number in result._asdict().items():
         low, high = result.intervals[name]
         rows.append([name, f"{number:,}", f"{number / games:.1%}", f"{low:.1%} to {high:.1%}"])
     title = f"{a} against {b} on {label_of(env)}, {env.players} players"
     facts = {"a": a, "b": b, "env": label_of(env), "players": env.players, "games": games}
+    facts["size"] = env.size
     report(
         facts | result._asdict() | {"intervals": result.intervals},
         f"{title}\n{format_table(rows)}",
@@ -87,7 +97,8 @@ def _match(arguments: Match) -> None:
 
 def _replay(arguments: Replay) -> None:
     a, b, out = arguments.a, arguments.b, arguments.out
-    shown = territory.replay(
-        a, b, _env(arguments), out, seed=arguments.seed, greedy=arguments.greedy
-    )
+    with on_device(arguments.device):
+        shown = territory.replay(
+            a, b, _env(arguments), out, seed=arguments.seed, greedy=arguments.greedy
+        )
     report({"animation": out, "frames": len(shown.frames)}, f"See {out}", as_json=arguments.json)

@@ -9,7 +9,7 @@ import tyro
 
 import openclaw_jax as oc
 from openclaw_jax import traffic
-from openclaw_jax.cli.common import COUNT, dispatch, report, start_jax
+from openclaw_jax.cli.common import COUNT, dispatch, mention_best, on_device, report
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.reporting.tables import format_table
 
@@ -55,12 +55,7 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _on_device(arguments: Arguments) -> None:
-    start_jax()
-    import jax
-
-    from openclaw_jax.training.compiler import find_devices
-
-    with jax.default_device(find_devices(arguments.device)[0]):
+    with on_device(arguments.device):
         _evaluate(arguments)
 
 
@@ -85,7 +80,13 @@ def _evaluate(arguments: Arguments) -> None:
     picture = arguments.out or arguments.folder / "density.png"
     check_picture_path(picture)
     demand = _demand(arguments)
-    runs = [oc.load(folder) for folder in run_folders(arguments.folder)]
+    folders = run_folders(arguments.folder)
+    if len({folder.parent for folder in folders}) > 1:
+        raise InputError(
+            f"{arguments.folder} holds a grid of settings. Name one, such as {folders[0].parent}."
+        )
+    mention_best(folders[0])
+    runs = [oc.load(folder) for folder in folders]
     env: Any = runs[0].env
     check_traffic(env)
     env = env if demand is None else env.replace(demand=demand)
@@ -130,6 +131,7 @@ def _evaluate(arguments: Arguments) -> None:
         f"See {picture}",
     ]
     result = {
+        "folder": arguments.folder,
         "total_time_spent": means,
         "agent_by_seed": seeds,
         "days": by_seed.shape[1],

@@ -23,7 +23,13 @@ from openclaw_jax.cli.common import (
 from openclaw_jax.cli.evaluate import summarize
 from openclaw_jax.cli.recipe import Recipe, Several, showed_help
 from openclaw_jax.core import registry
-from openclaw_jax.core.errors import DivergedError, InputError, Interrupted, whole_number
+from openclaw_jax.core.errors import (
+    DivergedError,
+    InputError,
+    Interrupted,
+    checked_episodes,
+    whole_number,
+)
 from openclaw_jax.experiments.settings_file import MONITOR_KEYS, Given
 
 Training = Callable[[Path], Sequence["oc.Run"]]
@@ -50,8 +56,8 @@ class Arguments(hosts.Hosts, Recipe):
     """A run whose weights replace the initial ones."""
     evaluate_every: Annotated[int | None, COUNT] = None
     """Evaluate after each N steps, and keep the best checkpoint in best/."""
-    episodes: int | None = None
-    """Episodes in each such evaluation; 20 by default."""
+    episodes: Annotated[int | None, COUNT] = None
+    """In each evaluation. By default, 20 in those, and 100 in the one after training."""
     patience: int | None = None
     """Stop after this many evaluations without a gain."""
     min_gain: float | None = None
@@ -81,6 +87,8 @@ def run(argv: Sequence[str], command: str = "train", seeds: int | None = None) -
     if showed_help(Arguments, argv, command):
         return
     arguments, rest = parse_known(Arguments, argv, command)
+    if arguments.episodes is not None:
+        checked_episodes(arguments.episodes)
     if arguments.handed_over([command, *argv]):
         return
     if arguments.resume is not None:
@@ -142,7 +150,8 @@ def _finish(arguments: Arguments, folder: Path, train: Training) -> None:
         report({"steps": runs[0].steps}, "Done; host 0 has the results.", as_json=arguments.json)
         return
     oc.plot(runs, folder / PICTURE)
-    result, text = summarize([run.best or run for run in runs], 100, 0, True, arguments.device)
+    judged, episodes = [run.best or run for run in runs], arguments.episodes or 100
+    result, text = summarize(judged, episodes, 0, True, arguments.device)
     if (diverged := [run.seed for run in runs if run.diverged]) and "grid" not in result:
         raise DivergedError(
             f"Seeds {diverged} reached NaN and stopped. The others finished, in {folder}."
@@ -152,6 +161,7 @@ def _finish(arguments: Arguments, folder: Path, train: Training) -> None:
     if len(runs) == 1 and runs[0].stopped:
         text += f"\nIt stopped at step {runs[0].steps:,}: {runs[0].stopped}."
     result = {"folder": folder, **result, "seconds": runs[0].seconds, "picture": folder / PICTURE}
+    result["checkpoint"] = "last" if runs[0].best is None else "best"
     result["stopped_early"] = sum(run.stopped is not None for run in runs)
     report(result, f"{text}\nSaved in {folder}; see {folder / PICTURE}", as_json=arguments.json)
 
@@ -221,7 +231,7 @@ def _check_same(
             for name in changes
             if name not in given.grid
         }
-    for name in set(MONITOR_KEYS) & set(given.run):
+    for name in (set(MONITOR_KEYS) & set(given.run)) - (set() if stored.monitor else {"episodes"}):
         pairs[name] = getattr(stored.monitor, name, None), given.run[name]
     if {"seed", "seeds"} & set(given.run):
         pairs["seeds"] = seeds, sorted(seeds_of(given.run))

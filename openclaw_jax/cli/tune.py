@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import tyro
 
 import openclaw_jax as oc
-from openclaw_jax.cli.common import output_folder, parse_known, report, start_jax
+from openclaw_jax.cli.common import COUNT, output_folder, parse_known, report, start_jax
 from openclaw_jax.cli.recipe import Recipe, Several, showed_help
 from openclaw_jax.core.errors import InputError, Interrupted
 
@@ -26,15 +26,15 @@ class Arguments(Recipe):
     """How many in all; by default 64, or the whole grid."""
     sampler: Literal["bayesian", "random", "grid"] = "bayesian"
     """How trials are chosen."""
-    batch: int = 16
-    """Trials that are asked for together."""
-    seeds: int | None = None
-    """Runs per trial; 1 by default."""
+    trials_at_once: int = 16
+    """How many are asked for, and trained, as one batch."""
+    seeds_per_trial: int = 1
+    """Runs whose scores are averaged."""
     no_prune: bool = False
     """Train every trial to the end, and not just the better half of each batch."""
     confirm_seeds: int = 8
     """Fresh seeds for the winner, and for the starting settings."""
-    episodes: int | None = None
+    episodes: Annotated[int | None, COUNT] = None
     """Greedy episodes that score a run; 20 by default."""
     seed: int | None = None
     """Decides the search."""
@@ -47,21 +47,29 @@ def run(argv: Sequence[str]) -> None:
         return
     a, rest = parse_known(Arguments, argv, "tune")
     agent, env = a.names("tune")
-    given = a.given(rest, agent, env, {"seeds": a.seeds, "episodes": a.episodes, "seed": a.seed})
+    given = a.given(rest, agent, env, {"episodes": a.episodes, "seed": a.seed})
     if not given.space:
         raise InputError("Name what to search, as in --space learning_rate=1e-4:1e-2:log.")
     own: dict[str, Any] = {
-        name: given.run.pop(name) for name in ("seeds", "episodes", "seed") if name in given.run
+        name: given.run.pop(name) for name in ("episodes", "seed") if name in given.run
     }
     for name in {*given.run, *["grid"] * bool(given.grid)} - {"steps", "preset"}:
         raise InputError(f"tune does not take {name}. Remove it from {a.config}.")
-    start_jax(a.batch)
+    start_jax(a.trials_at_once)
     from openclaw_jax.experiments import recipe, tuning
 
     plan = recipe.Recipe(agent, env, given)
     options = {
         k: getattr(a, k)
-        for k in ("trials", "sampler", "batch", "confirm_seeds", "storage", "device")
+        for k in (
+            "trials",
+            "sampler",
+            "trials_at_once",
+            "seeds_per_trial",
+            "confirm_seeds",
+            "storage",
+            "device",
+        )
     }
     with output_folder(a.out, f"tune-{agent}-{env}") as folder:
         options |= {"prune": not a.no_prune, "out": folder, "progress": True, **own}

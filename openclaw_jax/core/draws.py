@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 
 def mix(x: jax.Array) -> jax.Array:
@@ -45,6 +46,11 @@ def uniform(key: jax.Array, shape: Sequence[int], low: float = 0.0, high: float 
     """Uniform float32. With the default bounds, it is never exactly 0 or 1."""
     share = ((bits(key, shape) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
     return share * (high - low) + low
+
+
+def below(share: jax.Array, count: ArrayLike) -> jax.Array:
+    """A uniform share in (0, 1) as a whole number from 0 to `count` − 1."""
+    return jnp.minimum((share * count).astype(jnp.int32), count - 1)
 
 
 def normal(key: jax.Array, shape: Sequence[int]) -> jax.Array:

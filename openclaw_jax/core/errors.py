@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+MAX_SEED, MAX_EPISODES = 2**32 - 1, 10_000_000
+
 
 class InputError(ValueError):
     """A setting, name, file or environment is not usable. The message says what would be."""
@@ -67,3 +69,13 @@ def whole_number(
             f"Try {name}={low if example is None else example}."
         )
     return int(value)
+
+
+def checked_seed(seed: Any) -> int:
+    """A seed as an int that fits in 32 bits."""
+    return whole_number("seed", seed, low=0, high=MAX_SEED)
+
+
+def checked_episodes(episodes: Any, name: str = "episodes") -> int:
+    """A number of episodes to play, as an int."""
+    return whole_number(name, episodes, high=MAX_EPISODES, example=100)

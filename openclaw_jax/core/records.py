@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from openclaw_jax.core.pytree import Lockstep, PyTree, Record
 
 Metrics = dict[str, jax.Array]
+# The loop's own columns, which no metric or diagnostic may be called.
+RESERVED = ("return", "length", "episodes", "reward", "steps", "evaluation")
 
 
 class Average(Record):

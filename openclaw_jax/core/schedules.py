@@ -1,4 +1,4 @@
-"""Schedules, as factors that fall from 1 while progress t goes from 0 to 1."""
+"""Schedules over progress t, which goes from 0 to 1."""
 
 from typing import Literal
 
@@ -34,3 +34,12 @@ def schedule_factor(
         case "inverse_time":
             factor = 1 / (1 + progress * decay)
     return jnp.maximum(factor, floor)
+
+
+def ramp(start: float, end: float, fraction: float, progress: jax.Array) -> jax.Array:
+    """From `start` to `end` in a line over the first `fraction` of the budget, then `end`.
+
+    >>> float(ramp(1.0, 0.5, 0.5, jnp.array(0.25)))
+    0.75
+    """
+    return start + jnp.where(progress < fraction, progress / fraction, 1) * (end - start)

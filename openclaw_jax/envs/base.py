@@ -78,6 +78,11 @@ class Env(Node):
         return self
 
 
+def sign_of(direction: str) -> int:
+    """What a score in this direction is multiplied by, so that higher is better."""
+    return -1 if direction == "min" else 1
+
+
 def has_hook(env: Env) -> bool:
     """Whether an environment changes between iterations."""
     hooks = type(env).between_iterations, type(env).after_episodes

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.distributions import Categorical, output_size, standard_noise
-from openclaw_jax.core.errors import InputError, unknown, whole_number
+from openclaw_jax.core.errors import InputError, checked_seed, unknown, whole_number
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import (
     PyTree,
@@ -21,12 +21,12 @@ from openclaw_jax.core.pytree import (
     strongly_typed,
     structure_of,
 )
+from openclaw_jax.core.records import RESERVED
 from openclaw_jax.core.spaces import Choices, Space, Spec, flat_mask
 from openclaw_jax.envs import batch
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
 from openclaw_jax.envs.host import HostEnv
 
-_RESERVED = ("return", "length", "episodes", "reward", "steps")
 _COPIES = 8
 
 
@@ -61,7 +61,7 @@ def check_env(env: Env, *, seed: int = 0) -> None:
     >>> check_env(make_env("CartPole-v1"))
     """
     check_types(env)
-    key = jax.random.key(whole_number("seed", seed, low=0))
+    key = jax.random.key(np.uint32(checked_seed(seed)))
     # A new function each time, so that each is traced anew and hidden Python state shows.
     first, second = (jax.jit(lambda env, key: _play(env, key))(env, key) for _ in range(2))
     name, (steps, results) = type(env).__name__, jax.device_get(first)
@@ -205,7 +205,7 @@ def _trace(env: Env, policy: Policy) -> None:
         raise InputError(f"{name}.metrics must return a dict of numbers by name, got {metrics!r}.")
     for metric, value in metrics.items():
         _check_scalar(value, f"The metric {metric!r} of {name}")
-        if metric in _RESERVED:
+        if metric in RESERVED:
             raise InputError(
                 f"{name}.metrics uses the reserved name {metric!r}. Try 'my_{metric}'."
             )

@@ -8,18 +8,21 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import registry
-from openclaw_jax.core.errors import DivergedError, InputError, whole_number
-from openclaw_jax.core.files import PathLike, safe_name
+from openclaw_jax.core.errors import DivergedError, InputError, checked_episodes
+from openclaw_jax.core.files import PathLike, safe_name, write_atomically
+from openclaw_jax.core.text import to_json
 from openclaw_jax.envs.base import Env, spec_of
 from openclaw_jax.envs.check import RandomPolicy, check_declarations
 from openclaw_jax.experiments.sweep import seed_list, sweep
 from openclaw_jax.reporting.comparison import Comparison
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.compiler import Device
-from openclaw_jax.training.evaluation import MAX_EPISODES, evaluate
+from openclaw_jax.training.evaluation import mean_score
 from openclaw_jax.training.loop import iterations_for
 from openclaw_jax.training.program import state_types
 from openclaw_jax.training.run import Run
+
+FORMAT_VERSION, PICTURE, NUMBERS = 1, "comparison.png", "comparison.json"
 
 
 def compare(
@@ -44,19 +47,24 @@ def compare(
         seeds: A count or a list.
         steps: One budget for all. By default, each preset's own.
         episodes: Greedy episodes per run.
-        out: A folder, which gets a sweep's folder `ENV/AGENT` for each pair.
+        out: A folder, for the figure, the numbers, and a sweep's folder `ENV/AGENT` for each pair.
 
     The other arguments are those of `train`.
     """
     chosen, episodes = (
         seed_list(seeds),
-        whole_number("episodes", episodes, high=MAX_EPISODES, example=100),
+        checked_episodes(episodes),
     )
     labelled_agents = _labelled("agents", agents, registry.agent_name)
     tasks = {
         k: registry.make_env(v) if isinstance(v, str) else v
         for k, v in _labelled("envs", envs, registry.env_name).items()
     }
+    if out is not None and Path(out, NUMBERS).exists():
+        raise InputError(
+            f"{out} already holds a comparison. Choose another folder, "
+            f"such as {checkpoint.unused_folder(Path(out))}."
+        )
     # Every pair is checked before the first one trains.
     plans = {
         (task, label): (
@@ -86,8 +94,7 @@ def compare(
             runs[task][label] = error.runs
 
     def score(policy: Any, env: Env, seed: int, greedy: bool = True) -> float:
-        played = evaluate(policy, env, episodes, seed=seed, greedy=greedy, device=device)
-        return float(played[env.score].mean(dtype=float))
+        return mean_score(policy, env, episodes, seed=seed, greedy=greedy, device=device)
 
     scores, random = {}, {}
     for task, row in runs.items():
@@ -96,7 +103,12 @@ def compare(
             k: np.array([score(r.policy, env, r.seed) for r in group]) for k, group in row.items()
         }
         random[task] = score(RandomPolicy(spec_of(env)), env, 0, greedy=False)
-    return Comparison(runs, scores, random, episodes)
+    comparison = Comparison(runs, scores, random, episodes)
+    if out is not None:
+        comparison.plot(Path(out, PICTURE))
+        numbers = to_json({"format_version": FORMAT_VERSION, **comparison.summary()})
+        write_atomically(Path(out, NUMBERS), numbers.encode())
+    return comparison
 
 
 def _labelled(argument: str, things: Any, canonical: Any) -> dict[str, Any]:

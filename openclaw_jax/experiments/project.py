@@ -29,13 +29,13 @@ class Project:
     settings under `env_settings`.
 
     Args:
-        file: The TOML file.
+        path: The TOML file.
         out: The folder that gets a folder for each job. By default, the file's name without its
             ending, beside it.
     """
 
-    def __init__(self, file: PathLike, out: PathLike | None = None) -> None:
-        self._file = Path(file)
+    def __init__(self, path: PathLike, *, out: PathLike | None = None) -> None:
+        self._file = file = Path(path)
         self.folder = Path(self._file.with_suffix("") if out is None else out)
         content = {name.lower(): table for name, table in read_toml(self._file).items()}
         for name in set(content) - {"jobs", "defaults"}:

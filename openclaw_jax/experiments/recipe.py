@@ -36,7 +36,7 @@ class Recipe:
         self.shards = whole_number("shards", options.get("shards", 1), example=2)
         self.loggers = loggers_named(options.get("log", ()))
         watching = {key: options[key] for key in MONITOR_KEYS if key in options}
-        self.monitor = Monitor(**watching) if watching else None
+        self.monitor = Monitor(**watching) if set(watching) - {"episodes"} else None
         self.is_sweep = "seeds" in options or bool(self.grid)
         iterations_for(self.agent, self.steps)
         self.env = registry.make_env(env, **given.env)

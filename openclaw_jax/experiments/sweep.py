@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
-from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.errors import InputError, checked_seed, whole_number
 from openclaw_jax.core.files import PathLike
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
@@ -23,7 +23,6 @@ from openclaw_jax.experiments.variants import (
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.batches import Member, Setup, resume_runs, start_runs
 from openclaw_jax.training.compiler import Device
-from openclaw_jax.training.evaluation import MAX_SEED
 from openclaw_jax.training.monitor import Callback, Monitor
 from openclaw_jax.training.run import Run, load
 
@@ -35,7 +34,7 @@ def sweep(
     env: Env,
     steps: int,
     *,
-    seeds: int | Iterable[int] = 1,
+    seeds: int | Iterable[int] = 8,
     grid: Mapping[str, Iterable[Any]] | None = None,
     start_from: Run | None = None,
     stop_at: int | None = None,
@@ -87,10 +86,7 @@ def seed_list(seeds: int | Iterable[int]) -> list[int]:
     """The distinct seeds that a count or a list stands for."""
     if isinstance(seeds, str) or not np.iterable(seeds):
         return list(range(whole_number("seeds", seeds, high=MAX_SEEDS, example=8)))
-    chosen = [
-        whole_number("seed", seed, low=0, high=MAX_SEED)
-        for _, seed in zip(range(MAX_SEEDS + 1), seeds, strict=False)
-    ]
+    chosen = [checked_seed(seed) for _, seed in zip(range(MAX_SEEDS + 1), seeds, strict=False)]
     if not 0 < len(chosen) <= MAX_SEEDS:
         raise InputError(f"seeds must list from 1 to {MAX_SEEDS:,} seeds. Try seeds=[0, 1, 2].")
     [(seed, times)] = collections.Counter(chosen).most_common(1)

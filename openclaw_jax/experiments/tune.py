@@ -13,15 +13,23 @@ from typing import Any, Literal
 import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
-from openclaw_jax.core.errors import DivergedError, InputError, Interrupted, unknown, whole_number
+from openclaw_jax.core.errors import (
+    DivergedError,
+    InputError,
+    Interrupted,
+    checked_episodes,
+    checked_seed,
+    unknown,
+    whole_number,
+)
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.files import PathLike, check_version, exclusive
 from openclaw_jax.core.identity import checksum
-from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.base import Env, sign_of
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.experiments import search_space
 from openclaw_jax.experiments.search_space import Range, Space
-from openclaw_jax.experiments.tuning import Trial, Tuning
+from openclaw_jax.experiments.tuning import PICTURE, SETTINGS, Trial, Tuning
 from openclaw_jax.experiments.variants import Point, grid_points, variant
 from openclaw_jax.training import manifest
 from openclaw_jax.training.batches import Member, Setup, resume_runs, start_runs
@@ -44,8 +52,8 @@ def tune(
     space: Mapping[str, Any],
     trials: int | None = None,
     sampler: Literal["bayesian", "random", "grid"] = "bayesian",
-    batch: int = 16,
-    seeds: int = 1,
+    trials_at_once: int = 16,
+    seeds_per_trial: int = 1,
     prune: bool = True,
     confirm_seeds: int = 8,
     episodes: int = 20,
@@ -62,8 +70,8 @@ def tune(
             choices. Floats share one program; each combination of other settings compiles one.
         trials: How many in all; by default 64, or the whole grid.
         sampler: "bayesian" is Optuna's TPE. "grid" tries every combination of lists.
-        batch: Trials that are asked for together.
-        seeds: Runs per trial, whose scores are averaged.
+        trials_at_once: How many are asked for, and trained, as one batch.
+        seeds_per_trial: Runs whose scores are averaged.
         prune: Stop the worse half of each batch after a third of the steps.
         confirm_seeds: Fresh seeds for the winner and for the starting settings; 0 for none.
         episodes: Greedy episodes that score a run.
@@ -82,10 +90,13 @@ def tune(
     checked = search_space.checked_space(space, agent, env)
     grid = _grid(checked) if sampler == "grid" else []
     wanted = whole_number("trials", len(grid) or 64 if trials is None else trials, high=10**5)
-    wanted, batch = min(wanted, len(grid) or wanted), whole_number("batch", batch, high=4096)
-    seeds, seed = whole_number("seeds", seeds, high=1024), whole_number("seed", seed, low=0)
+    wanted, batch = (
+        min(wanted, len(grid) or wanted),
+        whole_number("trials_at_once", trials_at_once, high=4096),
+    )
+    seeds, seed = whole_number("seeds_per_trial", seeds_per_trial, high=1024), checked_seed(seed)
     confirm_seeds = whole_number("confirm_seeds", confirm_seeds, low=0, high=1024, example=8)
-    episodes = whole_number("episodes", episodes, high=10**7, example=20)
+    episodes = checked_episodes(episodes)
     iterations_for(agent, steps)
     state_types(agent, env)
 
@@ -117,7 +128,7 @@ def tune(
             *tuned, int(steps), checked, done, best, _importance(optuna, study), confirmed
         )
         if out is not None:
-            result.save(Path(out))
+            result.save(out)
     return result
 
 
@@ -129,7 +140,7 @@ class _Search:
     ) -> None:
         self._agent, self._env, self._steps, self._space = agent, env, steps, space
         self._episodes, self._setup = episodes, setup
-        self._sign = -1 if env.score_direction == "min" else 1
+        self._sign = sign_of(env.score_direction)
 
     def finished(self, study: Any) -> list[Trial]:
         """The trials that count, which are not those that a kill cut off."""
@@ -265,7 +276,8 @@ def _study(
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         if out is not None:
-            if not Path(out, STUDY).exists() and not storage and Tuning.is_in(Path(out)):
+            taken = any(Path(out, name).exists() for name in (SETTINGS, PICTURE))
+            if taken and not Path(out, STUDY).exists() and not storage:
                 raise InputError(f"{out} holds files that tuning would overwrite. Choose another.")
             stack.enter_context(exclusive(Path(out), f"Another process is tuning in {out}."))
         urls, errors = require("sqlalchemy", "tune").URL, require("sqlalchemy.exc", "tune")

@@ -111,12 +111,7 @@ class Tuning:
         )
         return style.save_figure(figure, path)
 
-    @staticmethod
-    def is_in(folder: Path) -> bool:
-        """Whether `save` would overwrite something."""
-        return (folder / SETTINGS).exists() or (folder / PICTURE).exists()
-
-    def save(self, folder: Path) -> None:
+    def save(self, folder: PathLike) -> None:
         """Write the picture, and the winner as a file for `openclaw-jax train --config`."""
 
         def settings(thing: Any) -> dict[str, Any]:
@@ -135,5 +130,5 @@ class Tuning:
                 and not (name == "source" and isinstance(self.env, Adapter))
             },
         }
-        write_atomically(folder / SETTINGS, to_toml(tables).encode())
-        self.plot(folder / PICTURE)
+        write_atomically(Path(folder, SETTINGS), to_toml(tables).encode())
+        self.plot(Path(folder, PICTURE))

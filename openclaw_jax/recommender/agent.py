@@ -13,7 +13,7 @@ from openclaw_jax.core.pytree import PyTree, Record, merge_time_and_batch, take
 from openclaw_jax.core.records import Clock, Diagnostics, Transition, View
 from openclaw_jax.core.replay import Replay
 from openclaw_jax.core.returns import n_step_return
-from openclaw_jax.core.schedules import schedule_factor
+from openclaw_jax.core.schedules import ramp, schedule_factor
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Spec
 from openclaw_jax.recommender import encoder, policy, shortlists
@@ -139,8 +139,7 @@ class Recommender(Agent):
 
     def epsilon(self, clock: Clock) -> jax.Array:
         """The chance of exploring."""
-        fallen = jnp.minimum(clock.progress / self.epsilon_fraction, 1)
-        return self.epsilon_start + fallen * (self.epsilon_end - self.epsilon_start)
+        return ramp(self.epsilon_start, self.epsilon_end, self.epsilon_fraction, clock.progress)
 
     def draw(self, key: jax.Array, spec: Spec) -> jax.Array:
         return draws.uniform(key, (2, self.num_envs))

@@ -34,7 +34,7 @@ class Conversation:
 
     Attributes:
         prompt: What awaits an answer.
-        chosen: The name of the item that the person picked, if any.
+        chosen, chosen_id: The name and the id of the item that the person picked, if any.
     """
 
     def __init__(self, run: Run, user: str | None = None, *, data: PathLike | None = None) -> None:
@@ -51,6 +51,7 @@ class Conversation:
         self._by_use = np.argsort(-counts, stable=True)[: np.count_nonzero(counts)]
         self.prompt: Prompt | None = None
         self.chosen: str | None = None
+        self.chosen_id: str | None = None
 
     def suggestions(self, count: int = 8) -> list[str]:
         """The commonest attributes, as things to start with."""
@@ -62,11 +63,11 @@ class Conversation:
         labels = [[known[a] for a in self._by_use] for known in (c.attribute_names, c.attributes)]
         opening = self._by_use[_place("attribute", attribute, *labels)]
         pair = np.array([self._user, 0, 0], np.int32)
-        self.chosen = None
+        self.chosen = self.chosen_id = None
         return self._show(*_open(*self._placed, pair, np.int32(opening)))
 
     def answer(self, liked: Iterable[str] = ()) -> Prompt | None:
-        """Accept some of the prompt's names or ids, and refuse the rest. Gives the next prompt.
+        """Accept some of the prompt's ids or names, and refuse the rest. Gives the next prompt.
 
         The conversation is over once an item is picked, after 14 turns, or when all that is left
         has been shown.
@@ -77,7 +78,7 @@ class Conversation:
         places = [_place("choice", text, prompt.ids, prompt.names) for text in liked]
         self.prompt = None
         if prompt.kind == "recommend" and places:
-            self.chosen = prompt.names[places[0]]
+            self.chosen, self.chosen_id = prompt.names[places[0]], prompt.ids[places[0]]
             return None
         yes = np.isin(np.arange(self._env.questions), places)
         state, move = _go_on(*self._placed, self._state, self._move, yes)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core import draws
-from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.errors import MAX_SEED, InputError
 from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.pytree import Record
 from openclaw_jax.core.settings import Settings, setting
@@ -49,7 +49,7 @@ class Recommend(Env, Settings):
     questions: int = setting(2, "K: attributes in one question.", high=SHORTLIST)
     ranking: Ranking = setting("informed", "How the two shortlists are chosen.")
     caution: float = setting(1.0, "How far informed shortlists shun questions that may mislead.")
-    pretraining_seed: int = setting(0, "Decides the TransE vectors.", low=0)
+    pretraining_seed: int = setting(0, "Decides the TransE vectors.", low=0, high=MAX_SEED)
     trust_user_attributes: bool = setting(
         False, "Keep a user's attribute even if none of their training items has it."
     )
@@ -117,9 +117,9 @@ class Recommend(Env, Settings):
 
     def reset(self, key: jax.Array) -> tuple[Visit, Observation]:
         world, (who, which, how) = self.arrays, draws.uniform(key, (3,))
-        user = _below(who, len(world.pair_starts) - 1)
+        user = draws.below(who, len(world.pair_starts) - 1)
         first, end = world.pair_starts[user], world.pair_starts[user + 1]
-        pair = world.valid_pairs[first + _below(which, end - first)]
+        pair = world.valid_pairs[first + draws.below(which, end - first)]
         return self.look(self.arrive(pair, self.opening(pair, how)))
 
     def step(
@@ -145,7 +145,7 @@ class Recommend(Env, Settings):
 
         first = held(pair[1])
         common = jnp.isin(first, held(pair[2])) & (first < len(world.types))
-        return first[(jnp.cumsum(common) > _below(share, common.sum())).argmax()]
+        return first[(jnp.cumsum(common) > draws.below(share, common.sum())).argmax()]
 
     def arrive(self, pair: jax.Array, opening: jax.Array) -> Visit:
         """A user with two targets names an attribute. The outlook is empty until `look`."""
@@ -178,10 +178,6 @@ class Recommend(Env, Settings):
         reward += jnp.where(found, HIT, MISS * (move.shown[0] >= 0))
         rank = (jax.lax.argmax(hits, 0, jnp.int32) + 1) * found
         return state.replace(dialogue=dialogue, rank=rank), reward, found | late
-
-
-def _below(share: jax.Array, count: Any) -> jax.Array:
-    return jnp.minimum((share * count).astype(jnp.int32), count - 1)
 
 
 def _pretrained(data: PathLike | None, seed: int, trust: bool) -> tuple[str, World]:

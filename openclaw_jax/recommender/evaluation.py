@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core import draws
-from openclaw_jax.core.errors import InputError, unknown, whole_number
+from openclaw_jax.core.errors import InputError, checked_seed, unknown
 from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import select
@@ -22,7 +22,6 @@ from openclaw_jax.recommender.env import Recommend
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.tables import format_table
 from openclaw_jax.training import compiler, loop, options
-from openclaw_jax.training.evaluation import MAX_SEED
 from openclaw_jax.training.run import Run
 
 _LANES = 32
@@ -80,7 +79,7 @@ def evaluate(run: Run, *, split: Literal["test", "valid"] = "test", seed: int = 
 
     All four meet the same openings, which `seed` decides.
     """
-    env, seed = env_of(run), whole_number("seed", seed, low=0, high=MAX_SEED)
+    env, seed = env_of(run), checked_seed(seed)
     if split not in ("test", "valid"):
         raise unknown("split", split, ("test", "valid"))
     spec = spec_of(env)
@@ -100,13 +99,15 @@ def evaluate(run: Run, *, split: Literal["test", "valid"] = "test", seed: int = 
 
 def compare(players: dict[str, tuple[Policy, Recommend]], pairs: np.ndarray, seed: int) -> Results:
     """Play `pairs` with each policy in its environment."""
-    world, device = next(iter(players.values()))[1].world, jax.local_devices()[0]
+    world, device = next(iter(players.values()))[1].world, compiler.find_devices(None)[0]
     with ThreadPoolExecutor(len(players)) as threads:  # one program hardly uses a second core
         pending = {}
         for name, player in players.items():
-            arguments = compiler.as_arrays((*player, pairs, np.uint32(seed)))
+            arguments = jax.device_put(
+                compiler.as_arrays((*player, pairs, np.uint32(seed))), device
+            )
             build = functools.partial(_compile, arguments, device)
-            play = compiler.cached(("converse", compiler.signature(arguments)), build)
+            play = compiler.cached(("converse", compiler.signature(arguments), device), build)
             pending[name] = threads.submit(lambda f, x: jax.device_get(f(*x)), play, arguments)
     plays = np.bincount(world.user_items[:, 1], minlength=len(world.item_vectors))
     in_tail = (plays[pairs[:, 1:]] <= np.quantile(plays, 1 - _HEAD_SHARE)).all(1)

@@ -13,7 +13,7 @@ from openclaw_jax.recommender.encoder import Nodes, interests, linear, linear_in
 from openclaw_jax.recommender.rules import TURNS
 from openclaw_jax.recommender.world import SHORTLIST
 
-ASK, RECOMMEND = 0, 1
+ASK = 0  # of the two options; 1 recommends
 _FEW = 2 * SHORTLIST  # candidates that two recommendations exhaust
 
 

@@ -21,7 +21,7 @@ def pretrain(triples: np.ndarray, spans: np.ndarray, seed: int) -> np.ndarray:
         seed: Decides the start, the order and the replacements.
     """
     fit = jax.jit(_fit, static_argnums=3)
-    return np.asarray(fit(jax.random.key(seed), triples, spans, int(spans.max())))
+    return np.asarray(fit(jax.random.key(np.uint32(seed)), triples, spans, int(spans.max())))
 
 
 def _unit(x: jax.Array) -> jax.Array:
@@ -44,7 +44,7 @@ def _fit(key: jax.Array, triples: jax.Array, spans: jax.Array, entities: int) ->
         head, tail, relation = triples[rows].T
         coin, share = draws.uniform(key, (2, size))
         low, high = spans[relation, (coin < 0.5).astype(jnp.int32)].T
-        other = jnp.minimum(low + (share * (high - low)).astype(jnp.int32), high - 1)
+        other = low + draws.below(share, high - low)
         used = jnp.stack([head, tail, other, entities + relation])
 
         def loss(vectors: jax.Array) -> jax.Array:

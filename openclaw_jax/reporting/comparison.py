@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from openclaw_jax.core.files import PathLike
+from openclaw_jax.envs.base import sign_of
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.curves import curves_of, draw_curves
 from openclaw_jax.reporting.statistics import AGGREGATES, Estimate, bootstrap, performance_profile
-from openclaw_jax.reporting.tables import format_number, format_table
+from openclaw_jax.reporting.tables import format_estimate, format_number, format_table
 from openclaw_jax.training.run import Run
 
 
@@ -45,8 +46,7 @@ class Comparison:
                     bootstrap(AGGREGATES["iqm"], self.scores[env][agent][None]),
                 )
                 results[env][agent] = {
-                    "score": runs[0].env.score,
-                    "direction": runs[0].env.score_direction,
+                    "score": {"name": runs[0].env.score, "direction": runs[0].env.score_direction},
                     "iqm": float(estimate.value),
                     "interval": [float(estimate.low), float(estimate.high)],
                     "worst": float(scores[np.argmin(self._sign(env) * scores)]),
@@ -69,18 +69,18 @@ class Comparison:
     def table(self) -> str:
         """Interquartile means over seeds with 95% bootstrap intervals, as text."""
         rows: list[list[str]] = [
-            ["environment", "score", "agent", "IQM [95% interval]", "worst seed", "steps"]
+            ["environment", "score", "agent", "IQM (95% interval)", "worst seed", "steps"]
         ]
         notes = [f"Each seed's score is its mean over {self.episodes:,} greedy episodes."]
         for env, by_agent in self.summary()["results"].items():
             for agent, r in by_agent.items():
-                score = r["score"] + (" (lower is better)" if r["direction"] == "min" else "")
+                score = r["score"]["name"] + " (lower is better)" * (self._sign(env) < 0)
                 rows.append(
                     [
                         env,
                         score,
                         agent,
-                        _show(r["iqm"], *r["interval"]),
+                        format_estimate([r["iqm"], *r["interval"]]),
                         format_number(r["worst"]),
                         f"{r['steps']:,}",
                     ]
@@ -94,7 +94,7 @@ class Comparison:
         if aggregates := self._aggregates():
             rows = [["normalised", "IQM", "median", "mean"]]
             rows += [
-                [agent, *(_show(*np.round(e, 3)) for e in row.values())]
+                [agent, *(format_estimate(np.round(e, 3).tolist()) for e in row.values())]
                 for agent, row in aggregates.items()
             ]
             parts.append(
@@ -121,7 +121,7 @@ class Comparison:
         return style.save_figure(figure, path)
 
     def _sign(self, env: str) -> int:
-        return 1 if next(iter(self.runs[env].values()))[0].env.score_direction == "max" else -1
+        return sign_of(next(iter(self.runs[env].values()))[0].env.score_direction)
 
     def _gain(self, env: str) -> float:
         """By how much the best run beats random actions."""
@@ -148,12 +148,6 @@ class Comparison:
             agent: {name: bootstrap(statistic, scores) for name, statistic in AGGREGATES.items()}
             for agent, scores in self._normalized().items()
         }
-
-
-def _show(value: float, low: float, high: float) -> str:
-    return format_number(value) + (
-        "" if np.isnan(low) else f" [{format_number(low)}, {format_number(high)}]"
-    )
 
 
 def _draw_aggregates(axes: Axes, aggregates: dict[str, dict[str, Estimate]]) -> None:

@@ -35,20 +35,24 @@ class _Logger(Callback):
         self._folder = None if folder is None else Path(folder)
         self._places: dict[str, Path] = {}
 
-    def _place(self, run: Snapshot, folder: Path | None) -> Path:
-        if self._folder is not None:
-            folder = self._folder / f"seed-{run.seed}-{run.run_id[:8]}"
-        if folder is None:
+    def _check_usable(self, *, has_folder: bool) -> None:
+        if self._folder is None and not has_folder:
             name = type(self).__name__
             raise InputError(
                 f"{name} has nowhere to write. Train with out=, or try {name}('logs')."
             )
-        return self._places.setdefault(run.run_id, folder)
+
+    def _place(self, run: Snapshot, folder: Path | None) -> Path:
+        if self._folder is not None:
+            folder = self._folder / f"seed-{run.seed}-{run.run_id[:8]}"
+        assert folder is not None
+        self._places[run.run_id] = folder
+        return folder
 
 
 def _rows_so_far(run: Snapshot) -> list[Row]:
     rows = run.history.rows(run.agent.steps_per_iteration, 0, run.iterations // run.history.stride)
-    rows += [{"steps": steps, "evaluation": score} for steps, score in run.scores]
+    rows += [{"steps": steps, "evaluation": score} for steps, score in run.evaluations]
     return sorted(rows, key=lambda row: row["steps"])
 
 

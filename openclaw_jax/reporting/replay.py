@@ -7,13 +7,12 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from openclaw_jax.core import registry
-from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.errors import InputError, checked_seed, whole_number
 from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.envs.base import Env
 from openclaw_jax.reporting.animation import Animation, font
 from openclaw_jax.reporting.tables import format_number
-from openclaw_jax.training.evaluation import MAX_SEED
 from openclaw_jax.training.snapshot import Snapshot
 
 WIDTH, HEIGHT, _OVERSAMPLING = 560, 300, 2
@@ -75,7 +74,7 @@ def replay(run: Snapshot, path: PathLike | None = None, *, seed: int = 0) -> Ani
     Animation.check_path(path)
     draw, env = registry.scene_of(run.env), run.env
     whole_number("max_steps", env.max_steps, high=_MOST_STEPS, example=1000)
-    key = jax.random.key(np.uint32(whole_number("seed", seed, low=0, high=MAX_SEED)))
+    key = jax.random.key(np.uint32(checked_seed(seed)))
     states, rewards, ended = jax.device_get(episode(run.policy, env, key))
     length = int(np.argmax(np.append(ended[:-1], True))) + 1
     returns, frames = np.cumsum(rewards), []

@@ -13,6 +13,7 @@ import numpy as np
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.files import PathLike, write_atomically
 from openclaw_jax.core.text import format_count
+from openclaw_jax.envs.base import sign_of
 from openclaw_jax.reporting import convergence, style
 from openclaw_jax.reporting.curves import Curve, Source, curves_of, draw_curves, told_apart
 from openclaw_jax.reporting.statistics import Estimate, mean_interval
@@ -89,7 +90,7 @@ def _group(label: str, curves: list[Curve]) -> Group:
     each = [convergence.binned(*one) for one in series]
     steps = max((x for x, _ in each), key=lambda x: x[-1])
     values = np.mean([np.interp(steps, *one) for one in each], 0)
-    sign = -1 if curves[0].direction == "min" else 1
+    sign = sign_of(curves[0].direction)
     return Group(label, curves, final, steps, values, convergence.diagnose(steps, values, sign))
 
 

@@ -33,13 +33,13 @@ def load_policy(
 ) -> "Predictor":
     """The policy of a run, of a run's folder or of a policy file, without its environment.
 
-    No code is stored, so pass your own agent class, or an agent with your own network, as `agent`.
+    No code is stored, so pass `agent` if its class or its network is your own.
     """
     return Predictor(storage.read(source, agent), device)
 
 
 class Predictor:
-    """Greedy actions as NumPy arrays, from any thread. Make one with `load_policy`.
+    """Actions as NumPy arrays, from any thread. Make one with `load_policy`.
 
     Attributes:
         policy: The `Policy` inside, for `jit` and `vmap`.
@@ -54,9 +54,9 @@ class Predictor:
     def __repr__(self) -> str:
         return f"Predictor({self._spec.observation_space} to {self._spec.action_space})"
 
-    def warm_up(self, batch: int = _SIZES[-1]) -> "Predictor":
+    def warm_up(self, max_batch: int = _SIZES[-1]) -> "Predictor":
         """Compile now for all batches up to this size; by default, for every size."""
-        largest = _size_for(whole_number("batch", batch))
+        largest = _size_for(whole_number("max_batch", max_batch))
         for size in _SIZES[: _SIZES.index(largest) + 1]:
             for masked in {False, self._spec.masked}:
                 self._program(size, masked)(*self._example(size, masked))
@@ -80,13 +80,16 @@ class Predictor:
 
     def sample(
         self, key: jax.Array, obs: PyTree, action_mask: Any = None
-    ) -> tuple[jax.Array, jax.Array]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`Policy.sample`, which compiles once for each shape."""
-        return self.policy.sample(key, obs, action_mask)
+        with jax.default_device(self._device):
+            action, log_prob = self.policy.sample(key, obs, action_mask)
+        return np.asarray(action), np.asarray(log_prob)
 
-    def value(self, obs: PyTree, action_mask: Any = None) -> jax.Array:
+    def value(self, obs: PyTree, action_mask: Any = None) -> np.ndarray:
         """`Policy.value`, which compiles once for each shape."""
-        return self.policy.value(obs, action_mask)
+        with jax.default_device(self._device):
+            return np.asarray(self.policy.value(obs, action_mask))
 
     def batcher(self, *, max_batch: int = 64, max_wait: float = 0.002) -> MicroBatcher:
         """Joins the requests of many threads. None waits over `max_wait` seconds for company."""
@@ -99,14 +102,14 @@ class Predictor:
         return ActionCache(self.act, self._spec, capacity)
 
     def quantize(
-        self, bits: int, *, env: Any = None, episodes: int = 200, seed: int = 0
+        self, bits: int, *, env: Any = None, episodes: int = 100, seed: int = 0
     ) -> "Quantization":
-        """Round the weights to 8 or 16 bits. With `env`, measure the change in return."""
-        from openclaw_jax.serving.quantization import Quantization
+        """Round the weights to 8 or 16 bits. With `env`, measure the change in its score."""
+        from openclaw_jax.serving.quantization import measured
 
         smaller = Predictor(self._stored.with_bits(bits), self._device)
         sizes = self._stored.with_bits(32).size(), smaller._stored.size()
-        return Quantization.measured(self.policy, smaller, sizes, env, episodes, seed)
+        return measured(self.policy, smaller, sizes, env, episodes, seed)
 
     def save(self, path: PathLike) -> None:
         """Write a file whose ending says its format.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from openclaw_jax.agents.base import Agent
+from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.policy import Policy
@@ -107,6 +107,8 @@ def _needs_env(kind: type[Agent]) -> bool:
 
 def read(source: Any, agent: Agent | None) -> Stored:
     """The policy of a run, a run's folder or a policy file."""
+    if agent is not None:
+        check_agent(agent)
     if isinstance(source, Snapshot):
         return Stored(source.policy, source.agent)
     if not isinstance(source, str | os.PathLike):

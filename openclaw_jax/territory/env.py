@@ -224,7 +224,7 @@ class Maze(Open):
 
 
 def _below(key: jax.Array, shape: tuple[int, ...], count: Any) -> jax.Array:
-    return (draws.uniform(key, shape) * count).astype(jnp.int32)
+    return draws.below(draws.uniform(key, shape), count)
 
 
 def _outcome(board: Board) -> tuple[jax.Array, jax.Array]:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from openclaw_jax.core import draws
-from openclaw_jax.core.errors import InputError, unknown, whole_number
+from openclaw_jax.core.errors import InputError, checked_seed, unknown, whole_number
 from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Node, PyTree, take
@@ -18,7 +18,7 @@ from openclaw_jax.territory import pictures
 from openclaw_jax.territory.bots import BOTS
 from openclaw_jax.territory.env import Territory
 from openclaw_jax.territory.player import Player, mode_of
-from openclaw_jax.training.evaluation import MAX_SEED, check_policy, evaluate
+from openclaw_jax.training.evaluation import check_policy, evaluate
 from openclaw_jax.training.run import Run
 
 Contestant = str | PathLike | Run | Player | Policy
@@ -86,7 +86,7 @@ def replay(
     The other arguments are those of `match`.
     """
     Animation.check_path(path)
-    key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
+    key = jax.random.key(np.uint32(checked_seed(seed)))
     boards, over = jax.device_get(_record(*_seat(a, b, env, greedy), key))
     ticks = np.arange(np.argmax(over) + 1 if over.any() else len(over))
     animation = pictures.animate(jax.tree.map(lambda x: x[ticks], boards), _name(a), _name(b))

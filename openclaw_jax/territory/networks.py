@@ -134,6 +134,11 @@ def _check(agent: OnPolicyAgent, spec: Spec) -> None:
             f"architecture={agent.architecture!r} is for the territory game, not for {space} and "
             f"{spec.action_space}. Try architecture='dense'."
         )
+    if (agent.kernel_size, agent.stride) != (3, 1):
+        raise InputError(
+            f"architecture={agent.architecture!r} has windows of its own. "
+            "Try kernel_size=3 and stride=1."
+        )
     if not agent.channels:
         raise InputError(
             f"architecture={agent.architecture!r} needs convolutions. Try channels=(16,)."

@@ -61,7 +61,7 @@ class Player:
             )
         return self._policies[mode]
 
-    def act(self, obs: Any, key: jax.Array | None = None) -> int:
+    def act(self, obs: Any, *, key: jax.Array | None = None) -> int:
         """A legal action for one observation `[N, N, 12]`: drawn with `key`, else the likeliest."""
         planes = np.asarray(obs, np.float32)
         size = len(planes) if planes.ndim else 0

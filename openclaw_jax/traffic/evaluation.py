@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.errors import InputError, checked_episodes
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.traffic.env import Traffic
-from openclaw_jax.training.evaluation import MAX_EPISODES, evaluate
+from openclaw_jax.training.evaluation import evaluate
 
 
 def total_time_spent(
@@ -26,7 +26,7 @@ def total_time_spent(
     """
     check_traffic(env)
     if days is not None:
-        days = whole_number("days", days, high=MAX_EPISODES, example=1000)
+        days = checked_episodes(days, "days")
     if isinstance(env.demand, str):
         count = days or (1000 if env.demand == "random" else 1)
         return evaluate(policy, env, count, seed=seed)[env.score]

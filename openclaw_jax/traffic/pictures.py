@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib.colors import BoundaryNorm, TwoSlopeNorm
 from matplotlib.figure import Figure
 
-from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.errors import InputError, checked_seed
 from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.replay import episode
 from openclaw_jax.traffic.env import Traffic
 from openclaw_jax.traffic.evaluation import check_traffic
-from openclaw_jax.training.evaluation import MAX_SEED, check_policy
+from openclaw_jax.training.evaluation import check_policy
 
 
 def density_scale(env: Traffic) -> TwoSlopeNorm:
@@ -43,7 +43,7 @@ def plot_density(
     check_traffic(env)
     if not isinstance(policies, Mapping) or not policies:
         raise InputError("policies must be a dict of policies by label. Try {'agent': run.policy}.")
-    key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
+    key = jax.random.key(np.uint32(checked_seed(seed)))
     figure, panels = style.new_figure(
         2 * len(policies), columns=len(policies), row_heights=(3.6, 1.6)
     )

@@ -2,32 +2,33 @@
 
 import collections
 import dataclasses
-import uuid
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 
 from openclaw_jax.agents.base import Agent, check_agent
-from openclaw_jax.core.errors import DivergedError, InputError, Interrupted, whole_number
+from openclaw_jax.core.errors import (
+    DivergedError,
+    InputError,
+    Interrupted,
+    checked_seed,
+    whole_number,
+)
 from openclaw_jax.core.pytree import detached
 from openclaw_jax.core.registry import label_of
 from openclaw_jax.envs.base import Env, definition
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.training import checkpoint, compiler, hosts
 from openclaw_jax.training.driver import Driver
-from openclaw_jax.training.evaluation import MAX_SEED
-from openclaw_jax.training.history import History
 from openclaw_jax.training.loop import iterations_for
 from openclaw_jax.training.monitor import Callback, Monitor, check_watchers
 from openclaw_jax.training.program import state_types
 from openclaw_jax.training.progress import Progress
 from openclaw_jax.training.sizing import fitting_program
-from openclaw_jax.training.snapshot import Snapshot, describe_platform
-
-R = TypeVar("R", bound=Snapshot)
+from openclaw_jax.training.snapshot import R, Snapshot, new_run
 
 
 class Member(NamedTuple):
@@ -62,7 +63,7 @@ def start_runs(
     monitor: Monitor | None = None,
 ) -> list[R]:
     """Train new runs. All are checked before the first one compiles."""
-    check_watchers(monitor, setup.callbacks)
+    check_watchers(monitor, setup.callbacks, bool(setup.folders))
     if not isinstance(start_from, Snapshot | None):
         raise InputError(f"start_from must be a run, got {start_from!r}. Try load(folder).")
     for agent, env in {(id(m.agent), id(m.env)): m[:2] for m in members}.values():
@@ -70,10 +71,7 @@ def start_runs(
         check_declarations(env)
         _pause(agent, setup.stop_at, iterations_for(agent, steps))
     envs = {key: detached(env) for key, env in {id(m.env): m.env for m in members}.items()}
-    members = [
-        Member(agent, envs[id(env)], whole_number("seed", seed, low=0, high=MAX_SEED))
-        for agent, env, seed in members
-    ]
+    members = [Member(agent, envs[id(env)], checked_seed(seed)) for agent, env, seed in members]
     setup = _on_this_host(setup)
     for folder in setup.folders or ():
         checkpoint.check_free(folder)
@@ -85,18 +83,10 @@ def start_runs(
                 agent.adopt(state.agent, start_from.policy)
 
     def started(program: Any, agent: Agent, env: Env, seed: int) -> R:
-        horizon = iterations_for(agent, steps)
-        state = program.start(agent, env, seed, horizon)
+        state = program.start(agent, env, seed, iterations_for(agent, steps))
         if start_from is not None:
             state = state.replace(agent=agent.adopt(state.agent, start_from.policy))
-        budget, platform = (
-            horizon * agent.steps_per_iteration,
-            describe_platform(program.layout.home),
-        )
-        history, run_id = History.create(horizon), uuid.uuid4().hex
-        return kind(
-            agent, env, seed, state, history, budget, run_id, 0.0, platform, monitor=monitor
-        )
+        return new_run(kind, agent, env, seed, state, program.layout.home, monitor)
 
     runs: list[Any] = [None] * len(members)
     programs = []
@@ -114,7 +104,7 @@ def resume_runs(runs: Sequence[R], steps: int | None, setup: Setup) -> list[R]:
 
     A run that stopped early goes on only if `steps` is given, and then without stopping early.
     """
-    check_watchers(None, setup.callbacks)
+    check_watchers(None, setup.callbacks, bool(setup.folders))
     setup, runs = _on_this_host(setup), [_reopened(run, steps) for run in runs]
     for run, folder in zip(runs, setup.folders or (), strict=False):
         checkpoint.check_free(folder, run)
@@ -197,7 +187,8 @@ def _grouped(keys: Iterable[Hashable]) -> list[list[int]]:
 
 
 def _reopened(run: R, steps: int | None) -> R:
-    budget = iterations_for(run.agent, run.budget if steps is None else steps)
+    # Only a Trainer's run can have passed its budget.
+    budget = iterations_for(run.agent, max(run.budget, run.steps) if steps is None else steps)
     if budget < run.iterations:
         raise InputError(
             f"steps={steps:,} is the total for the run, which has already taken {run.steps:,}. "

@@ -11,7 +11,7 @@ import re
 import uuid
 import warnings
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -29,10 +29,8 @@ from openclaw_jax.training import manifest, tensor_file
 from openclaw_jax.training.history import History
 from openclaw_jax.training.monitor import Monitor
 from openclaw_jax.training.program import state_types
-from openclaw_jax.training.snapshot import Snapshot
+from openclaw_jax.training.snapshot import R, Snapshot
 from openclaw_jax.training.stored_spaces import describe_spec, rebuild_spec
-
-R = TypeVar("R", bound=Snapshot)
 
 FORMAT_VERSION = 1
 BEST = "best"
@@ -86,7 +84,7 @@ def describe(run: Snapshot, tensors: manifest.Tensors) -> dict[str, Any]:
         "seconds": run.seconds,
         "diverged": run.diverged,
         "monitor": run.monitor and values(run.monitor),
-        "scores": run.scores,
+        "scores": run.evaluations,
         "stopped": run.stopped,
         "score": {"name": run.env.score, "direction": run.env.score_direction},
         "steps_per_iteration": run.agent.steps_per_iteration,
@@ -97,13 +95,17 @@ def describe(run: Snapshot, tensors: manifest.Tensors) -> dict[str, Any]:
 
 def _write_best(run: Snapshot, folder: Path) -> None:
     """It goes first, so a kill leaves a best state that is at least as good as the run knows."""
-    if run.best is None:
-        return
-    if (folder / CHECKPOINT).exists():
-        record, _ = open_folder(folder, header_only=True)
-        if (record["run_id"], record["steps"]) == (run.run_id, run.best.steps):
-            return
-    write(dataclasses.replace(run.best, run_id=run.run_id), folder, overwrite=True)
+    held = open_folder(folder, header_only=True)[0] if (folder / CHECKPOINT).exists() else {}
+    if run.best is not None:
+        if (held.get("run_id"), held.get("steps")) != (run.run_id, run.best.steps):
+            write(dataclasses.replace(run.best, run_id=run.run_id), folder, overwrite=True)
+    elif held and held["run_id"] != run.run_id:  # of the run that is being overwritten
+        _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    for name in (SUMMARY, METRICS, CHECKPOINT):
+        (folder / name).unlink(missing_ok=True)
 
 
 def read(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) -> R:
@@ -156,7 +158,7 @@ def read(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) 
         history=_history(record, tensors),
         **{k: record[k] for k in ("seed", "budget", "run_id", "seconds", "platform", "diverged")},
         monitor=Monitor(**record["monitor"]) if record.get("monitor") else None,
-        scores=tuple(map(tuple, record.get("scores", ()))),
+        evaluations=tuple(map(tuple, record.get("scores", ()))),
         best=best,
         stopped=record.get("stopped"),
     )
@@ -213,8 +215,7 @@ def check_free(folder: PathLike, run: Snapshot | None = None) -> None:
 def discard_untrained(folder: Path) -> None:
     """Remove the files of a run that has taken no step."""
     if (folder / CHECKPOINT).exists() and open_folder(folder, header_only=True)[0]["steps"] == 0:
-        for name in (SUMMARY, METRICS, CHECKPOINT):
-            (folder / name).unlink(missing_ok=True)
+        _remove(folder)
 
 
 def unused_folder(folder: Path) -> Path:

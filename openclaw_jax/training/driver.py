@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal
 
 import jax
 import numpy as np
@@ -18,12 +18,10 @@ from openclaw_jax.core.identity import checksum
 from openclaw_jax.core.pytree import is_key
 from openclaw_jax.training import checkpoint, compiler
 from openclaw_jax.training.evaluation import held_out_score
-from openclaw_jax.training.monitor import Callback
+from openclaw_jax.training.monitor import Callback, judged
 from openclaw_jax.training.program import MAX_CHUNK, Log, Program
 from openclaw_jax.training.progress import Progress
-from openclaw_jax.training.snapshot import Snapshot, describe_platform
-
-R = TypeVar("R", bound=Snapshot)
+from openclaw_jax.training.snapshot import R, Snapshot, describe_platform
 
 CHUNK_SECONDS = 0.25  # so that Ctrl-C and the progress bar answer promptly
 SAVE_SECONDS = 10.0
@@ -142,7 +140,7 @@ class Driver(Generic[R]):
             run, monitor = self.runs[i], self.runs[i].monitor
             assert monitor is not None
             [score] = layout.largest(held_out_score(run, monitor.episodes, layout.home))
-            self.runs[i] = run = monitor.judged(run, score)
+            self.runs[i] = run = judged(run, score)
             self._tell("on_metrics", run, [{"steps": run.steps, "evaluation": score}])
             if run.stopped:
                 del self._histories[i]

@@ -10,7 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core import draws
-from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.errors import (
+    MAX_SEED,
+    InputError,
+    checked_episodes,
+    checked_seed,
+)
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import count_numbers, select
 from openclaw_jax.core.records import Metrics
@@ -20,8 +25,6 @@ from openclaw_jax.envs.check import check_declarations, check_types
 from openclaw_jax.envs.host import HostEnv
 from openclaw_jax.training import compiler, options
 
-MAX_EPISODES = 10_000_000
-MAX_SEED = 2**32 - 1
 # Below this rough count of operations, unoptimised code ends before optimised code has compiled.
 _BRIEF_WORK = 10**8
 _MAX_BATCH = {"cpu": 256}  # elsewhere 4,096
@@ -51,8 +54,8 @@ def evaluate(
         greedy: Whether to take the likeliest action, or to sample.
         device: As in `train`.
     """
-    episodes = whole_number("episodes", episodes, high=MAX_EPISODES, example=100)
-    seed = whole_number("seed", seed, low=0, high=MAX_SEED)
+    episodes = checked_episodes(episodes)
+    seed = checked_seed(seed)
     policy = getattr(policy, "policy", policy)
     check_policy(policy, env)
     target = compiler.find_devices(device)[0]
@@ -89,11 +92,15 @@ def evaluate(
     }
 
 
+def mean_score(policy: Policy, env: Env, episodes: int, **options: Any) -> float:
+    """The mean of the environment's score. `options` go to `evaluate`."""
+    return float(evaluate(policy, env, episodes, **options)[env.score].mean(dtype=float))
+
+
 def held_out_score(run: Any, episodes: int, device: str | compiler.Device | None) -> float:
     """A run's mean score on episodes that are kept for choosing between policies."""
     env = with_changes(run.env, run.state.env_changes)
-    played = evaluate(run.policy, env, episodes, seed=MAX_SEED, device=device)
-    return float(played[env.score].mean(dtype=float))
+    return mean_score(run.policy, env, episodes, seed=MAX_SEED, device=device)
 
 
 def check_policy(policy: Policy, env: Env) -> None:

@@ -9,7 +9,7 @@ from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import PyTree, Record, count_numbers, same_types, strongly_typed
-from openclaw_jax.core.records import Average, Clock, Diagnostics, Metrics, Transition
+from openclaw_jax.core.records import RESERVED, Average, Clock, Diagnostics, Metrics, Transition
 from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spaces import Spec
 from openclaw_jax.envs import batch
@@ -123,10 +123,10 @@ def learn(
 
 
 def _report(rollout: Transition, results: Metrics, diagnostics: Diagnostics) -> Report:
-    if clash := sorted({*results, "episodes", "steps"} & set(diagnostics)):
+    if clash := sorted({*results, *RESERVED} & set(diagnostics)):
         raise InputError(
-            f"{clash[0]!r} names both a result of episodes and a diagnostic of the agent. "
-            f"Call one of them 'my_{clash[0]}'."
+            f"{clash[0]!r} names both one of the run's metrics and a diagnostic of the agent. "
+            f"Call the diagnostic 'my_{clash[0]}'."
         )
     size = rollout.reward.size
     obs = jnp.concatenate([x.reshape(size, -1) for x in jax.tree.leaves(rollout.next_obs)], 1)

@@ -21,14 +21,15 @@ class Run(Snapshot):
 
     Attributes:
         agent, env, seed: What it was started with.
-        steps: Environment steps taken.
+        run_id: Stays the same through saving and resuming.
+        steps, iterations: How far it has come.
         budget: Environment steps that it is to take.
         policy: What has been learned.
         metrics: Columns over the course of training.
         state: Everything that affects its future, as `advance` takes it.
-        seconds: Time spent training, without compilation.
+        seconds: Time spent training, without compilation; in a sweep, that of its whole batch.
         diverged: None, or where this seed reached NaN and was stopped.
-        scores: With a monitor, the steps and the score of each evaluation.
+        evaluations: With a monitor, the steps and the score of each.
         best: With a monitor, the run as it was at its best evaluation.
         stopped: None, or why the monitor ended it early.
     """
@@ -129,5 +130,5 @@ def train(
 
 
 def load(folder: PathLike, *, agent: Agent | None = None, env: Env | None = None) -> Run:
-    """Open a saved run. No code is stored, so pass your own classes as `agent` and `env`."""
+    """Open a saved run. No code is stored, so pass instances of your own classes."""
     return checkpoint.read(Run, folder, agent, env)

@@ -3,7 +3,8 @@
 import dataclasses
 import importlib.metadata
 import platform
-from typing import Any
+import uuid
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -33,7 +34,7 @@ class Snapshot:
     platform: dict[str, Any]  # library versions and the device, when last trained
     diverged: str | None = None  # where a seed of a sweep reached NaN and was stopped
     monitor: Monitor | None = None
-    scores: tuple[tuple[int, float], ...] = ()  # the steps and the score of each evaluation
+    evaluations: tuple[tuple[int, float], ...] = ()  # the steps and the score of each
     best: Any = None  # the run at its best evaluation, of this same class
     stopped: str | None = None  # why the monitor ended it early
 
@@ -61,6 +62,25 @@ class Snapshot:
         `reward` per step and the agent's diagnostics.
         """
         return self.history.columns(self.agent.steps_per_iteration)
+
+
+R = TypeVar("R", bound=Snapshot)
+
+
+def new_run(
+    kind: type[R],
+    agent: Agent,
+    env: Env,
+    seed: int,
+    state: TrainState,
+    device: Device,
+    monitor: Monitor | None = None,
+) -> R:
+    """A run that has taken no step. Its budget is the horizon of its state."""
+    horizon = int(state.clock.horizon)
+    history, budget = History.create(horizon), horizon * agent.steps_per_iteration
+    run_id, platform = uuid.uuid4().hex, describe_platform(device)
+    return kind(agent, env, seed, state, history, budget, run_id, 0.0, platform, monitor=monitor)
 
 
 def describe_platform(device: Device) -> dict[str, Any]:

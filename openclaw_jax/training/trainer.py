@@ -1,14 +1,13 @@
 """Any agent, driven from a loop that a simulator owns."""
 
 import dataclasses
-import uuid
 from typing import Any
 
 import jax
 import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
-from openclaw_jax.core.errors import DivergedError, InputError, whole_number
+from openclaw_jax.core.errors import DivergedError, InputError, checked_seed
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.spaces import Space
 from openclaw_jax.envs.check import check_declarations
@@ -16,12 +15,11 @@ from openclaw_jax.envs.host import External, HostEnv, Outcome
 from openclaw_jax.training import compiler
 from openclaw_jax.training.collector import Collector, HostProgram
 from openclaw_jax.training.driver import Chore, count_non_finite, first_fault
-from openclaw_jax.training.evaluation import MAX_SEED
 from openclaw_jax.training.history import History
 from openclaw_jax.training.layout import Layout
 from openclaw_jax.training.loop import iterations_for
 from openclaw_jax.training.run import Run
-from openclaw_jax.training.snapshot import describe_platform
+from openclaw_jax.training.snapshot import new_run
 
 
 class Trainer:
@@ -52,15 +50,11 @@ class Trainer:
         check_declarations(env := External(observation_space, action_space, bool(masked)))
         horizon, seed = (
             iterations_for(agent, steps),
-            whole_number("seed", seed, low=0, high=MAX_SEED),
+            checked_seed(seed),
         )
         layout = Layout.create(1, compiler.find_devices(device))
         state = HostProgram.get(agent, env, layout).start(agent, env, seed, horizon)
-        history, budget = History.create(horizon), horizon * agent.steps_per_iteration
-        platform = describe_platform(layout.home)
-        self._hold(
-            Run(agent, env, seed, state, history, budget, uuid.uuid4().hex, 0.0, platform), layout
-        )
+        self._hold(new_run(Run, agent, env, seed, state, layout.home), layout)
 
     @classmethod
     def resume(cls, run: Run, *, device: str | compiler.Device | None = None) -> "Trainer":

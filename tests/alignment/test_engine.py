@@ -213,7 +213,7 @@ def test_the_engine_runs_on_the_mlp_with_replay(engine):
     configure(
         engine,
         "learner = 'actor_critic'\n[actor_critic]\nnetwork = 'mlp'\nreplay = "
-        "'prioritized'\nactor_rate = 0.3",
+        "'prioritized'\nlearning_rate = 0.3",
     )
     for _ in range(80):
         advice = engine.on_task_start({})

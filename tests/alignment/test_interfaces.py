@@ -94,6 +94,13 @@ def test_json_comes_from_standard_input_or_a_file(align, tmp_path):
     assert "decision_id is missing" in align("feedback", '{"rating": 3}', status=2)["error"]
 
 
+@pytest.mark.filterwarnings("always")
+def test_warnings_are_part_of_the_answer(align):
+    done = json.dumps({"context": {"task_type": "T1"}, "result": {"duration": 60}})
+    [warning] = align("complete", done)["warnings"]
+    assert "No open decision" in warning
+
+
 def test_the_server_answers_a_real_client_through_errors(tmp_path):
     store = tmp_path / "default" / "alignment.sqlite3"
     store.parent.mkdir()

@@ -36,7 +36,8 @@ def test_gymnax_keeps_truncation_apart_from_termination():
     inner, params = gymnax.make("CartPole-v1")
     theirs = inner.step(KEY, inner.reset(KEY, params)[1], 1, params)
     np.testing.assert_allclose(played.next_obs[0, 0], theirs[0], atol=1e-6)
-    assert oc.Gymnax(inner, params.replace(max_steps_in_episode=7)).max_steps == 7
+    assert oc.Gymnax(inner, params=params.replace(max_steps_in_episode=7)).max_steps == 7
+    assert oc.Gymnax(inner, max_steps=9).max_steps == 9
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Breakout-MinAtar", "Catch-bsuite"])

@@ -81,9 +81,10 @@ def hosts(start):
         pytest.skip("this host's name does not stand for loopback")
 
     def both(*words):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         joining = [f"--coordinator=127.0.0.1:{free_port()}", "--hosts=2", "--host-timeout=30"]
         command = ["openclaw_jax", "train", *words, *joining]
-        return [start(*command, f"--host-index={i}", stderr=subprocess.PIPE) for i in (0, 1)]
+        return [start(*command, f"--host-index={i}", **pipes) for i in (0, 1)]
 
     return both
 
@@ -91,8 +92,10 @@ def hosts(start):
 def test_two_hosts_resume_a_run_as_one_would_and_notice_a_lost_peer(hosts, tmp_path):
     agent, env = oc.A2C(**SETTINGS, normalize_obs=True), oc.make_env("CartPole-v1")
     oc.train(agent, env, 80, stop_at=40, out=tmp_path)
-    for process in hosts("--resume", str(tmp_path)):
-        assert (process.communicate(timeout=180)[1], process.returncode)[1] == 0
+    for process in hosts("--resume", str(tmp_path), "--json"):
+        printed, complaint = process.communicate(timeout=180)
+        assert process.returncode == 0, complaint
+        assert json.loads(printed)["steps"] == 80
     expected = oc.train(agent, env, 80).state
     jax.tree.map(
         lambda *x: np.testing.assert_allclose(*x, atol=1e-4), oc.load(tmp_path).state, expected
@@ -161,7 +164,9 @@ def test_a_dask_cluster(project, start, tmp_path):
     until(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
     (tmp_path / "first.toml").write_text(JOBS.partition("[jobs.long]")[0])
     assert (
-        oc.Project(tmp_path / "first.toml", project.folder).run(scheduler=address)["short"].state
+        oc.Project(tmp_path / "first.toml", out=project.folder)
+        .run(scheduler=address)["short"]
+        .state
         == "done"
     )
     done = (project.folder / "short/checkpoint.safetensors").stat().st_mtime_ns

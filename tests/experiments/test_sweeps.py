@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
 from openclaw_jax.training import compiler, program
+from openclaw_jax.training.monitor import verdict
 
 AGENT = oc.PPO(num_envs=4, rollout_steps=8, epochs=1, minibatches=2, hidden=(8,))
 ENV = oc.make_env("CartPole-v1")
@@ -48,7 +49,7 @@ def test_8_rates_by_8_seeds_compile_once_and_match_separate_runs(programs):
 
 def test_shapes_are_grouped_batches_are_padded_and_a_paused_sweep_resumes(programs, tmp_path):
     grid = {"hidden": [(8,), (4, 4)], "env.gravity": [1.0, 9.8, 20.0]}
-    oc.sweep(AGENT, ENV, 96, grid=grid, runs_at_once=2, stop_at=32, out=tmp_path)
+    oc.sweep(AGENT, ENV, 96, seeds=1, grid=grid, runs_at_once=2, stop_at=32, out=tmp_path)
     assert [layout.runs for layout in programs] == [2, 2]
     assert main(["train", "--resume", str(tmp_path)]) == 0
     resumed = oc.load(tmp_path / "hidden=8,env.gravity=20.0/seed-0")
@@ -64,7 +65,7 @@ def test_a_sweep_too_big_for_memory_runs_in_batches(programs, monkeypatch):
 
 def test_a_diverging_member_does_not_harm_the_others():
     with pytest.warns(RuntimeWarning, match="NaN"):
-        bad, good = oc.sweep(AGENT, ENV, 96, grid={"learning_rate": [1e30, 1e-3]})
+        bad, good = oc.sweep(AGENT, ENV, 96, seeds=1, grid={"learning_rate": [1e30, 1e-3]})
     assert bad.diverged
     close(good.state, oc.train(good.agent, ENV, 96).state)
 
@@ -100,7 +101,7 @@ def test_mistakes_are_refused_before_anything_compiles(options, message, program
     ],
 )
 def test_when_to_stop(monitor, scores, sign, stops):
-    assert (monitor.verdict(scores, sign) is not None) == stops
+    assert (verdict(monitor, scores, sign) is not None) == stops
 
 
 def test_early_stopping_keeps_the_best_checkpoint_through_a_resume(tmp_path, monkeypatch):
@@ -117,7 +118,7 @@ def test_early_stopping_keeps_the_best_checkpoint_through_a_resume(tmp_path, mon
         out=tmp_path,
     )
     run = oc.load(tmp_path).resume(out=tmp_path)
-    assert (run.steps, run.best.steps, run.scores) == (256, 128, tuple(script.items())[:4])
+    assert (run.steps, run.best.steps, run.evaluations) == (256, 128, tuple(script.items())[:4])
     close(oc.load(tmp_path / "best").state, oc.train(AGENT, ENV, 640, stop_at=128).state, 0)
     assert oc.load(tmp_path).resume().steps == 256
 
@@ -158,7 +159,7 @@ def test_the_logs_hold_each_step_once_even_after_going_back_to_a_checkpoint(tmp_
     assert [(row["steps"], row["entropy"]) for row in lines if "entropy" in row] == wanted
     assert (
         tuple((row["steps"], row["evaluation"]) for row in lines if "evaluation" in row)
-        == run.scores
+        == run.evaluations
     )
     table = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
     assert [(int(row["steps"]), float(row["entropy"])) for row in table if row["entropy"]] == wanted
@@ -208,10 +209,10 @@ def test_a_grid_runs_a_users_constructor_again():
         def step(self, key, state, action):
             return 0, np.zeros(1), self.wage, False
 
-    runs = oc.sweep(AGENT, Derived(), 32, grid={"env.size": [2.0, 4.0]})
+    runs = oc.sweep(AGENT, Derived(), 32, seeds=1, grid={"env.size": [2.0, 4.0]})
     assert [run.metrics["return"][0] for run in runs] == [0.5, 0.25]
     with pytest.raises(oc.InputError, match="attribute of the same name"):
-        oc.sweep(AGENT, Derived(secret=3.0), 32, grid={"env.size": [2.0]})
+        oc.sweep(AGENT, Derived(secret=3.0), 32, seeds=1, grid={"env.size": [2.0]})
 
 
 def test_an_interrupt_at_the_end_of_a_batch_stops_the_rest():
@@ -222,3 +223,31 @@ def test_an_interrupt_at_the_end_of_a_batch_stops_the_rest():
     with pytest.raises(oc.Interrupted) as caught:
         oc.sweep(AGENT, ENV, 32, seeds=3, runs_at_once=1, callbacks=[Late()])
     assert [run.steps for run in caught.value.runs] == [32, 0, 0]
+
+
+def test_a_logger_follows_its_run_to_another_folder(tmp_path):
+    logger = oc.JsonLinesLogger()
+    run = oc.train(AGENT, ENV, 128, stop_at=64, out=tmp_path / "a", callbacks=[logger])
+    run.resume(out=tmp_path / "b", callbacks=[logger])
+    lines = [next((tmp_path / x).glob("*.jsonl")).read_text().splitlines() for x in "ab"]
+    assert list(map(len, lines)) == [2, 4]
+
+
+def test_a_logger_with_nowhere_to_write_is_refused_before_anything_compiles(programs):
+    with pytest.raises(oc.InputError, match="nowhere to write"):
+        oc.train(AGENT, ENV, 64, callbacks=[oc.CsvLogger()])
+    assert not programs
+
+
+def test_overwriting_a_run_takes_its_best_checkpoint_too(tmp_path):
+    oc.train(AGENT, ENV, 64, monitor=oc.Monitor(evaluate_every=32), out=tmp_path)
+    assert oc.load(tmp_path / "best").seed == 0
+    oc.train(AGENT, ENV, 64, seed=1).save(tmp_path, overwrite=True)
+    with pytest.raises(oc.InputError):
+        oc.load(tmp_path / "best")
+
+
+def test_traffic_evaluation_does_not_pool_a_grid(tmp_path, capsys):
+    oc.sweep(AGENT, ENV, 32, seeds=1, grid={"clip": [0.1, 0.2]}, out=tmp_path)
+    assert main(["traffic", "evaluate", str(tmp_path)]) == 2
+    assert "holds a grid of settings" in capsys.readouterr().err

@@ -37,7 +37,7 @@ SPACE = {"env.x": (0.0, 1.0), "env.idle": (1e-3, 1.0, "log")}
 
 def test_it_finds_the_minimum_prunes_the_worse_half_and_knows_what_matters(tmp_path):
     result = oc.tune(
-        AGENT, Still(), 6, space=SPACE, trials=48, batch=8, confirm_seeds=2, out=tmp_path
+        AGENT, Still(), 6, space=SPACE, trials=48, trials_at_once=8, confirm_seeds=2, out=tmp_path
     )
     assert result.env.x == pytest.approx(0.3, abs=0.03)
     for first in range(0, 48, 8):
@@ -96,7 +96,7 @@ def test_a_bad_space_is_refused_before_anything_runs(space, message, tmp_path):
 
 
 WORDS = "tune a2c CartPole-v1 --preset none --hidden 4 --steps 256 --sampler random"
-WORDS += " --batch 2 --no-prune"
+WORDS += " --trials-at-once 2 --no-prune"
 WORDS += " --confirm-seeds 1 --space learning_rate=1e-4:1e-2:log env.gravity=5,9.8 --json --trials"
 
 

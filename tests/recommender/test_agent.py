@@ -149,7 +149,7 @@ def test_a_truthful_person_gets_their_item(run, user):
             prompt = talk.answer(
                 set(prompt.ids) & (wanted if prompt.kind == "ask" else {str(item)})
             )
-        assert talk.chosen == catalogue.item_names[item]
+        assert (talk.chosen, talk.chosen_id) == (catalogue.item_names[item], catalogue.items[item])
 
 
 def test_chat_survives_mistakes_and_ends(run, tmp_path, monkeypatch, capsys):

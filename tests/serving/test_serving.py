@@ -185,11 +185,11 @@ def test_the_command_measures_the_change_in_return(tmp_path, capsys):
         == 0
     )
     result = json.loads(capsys.readouterr().out)
-    assert result["return_before"] == pytest.approx(run.evaluate(4).mean())
-    assert result["return_after"] == pytest.approx(
+    assert result["score_before"] == pytest.approx(run.evaluate(4).mean())
+    assert result["score_after"] == pytest.approx(
         oc.evaluate(oc.load_policy(file), run.env, 4)["return"].mean()
     )
-    assert result["return_before"] != result["return_after"]
+    assert result["score_before"] != result["score_after"]
     file.write_bytes(file.read_bytes()[:-1] + b"?")
     with pytest.raises(oc.InputError, match="damaged"):
         oc.load_policy(file)

@@ -139,7 +139,7 @@ def test_a_player_picks_its_mode_and_is_ready_after_warm_up(player, compilations
     key = jax.random.key(0)
     player.warm_up()
     compilations.clear()
-    moves = {mode: (player.act(obs), player.act(obs, key)) for mode, obs in boards.items()}
+    moves = {mode: (player.act(obs), player.act(obs, key=key)) for mode, obs in boards.items()}
     assert compilations == []
     for mode, obs in boards.items():
         mask = jax.jit(lambda x: Sight.from_planes(x).action_mask)(obs)
@@ -184,12 +184,8 @@ def test_hunter_beats_expander_as_often_as_in_the_prototype(capsys):
 def test_a_run_folder_plays_and_is_animated(tmp_path, capsys):
     out, mode = tmp_path / "game.gif", ["--env", "Territory-MazeDuel-v0"]
     [folder] = SAMPLE.glob("maze-7-*")
-    assert (
-        main(
-            ["territory", "replay", "hunter", str(folder), *mode, "--size", "7", "--out", str(out)]
-        )
-        == 0
-    )
+    # The mode is the run's own.
+    assert main(["territory", "replay", "hunter", str(folder), "--size=7", f"--out={out}"]) == 0
     with Image.open(out) as image:
         assert image.n_frames > 10
     for words, message in (

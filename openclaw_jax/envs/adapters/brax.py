@@ -40,7 +40,7 @@ class Brax(Env, Adapter):
 
     library = "brax"
 
-    def __init__(self, source: Any, backend: str | None = None, max_steps: int = 1000) -> None:
+    def __init__(self, source: Any, *, backend: str | None = None, max_steps: int = 1000) -> None:
         self.source, self.backend = source, backend
         self.max_steps = whole_number("max_steps", max_steps, example=1000)
         inner = self._inner

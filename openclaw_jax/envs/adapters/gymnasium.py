@@ -89,7 +89,7 @@ class Gymnasium(HostEnv, Adapter):
 
     library = "gymnasium"
 
-    def __init__(self, source: Any, max_steps: int | None = None, **options: Any) -> None:
+    def __init__(self, source: Any, *, max_steps: int | None = None, **options: Any) -> None:
         self.source = source
         self._made = _source(_Key(source, options))
         vars(self).update(options)

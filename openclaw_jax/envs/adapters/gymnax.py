@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.spaces import Box, Discrete
@@ -42,13 +42,18 @@ class Gymnax(Env, Adapter):
     Args:
         source: A registered name, or an environment without wrappers.
         params: Its parameters, if not the defaults.
+        max_steps: The time limit, which gymnax calls `max_steps_in_episode`.
         changes: Single parameters. Floats among them can be swept.
     """
 
     library = "gymnax"
 
-    def __init__(self, source: Any, params: Any = None, **changes: Any) -> None:
+    def __init__(
+        self, source: Any, *, params: Any = None, max_steps: int | None = None, **changes: Any
+    ) -> None:
         self.source = source
+        if max_steps is not None:
+            changes["max_steps_in_episode"] = whole_number("max_steps", max_steps, example=1000)
         if not hasattr(type(self._inner), "step_env"):
             raise InputError(f"{source!r} is no gymnax environment. Pass one without wrappers.")
         fields = [field.name for field in dataclasses.fields(self._inner.default_params)]
