@@ -16,6 +16,7 @@ import tyro
 from workloads import WORKLOADS, Workload
 
 SOLVED = 475
+FROM_START = ("compile", "W7")  # timed in new processes
 # Both sides of a pair stay alive, so neither may reserve a whole GPU, or find a warm cache.
 ENVIRONMENT = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
 ENVIRONMENT["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -90,6 +91,27 @@ def steady(name: str, workload: Workload, peer: str, pairs: int, limit: float) -
     )
 
 
+def time_to_compile(workload: Workload, peer: str, pairs: int) -> None:
+    """One row: what the first call of a new process takes beyond the second."""
+
+    def side(library: str) -> Callable[[int], Answer]:
+        def measure(seed: int) -> Answer:
+            worker = Worker(library, dataclasses.replace(workload, steps=workload.steps // 20))
+            second = worker.run(seed)
+            worker.process.communicate()
+            return {"seconds": worker.first["seconds"] - second["seconds"]}
+
+        return measure
+
+    row(*sooner("W1 trace and compile", peer, interleaved([side("ours"), side(peer)], pairs)), "")
+
+
+def sooner(title: str, peer: str, answers: list[list[Answer]]) -> list[str]:
+    times = [[a["seconds"] for a in side] for side in answers]
+    ratios = [theirs / ours for ours, theirs in zip(*times, strict=True)]
+    return [title, peer, spread(ratios), " / ".join(f"{statistics.median(x):.1f}" for x in times)]
+
+
 def once(task: str, library: str, **details: Any) -> Answer:
     """A task in a new process, timed from its start."""
     job = json.dumps({"task": task, "library": library, **details})
@@ -111,18 +133,13 @@ def time_to_solve(peer: str, pairs: int, *, filled: bool) -> None:
 
         answers = interleaved([side("ours"), side(peer)], pairs)
     row(
-        f"W7 {'filled' if filled else 'empty'} cache",
-        peer,
-        spread(
-            [theirs["seconds"] / ours["seconds"] for ours, theirs in zip(*answers, strict=True)]
-        ),
-        " / ".join(f"{statistics.median(a['seconds'] for a in side):.1f}" for side in answers),
+        *sooner(f"W7 {'filled' if filled else 'empty'} cache", peer, answers),
         " / ".join(f"{sum(a['result'] >= SOLVED for a in side)} of {pairs}" for side in answers),
     )
 
 
 def main(
-    workloads: tyro.conf.Positional[tuple[str, ...]] = (*WORKLOADS, "W7"),
+    workloads: tyro.conf.Positional[tuple[str, ...]] = (*WORKLOADS, *FROM_START),
     against: tuple[Literal["rejax", "sbx", "sb3"], ...] = ("rejax", "sbx", "sb3"),
     pairs: int = 8,
 ) -> None:
@@ -133,8 +150,8 @@ def main(
         against: The peers. Each is installed in .envs/ on first use.
         pairs: Timed pairs per row.
     """
-    if unknown := set(workloads) - {*WORKLOADS, "W7"}:
-        sys.exit(f"Unknown workload {unknown.pop()}. Choose from: {', '.join(WORKLOADS)}, W7.")
+    if unknown := set(workloads) - set(known := (*WORKLOADS, *FROM_START)):
+        sys.exit(f"Unknown workload {unknown.pop()}. Choose from: {', '.join(known)}.")
     for peer in against:
         peers.python_for(peer)
     machine = json.loads(
@@ -154,8 +171,11 @@ def main(
             workload = workload.filling_an_accelerator()
         for peer in (peer for peer in against if peer in workload.peers):
             steady(name, workload, peer, pairs, machine["flops"])
-    if "W7" in workloads:
+    if set(FROM_START) & set(workloads):
         header("Workload", "Peer", "Sooner by (range)", "Seconds", "Solved")
+    if "compile" in workloads and "rejax" in against:
+        time_to_compile(WORKLOADS["W1"], "rejax", pairs)
+    if "W7" in workloads:
         for peer in against:
             for filled in (False,) if peer == "sb3" else (False, True):
                 time_to_solve(peer, pairs, filled=filled)
