@@ -1,12 +1,16 @@
 """The recommender on a catalogue's test pairs, beside its baselines and without its parts."""
 
 import collections
+import csv
+import gzip
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import tyro
 from speed import header, row
+from workers.protocol import peak_bytes
 
 import openclaw_jax as oc
 from openclaw_jax import recommender
@@ -62,5 +66,25 @@ def refresh(data: Path, seeds: tuple[int, ...] = (0, 1, 2), steps: int = 16_384)
         table.show()
 
 
+def large(data: Path, copies: int = 10, steps: int = 2_048) -> None:
+    """Time and memory on a catalogue made of relabelled copies of another."""
+    ids = {"user", "friend", "item", "item_a", "item_b", "attribute"}
+    with tempfile.TemporaryDirectory() as folder:
+        recommender.prepare(data, Path(folder))
+        for path in Path(folder).glob("*.csv.gz"):
+            with gzip.open(path, "rt", encoding="utf-8", newline="") as file:
+                rows = list(csv.DictReader(file))
+            with gzip.open(path, "wt", encoding="utf-8", newline="") as file:
+                writer = csv.DictWriter(file, rows[0])
+                writer.writeheader()
+                for copy in range(copies):
+                    writer.writerows(r | {k: f"{copy}-{r[k]}" for k in ids & set(r)} for r in rows)
+        began = time.perf_counter()
+        env = oc.make_env("Recommend-v0", data=folder)
+        print(f"Reading and pretraining: {time.perf_counter() - began:.0f} s", flush=True)
+        run = oc.train(AGENT, env, steps)
+    print(f"{run.steps:,} steps: {run.seconds:.0f} s. Peak: {peak_bytes() / 1e9:.1f} GB")
+
+
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({f.__name__: f for f in (quality, refresh)})
+    tyro.extras.subcommand_cli_from_dict({f.__name__: f for f in (quality, refresh, large)})

@@ -264,7 +264,7 @@ class OnPolicyAgent(NeuralAgent):
         clock: Clock,
         prepare: Callable[[Samples], Samples] | None = None,
     ) -> tuple[OnPolicyState, Metrics]:
-        """Adam on the actor and on the critic. Sharing nothing, they run side by side."""
+        """Adam on the actor and on the critic, each in a loop of its own."""
         rate = self.learning_rate * self.rate_factor(clock)
         actor, actor_optimizer, actor_metrics = descend(
             functools.partial(actor_loss, state.policy),

@@ -54,7 +54,7 @@ def test_a_grid_survives_a_kill_and_a_diverging_trial(tmp_path, monkeypatch):
     options = {
         "space": {"env.x": values},
         "sampler": "grid",
-        "batch": 4,
+        "trials_at_once": 4,
         "prune": False,
         "confirm_seeds": 0,
     }
