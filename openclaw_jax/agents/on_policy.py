@@ -31,6 +31,9 @@ from openclaw_jax.core.settings import setting
 from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spaces import Box, Choices, Spec
 
+# A larger rollout is valued step by step, or the critic's activations would be most of the memory.
+_VALUED_AT_ONCE = 2**16
+
 
 class ActorCriticPolicy(Policy):
     """A softmax or Gaussian actor and a state-value critic, sharing no weights."""
@@ -219,9 +222,13 @@ class OnPolicyAgent(NeuralAgent):
         flat = over_shards(merge_time_and_batch(rollout))
         inputs = policy.encoder(flat.obs)
         both = jax.tree.map(lambda *x: jnp.concatenate(x), inputs, policy.encoder(flat.next_obs))
-        value, next_value = policy.state_value(policy.critic, both).reshape(
-            2, *rollout.reward.shape
-        )
+        value_of, shape = functools.partial(policy.state_value, policy.critic), rollout.reward.shape
+        if rollout.reward.size <= _VALUED_AT_ONCE:
+            values = value_of(both)
+        else:
+            by_step = jax.tree.map(lambda x: x.reshape(-1, shape[1], *x.shape[1:]), both)
+            values = jax.lax.map(value_of, over_shards(by_step, 1))
+        value, next_value = values.reshape(2, *shape)
         advantage = returns.gae(
             rollout.reward / policy.reward_scale,
             value,

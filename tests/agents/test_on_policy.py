@@ -246,3 +246,17 @@ def test_the_textbook_settings():
 def test_the_cartpole_preset_solves_it():
     agent, steps = oc.preset("ppo", "CartPole-v1")
     assert oc.train(agent, oc.make_env("CartPole-v1"), steps).evaluate(100).mean() >= 475
+
+
+def test_a_large_rollout_learns_the_same_when_valued_step_by_step(monkeypatch):
+    agent, env = oc.PPO(num_envs=3, rollout_steps=8, hidden=(8,)), oc.make_env("Pendulum-v1")
+    state = jax.jit(lambda: oc.init(agent, env, KEY, steps=24))()
+
+    def learned():
+        advanced = jax.jit(lambda: oc.advance(agent, env, state, 1))()
+        return jax.tree.leaves((advanced[0].agent.policy, advanced[1]["critic_loss"]))
+
+    at_once = learned()
+    monkeypatch.setattr("openclaw_jax.agents.on_policy._VALUED_AT_ONCE", 0)
+    for stepwise, expected in zip(learned(), at_once, strict=True):
+        np.testing.assert_allclose(stepwise, expected, rtol=1e-5, atol=1e-6)
