@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import tyro
 from speed import header, row
@@ -14,6 +15,8 @@ from workers.protocol import peak_bytes
 
 import openclaw_jax as oc
 from openclaw_jax import recommender
+from openclaw_jax.envs.base import spec_of
+from openclaw_jax.recommender.baselines import in_given_order
 from openclaw_jax.recommender.evaluation import HEADINGS, Results, compare
 from openclaw_jax.recommender.presets import PLAIN
 
@@ -54,6 +57,24 @@ def quality(data: Path, seeds: tuple[int, ...] = (0, 1, 2), out: Path | None = N
         table.show()
 
 
+class Threshold(oc.Policy):
+    """Recommends once the ten items hold a quarter of the odds. Tuned on validation pairs."""
+
+    def act_batch(self, obs: dict[str, jax.Array], action_mask: None) -> jax.Array:
+        return in_given_order(obs["summary"][:, 2] >= 0.25)
+
+
+def rule(data: Path, seeds: tuple[int, ...] = (0, 1, 2)) -> None:
+    """A fixed rule on the informed shortlists, in the agent's place."""
+    table = Table()
+    for seed in seeds:
+        env = oc.make_env("Recommend-v0", data=data, pretraining_seed=seed)
+        table.add(
+            compare({"fixed rule": (Threshold(spec_of(env)), env)}, env.world.test_pairs, seed)
+        )
+    table.show()
+
+
 def refresh(data: Path, seeds: tuple[int, ...] = (0, 1, 2), steps: int = 16_384) -> None:
     """The graph convolved for every update, and once in eight, on a short budget."""
     env, table = oc.make_env("Recommend-v0", data=data), Table()
@@ -87,4 +108,4 @@ def large(data: Path, copies: int = 10, steps: int = 2_048) -> None:
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({f.__name__: f for f in (quality, refresh, large)})
+    tyro.extras.subcommand_cli_from_dict({f.__name__: f for f in (quality, rule, refresh, large)})
