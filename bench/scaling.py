@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 
 import tyro
-from speed import Worker, header, interleaved, row
+from speed import Worker, header, row, take_turns
 from workloads import WORKLOADS, Workload
 
 from openclaw_jax.reporting import style
@@ -34,9 +34,7 @@ CURVES = {
 def measure(workload: Workload, pairs: int) -> tuple[list[float], list[float]]:
     """Each library's median steps per second, and its peak megabytes, in a process of its own."""
     workers = [Worker(library, workload) for library in LIBRARIES]
-    answers = interleaved([worker.run for worker in workers], pairs)
-    for worker in workers:
-        worker.process.communicate()
+    answers = take_turns(workers, pairs)
     rates = [statistics.median(a["steps"] / a["seconds"] for a in side) for side in answers]
     return rates, [side[-1]["peak_bytes"] / 1e6 for side in answers]
 

@@ -53,6 +53,14 @@ def interleaved(sides: Sequence[Callable[[int], Answer]], pairs: int) -> list[li
     return answers
 
 
+def take_turns(workers: Sequence[Worker], pairs: int) -> list[list[Answer]]:
+    """Two workers' interleaved answers. Both end afterwards."""
+    answers = interleaved([worker.run for worker in workers], pairs)
+    for worker in workers:
+        worker.process.communicate()
+    return answers
+
+
 def spread(ratios: Sequence[float]) -> str:
     return f"**{statistics.median(ratios):.2f}×** ({min(ratios):.2f}–{max(ratios):.2f})"
 
@@ -70,9 +78,7 @@ def header(*cells: str) -> None:
 def steady(name: str, workload: Workload, peer: str, pairs: int, limit: float) -> None:
     """One row: whole training calls after the first, whose extra time is the compilation."""
     workers = [Worker(library, workload) for library in ("ours", peer)]
-    answers = interleaved([worker.run for worker in workers], pairs)
-    for worker in workers:
-        worker.process.communicate()
+    answers = take_turns(workers, pairs)
     rates = [[a["steps"] / a["seconds"] for a in side] for side in answers]
     typical = [statistics.median(side) for side in rates]
     compiling = [
