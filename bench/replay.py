@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 import openclaw_jax as oc
-from openclaw_jax.training.layout import Layout
-from openclaw_jax.training.program import Program
+from openclaw_jax.execution.compiled import CompiledExecutor
+from openclaw_jax.execution.layout import Layout
 
 PAIRS, ITERATIONS = 9, 500
 
@@ -19,7 +19,7 @@ def ratio(agent: oc.Agent, env: oc.Env, seeds: int) -> tuple[list[float], float]
     sweep = functools.partial(oc.sweep, env=env, steps=steps, seeds=seeds)
     small, large = (agent.replace(replay_capacity=capacity) for capacity in (10**4, 10**6))
     times = [(sweep(large)[0].seconds, sweep(small)[0].seconds) for _ in range(PAIRS + 1)][1:]
-    memory = Program.get(large, env, Layout.create(seeds, jax.devices())).memory()
+    memory = CompiledExecutor.get(large, env, Layout.create(seeds, jax.devices())).memory()
     return [a / b for a, b in times], memory.temp_size_in_bytes / memory.argument_size_in_bytes
 
 

@@ -10,7 +10,7 @@ import hypothesis
 import jax
 import pytest
 
-from openclaw_jax.training import options
+from openclaw_jax.execution import xla_options
 
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None
@@ -21,7 +21,7 @@ hypothesis.settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def _quick_compiles(request, monkeypatch):
     if not request.node.get_closest_marker("optimized"):
-        monkeypatch.setattr(options, "LASTING", options.BRIEF)
+        monkeypatch.setattr(xla_options, "LASTING", xla_options.BRIEF)
 
 
 @pytest.fixture(autouse=True, scope="session")

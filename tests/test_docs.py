@@ -13,7 +13,7 @@ import pytest
 
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
-from openclaw_jax.training import loop
+from openclaw_jax.execution import loop
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,7 +31,7 @@ BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        "openclaw_jax.training.batches.iterations_for", lambda *a: min(loop.iterations_for(*a), 2)
+        "openclaw_jax.training.plan.iterations_for", lambda *a: min(loop.iterations_for(*a), 2)
     )
     hours = (dt.datetime(2017, 6, 13) + dt.timedelta(hours=h) for h in range(24))
     Path("counts.csv").write_text(

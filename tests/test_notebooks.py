@@ -8,9 +8,11 @@ from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 SHORT = """
-from openclaw_jax.training import batches, loop, options
-batches.iterations_for = lambda *a: min(loop.iterations_for(*a), 3)
-options.LASTING = options.BRIEF
+from openclaw_jax.training import plan
+from openclaw_jax.execution import loop
+from openclaw_jax.execution import xla_options
+plan.iterations_for = lambda *a: min(loop.iterations_for(*a), 3)
+xla_options.LASTING = xla_options.BRIEF
 """
 
 

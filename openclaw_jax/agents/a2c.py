@@ -5,13 +5,13 @@ from typing import Any, Literal
 import jax
 
 from openclaw_jax.agents.on_policy import ActorCriticPolicy, OnPolicyAgent, OnPolicyState, Samples
-from openclaw_jax.core.distributions import Categorical, Distribution
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.minibatches import Order
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.records import Clock, Metrics, View
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Choices, Spec
+from openclaw_jax.learning.distributions import Categorical, Distribution
+from openclaw_jax.learning.minibatches import Order
 
 
 class A2C(OnPolicyAgent):

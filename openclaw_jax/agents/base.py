@@ -6,13 +6,13 @@ import flax.linen as nn
 import jax
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.networks import MLP, Activation, ConvNet
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.records import Clock, Diagnostics, Transition, View
-from openclaw_jax.core.schedules import ScheduleName, schedule_factor
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Spec
+from openclaw_jax.learning.networks import MLP, Activation, ConvNet
+from openclaw_jax.learning.schedules import ScheduleName, schedule_factor
 
 
 class Agent(Settings):

@@ -1,6 +1,5 @@
 """Deep Q-learning."""
 
-import dataclasses
 from typing import Any
 
 import flax.linen as nn
@@ -10,16 +9,16 @@ import optax
 
 from openclaw_jax.agents.off_policy import Batch, OffPolicyAgent, OffPolicyState
 from openclaw_jax.core import draws
-from openclaw_jax.core.distributions import legal_or_all, output_size
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.networks import Encoder, Headed, init_params
-from openclaw_jax.core.optimizer import AdamState, adam_init, adam_step
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree, Record
+from openclaw_jax.core.pytree import PyTree, Record, static_field
 from openclaw_jax.core.records import Clock, Diagnostics, Transition, View
-from openclaw_jax.core.schedules import ramp
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Discrete, Spec
+from openclaw_jax.learning.distributions import legal_or_all, output_size
+from openclaw_jax.learning.networks import Encoder, Headed, init_params
+from openclaw_jax.learning.optimizers import AdamState, adam_init, adam_step
+from openclaw_jax.learning.schedules import ramp
 
 
 def best_legal(scores: jax.Array, action_mask: jax.Array | None) -> jax.Array:
@@ -38,8 +37,8 @@ class QPolicy(Policy):
 
     encoder: Encoder
     params: PyTree
-    network: nn.Module = dataclasses.field(metadata={"static": True})
-    dueling: bool = dataclasses.field(metadata={"static": True})
+    network: nn.Module = static_field()
+    dueling: bool = static_field()
 
     def q_values(self, params: PyTree, inputs: PyTree) -> jax.Array:
         """Q(inputs, ·) `[B, actions]`. If dueling, that is V + A − mean A."""

@@ -7,15 +7,16 @@ import jax.numpy as jnp
 
 from openclaw_jax.agents.base import NeuralAgent
 from openclaw_jax.core import draws
-from openclaw_jax.core.distributions import output_size
+from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.networks import Activation
 from openclaw_jax.core.pytree import Lockstep, PyTree, Record, merge_time_and_batch
 from openclaw_jax.core.records import Average, Clock, Diagnostics, Transition
-from openclaw_jax.core.replay import Priorities, Replay, n_step_transitions
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spaces import Spec
+from openclaw_jax.learning.distributions import output_size
+from openclaw_jax.learning.networks import Activation
+from openclaw_jax.learning.replay_buffer import Priorities, Replay, n_step_transitions
 
 MAX_CAPACITY = 2**28
 
@@ -77,7 +78,7 @@ class OffPolicyAgent(NeuralAgent):
 
     @property
     def idle_iterations(self) -> int:
-        return -(-self.warmup_steps // self.steps_per_iteration)
+        return ceil_div(self.warmup_steps, self.steps_per_iteration)
 
     @property
     def target_interval(self) -> int:

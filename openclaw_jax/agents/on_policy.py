@@ -1,6 +1,5 @@
 """What the on-policy agents share: a stochastic actor, a separate critic, and advantages."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Literal
@@ -10,8 +9,16 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.base import NeuralAgent
-from openclaw_jax.core import draws, registry, returns
-from openclaw_jax.core.distributions import (
+from openclaw_jax.core import draws, registry
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.pytree import PyTree, Record, filled_from, merge_time_and_batch, static_field
+from openclaw_jax.core.records import Clock, Metrics, Transition, View
+from openclaw_jax.core.settings import setting
+from openclaw_jax.core.shards import over_shards
+from openclaw_jax.core.spaces import Box, Choices, Spec
+from openclaw_jax.learning import returns
+from openclaw_jax.learning.distributions import (
     Categorical,
     Distribution,
     Gaussian,
@@ -19,17 +26,10 @@ from openclaw_jax.core.distributions import (
     output_size,
     standard_noise,
 )
-from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.minibatches import Order, descend
-from openclaw_jax.core.moments import Moments
-from openclaw_jax.core.networks import Encoder, Headed, init_params
-from openclaw_jax.core.optimizer import AdamState, adam_init
-from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree, Record, filled_from, merge_time_and_batch
-from openclaw_jax.core.records import Clock, Metrics, Transition, View
-from openclaw_jax.core.settings import setting
-from openclaw_jax.core.shards import over_shards
-from openclaw_jax.core.spaces import Box, Choices, Spec
+from openclaw_jax.learning.minibatches import Order, descend
+from openclaw_jax.learning.networks import Encoder, Headed, init_params
+from openclaw_jax.learning.normalization import Moments
+from openclaw_jax.learning.optimizers import AdamState, adam_init
 
 # A larger rollout is valued step by step, or the critic's activations would be most of the memory.
 _VALUED_AT_ONCE = 2**16
@@ -42,8 +42,8 @@ class ActorCriticPolicy(Policy):
     actor: PyTree  # {"network": ...}, and for a Box "log_std"
     critic: PyTree
     return_moments: Moments | None  # present if rewards are normalised
-    actor_network: nn.Module = dataclasses.field(metadata={"static": True})
-    critic_network: nn.Module = dataclasses.field(metadata={"static": True})
+    actor_network: nn.Module = static_field()
+    critic_network: nn.Module = static_field()
 
     def distribution(
         self, actor: PyTree, inputs: PyTree, action_mask: jax.Array | None
@@ -141,7 +141,7 @@ class OnPolicyAgent(NeuralAgent):
             return actor, Headed(self.torso(), 1, 1.0)
         if self.network is not None:
             raise InputError("Your own network gets dense heads. Try architecture='dense'.")
-        return registry.architecture(self.architecture)(self, spec)
+        return registry.ARCHITECTURES.load(self.architecture)(self, spec)
 
     def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
         encoder = Encoder.create(spec, normalize=self.normalize_obs)

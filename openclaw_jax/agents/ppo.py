@@ -11,10 +11,10 @@ from openclaw_jax.agents.on_policy import (
     OnPolicyState,
     Samples,
 )
-from openclaw_jax.core.minibatches import Order, check_minibatches
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.records import Clock, Metrics
 from openclaw_jax.core.settings import setting
+from openclaw_jax.learning.minibatches import Order, check_minibatches
 
 
 class PPO(OnPolicyAgent):

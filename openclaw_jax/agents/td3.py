@@ -1,6 +1,5 @@
 """Twin delayed deep deterministic policy gradient."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -11,15 +10,15 @@ import numpy as np
 
 from openclaw_jax.agents.off_policy import Batch, OffPolicyAgent, OffPolicyState
 from openclaw_jax.core import draws
-from openclaw_jax.core.distributions import correlate
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.networks import MLP, Encoder, Headed, init_params
-from openclaw_jax.core.optimizer import AdamState, adam_init, adam_step
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree, Record
+from openclaw_jax.core.pytree import PyTree, Record, static_field
 from openclaw_jax.core.records import Average, Clock, Diagnostics, View
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, MultiDiscrete, Space, Spec
+from openclaw_jax.learning.distributions import correlate
+from openclaw_jax.learning.networks import MLP, Encoder, Headed, init_params
+from openclaw_jax.learning.optimizers import AdamState, adam_init, adam_step
 
 
 def to_env(space: Space, unit: jax.Array) -> jax.Array:
@@ -48,8 +47,8 @@ class DeterministicPolicy(Policy):
     encoder: Encoder
     actor: PyTree
     critics: tuple[PyTree, PyTree]
-    actor_network: nn.Module = dataclasses.field(metadata={"static": True})
-    critic_network: nn.Module = dataclasses.field(metadata={"static": True})
+    actor_network: nn.Module = static_field()
+    critic_network: nn.Module = static_field()
 
     def drive(self, actor: PyTree, inputs: PyTree) -> Any:
         """The actor's output `[B, size]` before its tanh."""

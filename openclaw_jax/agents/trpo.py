@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from openclaw_jax.agents.on_policy import ActorCriticPolicy, OnPolicyAgent, OnPolicyState, Samples
-from openclaw_jax.core.distributions import Distribution
-from openclaw_jax.core.minibatches import Order, check_minibatches
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.records import Clock, Metrics
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Spec
-from openclaw_jax.core.trust_region import conjugate_gradient, fisher_product, line_search
+from openclaw_jax.learning.distributions import Distribution
+from openclaw_jax.learning.minibatches import Order, check_minibatches
+from openclaw_jax.learning.trust_region import conjugate_gradient, fisher_product, line_search
 
 
 class TRPO(OnPolicyAgent):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import check_version, exclusive, write_atomically
+from openclaw_jax.io.files import check_version, exclusive, write_atomically
 
 FORMAT_VERSION = 1
 _APPLICATION = 0x4F434A41  # "OCJA"

@@ -13,7 +13,7 @@ from openclaw_jax.alignment.records import Choice, Context, Result, Verdict, dig
 from openclaw_jax.alignment.settings import LEARNERS
 from openclaw_jax.alignment.terms import HEADS
 from openclaw_jax.core.errors import InputError, unknown, whole_number
-from openclaw_jax.core.files import PathLike
+from openclaw_jax.io.files import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

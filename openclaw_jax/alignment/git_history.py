@@ -10,7 +10,7 @@ from typing import Any
 from openclaw_jax.alignment.database import now
 from openclaw_jax.alignment.records import technologies
 from openclaw_jax.core.errors import InputError, whole_number
-from openclaw_jax.core.files import PathLike
+from openclaw_jax.io.files import PathLike
 
 MAX_COMMITS = 100_000
 _SECONDS = 120

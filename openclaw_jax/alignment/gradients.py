@@ -12,7 +12,7 @@ from openclaw_jax.alignment.learner import Model
 from openclaw_jax.alignment.terms import STATE_SIZE, Lesson
 from openclaw_jax.core import draws
 from openclaw_jax.core.pytree import Record, filled_from, named_leaves
-from openclaw_jax.core.replay import Priorities, Replay
+from openclaw_jax.learning.replay_buffer import Priorities, Replay
 
 _BATCHES, _BATCH_SIZE, _ALPHA, _BETA = 4, 32, 0.6, 0.4
 

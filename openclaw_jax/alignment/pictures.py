@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from openclaw_jax.core.files import PathLike
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting import style
 
 _HEADINGS = ("assistant", "automation", "communication", "confirmation")

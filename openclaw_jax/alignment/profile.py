@@ -19,7 +19,7 @@ from openclaw_jax.alignment.log import Log, Task
 from openclaw_jax.alignment.settings import Rules, Settings
 from openclaw_jax.alignment.terms import OPTIONS, Lesson, by_head
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike
+from openclaw_jax.io.files import PathLike
 
 # Raise it when a learner's arrays or arithmetic change: stored models are then rebuilt.
 _REVISION = 1

@@ -19,7 +19,7 @@ from openclaw_jax.alignment.profile import Adviser, Profile, fits_reference
 from openclaw_jax.alignment.records import Amount, Fraction, Input, read_json
 from openclaw_jax.alignment.terms import OPTIONS, SIZES, STATE_SIZE, by_head
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike, read_text, write_atomically
+from openclaw_jax.io.files import PathLike, read_text, write_atomically
 
 _HEADS = ("agent", "automation", "style", "confirm")
 _POLICY, _VALUE, _METADATA, _HISTORY, _CONFIG = (

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 from openclaw_jax.alignment.records import Choice, Fraction, Input, Name, Number, choice
 from openclaw_jax.alignment.terms import HEADS, OPTIONS, by_head
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.files import read_text
+from openclaw_jax.io.files import read_text
 
 LEARNERS = ("bayesian", "actor_critic")
 MAX_ASSISTANTS = 8

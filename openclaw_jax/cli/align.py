@@ -15,8 +15,8 @@ from openclaw_jax import alignment
 from openclaw_jax.cli.common import COUNT, dispatch, on_device
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.files import decode_text, read_text
-from openclaw_jax.core.text import to_json
+from openclaw_jax.core.formatting import to_json
+from openclaw_jax.io.files import decode_text, read_text
 
 Json = Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="JSON | FILE")]
 

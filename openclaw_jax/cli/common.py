@@ -16,9 +16,8 @@ import tyro
 
 from openclaw_jax.core.config import configure, core_count
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.files import numbered, safe_name
-from openclaw_jax.core.text import to_json
-from openclaw_jax.reporting.tables import format_table
+from openclaw_jax.core.formatting import format_table, to_json
+from openclaw_jax.io.files import numbered, safe_name
 
 T = TypeVar("T")
 
@@ -137,7 +136,7 @@ def on_device(device: str) -> contextlib.AbstractContextManager[Any]:
     start_jax()
     import jax
 
-    from openclaw_jax.training.compiler import find_devices
+    from openclaw_jax.execution.compiler import find_devices
 
     return jax.default_device(find_devices(device)[0])
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import openclaw_jax as oc
 from openclaw_jax.cli.common import COUNT, OwnEnv, RunFolder, mention_best, parse, report, start_jax
+from openclaw_jax.core.formatting import format_estimate, format_number, format_table
 from openclaw_jax.core.registry import label_of
-from openclaw_jax.reporting.tables import format_estimate, format_number, format_table
 
 
 @dataclasses.dataclass
@@ -102,7 +102,7 @@ def _grid(runs: Sequence["oc.Run"], entries: list[dict[str, Any]]) -> list[dict[
     import numpy as np
 
     from openclaw_jax.reporting.statistics import mean_interval
-    from openclaw_jax.training.manifest import settings_of
+    from openclaw_jax.storage.manifest import settings_of
 
     settings = [settings_of(run) for run in runs] if len(runs) > 1 else [{}]
     names = [name for name, value in settings[0].items() if any(s[name] != value for s in settings)]

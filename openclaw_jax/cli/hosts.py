@@ -76,7 +76,7 @@ class Hosts:
 
         import jax
 
-        from openclaw_jax.training.compiler import find_devices
+        from openclaw_jax.execution.compiler import find_devices
 
         def end_with_parent() -> None:
             os.read(0, 1)

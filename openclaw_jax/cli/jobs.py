@@ -11,7 +11,7 @@ import tyro
 import openclaw_jax as oc
 from openclaw_jax.cli.common import Folder, dispatch, report
 from openclaw_jax.core.errors import JobsFailedError
-from openclaw_jax.reporting.tables import format_table
+from openclaw_jax.core.formatting import format_table
 
 
 @dataclasses.dataclass

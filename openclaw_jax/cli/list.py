@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from openclaw_jax.cli.common import parse, report
+from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.registry import AGENTS, ENVS, presets_of
-from openclaw_jax.reporting.tables import format_table
 
 
 @dataclasses.dataclass

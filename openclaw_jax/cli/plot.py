@@ -10,7 +10,7 @@ import tyro
 import openclaw_jax as oc
 from openclaw_jax.cli.common import parse, report
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import safe_name
+from openclaw_jax.io.files import safe_name
 
 
 @dataclasses.dataclass

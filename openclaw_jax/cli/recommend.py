@@ -125,8 +125,9 @@ def _prepare(arguments: Prepare) -> None:
 
 
 def _train(arguments: Train) -> None:
+    from openclaw_jax.execution import loop
     from openclaw_jax.recommender.presets import PLAIN
-    from openclaw_jax.training import checkpoint, loop
+    from openclaw_jax.training import checkpoint
 
     device = on_device(arguments.device)
     agent, steps = oc.preset("recommender", "Recommend-v0")

@@ -7,7 +7,7 @@ from typing import Any
 
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.experiments.settings_file import (
-    Given,
+    Overrides,
     declares_settings,
     from_text,
     hint_of,
@@ -20,13 +20,13 @@ def flag(name: str, prefix: str = "") -> str:
     return f"--{prefix}{name.replace('_', '-')}"
 
 
-def from_flags(words: Sequence[str], agent: Any, env: Any, other_flags: Sequence[str]) -> Given:
+def from_flags(words: Sequence[str], agent: Any, env: Any, other_flags: Sequence[str]) -> Overrides:
     """Read `--name value ...` for the agent and `--env.name value ...` for the environment.
 
     Values are only converted here. The classes check them, so that a mistake gets the same
     message from a flag, a file and Python.
     """
-    given = Given.nothing()
+    given = Overrides.nothing()
     known = {flag(name): (given.agent, name, hint) for name, (_, hint) in typable(agent).items()}
     known |= {
         flag(name, "env."): (given.env, name, hint) for name, (_, hint) in typable(env).items()

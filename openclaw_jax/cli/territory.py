@@ -10,8 +10,8 @@ import tyro
 import openclaw_jax as oc
 from openclaw_jax import territory
 from openclaw_jax.cli.common import COUNT, dispatch, mention_best, on_device, report
+from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.registry import ENVS, label_of
-from openclaw_jax.reporting.tables import format_table
 
 
 @dataclasses.dataclass

@@ -11,7 +11,7 @@ import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.cli.common import COUNT, dispatch, mention_best, on_device, report
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.reporting.tables import format_table
+from openclaw_jax.core.formatting import format_table
 
 _FILE_OPTIONS = ("start", "end", "all_days", "scale", "ramp_share", "date_order", "skip_gaps")
 

@@ -21,7 +21,7 @@ from openclaw_jax.cli.common import (
     start_jax,
 )
 from openclaw_jax.cli.evaluate import summarize
-from openclaw_jax.cli.recipe import Recipe, Several, showed_help
+from openclaw_jax.cli.training_arguments import Several, TrainingArguments, showed_help
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import (
     DivergedError,
@@ -30,13 +30,13 @@ from openclaw_jax.core.errors import (
     checked_episodes,
     whole_number,
 )
-from openclaw_jax.experiments.settings_file import MONITOR_KEYS, Given
+from openclaw_jax.experiments.settings_file import MONITOR_KEYS, Overrides
 
 Training = Callable[[Path], Sequence["oc.Run"]]
 
 
 @dataclasses.dataclass
-class Arguments(hosts.Hosts, Recipe):
+class Arguments(hosts.Hosts, TrainingArguments):
     """Train an agent, and leave a folder with its checkpoint, metrics and learning curve.
 
     Every setting of the agent is a flag too, such as --learning-rate 1e-3 or --hidden 64 64, and
@@ -69,7 +69,7 @@ class Arguments(hosts.Hosts, Recipe):
     shards: int | None = None
     """Split each run over this many devices."""
 
-    def asked(self, rest: Sequence[str], agent: str, env: str) -> Given:
+    def asked(self, rest: Sequence[str], agent: str, env: str) -> Overrides:
         """What the file and the flags ask for."""
         options = {name: getattr(self, name) for name in ("seed", "shards", *MONITOR_KEYS)}
         options |= {
@@ -103,7 +103,7 @@ def run(argv: Sequence[str], command: str = "train", seeds: int | None = None) -
         _finish(arguments, folder, train)
 
 
-def _start(arguments: Arguments, given: Given, runs: int) -> int:
+def _start(arguments: Arguments, given: Overrides, runs: int) -> int:
     """Start JAX, and give the number of shards."""
     shards = whole_number("shards", given.run.get("shards", 1), high=1024, example=2)
     if arguments.coordinator is None:
@@ -116,7 +116,7 @@ def _start(arguments: Arguments, given: Given, runs: int) -> int:
     return arguments.join(given.run.get("shards"), arguments.device)
 
 
-def _new(arguments: Arguments, agent: str, env: str, given: Given) -> Training:
+def _new(arguments: Arguments, agent: str, env: str, given: Overrides) -> Training:
     from openclaw_jax.experiments import recipe
     from openclaw_jax.experiments.variants import grid_points
 
@@ -181,10 +181,8 @@ def _resumed(arguments: Arguments, rest: Sequence[str]) -> tuple[Path, Training]
     members = run_folders(folder)
     records = [read_history(member)[0] for member in members]
     agent, env = (records[0][role]["name"] for role in ("agent", "env"))
-    if agent is None or not (env or arguments.env):
+    if agent is None or not (arguments.env or (env and registry.is_safe_to_load(env))):
         oc.load(members[0])  # which says what must be passed
-    if env is not None and not arguments.env:
-        registry.stored_env_class(env)
     given = arguments.asked(rest, agent, env or arguments.env)
     shards = _start(arguments, given, len(members))
     own = oc.make_env(arguments.env, **given.env) if env is None or env.count(":") > 1 else None
@@ -205,7 +203,7 @@ def _resumed(arguments: Arguments, rest: Sequence[str]) -> tuple[Path, Training]
 
 
 def _check_same(
-    arguments: Arguments, given: Given, stored: "oc.Run", seeds: list[int], folder: Path
+    arguments: Arguments, given: Overrides, stored: "oc.Run", seeds: list[int], folder: Path
 ) -> None:
     """Repeating the first command with --resume added is fine; asking for something else is not."""
     import numpy as np

@@ -9,12 +9,12 @@ import tyro
 
 import openclaw_jax as oc
 from openclaw_jax.cli.common import COUNT, output_folder, parse_known, report, start_jax
-from openclaw_jax.cli.recipe import Recipe, Several, showed_help
+from openclaw_jax.cli.training_arguments import Several, TrainingArguments, showed_help
 from openclaw_jax.core.errors import InputError, Interrupted
 
 
 @dataclasses.dataclass
-class Arguments(Recipe):
+class Arguments(TrainingArguments):
     """Search for good settings, confirm them on fresh seeds, and write them for `train --config`.
 
     Other settings are flags, as for `train`. The same command with the same --out resumes.
@@ -56,7 +56,7 @@ def run(argv: Sequence[str]) -> None:
     for name in {*given.run, *["grid"] * bool(given.grid)} - {"steps", "preset"}:
         raise InputError(f"tune does not take {name}. Remove it from {a.config}.")
     start_jax(a.trials_at_once)
-    from openclaw_jax.experiments import recipe, tuning
+    from openclaw_jax.experiments import recipe, tuning_result
 
     plan = recipe.Recipe(agent, env, given)
     options = {
@@ -77,7 +77,10 @@ def run(argv: Sequence[str]) -> None:
             result = oc.tune(plan.agent, plan.env, plan.steps, space=given.space, **options)
         except Interrupted as stop:
             raise Interrupted(f"{stop} Give it --out {shlex.quote(str(folder))}.") from None
-    files = {"settings_file": folder / tuning.SETTINGS, "picture": folder / tuning.PICTURE}
+    files = {
+        "settings_file": folder / tuning_result.SETTINGS,
+        "picture": folder / tuning_result.PICTURE,
+    }
     again = shlex.join(
         ["openclaw-jax", "train", agent, env, "--config", str(files["settings_file"])]
     )

@@ -1,1 +1,1 @@
-"""Mathematics, records and plumbing that every other layer builds on."""
+"""Errors, spaces, records, pytrees, settings and names, which every other layer builds on."""

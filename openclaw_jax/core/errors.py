@@ -22,6 +22,14 @@ class DivergedError(FloatingPointError):
         self.runs = list(runs)
 
 
+class MissingMethodError(InputError, NotImplementedError):
+    """A user's class lacks a method that its base class requires."""
+
+    def __init__(self, owner: object, method: str, base: str) -> None:
+        name = type(owner).__name__
+        super().__init__(f"{name} has no {method} method. See help(openclaw_jax.{base}.{method}).")
+
+
 class JobsFailedError(RuntimeError):
     """Some of a command's jobs failed."""
 

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,13 @@ from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.identity import value_key
 
 T = TypeVar("T")
+# Pytrees have no static type. These names say which kind of pytree is meant.
 PyTree = Any
+Params = PyTree  # a network's weights
+Obs = PyTree  # observations, in the structure of their space
+Action = PyTree  # actions, in the structure of their space
+Memory = PyTree  # what a policy or an agent carries from one step to the next
+Key = jax.Array  # a JAX random key
 
 # Set when a node is rebuilt from leaves. The leaves may then be anything (axes, shapes,
 # partition specs), so their types no longer tell which attributes are traced.
@@ -27,6 +33,8 @@ class Node:
     static. Subclasses may be dataclasses or have an ordinary `__init__`.
     """
 
+    _always_static: ClassVar[frozenset[str]] = frozenset()  # attributes that are never traced
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
 
@@ -38,6 +46,10 @@ class Node:
             return node
 
         jax.tree_util.register_pytree_with_keys(cls, _flatten, unflatten)
+
+    def __repr__(self) -> str:
+        shown = {name: x for name, x in attributes(self).items() if not name.startswith("_")}
+        return call_text(type(self).__name__, shown)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some attributes changed."""
@@ -56,6 +68,18 @@ class Node:
 def attributes(node: Node) -> dict[str, Any]:
     """The instance attributes of a node, traced and static."""
     return {name: value for name, value in vars(node).items() if name != _TRACED}
+
+
+def call_text(name: str, arguments: dict[str, Any]) -> str:
+    """`name(key=value, ...)` on one short line, with arrays shown by their dtype and shape."""
+
+    def short(value: Any) -> str:
+        if isinstance(value, np.ndarray | jax.Array) and value.ndim:
+            return type_name(value)
+        text = repr(value)
+        return text if len(text) <= 60 and "\n" not in text else f"{type(value).__name__}(...)"
+
+    return f"{name}({', '.join(f'{key}={short(value)}' for key, value in arguments.items())})"
 
 
 def detached(tree: T) -> T:
@@ -82,7 +106,8 @@ def _flatten(node: Node) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, ...], 
     values = attributes(node)
     traced = vars(node).get(_TRACED)
     if traced is None:
-        traced = tuple(sorted(name for name, value in values.items() if holds_numbers(value)))
+        names = values.keys() - node._always_static
+        traced = tuple(sorted(name for name in names if holds_numbers(values[name])))
     children = [(jax.tree_util.GetAttrKey(name), values.pop(name)) for name in traced]
     return children, (traced, _Static(values))
 
@@ -104,7 +129,7 @@ class _Static:
         return repr(self.values)
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 class Record:
     """A frozen dataclass whose fields are all pytree children."""
 
@@ -123,6 +148,30 @@ class Lockstep(Record):
     A sweep keeps it unbatched, so a `cond` on it runs one branch and a write at it stays a
     slice update. It must not depend on keys or on data.
     """
+
+
+def static_field(**options: Any) -> Any:
+    """A field of a `Record` that is part of its structure, and not traced."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+def marked_field(**marks: Any) -> Any:
+    """A field of a `Record` that declares something about all its leaves; see `leaf_marks`."""
+    return dataclasses.field(metadata=marks)
+
+
+def leaf_marks(tree: PyTree, mark: str, inherited: Any = None) -> list[Any]:
+    """For each leaf, what the nearest field around it declares under `mark`, or None."""
+    found = []
+    for node in jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, Record)):
+        if not isinstance(node, Record):
+            found.append(inherited)
+            continue
+        for field in dataclasses.fields(node):  # type: ignore[arg-type]
+            if not field.metadata.get("static"):
+                declared = field.metadata.get(mark, inherited)
+                found += leaf_marks(getattr(node, field.name), mark, declared)
+    return found
 
 
 def structure_of(tree: PyTree) -> Any:
@@ -173,6 +222,16 @@ def take(tree: T, index: Any) -> T:
 def count_numbers(tree: PyTree) -> int:
     """How many numbers all leaves hold together."""
     return sum(leaf.size for leaf in jax.tree.leaves(tree))
+
+
+def count_bytes(tree: PyTree) -> int:
+    """How much memory all leaves take together."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def leading_size(tree: PyTree) -> int:
+    """The length of the first axis, which all leaves share."""
+    return len(jax.tree.leaves(tree)[0])
 
 
 def path_name(path: tuple[Any, ...]) -> str:

@@ -1,19 +1,23 @@
-"""Names of the built-in agents, environments and presets. Each is imported on demand."""
+"""Agents, environments and presets by name. A name's code is imported only when it is used."""
 
+import dataclasses
 import functools
-import importlib
 import inspect
+import pkgutil
+import re
 import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.errors import InputError, unknown, whole_number
 
 
 class Entry(NamedTuple):
-    """Where a class lives, as `module:attribute` inside the package, and what it is."""
+    """What a name stands for: a class or function, or where to find it, as `module:attribute`."""
 
-    target: str
-    summary: str
+    target: str | Callable[..., Any]
+    summary: str = ""
+    built_in: bool = False
 
 
 class Preset(NamedTuple):
@@ -23,156 +27,181 @@ class Preset(NamedTuple):
     settings: dict[str, Any]
 
 
-AGENTS = {
-    "ppo": Entry("agents.ppo:PPO", "Proximal policy optimisation; any actions, masks"),
-    "trpo": Entry("agents.trpo:TRPO", "Trust region policy optimisation; any actions, masks"),
-    "a2c": Entry("agents.a2c:A2C", "Advantage actor-critic; any actions, masks"),
-    "td3": Entry(
-        "agents.td3:TD3", "Twin delayed DDPG; bounded continuous or MultiDiscrete actions"
-    ),
-    "dqn": Entry("agents.dqn:DQN", "Deep Q-learning; Discrete actions, masks"),
-    "recommender": Entry("recommender.agent:Recommender", "Asks or recommends; Recommend-v0 only"),
-}
+class Registry(Mapping[str, Entry]):
+    """Entries by name, in any letter case. Installed packages add theirs by entry points."""
 
-ENVS = {
-    "CartPole-v1": Entry("envs.cartpole:CartPole", "Balance a pole; 2 actions"),
-    "Acrobot-v1": Entry("envs.acrobot:Acrobot", "Swing a two-link chain up; 3 actions"),
-    "Pendulum-v1": Entry("envs.pendulum:Pendulum", "Swing a rod upright; continuous"),
-    "MountainCar-v0": Entry("envs.mountain_car:MountainCar", "Rock out of a valley; 3 actions"),
-    "MountainCarContinuous-v0": Entry(
-        "envs.mountain_car:MountainCarContinuous", "Rock out of a valley; continuous"
-    ),
-    "Alignment-v0": Entry("alignment.env:Alignment", "Suit a simulated user; 4 choices a task"),
-    "Traffic-v0": Entry("traffic.env:Traffic", "Freeway speed limits; 3 zones of 9 levels"),
-    "Recommend-v0": Entry("recommender.env:Recommend", "Find a simulated user's item by asking"),
-    "Territory-OpenDuel-v0": Entry("territory.env:OpenDuel", "Conquest under fog; 2 on 10×10"),
-    "Territory-MazeDuel-v0": Entry("territory.env:MazeDuel", "The same for 2 in a 9×9 maze"),
-    "Territory-Open-v0": Entry("territory.env:Open", "The same for 3 to 8 on 20×20"),
-    "Territory-Maze-v0": Entry("territory.env:Maze", "The same for 3 to 8 in a 19×19 maze"),
-}
+    def __init__(self, kind: str, entry_points: str | None = None) -> None:
+        self.kind, self._entry_points = kind, entry_points
+        self.entries: dict[str, Entry] = {}
 
+    def __iter__(self) -> Iterator[str]:
+        self._add_installed()
+        return iter(list(self.entries))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def __getitem__(self, name: str) -> Entry:
+        if name not in self.entries:
+            self._add_installed()
+        return self.entries[name]
+
+    def find(self, name: object) -> str:
+        """A name in its registered letter case."""
+        # Looking for installed packages takes time, so the known names are tried first.
+        return _spelling(name, self.entries) or _find(self.kind, name, self)
+
+    def load(self, name: object) -> Any:
+        """The class or function that a name stands for."""
+        entry = self[name := self.find(name)]
+        if not isinstance(entry.target, str):
+            return entry.target
+        if entry.built_in:
+            return pkgutil.resolve_name(entry.target)
+        target = _imported(entry.target)
+        self.entries[name] = Entry(target, _first_line(target))
+        return target
+
+    def register(self, name: str, target: Callable[..., Any]) -> None:
+        """Add a user's name. A second registration replaces the first, as notebooks need."""
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w./-]*", name):
+            raise InputError(
+                f"An {self.kind}'s name is made of letters, digits and dashes, got {name!r}. "
+                "Try 'Walk-v0'."
+            )
+        if taken := _spelling(name, self.entries):
+            if self.entries[taken].built_in:
+                raise InputError(f"{taken} is a built-in {self.kind}. Try the name 'my-{name}'.")
+            del self.entries[taken]
+        self.entries[name] = Entry(target, _first_line(target))
+
+    def _add_installed(self) -> None:
+        import importlib.metadata
+
+        if self._entry_points is not None:
+            for point in importlib.metadata.entry_points(group=self._entry_points):
+                if not _spelling(point.name, self.entries):
+                    self.entries[point.name] = Entry(point.value, f"From {point.module}")
+
+
+AGENTS = Registry("agent", "openclaw_jax.agents")
+ENVS = Registry("environment", "openclaw_jax.envs")
+# Each takes a name in its own library, as in "gymnasium:LunarLander-v3".
+ADAPTERS = Registry("adapter")
 # Each maps an on-policy agent and a `Spec` to an actor and a critic with heads of their own.
-_ARCHITECTURES = {
-    "board": "territory.networks:convolutional",
-    "board_paths": "territory.networks:with_paths",
-}
+ARCHITECTURES = Registry("architecture")
+# Each draws one state of the environment of its name.
+SCENES = Registry("scene")
+# Each gives the HTML with which a notebook shows objects of the class of its name.
+SUMMARIES = Registry("summary")
+# Each maps agents' names to their presets by name.
+PRESET_TABLES = Registry("table of presets")
 
-# Each takes a name in its library, as in "gymnasium:LunarLander-v3".
-_ADAPTERS = {
-    name: f"envs.adapters.{name}:{name.capitalize()}" for name in ("brax", "gymnasium", "gymnax")
-}
-
-_SCENES = {
-    "CartPole-v1": "reporting.scenes:cartpole",
-    "Acrobot-v1": "reporting.scenes:acrobot",
-    "Pendulum-v1": "reporting.scenes:pendulum",
-    "MountainCar-v0": "reporting.scenes:mountain_car",
-    "MountainCarContinuous-v0": "reporting.scenes:mountain_car",
-    "Traffic-v0": "traffic.scene:freeway",
-}
-
-# Each table maps an agent's name to its presets by name.
-_PRESET_TABLES = tuple(
-    f"{package}.presets:PRESETS"
-    for package in ("agents", "alignment", "traffic", "recommender", "territory")
-)
+_users_presets: dict[str, dict[str, Preset]] = {}
+# The class that each registered function was last seen to make.
+_made_classes: dict[Callable[..., Any], type] = {}
 
 
-def _resolve(target: str) -> Any:
-    module, attribute = target.split(":")
-    return getattr(importlib.import_module(f"openclaw_jax.{module}"), attribute)
+def register_env(name: str, make: Callable[..., Any], **settings: Any) -> None:
+    """Name an environment of your own, for `make_env`, `load`, presets, commands and jobs.
+
+    Args:
+        name: Such as "Walk-v0".
+        make: A subclass of `Env` or of `gymnasium.Env`, or a function that returns an `Env`.
+        settings: Arguments for `make`, which those of `make_env` override.
+    """
+    if not callable(make):
+        raise InputError(
+            f"register_env needs a class or a function, got {make!r}. "
+            f"Try register_env({name!r}, {type(make).__name__})."
+        )
+    ENVS.register(name, functools.partial(make, **settings) if settings else make)
 
 
-def _find(kind: str, name: str, table: dict[str, Any]) -> str:
-    for known in table:
-        if isinstance(name, str) and known.lower() == name.lower():
-            return known
-    raise unknown(kind, name, table)
+def register_agent(name: str, agent_class: type) -> None:
+    """Name an agent class of your own, for `preset`, `load`, commands and jobs.
+
+    A subclass of a registered agent inherits its presets, except for the settings to which the
+    subclass gives other defaults.
+    """
+    if not (isinstance(agent_class, type) and hasattr(agent_class, "steps_per_iteration")):
+        raise InputError(
+            f"register_agent needs a subclass of Agent, got {agent_class!r}. "
+            "Pass the class itself, without parentheses."
+        )
+    AGENTS.register(name, agent_class)
+
+
+def register_preset(agent: str, name: str, steps: int, **settings: Any) -> None:
+    """Add settings and a budget for a registered agent. Commands start from the one named like
+    their environment.
+
+    Args:
+        agent: Such as "ppo".
+        name: Usually an environment's name.
+        steps: The budget in environment steps.
+        settings: The agent's settings, where they differ from its defaults.
+    """
+    agent_class(agent)(**settings)
+    budget = whole_number("steps", steps, high=2**62, example=100_000)
+    _users_presets.setdefault(agent_name(agent), {})[name] = Preset(budget, settings)
 
 
 def agent_name(name: str) -> str:
-    """An agent's name in its registered letter case."""
-    return _find("agent", name, AGENTS)
+    """An agent's name in its registered letter case. A `module:Class` stays as it is."""
+    return name if isinstance(name, str) and ":" in name else AGENTS.find(name)
 
 
 def env_name(name: str) -> str:
     """An environment's name in its registered letter case. One with a colon stays as it is."""
-    if isinstance(name, str) and ":" in name:
-        return name
-    return _find("environment", name, ENVS)
+    return name if isinstance(name, str) and ":" in name else ENVS.find(name)
 
 
 def agent_class(name: str) -> Any:
-    """The class of a built-in agent."""
-    return _resolve(AGENTS[agent_name(name)].target)
+    """The class of a registered agent, or of a user's `module:Class`."""
+    found = _imported(name) if ":" in agent_name(name) else AGENTS.load(name)
+    if not hasattr(found, "steps_per_iteration"):
+        raise InputError(f"{name} is no subclass of Agent. Try ppo.")
+    return found
 
 
 def env_class(name: str) -> Any:
-    """What makes an environment: a built-in class, an adapter, or a user's `module:Class`."""
+    """What makes an environment: a registered class, an adapter, or a user's `module:Class`."""
     library, colon, rest = env_name(name).partition(":")
-    if not colon:
-        return _resolve(ENVS[library].target)
-    if library.lower() in _ADAPTERS:
-        return functools.partial(_resolve(_ADAPTERS[library.lower()]), rest)
-    if not all(part.isidentifier() for part in (*library.split("."), rest)):
-        raise InputError(f"{name!r} is no module:Class. For Walk in walk.py, write walk:Walk.")
-    try:
-        module = importlib.import_module(library)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"Cannot import {library}: {error}. Name a module in the current folder or an "
-            f"installed one, or one of {', '.join(_ADAPTERS)}."
-        ) from error
-    if not callable(getattr(module, rest, None)):
-        raise unknown(
-            f"class in {library}:",
-            rest,
-            [k for k, v in vars(module).items() if isinstance(v, type)],
-        )
-    kind, gymnasium = getattr(module, rest), sys.modules.get("gymnasium")
+    if colon and library.lower() in ADAPTERS:
+        return functools.partial(ADAPTERS.load(library), rest)
+    make = _imported(name) if colon else ENVS.load(name)
+    kind, settings = _parts(make)
+    gymnasium = sys.modules.get("gymnasium")
     if gymnasium is not None and isinstance(kind, type) and issubclass(kind, gymnasium.Env):
-        return functools.partial(_resolve(_ADAPTERS["gymnasium"]), kind)
-    return kind
+        return functools.partial(ADAPTERS.load("gymnasium"), kind, **settings)
+    return make
 
 
-def stored_env_class(name: str) -> Any:
-    """`env_class` for a name from a file, which must not decide what gets imported."""
+def is_safe_to_load(name: str) -> bool:
+    """Whether a name from a file is known here already, so that the file decides no import."""
     library, colon, rest = name.partition(":")
-    if colon and (library not in _ADAPTERS or ":" in rest):
-        raise InputError(f"A stored run cannot import {name!r}. Pass it as env=, or with --env.")
-    return env_class(name)
+    if colon:
+        return library in ADAPTERS and ":" not in rest
+    return any(name in table for table in (AGENTS, ENVS))
 
 
-def summary_of(run: Any) -> str:
-    """A run as HTML."""
-    return _resolve("reporting.report:summary_html")(run)
-
-
-def scene_of(env: object) -> Any:
-    """The function that draws a built-in environment."""
-    if (name := label_of(env)) not in _SCENES:
-        other = (
-            "openclaw-jax territory replay" if name.startswith("Territory") else ", ".join(_SCENES)
-        )
-        raise InputError(f"There is no picture of {name}. Try {other}.")
-    return _resolve(_SCENES[name])
-
-
-def architecture(name: str) -> Any:
-    """The function that builds the networks of an architecture."""
-    return _resolve(_ARCHITECTURES[name])
-
-
-def name_of(thing: object) -> str | None:
-    """The registered name of an agent or environment; None for a user's own class."""
-    if any(
-        type(thing).__module__ == f"openclaw_jax.{t.partition(':')[0]}" for t in _ADAPTERS.values()
-    ):
-        adapter: Any = thing
-        return f"{adapter.library}:{adapter.source}" if isinstance(adapter.source, str) else None
-    target = f"{type(thing).__module__}:{type(thing).__qualname__}"
-    entries = (AGENTS | ENVS).items()
-    return next((name for name, e in entries if f"openclaw_jax.{e.target}" == target), None)
+def name_of(thing: Any) -> str | None:
+    """The registered name of an agent or environment, or None."""
+    path = _path(type(thing))
+    for library, entry in ADAPTERS.items():
+        if entry.target == path:
+            if isinstance(thing.source, str):
+                return f"{library}:{thing.source}"
+            path = _path(thing.source)
+    fits: dict[str, tuple[bool, bool, int]] = {}
+    for name, entry in (*AGENTS.entries.items(), *ENVS.entries.items()):
+        make, settings = _parts(entry.target)
+        if path in (_path(make), _path(_made_classes.get(make))):
+            same = all(repr(getattr(thing, k, x)) == repr(x) for k, x in settings.items())
+            fits[name] = same, bool(settings) or entry.built_in, len(settings)
+    # One class may have several names. The one whose settings fit best is taken.
+    return max(fits, key=fits.__getitem__, default=None)
 
 
 def label_of(thing: object) -> str:
@@ -183,38 +212,61 @@ def label_of(thing: object) -> str:
 def make_env(name: str, **settings: Any) -> Any:
     """An environment by name, with any of its settings changed.
 
-    Beside the built-in names, it takes `gymnasium:ID`, `gymnax:NAME`, `brax:NAME` and
+    Beside the registered names, it takes `gymnasium:ID`, `gymnax:NAME`, `brax:NAME` and
     `module:Class`.
 
     >>> make_env("Pendulum-v1", gravity=9.81).max_steps
     200
     """
-    kind = env_class(name)
-    if ":" in name:
+    make = env_class(name)
+    if not hasattr(make, "validate"):  # declared settings have clearer messages of their own
         try:
-            inspect.signature(kind).bind(**settings)
+            inspect.signature(make).bind(**settings)
         except TypeError as error:
             raise InputError(
-                f"Cannot make {name}: {error}. It takes {inspect.signature(kind)}."
+                f"Cannot make {name}: {error}. It takes {inspect.signature(make)}."
             ) from None
-    return kind(**settings)
+    env = make(**settings)
+    if inspect.isfunction(function := _parts(make)[0]):
+        _made_classes[function] = type(env)
+    return env
 
 
 def presets_of(agent: str) -> dict[str, Preset]:
     """All presets of an agent, by name."""
-    tables = [_resolve(target).get(agent_name(agent), {}) for target in _PRESET_TABLES]
-    return {name: entry for table in tables for name, entry in table.items()}
+    agent = agent_name(agent)
+    found = {} if ":" not in agent and AGENTS[agent].built_in else _inherited_presets(agent)
+    for table in (*map(PRESET_TABLES.load, PRESET_TABLES), _users_presets):
+        found |= table.get(agent, {})
+    return found
+
+
+def _inherited_presets(agent: str) -> dict[str, Preset]:
+    kind = agent_class(agent)
+    names = {_path(entry.target): name for name, entry in AGENTS.entries.items()}
+    base = next((base for base in kind.__mro__[1:] if _path(base) in names), None)
+    if base is None:
+        return {}
+    own = {field.name: field.default for field in dataclasses.fields(kind)}
+    changed = {field.name for field in dataclasses.fields(base) if own[field.name] != field.default}
+    return {
+        name: Preset(steps, {k: x for k, x in settings.items() if k not in changed})
+        for name, (steps, settings) in presets_of(names[_path(base)]).items()
+    }
 
 
 def find_preset(agent: str, name: str) -> Preset:
     """One preset of an agent."""
     table = presets_of(agent)
-    if isinstance(name, str) and name in ENVS and name not in table:
-        raise InputError(f"{agent} has no preset for {name}. Choose from: {', '.join(table)}.")
+    if not _spelling(name, table) and _spelling(name, ENVS):
+        ENVS.load(name)  # importing it may register its presets
+        if not _spelling(name, table := presets_of(agent)):
+            others = ", ".join(table) or "nothing"
+            raise InputError(f"{agent} has no preset for {name}. Choose from: {others}.")
     return table[_find(f"{agent} preset", name, table)]
 
 
-def starting_point(agent: str, env: str, name: Any) -> Preset:
+def starting_point(agent: str, env: str, name: str | None) -> Preset:
     """The preset that a command starts from: the named one, else the environment's, else none."""
     defaults = Preset(100_000, {})
     if name is None:
@@ -235,3 +287,45 @@ def preset(agent: str, name: str) -> tuple[Any, int]:
     """
     steps, settings = find_preset(agent, name)
     return agent_class(agent)(**settings), steps
+
+
+def _spelling(name: object, names: Mapping[str, object]) -> str | None:
+    return next((known for known in names if known.lower() == str(name).lower()), None)
+
+
+def _find(kind: str, name: object, names: Mapping[str, object]) -> str:
+    if (known := _spelling(name, names)) is None:
+        raise unknown(kind, name, names)
+    return known
+
+
+def _parts(make: Any) -> tuple[Any, dict[str, Any]]:
+    """A class or function, and the settings that it was registered with."""
+    return (make.func, make.keywords) if isinstance(make, functools.partial) else (make, {})
+
+
+def _path(target: Any) -> str:
+    if isinstance(target, str):
+        return target
+    return f"{getattr(target, '__module__', '')}:{getattr(target, '__qualname__', id(target))}"
+
+
+def _first_line(target: Callable[..., Any]) -> str:
+    return (_parts(target)[0].__doc__ or "").strip().partition("\n")[0]
+
+
+def _imported(path: str) -> Any:
+    module_name, _, attribute = path.partition(":")
+    if not all(part.isidentifier() for part in (*module_name.split("."), attribute)):
+        raise InputError(f"{path!r} is no module:Class. For Walk in walk.py, write walk:Walk.")
+    try:
+        module = pkgutil.resolve_name(f"{module_name}:")
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Cannot import {module_name}: {error}. Name a module in the current folder or an "
+            f"installed one, or one of {', '.join(ADAPTERS)}."
+        ) from error
+    if not callable(getattr(module, attribute, None)):
+        classes = [name for name, value in vars(module).items() if isinstance(value, type)]
+        raise unknown(f"class in {module_name}:", attribute, classes)
+    return getattr(module, attribute)

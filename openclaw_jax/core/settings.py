@@ -7,13 +7,14 @@ import math
 import numbers
 import types
 import typing
+from collections.abc import Callable
 from typing import Any, Literal, Self, dataclass_transform
 
 import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown, whole_number
-from openclaw_jax.core.pytree import Node
+from openclaw_jax.core.pytree import Node, call_text
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -26,15 +27,22 @@ def setting(
     high: float | None = None,
     above: float | None = None,
     below: float | None = None,
+    static: bool = False,
 ) -> Any:
-    """Declare a setting with its help text and range.
+    """Declare a setting with its help text and range, as `weight: float = setting(0.1, "...")`.
 
-    `low` and `high` are inclusive, `above` and `below` exclusive. Unless told otherwise, floats
-    start at 0 and ints at 1.
+    Args:
+        default: The value unless another is given.
+        doc: What `help()` and the command line say about it.
+        low: The least value. Unless told otherwise, floats start at 0 and ints at 1.
+        high: The greatest value.
+        above: A bound that the value must exceed.
+        below: A bound that the value must stay under.
+        static: Compile the value in, even if it holds floats or arrays.
     """
     limits = {"low": low, "high": high, "above": above, "below": below}
     metadata = {name: limit for name, limit in limits.items() if limit is not None}
-    return dataclasses.field(default=default, metadata={"doc": doc, **metadata})
+    return dataclasses.field(default=default, metadata={"doc": doc, "static": static, **metadata})
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -51,10 +59,20 @@ class Settings(Node):
         # A dataclass would silently pass over a new default that has no annotation.
         overrides = {name: inherited[name].type for name in vars(cls) if name in inherited}
         cls.__annotations__ = overrides | inspect.get_annotations(cls)
-        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        description = inspect.cleandoc(cls.__doc__ or f"A kind of {cls.__bases__[0].__name__}.")
+        dataclasses.dataclass(frozen=True, kw_only=True, repr=False)(cls)
         for field in fields(cls):
             if not field.metadata and field.name in inherited:
                 field.metadata = inherited[field.name].metadata
+        cls._always_static = frozenset(f.name for f in fields(cls) if f.metadata.get("static"))
+        lines = [f"    {f.name}={f.default!r}\n        {setting_help(f)}" for f in fields(cls)]
+        cls.__doc__ = "\n".join([description, "", "Settings:", *map(str.rstrip, lines)])
+
+    def __repr__(self) -> str:
+        """Only the settings that differ from their defaults."""
+        defaults = {field.name: repr(field.default) for field in fields(type(self))}
+        changed = {name: x for name, x in values(self).items() if repr(x) != defaults[name]}
+        return call_text(type(self).__name__, changed)
 
     def __new__(cls, *args: Any, **given: Any) -> Self:
         names = [field.name for field in fields(cls)]
@@ -90,6 +108,14 @@ def values(settings: Settings) -> dict[str, Any]:
     return {field.name: getattr(settings, field.name) for field in fields(type(settings))}
 
 
+def setting_help(field: dataclasses.Field[Any]) -> str:
+    """What a setting means, and its choices if it has some."""
+    hints = [field.type, *typing.get_args(field.type)]
+    choices = [x for h in hints if typing.get_origin(h) is Literal for x in typing.get_args(h)]
+    doc = field.metadata.get("doc", "")
+    return f"{doc} One of: {', '.join(map(str, choices))}.".lstrip() if choices else doc
+
+
 @functools.cache
 def type_hints(cls: type) -> dict[str, Any]:
     """The resolved annotations of a class."""
@@ -103,17 +129,23 @@ def is_concrete(*settings: Any) -> bool:
 
 def _checked(field: dataclasses.Field[Any], hint: Any, value: Any) -> Any:
     name, origin, arguments = field.name, typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType) and arguments[1:] == (type(None),):
-        return None if value is None else _checked(field, arguments[0], value)
+    if origin in (typing.Union, types.UnionType):
+        others = [typing.get_origin(other) or other for other in arguments[1:]]
+        if (value is None and type(None) in others) or (callable(value) and Callable in others):
+            return value
+        if Callable in others and not isinstance(value, str):
+            raise InputError(f"{name} cannot be a {type(value).__name__}. {setting_help(field)}")
+        if set(others) <= {type(None), Callable}:
+            return _checked(field, arguments[0], value)
+        return value
     if origin is Literal:
         if not isinstance(value, str) or value not in arguments:
             raise unknown(name, value, arguments)
         return value
     if origin is tuple:
         if not isinstance(value, list | tuple):
-            raise InputError(
-                f"{name} must be a sequence, got {value!r}. Try {name}={field.default or (16,)}."
-            )
+            example = field.default or ((value,) if arguments[0] is str else (16,))
+            raise InputError(f"{name} must be a sequence, got {value!r}. Try {name}={example}.")
         return tuple(_checked(field, arguments[0], item) for item in value)
     if hint is bool:
         if not isinstance(value, bool | np.bool_):

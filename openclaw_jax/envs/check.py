@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.core.distributions import Categorical, output_size, standard_noise
 from openclaw_jax.core.errors import InputError, checked_seed, unknown, whole_number
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import (
@@ -23,9 +22,10 @@ from openclaw_jax.core.pytree import (
 )
 from openclaw_jax.core.records import RESERVED
 from openclaw_jax.core.spaces import Choices, Space, Spec, flat_mask
-from openclaw_jax.envs import batch
+from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
-from openclaw_jax.envs.host import HostEnv
+from openclaw_jax.envs.python_env import PythonEnv
+from openclaw_jax.learning.distributions import Categorical, output_size, standard_noise
 
 _COPIES = 8
 
@@ -97,7 +97,7 @@ def check_env(env: Env, *, seed: int = 0) -> None:
 def check_types(env: Env, policy: Policy | None = None) -> None:
     """The part of `check_env` that computes nothing. `policy` is shown to the hook."""
     check_declarations(env)
-    if isinstance(env, HostEnv):
+    if isinstance(env, PythonEnv):
         return
     if policy is None:
         policy = RandomPolicy(Spec(env.observation_space, env.action_space))
@@ -253,15 +253,15 @@ def _play(env: Env, key: jax.Array) -> Any:
     env = with_changes(env, call_hook(env, hook_key, jnp.int32(0), policy))
     policy = RandomPolicy(spec_of(env))
 
-    def step(episodes: batch.Episodes, key: jax.Array) -> tuple[batch.Episodes, Any]:
+    def step(episodes: vectorized.Episodes, key: jax.Array) -> tuple[vectorized.Episodes, Any]:
         keys = jax.random.split(key, (3, _COPIES))
         action, _ = policy.sample_batch(keys[0, 0], episodes.obs, episodes.action_mask)
-        episodes, transition = batch.step(env, keys[1], episodes, action)
-        results = batch.results(env, episodes)
-        return batch.restart(episodes, transition.done, batch.start(env, keys[2])), (
+        episodes, transition = vectorized.step(env, keys[1], episodes, action)
+        results = vectorized.results(env, episodes)
+        return vectorized.restart(episodes, transition.done, vectorized.start(env, keys[2])), (
             transition,
             results,
         )
 
-    episodes = batch.start(env, jax.random.split(reset_key, _COPIES))
+    episodes = vectorized.start(env, jax.random.split(reset_key, _COPIES))
     return jax.lax.scan(step, episodes, jax.random.split(key, min(2 * env.max_steps, 1000)))[1]

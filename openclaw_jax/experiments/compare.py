@@ -9,17 +9,17 @@ import numpy as np
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import DivergedError, InputError, checked_episodes
-from openclaw_jax.core.files import PathLike, safe_name, write_atomically
-from openclaw_jax.core.text import to_json
+from openclaw_jax.core.formatting import to_json
 from openclaw_jax.envs.base import Env, spec_of
 from openclaw_jax.envs.check import RandomPolicy, check_declarations
+from openclaw_jax.execution.compiled import state_types
+from openclaw_jax.execution.compiler import Device
+from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.experiments.sweep import seed_list, sweep
+from openclaw_jax.io.files import PathLike, safe_name, write_atomically
 from openclaw_jax.reporting.comparison import Comparison
 from openclaw_jax.training import checkpoint
-from openclaw_jax.training.compiler import Device
 from openclaw_jax.training.evaluation import mean_score
-from openclaw_jax.training.loop import iterations_for
-from openclaw_jax.training.program import state_types
 from openclaw_jax.training.run import Run
 
 FORMAT_VERSION, PICTURE, NUMBERS = 1, "comparison.png", "comparison.json"

@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 
 from openclaw_jax.core.config import configure
 from openclaw_jax.core.errors import DivergedError, InputError, Interrupted
-from openclaw_jax.core.files import check_version, exclusive, is_held, read_text, write_atomically
-from openclaw_jax.experiments.settings_file import Given
+from openclaw_jax.experiments.settings_file import Overrides
+from openclaw_jax.io.files import check_version, exclusive, is_held, read_text, write_atomically
 
 FORMAT_VERSION = 1
 DEFINITION, STATUS, CANCEL = "job.json", "status.json", "cancel"
@@ -116,10 +116,10 @@ class Job(NamedTuple):
         from openclaw_jax.experiments.sweep import resume_folder
         from openclaw_jax.experiments.variants import grid_points
         from openclaw_jax.training import checkpoint
-        from openclaw_jax.training.monitor import Callback
+        from openclaw_jax.training.callbacks import Callback
 
         definition = _read(self.folder / DEFINITION)
-        recipe = Recipe(definition["agent"], definition["env"], Given(**definition["given"]))
+        recipe = Recipe(definition["agent"], definition["env"], Overrides(**definition["given"]))
         job, count = self, len(recipe.seeds) * len(grid_points(recipe.grid))
 
         class Watch(Callback):

@@ -13,10 +13,10 @@ from openclaw_jax.core import registry
 from openclaw_jax.core.config import core_count
 from openclaw_jax.core.errors import InputError, Interrupted, unknown, whole_number
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.files import PathLike, safe_name
 from openclaw_jax.experiments import job as job_module
 from openclaw_jax.experiments.job import Job, Status
-from openclaw_jax.experiments.settings_file import Given, from_table, normalized, read_toml
+from openclaw_jax.experiments.settings_file import Overrides, from_table, normalized, read_toml
+from openclaw_jax.io.files import PathLike, safe_name
 
 REPORT = "report.html"
 _MAX_JOBS, _ATTEMPTS, _CONNECT_SECONDS, _WORKER_SECONDS = 10_000, 4, 10, 120
@@ -133,7 +133,11 @@ class Project:
         if not isinstance(agent, str) or not isinstance(env, str):
             raise InputError(f'{where} needs lines such as agent = "ppo" and env = "CartPole-v1".')
         try:
-            agent, env, given = registry.agent_name(agent), registry.env_name(env), Given.nothing()
+            agent, env, given = (
+                registry.agent_name(agent),
+                registry.env_name(env),
+                Overrides.nothing(),
+            )
             kinds = registry.agent_class(agent), registry.env_class(env)
             for table in tables:
                 table |= {"agent": {}, "env": table.pop("env_settings", {})}

@@ -7,13 +7,14 @@ from typing import Any
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import structure_of
-from openclaw_jax.experiments.settings_file import MONITOR_KEYS, Given
+from openclaw_jax.execution.compiled import state_types
+from openclaw_jax.execution.loop import iterations_for
+from openclaw_jax.experiments.settings_file import MONITOR_KEYS, Overrides
 from openclaw_jax.experiments.sweep import seed_list, sweep
 from openclaw_jax.experiments.variants import grid_points, variant
 from openclaw_jax.reporting.loggers import loggers_named
-from openclaw_jax.training.loop import iterations_for
-from openclaw_jax.training.monitor import Callback, Monitor
-from openclaw_jax.training.program import state_types
+from openclaw_jax.training.callbacks import Callback
+from openclaw_jax.training.monitor import Monitor
 from openclaw_jax.training.run import Run, train
 
 
@@ -28,7 +29,7 @@ def seeds_of(options: dict[str, Any]) -> list[int]:
 class Recipe:
     """The agent, environment and budget that a preset and the given settings make."""
 
-    def __init__(self, agent: str, env: str, given: Given) -> None:
+    def __init__(self, agent: str, env: str, given: Overrides) -> None:
         options, self.grid = given.run, given.grid
         preset = registry.starting_point(agent, env, options.get("preset"))
         self.agent = registry.agent_class(agent)(**preset.settings | given.agent)

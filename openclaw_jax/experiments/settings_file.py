@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.files import read_text
+from openclaw_jax.io.files import read_text
 
 MONITOR_KEYS = ("evaluate_every", "episodes", "patience", "min_gain", "target")
 RUN_KEYS = ("steps", "seed", "seeds", "preset", "shards", "log", *MONITOR_KEYS)
@@ -18,7 +18,7 @@ _WORDS = dict.fromkeys(("none", "null")) | dict.fromkeys(("true", "yes", "on"), 
 _WORDS |= dict.fromkeys(("false", "no"), False)
 
 
-class Given(NamedTuple):
+class Overrides(NamedTuple):
     """Settings by where they apply. `grid` and `space` hold several values for each."""
 
     run: dict[str, Any]
@@ -28,13 +28,13 @@ class Given(NamedTuple):
     space: dict[str, Any]
 
     @classmethod
-    def nothing(cls) -> "Given":
+    def nothing(cls) -> "Overrides":
         """No setting at all."""
         return cls({}, {}, {}, {}, {})
 
-    def overridden(self, other: "Given") -> "Given":
+    def overridden(self, other: "Overrides") -> "Overrides":
         """With `other` winning where both have a value."""
-        return Given(*(mine | theirs for mine, theirs in zip(self, other, strict=True)))
+        return Overrides(*(mine | theirs for mine, theirs in zip(self, other, strict=True)))
 
 
 def declares_settings(kind: Any) -> bool:
@@ -97,7 +97,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def from_table(table: dict[str, Any], where: str, agent_name: str, agent: Any, env: Any) -> Given:
+def from_table(
+    table: dict[str, Any], where: str, agent_name: str, agent: Any, env: Any
+) -> Overrides:
     """Run options and agent settings at the top; `agent`, `env`, `grid` and `space` below."""
     content = normalized(table, where)
     run = {key: content.pop(key) for key in RUN_KEYS if key in content}
@@ -139,7 +141,7 @@ def from_table(table: dict[str, Any], where: str, agent_name: str, agent: Any, e
     if not declares_settings(env):  # the names of a constructor's arguments keep their case
         tables["env"] = next((x for name, x in table.items() if name.lower() == "env"), {})
     searched = several(tables["grid"]), several(tables["space"])
-    return Given(run, settings, read(tables["env"], env, ()), *searched)
+    return Overrides(run, settings, read(tables["env"], env, ()), *searched)
 
 
 def normalized(table: dict[str, Any], where: str) -> dict[str, Any]:

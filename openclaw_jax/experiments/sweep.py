@@ -9,9 +9,9 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core.errors import InputError, checked_seed, whole_number
-from openclaw_jax.core.files import PathLike
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
+from openclaw_jax.execution.compiler import Device
 from openclaw_jax.experiments.variants import (
     arguments_of,
     as_setting,
@@ -20,10 +20,11 @@ from openclaw_jax.experiments.variants import (
     remade,
     variant,
 )
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.training import checkpoint
-from openclaw_jax.training.batches import Member, Setup, resume_runs, start_runs
-from openclaw_jax.training.compiler import Device
-from openclaw_jax.training.monitor import Callback, Monitor
+from openclaw_jax.training.callbacks import Callback
+from openclaw_jax.training.monitor import Monitor
+from openclaw_jax.training.plan import PlannedRun, TrainOptions, resume_runs, start_runs
 from openclaw_jax.training.run import Run, load
 
 MAX_SEEDS = 65_536
@@ -72,13 +73,13 @@ def sweep(
             f"{MAX_SEEDS:,} runs. Try seeds={MAX_SEEDS // len(points)}."
         )
     pairs = [variant(agent, env, point) for point in points]
-    members, folders = [Member(*pair, seed) for pair in pairs for seed in chosen], None
+    members, folders = [PlannedRun(*pair, seed) for pair in pairs for seed in chosen], None
     if out is not None:
         checkpoint.check_free(out)
         folders = [Path(out, point_name(p), f"seed-{seed}") for p in points for seed in chosen]
         if len(set(folders)) < len(folders):
             raise InputError("Two values of the grid would share a folder. Try it without out=.")
-    setup = Setup(folders, stop_at, callbacks, device, shards, runs_at_once, progress)
+    setup = TrainOptions(folders, stop_at, callbacks, device, shards, runs_at_once, progress)
     return start_runs(Run, members, steps, setup, start_from=start_from, monitor=monitor)
 
 
@@ -100,10 +101,10 @@ def seed_list(seeds: int | Iterable[int]) -> list[int]:
 def resume_folder(
     folder: PathLike, steps: int | None = None, *, env: Env | None = None, **options: Any
 ) -> list[Run]:
-    """Continue the run or the sweep in a folder, saving to it. `options` are a `Setup`'s."""
+    """Continue the run or the sweep in a folder, saving to it. `options` go to `TrainOptions`."""
     folders = checkpoint.run_folders(folder)
     runs = [load_like(path, env) for path in folders]
-    return resume_runs(runs, steps, Setup(folders, **options))
+    return resume_runs(runs, steps, TrainOptions(folders, **options))
 
 
 def load_like(folder: PathLike, env: Env | None) -> Run:

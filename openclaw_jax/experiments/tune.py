@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import (
     DivergedError,
     InputError,
@@ -23,20 +24,20 @@ from openclaw_jax.core.errors import (
     whole_number,
 )
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.files import PathLike, check_version, exclusive
 from openclaw_jax.core.identity import checksum
 from openclaw_jax.envs.base import Env, sign_of
 from openclaw_jax.envs.check import check_declarations
+from openclaw_jax.execution.compiled import state_types
+from openclaw_jax.execution.compiler import Device
+from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.experiments import search_space
 from openclaw_jax.experiments.search_space import Range, Space
-from openclaw_jax.experiments.tuning import PICTURE, SETTINGS, Trial, Tuning
+from openclaw_jax.experiments.tuning_result import PICTURE, SETTINGS, Trial, Tuning
 from openclaw_jax.experiments.variants import Point, grid_points, variant
-from openclaw_jax.training import manifest
-from openclaw_jax.training.batches import Member, Setup, resume_runs, start_runs
-from openclaw_jax.training.compiler import Device
+from openclaw_jax.io.files import PathLike, check_version, exclusive
+from openclaw_jax.storage import manifest
 from openclaw_jax.training.evaluation import held_out_score
-from openclaw_jax.training.loop import iterations_for
-from openclaw_jax.training.program import state_types
+from openclaw_jax.training.plan import PlannedRun, TrainOptions, resume_runs, start_runs
 from openclaw_jax.training.run import Run
 
 FORMAT_VERSION, STUDY = 1, "study.sqlite3"
@@ -100,8 +101,8 @@ def tune(
     iterations_for(agent, steps)
     state_types(agent, env)
 
-    lanes = (-(-batch // 2) if prune else batch) * seeds
-    setup = Setup(device=device, runs_at_once=lanes, progress=progress, more_to_do=True)
+    lanes = (ceil_div(batch, 2) if prune else batch) * seeds
+    setup = TrainOptions(device=device, runs_at_once=lanes, progress=progress, more_to_do=True)
     search = _Search(agent, env, steps, checked, episodes, setup)
     definition = {
         "format_version": FORMAT_VERSION,
@@ -136,7 +137,7 @@ class _Search:
     """Trains and scores points of one space."""
 
     def __init__(
-        self, agent: Agent, env: Env, steps: int, space: Space, episodes: int, setup: Setup
+        self, agent: Agent, env: Env, steps: int, space: Space, episodes: int, setup: TrainOptions
     ) -> None:
         self._agent, self._env, self._steps, self._space = agent, env, steps, space
         self._episodes, self._setup = episodes, setup
@@ -179,12 +180,12 @@ class _Search:
                 continue
             going.append(trial)
             first = _TRIAL_SEEDS + (seed * 1_000_003 + trial.number * seeds) % 2**29
-            members += [Member(*pair, first + k) for k in range(seeds)]
+            members += [PlannedRun(*pair, first + k) for k in range(seeds)]
         halve = prune and len(going) > 1
-        runs = self._trained(members, -(-self._steps // 3) if halve else None)
+        runs = self._trained(members, ceil_div(self._steps, 3) if halve else None)
         if halve:
             early = self._scores(runs).reshape(-1, seeds).mean(1)
-            order = np.argsort(-self._sign * early, stable=True)[: -(-len(going) // 2)]
+            order = np.argsort(-self._sign * early, stable=True)[: ceil_div(len(going), 2)]
             kept = sorted(i for i in order if math.isfinite(early[i]))
             for i, trial in enumerate(going):
                 if not math.isfinite(early[i]):
@@ -211,7 +212,7 @@ class _Search:
         key = f"confirmed {best.number} on {seeds}"
         if seeds and key not in study.user_attrs:
             pairs = variant(self._agent, self._env, best.settings), (self._agent, self._env)
-            members = [Member(*pair, _FRESH_SEEDS + k) for k in range(seeds) for pair in pairs]
+            members = [PlannedRun(*pair, _FRESH_SEEDS + k) for k in range(seeds) for pair in pairs]
             scores = self._scores(self._trained(members)).reshape(seeds, 2).T
             study.set_user_attr(key, json.dumps(scores.tolist()))
         rows = json.loads(study.user_attrs[key]) if seeds else []
@@ -222,7 +223,7 @@ class _Search:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Training reached NaN")
             try:
-                if runs and isinstance(runs[0], Member):
+                if runs and isinstance(runs[0], PlannedRun):
                     return start_runs(Run, runs, self._steps, setup)
                 return resume_runs(runs, None, setup) if runs else []
             except DivergedError as error:

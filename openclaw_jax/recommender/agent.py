@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.optimizer import AdamState, adam_init, adam_step
 from openclaw_jax.core.pytree import PyTree, Record, merge_time_and_batch, take
 from openclaw_jax.core.records import Clock, Diagnostics, Transition, View
-from openclaw_jax.core.replay import Replay
-from openclaw_jax.core.returns import n_step_return
-from openclaw_jax.core.schedules import ramp, schedule_factor
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Spec
+from openclaw_jax.learning.optimizers import AdamState, adam_init, adam_step
+from openclaw_jax.learning.replay_buffer import Replay
+from openclaw_jax.learning.returns import n_step_return
+from openclaw_jax.learning.schedules import ramp, schedule_factor
 from openclaw_jax.recommender import encoder, policy, shortlists
 from openclaw_jax.recommender.encoder import Graph, Nodes
 from openclaw_jax.recommender.env import Recommend

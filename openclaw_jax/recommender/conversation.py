@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.policy import Policy
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.recommender import rules
 from openclaw_jax.recommender.env import Recommend, Visit
 from openclaw_jax.recommender.evaluation import env_of

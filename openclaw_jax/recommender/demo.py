@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from openclaw_jax.core.tables import Table
+from openclaw_jax.io.tables import Table
 
 _TYPES = {
     "dish": "soup stew salad curry pie noodles bake skewers",

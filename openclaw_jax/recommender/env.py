@@ -11,11 +11,11 @@ import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import MAX_SEED, InputError
-from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.pytree import Record
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box
 from openclaw_jax.envs.base import Env
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.recommender import rules, shortlists
 from openclaw_jax.recommender.catalogue import Catalogue
 from openclaw_jax.recommender.reading import read_catalogue

@@ -11,17 +11,17 @@ import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, checked_seed, unknown
-from openclaw_jax.core.files import PathLike
+from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import select
 from openclaw_jax.core.registry import label_of
 from openclaw_jax.envs.base import spec_of
+from openclaw_jax.execution import compiler, loop, xla_options
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.recommender import rules
 from openclaw_jax.recommender.baselines import AbsGreedy, MaxEntropy
 from openclaw_jax.recommender.env import Recommend
 from openclaw_jax.reporting import style
-from openclaw_jax.reporting.tables import format_table
-from openclaw_jax.training import compiler, loop, options
 from openclaw_jax.training.run import Run
 
 _LANES = 32
@@ -125,7 +125,7 @@ def compare(players: dict[str, tuple[Policy, Recommend]], pairs: np.ndarray, see
 
 
 def _compile(arguments: Any, device: compiler.Device) -> Any:
-    return compiler.compile_lowered(jax.jit(_play).lower(*arguments), device, options.LASTING)
+    return compiler.compile_lowered(jax.jit(_play).lower(*arguments), device, xla_options.LASTING)
 
 
 def _play(policy: Policy, env: Recommend, pairs: jax.Array, seed: jax.Array) -> Any:

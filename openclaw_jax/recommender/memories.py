@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core.pytree import Record
-from openclaw_jax.core.sum_tree import SumTree
+from openclaw_jax.learning.sum_tree import SumTree
 
 _ALPHA, _LEAST_ERROR = 0.6, 0.01
 

@@ -1,6 +1,5 @@
 """The dueling networks, and the policy that they make: which option, and in what order."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.core.pytree import PyTree, static_field
 from openclaw_jax.recommender.encoder import Nodes, interests, linear, linear_init, rows_at
 from openclaw_jax.recommender.rules import TURNS
 from openclaw_jax.recommender.world import SHORTLIST
@@ -81,8 +80,8 @@ class RecommenderPolicy(Policy):
     params: PyTree  # "encoder", "options" (U), and "entries" (Q_ask and Q_rec)
     nodes: Nodes
     order_weight: jax.Array
-    first_item: int = dataclasses.field(metadata={"static": True})
-    features: bool = dataclasses.field(metadata={"static": True})
+    first_item: int = static_field()
+    features: bool = static_field()
 
     def encode(self, obs: PyTree, keep: jax.Array | None = None) -> Encoded:
         """`keep` is the dropout of `interests`."""

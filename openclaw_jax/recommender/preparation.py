@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike, spreadsheet_text, write_atomically
-from openclaw_jax.core.tables import Table, read_table
+from openclaw_jax.io.files import PathLike, spreadsheet_text, write_atomically
+from openclaw_jax.io.tables import Table, read_table
 from openclaw_jax.recommender import reading
 from openclaw_jax.recommender.catalogue import SPLITS, Catalogue
 

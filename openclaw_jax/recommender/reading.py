@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike, check_version, read_text
-from openclaw_jax.core.tables import Table, read_table
+from openclaw_jax.io.files import PathLike, check_version, read_text
+from openclaw_jax.io.tables import Table, read_table
 from openclaw_jax.recommender import catalogue as parts
 from openclaw_jax.recommender.catalogue import SPLITS, Catalogue, distinct, in_order
 from openclaw_jax.recommender.demo import demo_tables

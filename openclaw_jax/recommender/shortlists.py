@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 from jax.scipy.special import entr
 
+from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.pytree import Record, take
 from openclaw_jax.recommender.rules import TURNS, Dialogue
 from openclaw_jax.recommender.world import SHORTLIST, World
@@ -55,7 +56,7 @@ def _survey(
         return shares, sums[1] + has.astype(jnp.float32) @ take(vectors, item)
 
     local = jnp.zeros((len(accepted), vectors.shape[1]), jnp.float32)
-    return jax.lax.fori_loop(0, -(-ends[-1] // _CHUNK), visit, (zeros, local))
+    return jax.lax.fori_loop(0, ceil_div(ends[-1], _CHUNK), visit, (zeros, local))
 
 
 def _best(scores: jax.Array, allowed: jax.Array) -> jax.Array:

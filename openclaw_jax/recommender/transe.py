@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core import draws
-from openclaw_jax.core.shuffle import permutations
+from openclaw_jax.learning.shuffle import permutations
 
 SIZE, EPOCHS, BATCH, RATE = 64, 30, 4096, 0.1
 _LEAST_BATCHES = 8  # per epoch, so that a small catalogue gets enough updates

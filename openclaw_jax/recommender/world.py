@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.recommender import transe
 from openclaw_jax.recommender.catalogue import TEST, TRAIN, VALID, Catalogue, of_split, starts_of
 from openclaw_jax.recommender.prior import fit_prior
@@ -62,7 +63,7 @@ def build_world(catalogue: Catalogue, *, seed: int, trust_user_attributes: bool)
     affinities = special.expit(np.vecdot(item_vectors[holders], attribute_vectors[held]))
 
     item_starts = starts_of(edges[:, 0], items)
-    row_counts = -(-np.diff(item_starts) // ROW)
+    row_counts = ceil_div(np.diff(item_starts), ROW)
     row_starts = np.append(0, np.cumsum(row_counts)).astype(np.int32)
     rows = np.full(row_starts[-1] * ROW, attributes, np.int32)
     rows[np.arange(len(edges)) + (row_starts * ROW - item_starts)[edges[:, 0]]] = edges[:, 1]

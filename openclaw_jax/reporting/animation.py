@@ -10,7 +10,7 @@ from matplotlib.font_manager import findfont
 from PIL import Image, ImageFont
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike, write_atomically
+from openclaw_jax.io.files import PathLike, write_atomically
 
 _LAST_FRAME_MS = 2500
 

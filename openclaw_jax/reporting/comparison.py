@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from openclaw_jax.core.files import PathLike
+from openclaw_jax.core.formatting import format_estimate, format_number, format_table
 from openclaw_jax.envs.base import sign_of
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.curves import curves_of, draw_curves
 from openclaw_jax.reporting.statistics import AGGREGATES, Estimate, bootstrap, performance_profile
-from openclaw_jax.reporting.tables import format_estimate, format_number, format_table
 from openclaw_jax.training.run import Run
 
 

@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.files import PathLike
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting import style
+from openclaw_jax.storage.history import History
+from openclaw_jax.storage.manifest import joined_settings
 from openclaw_jax.training import checkpoint
-from openclaw_jax.training.history import History
-from openclaw_jax.training.manifest import joined_settings
 from openclaw_jax.training.snapshot import Snapshot
 
 Source = Snapshot | PathLike | Sequence[Snapshot | PathLike]

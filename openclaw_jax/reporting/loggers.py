@@ -13,12 +13,12 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.files import PathLike, spreadsheet_text, write_atomically
 from openclaw_jax.core.pytree import is_key, named_leaves
-from openclaw_jax.training import compiler
-from openclaw_jax.training.history import Row
-from openclaw_jax.training.manifest import settings_of
-from openclaw_jax.training.monitor import Callback
+from openclaw_jax.execution import compiler
+from openclaw_jax.io.files import PathLike, spreadsheet_text, write_atomically
+from openclaw_jax.storage.history import Row
+from openclaw_jax.storage.manifest import settings_of
+from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.snapshot import Snapshot
 
 _HISTOGRAM_SECONDS = 30.0

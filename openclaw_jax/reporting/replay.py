@@ -8,11 +8,11 @@ from PIL import Image, ImageDraw
 
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError, checked_seed, whole_number
-from openclaw_jax.core.files import PathLike
+from openclaw_jax.core.formatting import format_number
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.envs.base import Env
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting.animation import Animation, font
-from openclaw_jax.reporting.tables import format_number
 from openclaw_jax.training.snapshot import Snapshot
 
 WIDTH, HEIGHT, _OVERSAMPLING = 560, 300, 2
@@ -72,7 +72,13 @@ def replay(run: Snapshot, path: PathLike | None = None, *, seed: int = 0) -> Ani
     if not isinstance(run, Snapshot):
         raise InputError(f"replay needs a run, got {run!r}. Try load(folder).")
     Animation.check_path(path)
-    draw, env = registry.scene_of(run.env), run.env
+    env, name = run.env, registry.label_of(run.env)
+    if name not in registry.SCENES:
+        raise InputError(
+            f"There is no picture of {name}. Try {', '.join(registry.SCENES)}. An application may "
+            "have a replay command of its own."
+        )
+    draw = registry.SCENES.load(name)
     whole_number("max_steps", env.max_steps, high=_MOST_STEPS, example=1000)
     key = jax.random.key(np.uint32(checked_seed(seed)))
     states, rewards, ended = jax.device_get(episode(run.policy, env, key))

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike, write_atomically
-from openclaw_jax.core.text import format_count
+from openclaw_jax.core.formatting import format_count, format_estimate, format_number
 from openclaw_jax.envs.base import sign_of
+from openclaw_jax.io.files import PathLike, write_atomically
 from openclaw_jax.reporting import convergence, style
 from openclaw_jax.reporting.curves import Curve, Source, curves_of, draw_curves, told_apart
 from openclaw_jax.reporting.statistics import Estimate, mean_interval
-from openclaw_jax.reporting.tables import format_estimate, format_number
 
 _LAST = 0.1  # of a run: what its final score is averaged over
 _MOST_FITS = 24

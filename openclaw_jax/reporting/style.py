@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike, write_atomically
+from openclaw_jax.io.files import PathLike, write_atomically
 
 # Okabe and Ito's palette, which readers with any colour vision can tell apart.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -33,7 +34,7 @@ def new_figure(
 ) -> tuple[Figure, list[Axes]]:
     """A figure with `panels` styled axes, in rows of up to `columns`. Heights are in inches."""
     columns = 2 if panels == 4 and not row_heights else min(columns, panels)
-    heights = row_heights or [3.9] * -(-panels // columns)
+    heights = row_heights or [3.9] * ceil_div(panels, columns)
     figure = _NotebookFigure(figsize=(max(7.0, 5.2 * columns), sum(heights)), layout="constrained")
     grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)
     axes = [figure.add_subplot(grid[divmod(index, columns)]) for index in range(panels)]

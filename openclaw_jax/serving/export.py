@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 
-from openclaw_jax.core.distributions import output_size
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.files import PathLike, write_atomically
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import named_leaves
-from openclaw_jax.serving.storage import Stored
+from openclaw_jax.io.files import PathLike, write_atomically
+from openclaw_jax.learning.distributions import output_size
+from openclaw_jax.serving.policy_file import Stored
 from openclaw_jax.training.checkpoint import CHECKPOINT
 
 ENDINGS = (".safetensors", ".onnx", ".jaxexport")

@@ -14,7 +14,7 @@ from jax.extend import core
 from onnx import helper, numpy_helper
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.serving.storage import packed
+from openclaw_jax.serving.policy_file import packed
 
 _OPSET, _IR_VERSION = 18, 9
 _ELEMENTWISE = {

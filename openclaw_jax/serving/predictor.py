@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from openclaw_jax.core.distributions import output_size
 from openclaw_jax.core.errors import whole_number
-from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.serving import storage
+from openclaw_jax.execution import compiler, xla_options
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.learning.distributions import output_size
+from openclaw_jax.serving import policy_file
 from openclaw_jax.serving.batcher import MicroBatcher
 from openclaw_jax.serving.cache import ActionCache
-from openclaw_jax.training import compiler, options
 
 if TYPE_CHECKING:
     from openclaw_jax.agents.base import Agent
@@ -35,7 +35,7 @@ def load_policy(
 
     No code is stored, so pass `agent` if its class or its network is your own.
     """
-    return Predictor(storage.read(source, agent), device)
+    return Predictor(policy_file.read(source, agent), device)
 
 
 class Predictor:
@@ -45,7 +45,9 @@ class Predictor:
         policy: The `Policy` inside, for `jit` and `vmap`.
     """
 
-    def __init__(self, stored: storage.Stored, device: str | compiler.Device | None = None) -> None:
+    def __init__(
+        self, stored: policy_file.Stored, device: str | compiler.Device | None = None
+    ) -> None:
         self._stored, self.policy = stored, stored.policy
         self._device, self._spec = compiler.find_devices(device)[0], stored.policy.spec
         self._programs: dict[tuple[int, bool], Callable[..., jax.Array]] = {}
@@ -142,7 +144,7 @@ class Predictor:
 def _compile(policy: Policy, example: Any, device: compiler.Device) -> Callable[..., jax.Array]:
     """The weights are constants of the program: passing them would take longer than using them."""
     traced = jax.jit(lambda obs, mask: policy.act(obs, mask)).trace(*example)
-    return compiler.compile_lowered(traced.lower(), device, options.for_training(traced.jaxpr))
+    return compiler.compile_lowered(traced.lower(), device, xla_options.for_training(traced.jaxpr))
 
 
 def _size_for(count: int) -> int:

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
+from openclaw_jax.core.formatting import format_estimate, format_number
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.reporting.statistics import mean_interval
-from openclaw_jax.reporting.tables import format_estimate, format_number
 from openclaw_jax.training.evaluation import evaluate
 
 

@@ -1,6 +1,5 @@
 """Three scripted players. Each chooses from what it knows of one board."""
 
-import dataclasses
 from collections.abc import Callable
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.pytree import static_field
 from openclaw_jax.territory import grid
 from openclaw_jax.territory.grid import Cells
 from openclaw_jax.territory.rules import pass_action
@@ -79,7 +79,7 @@ def _draw(uniform: jax.Array, weights: jax.Array) -> jax.Array:
 class Bot(Policy):
     """A bot as a policy over observations. Its `sample` reports no log probability, but 0."""
 
-    name: str = dataclasses.field(metadata={"static": True})
+    name: str = static_field()
 
     def act_batch(self, obs: jax.Array, action_mask: jax.Array | None) -> jax.Array:
         """With no key at hand, the observation itself decides the draw."""

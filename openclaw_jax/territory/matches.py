@@ -8,10 +8,10 @@ import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, checked_seed, unknown, whole_number
-from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Node, PyTree, take
 from openclaw_jax.core.registry import make_env
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting.animation import Animation
 from openclaw_jax.reporting.statistics import share_interval
 from openclaw_jax.territory import pictures

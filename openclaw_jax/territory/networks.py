@@ -9,8 +9,8 @@ import jax.numpy as jnp
 
 from openclaw_jax.agents.on_policy import OnPolicyAgent
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.networks import MLP, Activation, Headed, dense, orthogonal
 from openclaw_jax.core.spaces import Box, Discrete, Spec
+from openclaw_jax.learning.networks import MLP, Activation, Headed, dense, orthogonal
 from openclaw_jax.territory.features import features_of
 from openclaw_jax.territory.rules import pass_action
 from openclaw_jax.territory.sight import PLANES

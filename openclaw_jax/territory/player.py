@@ -12,9 +12,9 @@ import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike, check_version, read_text, safe_name, write_atomically
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.registry import label_of
+from openclaw_jax.io.files import PathLike, check_version, read_text, safe_name, write_atomically
 from openclaw_jax.territory.env import Territory
 from openclaw_jax.territory.grid import pillars
 from openclaw_jax.territory.sight import PLANES, Sight

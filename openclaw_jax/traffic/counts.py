@@ -10,10 +10,10 @@ import re
 
 import numpy as np
 
-from openclaw_jax.core.dates import DateOrder, read_clock, read_times
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike
-from openclaw_jax.core.tables import Table, read_table
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.tables import Table, read_table
+from openclaw_jax.traffic.dates import DateOrder, read_clock, read_times
 
 MAX_FLOW = 100_000  # veh/h
 _COLUMNS = {

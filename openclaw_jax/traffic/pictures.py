@@ -9,8 +9,8 @@ from matplotlib.colors import BoundaryNorm, TwoSlopeNorm
 from matplotlib.figure import Figure
 
 from openclaw_jax.core.errors import InputError, checked_seed
-from openclaw_jax.core.files import PathLike
 from openclaw_jax.core.policy import Policy
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.replay import episode
 from openclaw_jax.traffic.env import Traffic

@@ -1,1 +1,1 @@
-"""The one training loop, its host driver, evaluation and checkpoints."""
+"""`train` and `Run`: planning batches of runs, driving them, and evaluating them."""

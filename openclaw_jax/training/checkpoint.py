@@ -17,20 +17,19 @@ import jax
 import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
-from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.files import PathLike, check_version, numbered, write_atomically
 from openclaw_jax.core.pytree import is_key, named_leaves, structure_of, type_name
 from openclaw_jax.core.settings import values
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
-from openclaw_jax.envs.host import External
-from openclaw_jax.training import manifest, tensor_file
-from openclaw_jax.training.history import History
+from openclaw_jax.envs.python_env import External
+from openclaw_jax.execution.compiled import state_types
+from openclaw_jax.io.files import PathLike, check_version, numbered, write_atomically
+from openclaw_jax.storage import manifest, tensor_file
+from openclaw_jax.storage.history import History
+from openclaw_jax.storage.stored_spaces import describe_spec, rebuild_spec
 from openclaw_jax.training.monitor import Monitor
-from openclaw_jax.training.program import state_types
 from openclaw_jax.training.snapshot import R, Snapshot
-from openclaw_jax.training.stored_spaces import describe_spec, rebuild_spec
 
 FORMAT_VERSION = 1
 BEST = "best"
@@ -127,11 +126,11 @@ def read(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) 
                 f"The {role} differs from the stored one: {'; '.join(changed)}.", stacklevel=3
             )
             record["run_id"] = uuid.uuid4().hex  # a fork, which must not overwrite its siblings
-    agent = manifest.rebuild(record["agent"], "agent", tensors, agent, registry.agent_class)
+    agent = manifest.rebuild(record["agent"], "agent", tensors, agent)
     if env is None and record["env"]["class"] == External.__name__ and record.get("spec"):
         spec = rebuild_spec(record["spec"])
         env = External(spec.observation_space, spec.action_space, spec.masked)
-    env = manifest.rebuild(record["env"], "env", tensors, env, registry.stored_env_class)
+    env = manifest.rebuild(record["env"], "env", tensors, env)
     if agent.steps_per_iteration != record["steps_per_iteration"]:
         raise _misfit(
             folder,

@@ -13,13 +13,16 @@ from typing import Any, Generic, Literal
 import jax
 import numpy as np
 
+from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError, Interrupted
 from openclaw_jax.core.identity import checksum
 from openclaw_jax.core.pytree import is_key
-from openclaw_jax.training import checkpoint, compiler
+from openclaw_jax.execution import compiler
+from openclaw_jax.execution.compiled import MAX_CHUNK, CompiledExecutor, Log
+from openclaw_jax.training import checkpoint
+from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.evaluation import held_out_score
-from openclaw_jax.training.monitor import Callback, judged
-from openclaw_jax.training.program import MAX_CHUNK, Log, Program
+from openclaw_jax.training.monitor import judged
 from openclaw_jax.training.progress import Progress
 from openclaw_jax.training.snapshot import R, Snapshot, describe_platform
 
@@ -31,7 +34,7 @@ _IN_ENV = "Look at the environment with check_env, or try a lower learning_rate.
 _IN_AGENT = "Try a lower learning_rate, or normalise observations and rewards."
 
 
-class Chore:
+class Throttle:
     """Work that is due again once it has become a small share of the time."""
 
     def __init__(self, least_pause: float) -> None:
@@ -58,7 +61,7 @@ class Driver(Generic[R]):
 
     def __init__(
         self,
-        program: Program,
+        program: CompiledExecutor,
         runs: Sequence[R],
         folders: Sequence[Path] | None,
         callbacks: Sequence[Callback],
@@ -71,7 +74,7 @@ class Driver(Generic[R]):
         self._iteration, self._seconds = runs[0].iterations, runs[0].seconds
         self._size = runs[0].agent.steps_per_iteration
         self._platform = describe_platform(program.layout.home)
-        self._copying, self._saving = Chore(0), Chore(SAVE_SECONDS)
+        self._copying, self._saving = Throttle(0), Throttle(SAVE_SECONDS)
         self._interrupts: list[int] = []
 
     def advance_to(self, iteration: int, progress: Progress, *, last: bool) -> None:
@@ -97,7 +100,7 @@ class Driver(Generic[R]):
 
     def _train(self, placed: Any, iteration: int, progress: Progress) -> None:
         monitor, idle = self.runs[0].monitor, self.runs[0].agent.idle_iterations
-        period = -(-monitor.evaluate_every // self._size) if monitor else iteration
+        period = ceil_div(monitor.evaluate_every, self._size) if monitor else iteration
         last, pace, stop = self.runs[0].budget // self._size, 1, False
         while self._iteration < iteration and self._histories and not stop:
             # The speed of a warm-up says nothing about the learning that follows it.

@@ -19,11 +19,11 @@ from openclaw_jax.core.errors import (
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import count_numbers, select
 from openclaw_jax.core.records import Metrics
-from openclaw_jax.envs import batch
+from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.base import Env, definition, has_hook, with_changes
 from openclaw_jax.envs.check import check_declarations, check_types
-from openclaw_jax.envs.host import HostEnv
-from openclaw_jax.training import compiler, options
+from openclaw_jax.envs.python_env import PythonEnv
+from openclaw_jax.execution import compiler, xla_options
 
 # Below this rough count of operations, unoptimised code ends before optimised code has compiled.
 _BRIEF_WORK = 10**8
@@ -59,7 +59,7 @@ def evaluate(
     policy = getattr(policy, "policy", policy)
     check_policy(policy, env)
     target = compiler.find_devices(device)[0]
-    if isinstance(env, HostEnv):
+    if isinstance(env, PythonEnv):
         return _play_on_host(jax.device_put(policy, target), env, episodes, seed, greedy)
     size = min(1 << (episodes - 1).bit_length(), _MAX_BATCH.get(target.platform, 4096))
     shared = compiler.as_arrays((policy, env, np.uint32(seed)))
@@ -80,7 +80,7 @@ def evaluate(
                 f"({error}). Try run.current_env."
             ) from error
         return compiler.compile_lowered(
-            lowered, target, options.BRIEF if brief else options.LASTING
+            lowered, target, xla_options.BRIEF if brief else xla_options.LASTING
         )
 
     key = (compiler.signature(shared), definition(env), size, bool(greedy), target, brief)
@@ -124,7 +124,7 @@ def check_policy(policy: Policy, env: Env) -> None:
 
 
 def _play_on_host(
-    policy: Policy, env: HostEnv, episodes: int, seed: int, greedy: bool
+    policy: Policy, env: PythonEnv, episodes: int, seed: int, greedy: bool
 ) -> dict[str, np.ndarray]:
     """Each simulator plays a fixed share, or short episodes would be counted too often."""
     count = env.batch_for(min(episodes, _HOST_BATCH))
@@ -157,15 +157,17 @@ def _play(
         data
     )
 
-    def step(carry: tuple[jax.Array, batch.Episodes, jax.Array]) -> Any:
+    def step(carry: tuple[jax.Array, vectorized.Episodes, jax.Array]) -> Any:
         time, episodes, done = carry
         now = jax.vmap(lambda words: draws.split(draws.as_keys(words + time), 2))(clocks)
         if greedy:
             action = policy.act_batch(episodes.obs, episodes.action_mask)
         else:
             action, _ = policy.sample_batch(now[0, 1], episodes.obs, episodes.action_mask)
-        stepped, transition = batch.step(env, now[:, 0], episodes, action)
+        stepped, transition = vectorized.step(env, now[:, 0], episodes, action)
         return time + 1, select(done, episodes, stepped), done | transition.done
 
-    carry = (jnp.uint32(0), batch.start(env, draws.as_keys(starts)), jnp.zeros(size, bool))
-    return batch.results(env, jax.lax.while_loop(lambda carry: ~carry[2].all(), step, carry)[1])
+    carry = (jnp.uint32(0), vectorized.start(env, draws.as_keys(starts)), jnp.zeros(size, bool))
+    return vectorized.results(
+        env, jax.lax.while_loop(lambda carry: ~carry[2].all(), step, carry)[1]
+    )

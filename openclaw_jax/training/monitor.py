@@ -2,15 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from openclaw_jax.core.errors import MAX_EPISODES, InputError
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.envs.base import sign_of
-
-if TYPE_CHECKING:
-    from openclaw_jax.training.run import Run
 
 
 class Monitor(Settings):
@@ -56,39 +52,7 @@ def judged(run: Any, score: float) -> Any:
     return dataclasses.replace(run, best=best, stopped=verdict(run.monitor, [*scores, score], sign))
 
 
-class Callback:
-    """Hears of each run between compiled chunks, about four times a second.
-
-    In a sweep, one callback hears of all runs; `run.run_id` tells them apart. Raising
-    `KeyboardInterrupt` in a method saves the runs and stops, as Ctrl-C does.
-    """
-
-    def _check_usable(self, *, has_folder: bool) -> None:
-        """Refuse, before anything compiles, a run that this callback could not serve."""
-
-    def on_start(self, run: "Run", folder: Path | None) -> None:
-        """Training starts or resumes. `run.metrics` holds what came before."""
-
-    def on_metrics(self, run: "Run", rows: list[dict[str, float]]) -> None:
-        """New rows of `run.metrics`, without what was not measured; or `steps` and `evaluation`.
-
-        `run` is the last copy from the device, which may be some iterations behind the rows.
-        """
-
-    def on_end(self, run: "Run") -> None:
-        """Training has ended, for whatever reason."""
-
-
-def check_watchers(
-    monitor: Monitor | None, callbacks: Sequence[Callback], has_folder: bool
-) -> None:
-    """Refuse arguments of the wrong kind."""
+def check_monitor(monitor: Monitor | None) -> None:
+    """Refuse an argument of the wrong kind."""
     if not isinstance(monitor, Monitor | None):
         raise InputError(f"monitor must be a Monitor, got {monitor!r}. Try Monitor(patience=5).")
-    if not isinstance(callbacks, Sequence) or not all(isinstance(c, Callback) for c in callbacks):
-        raise InputError(
-            f"callbacks must be a list of Callback objects, got {callbacks!r}. "
-            "Try callbacks=[JsonLinesLogger()]."
-        )
-    for callback in callbacks:
-        callback._check_usable(has_folder=has_folder)

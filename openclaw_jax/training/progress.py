@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.formatting import format_count
 from openclaw_jax.core.registry import label_of
-from openclaw_jax.core.text import format_count
 from openclaw_jax.envs.base import Env
-from openclaw_jax.training.history import History
+from openclaw_jax.storage.history import History
 
 _LINE_SECONDS = 10.0  # between plain lines, where the output is a file or a pipe
 

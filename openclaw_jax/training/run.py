@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from openclaw_jax.agents.base import Agent
-from openclaw_jax.core.files import PathLike
-from openclaw_jax.core.registry import label_of, summary_of
+from openclaw_jax.core.registry import SUMMARIES, label_of
 from openclaw_jax.envs.base import Env, with_changes
+from openclaw_jax.execution.compiler import Device
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.training import checkpoint, evaluation
-from openclaw_jax.training.batches import Member, Setup, resume_runs, start_runs
-from openclaw_jax.training.compiler import Device
-from openclaw_jax.training.monitor import Callback, Monitor
+from openclaw_jax.training.callbacks import Callback
+from openclaw_jax.training.monitor import Monitor
+from openclaw_jax.training.plan import PlannedRun, TrainOptions, resume_runs, start_runs
 from openclaw_jax.training.snapshot import Snapshot
 
 
@@ -41,7 +42,7 @@ class Run(Snapshot):
         )
 
     def _repr_html_(self) -> str:
-        return summary_of(self)
+        return SUMMARIES.load("Run")(self)
 
     def evaluate(
         self,
@@ -82,7 +83,7 @@ class Run(Snapshot):
         A run that stopped early goes on only if given `steps`. The other arguments are `train`'s.
         """
         folders = None if out is None else [Path(out)]
-        setup = Setup(folders, stop_at, callbacks, device, shards, progress=progress)
+        setup = TrainOptions(folders, stop_at, callbacks, device, shards, progress=progress)
         return resume_runs([self], steps, setup)[0]
 
 
@@ -124,8 +125,8 @@ def train(
         Interrupted: On Ctrl-C. The state is saved, and in `.runs`.
     """
     folders = None if out is None else [Path(out)]
-    setup = Setup(folders, stop_at, callbacks, device, shards, progress=progress)
-    members = [Member(agent, env, seed)]
+    setup = TrainOptions(folders, stop_at, callbacks, device, shards, progress=progress)
+    members = [PlannedRun(agent, env, seed)]
     return start_runs(Run, members, steps, setup, start_from=start_from, monitor=monitor)[0]
 
 

@@ -13,9 +13,9 @@ import openclaw_jax
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.envs.base import Env
-from openclaw_jax.training.compiler import Device
-from openclaw_jax.training.history import History
-from openclaw_jax.training.loop import TrainState
+from openclaw_jax.execution.compiler import Device
+from openclaw_jax.execution.loop import TrainState
+from openclaw_jax.storage.history import History
 from openclaw_jax.training.monitor import Monitor
 
 

@@ -11,13 +11,13 @@ from openclaw_jax.core.errors import DivergedError, InputError, checked_seed
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.spaces import Space
 from openclaw_jax.envs.check import check_declarations
-from openclaw_jax.envs.host import External, HostEnv, Outcome
-from openclaw_jax.training import compiler
-from openclaw_jax.training.collector import Collector, HostProgram
-from openclaw_jax.training.driver import Chore, count_non_finite, first_fault
-from openclaw_jax.training.history import History
-from openclaw_jax.training.layout import Layout
-from openclaw_jax.training.loop import iterations_for
+from openclaw_jax.envs.python_env import External, Outcome, PythonEnv
+from openclaw_jax.execution import compiler
+from openclaw_jax.execution.layout import Layout
+from openclaw_jax.execution.loop import iterations_for
+from openclaw_jax.execution.stepping import Collector, SteppingExecutor
+from openclaw_jax.storage.history import History
+from openclaw_jax.training.driver import Throttle, count_non_finite, first_fault
 from openclaw_jax.training.run import Run
 from openclaw_jax.training.snapshot import new_run
 
@@ -53,13 +53,13 @@ class Trainer:
             checked_seed(seed),
         )
         layout = Layout.create(1, compiler.find_devices(device))
-        state = HostProgram.get(agent, env, layout).start(agent, env, seed, horizon)
+        state = SteppingExecutor.get(agent, env, layout).start(agent, env, seed, horizon)
         self._hold(new_run(Run, agent, env, seed, state, layout.home), layout)
 
     @classmethod
     def resume(cls, run: Run, *, device: str | compiler.Device | None = None) -> "Trainer":
         """Go on from a trainer's run. Start new episodes: the simulator's state is not in it."""
-        if not isinstance(run, Run) or not isinstance(run.env, HostEnv):
+        if not isinstance(run, Run) or not isinstance(run.env, PythonEnv):
             raise InputError(
                 f"This needs a run that a Trainer made, got {run!r}. Try run.resume()."
             )
@@ -69,10 +69,10 @@ class Trainer:
 
     def _hold(self, run: Any, layout: Layout) -> None:
         self._run, self._history = run, run.history
-        self._program = HostProgram.get(run.agent, run.env, layout)
+        self._program = SteppingExecutor.get(run.agent, run.env, layout)
         self._collector = Collector(self._program, run.agent)
         self._collector.hold(layout.stack([run.state]))
-        self._acted, self._copying = False, Chore(0)
+        self._acted, self._copying = False, Throttle(0)
 
     @property
     def run(self) -> Run:

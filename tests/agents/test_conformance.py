@@ -10,7 +10,7 @@ from probes import BEST, BOX, DISCRETE, MULTI, Probe, assert_close, assert_ident
 import openclaw_jax as oc
 from openclaw_jax.core.registry import AGENTS
 from openclaw_jax.core.settings import values
-from openclaw_jax.training import compiler
+from openclaw_jax.execution import compiler
 
 SHARED = {
     "hidden": (16,),

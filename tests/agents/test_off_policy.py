@@ -10,9 +10,9 @@ from openclaw_jax.agents.off_policy import Batch
 from openclaw_jax.agents.td3 import to_env
 from openclaw_jax.core.records import Clock, View
 from openclaw_jax.core.spaces import Spec
-from openclaw_jax.training import loop
-from openclaw_jax.training.layout import Layout
-from openclaw_jax.training.program import Program
+from openclaw_jax.execution import loop
+from openclaw_jax.execution.compiled import CompiledExecutor
+from openclaw_jax.execution.layout import Layout
 
 KEY = jax.random.key(0)
 OBS = oc.Box(0.0, 3.0, (1,))
@@ -219,7 +219,7 @@ def test_td3_delays_the_actor_and_averages_both_targets(network):
 def test_replay_is_updated_in_place(agent, seeds):
     agent = agent.replace(hidden=(4,), replay_capacity=10**6)
     env = oc.make_env("CartPole-v1" if isinstance(agent, oc.DQN) else "Pendulum-v1")
-    memory = Program.get(agent, env, Layout.create(seeds, jax.devices("cpu")[:1])).memory()
+    memory = CompiledExecutor.get(agent, env, Layout.create(seeds, jax.devices("cpu")[:1])).memory()
     assert memory.alias_size_in_bytes > seeds * 20 * 10**6
     # A copy of even the smallest field, a flag, would take a megabyte.
     assert memory.temp_size_in_bytes < 500_000

@@ -9,7 +9,7 @@ import openclaw_jax as oc
 from openclaw_jax.agents.on_policy import Samples
 from openclaw_jax.core.records import Clock, View
 from openclaw_jax.core.spaces import Spec
-from openclaw_jax.training import loop
+from openclaw_jax.execution import loop
 
 KEY = jax.random.key(0)
 START = Clock(jnp.int32(0), jnp.int32(10))

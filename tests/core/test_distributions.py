@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import openclaw_jax as oc
-from openclaw_jax.core.distributions import Categorical, Gaussian, standard_noise
-from openclaw_jax.core.trust_region import conjugate_gradient, fisher_product, line_search
+from openclaw_jax.learning.distributions import Categorical, Gaussian, standard_noise
+from openclaw_jax.learning.trust_region import conjugate_gradient, fisher_product, line_search
 
 KEY = jax.random.key(0)
 

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from probes import assert_close
 
-from openclaw_jax.core import returns
-from openclaw_jax.core.minibatches import Order, descend
-from openclaw_jax.core.moments import Moments
-from openclaw_jax.core.networks import orthogonal
-from openclaw_jax.core.optimizer import adam_init, adam_step
-from openclaw_jax.core.schedules import schedule_factor
-from openclaw_jax.core.shuffle import permutations
+from openclaw_jax.learning import returns
+from openclaw_jax.learning.minibatches import Order, descend
+from openclaw_jax.learning.networks import orthogonal
+from openclaw_jax.learning.normalization import Moments
+from openclaw_jax.learning.optimizers import adam_init, adam_step
+from openclaw_jax.learning.schedules import schedule_factor
+from openclaw_jax.learning.shuffle import permutations
 
 seeds = st.integers(0, 2**32 - 1)
 gae = jax.jit(returns.gae)
@@ -145,7 +145,7 @@ def test_descent_is_the_same_however_minibatches_are_gathered(monkeypatch):
         )(jnp.zeros(1))
 
     at_once = run()
-    monkeypatch.setattr("openclaw_jax.core.minibatches._GATHER_AT_ONCE", 0)
+    monkeypatch.setattr("openclaw_jax.learning.minibatches._GATHER_AT_ONCE", 0)
     assert_close(run(), at_once, 1e-6)
     assert (at_once[1].count, at_once[2]["seen"]) == (12, pytest.approx(5.5))
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import openclaw_jax as oc
 from openclaw_jax.core.records import Transition
-from openclaw_jax.core.replay import Priorities, Replay, n_step_transitions
-from openclaw_jax.core.sum_tree import SumTree
+from openclaw_jax.learning.replay_buffer import Priorities, Replay, n_step_transitions
+from openclaw_jax.learning.sum_tree import SumTree
 
 
 def bits(count, seed=0):

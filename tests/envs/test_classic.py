@@ -9,7 +9,7 @@ from scipy import stats
 
 import openclaw_jax as oc
 from openclaw_jax.core.registry import ENVS
-from openclaw_jax.envs import batch
+from openclaw_jax.envs import vectorized
 
 # A controller that reaches the other kind of ending than random actions do.
 SKILLED = {
@@ -26,8 +26,8 @@ def test_steps_match_gymnasium(name):
     env, reference = oc.make_env(name), gymnasium.make(name)
     keys = jax.random.split(jax.random.key(0), 1)
     step, start = (
-        jax.jit(lambda episodes, action: batch.step(env, keys, episodes, action)[1]),
-        batch.start(env, keys),
+        jax.jit(lambda episodes, action: vectorized.step(env, keys, episodes, action)[1]),
+        vectorized.start(env, keys),
     )
     reference.action_space.seed(0)
     endings = set()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import openclaw_jax as oc
-from openclaw_jax.envs import batch
+from openclaw_jax.envs import vectorized
 
 KEY = jax.random.key(0)
 
@@ -15,9 +15,9 @@ def endings(env, action, steps):
     """Whether each step terminated and whether it was truncated, and the observations."""
 
     def step(episodes, _):
-        return batch.step(env, KEY[None], episodes, jnp.asarray(action)[None])
+        return vectorized.step(env, KEY[None], episodes, jnp.asarray(action)[None])
 
-    start = batch.start(env, KEY[None])
+    start = vectorized.start(env, KEY[None])
     played = jax.jit(lambda start: jax.lax.scan(step, start, length=steps)[1])(start)
     return played.terminated[:, 0].tolist(), played.truncated[:, 0].tolist(), played
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import openclaw_jax as oc
-from openclaw_jax.training.layout import Layout
-from openclaw_jax.training.program import Program
+from openclaw_jax.execution.compiled import CompiledExecutor
+from openclaw_jax.execution.layout import Layout
 
 SMALL = {"num_envs": 4, "hidden": (8,), "normalize_obs": True}
 REPLAY = SMALL | {"rollout_steps": 2, "replay_capacity": 64, "batch_size": 8, "warmup_steps": 8}
@@ -30,7 +30,7 @@ def test_two_devices_do_what_one_does_and_stay_identical(name):
     close(split.state, whole.state)
     close(split.metrics, whole.metrics)
 
-    program = Program.get(agent, env, Layout.create(1, jax.devices("cpu"), 2))
+    program = CompiledExecutor.get(agent, env, Layout.create(1, jax.devices("cpu"), 2))
     with program.placed([split]) as placed:
         state, _ = program.advance(placed, program.layout.stack([split.state]), 3)
     for leaf in jax.tree.leaves(agent.policy(state.agent)):

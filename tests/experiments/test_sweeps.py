@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
-from openclaw_jax.training import compiler, program
+from openclaw_jax.execution import compiled, compiler
 from openclaw_jax.training.monitor import verdict
 
 AGENT = oc.PPO(num_envs=4, rollout_steps=8, epochs=1, minibatches=2, hidden=(8,))
@@ -30,9 +30,11 @@ def close(a, b, atol=1e-5):
 @pytest.fixture
 def programs(monkeypatch):
     """The layout of each training program that is compiled."""
-    made, build = [], program.Program.__init__
+    made, build = [], compiled.CompiledExecutor.__init__
     monkeypatch.setattr(compiler, "_programs", type(compiler._programs)())
-    monkeypatch.setattr(program.Program, "__init__", lambda *a: made.append(a[2]) or build(*a))
+    monkeypatch.setattr(
+        compiled.CompiledExecutor, "__init__", lambda *a: made.append(a[2]) or build(*a)
+    )
     return made
 
 

@@ -10,10 +10,10 @@ import pytest
 
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
-from openclaw_jax.core.distributions import output_size
 from openclaw_jax.core.spaces import Spec
+from openclaw_jax.learning.distributions import output_size
+from openclaw_jax.serving.policy_file import Stored
 from openclaw_jax.serving.predictor import Predictor
-from openclaw_jax.serving.storage import Stored
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 VECTOR, IMAGE = oc.Box(-5.0, 5.0, (3,)), oc.Box(0.0, 1.0, (5, 5, 2))

@@ -14,8 +14,8 @@ from openclaw_jax import territory
 from openclaw_jax.cli.main import main
 from openclaw_jax.core.pytree import merge_time_and_batch, named_leaves, take
 from openclaw_jax.envs.base import spec_of, with_changes
+from openclaw_jax.execution import loop
 from openclaw_jax.territory.sight import Sight
-from openclaw_jax.training import loop
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "player-v1"
 AGENT = oc.preset("ppo", "Territory-OpenDuel-v0")[0].replace(num_envs=16, minibatches=2)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import openclaw_jax as oc
-from openclaw_jax.core.tables import Table
+from openclaw_jax.io.tables import Table
 from openclaw_jax.traffic import read_counts
 
 # Made-up counts from Friday 9 June to Tuesday 13 June; Monday is a holiday.

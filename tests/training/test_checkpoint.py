@@ -13,7 +13,7 @@ from probes import Counter, Probe, assert_identical, small_ppo
 
 import openclaw_jax as oc
 from openclaw_jax.core.registry import AGENTS
-from openclaw_jax.training.history import History
+from openclaw_jax.storage.history import History
 
 ENV = Probe(stakes=1.0)
 SAMPLES = Path(__file__).parent.parent / "samples" / "run-v1"

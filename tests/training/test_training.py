@@ -8,7 +8,9 @@ import pytest
 from probes import BOX, Counter, Probe, assert_close, assert_identical, probe_obs, small_ppo
 
 import openclaw_jax as oc
-from openclaw_jax.training import compiler, driver, history, options
+from openclaw_jax.execution import compiler, xla_options
+from openclaw_jax.storage import history
+from openclaw_jax.training import driver
 
 ENV = Probe(stakes=1.0, clock=1.0)
 
@@ -215,7 +217,7 @@ def test_bad_arguments_are_refused_before_compiling(call, message, monkeypatch):
 def test_an_unknown_compiler_option_is_dropped():
     lowered = jax.jit(lambda x: x + 1).lower(np.float32(1))
     compiled = compiler.compile_lowered(
-        lowered, jax.devices("cpu")[0], {"xla_no_such_option": 1, **options.BRIEF}
+        lowered, jax.devices("cpu")[0], {"xla_no_such_option": 1, **xla_options.BRIEF}
     )
     assert compiled(np.float32(1)) == 2
 
@@ -224,7 +226,7 @@ def test_compiler_options_follow_the_products_inside_loops():
     def chosen(batch, width):
         x = jax.ShapeDtypeStruct((batch, width), jnp.float32)
         jaxpr = jax.make_jaxpr(lambda x: jax.lax.map(lambda _: x.T @ x, jnp.arange(2)))(x)
-        return set(options.for_training(jaxpr)) - set(options.LASTING)
+        return set(xla_options.for_training(jaxpr)) - set(xla_options.LASTING)
 
     assert chosen(128, 64) == {"xla_cpu_multi_thread_eigen"}
     assert chosen(4096, 64) == {"xla_cpu_experimental_ynn_fusion_type"}

@@ -12,9 +12,9 @@ import openclaw_jax as oc
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.identity import checksum, value_key
 from openclaw_jax.envs.cartpole import CartPole
+from openclaw_jax.execution.compiled import CompiledExecutor, state_types
 from openclaw_jax.traffic import Traffic
 from openclaw_jax.training import checkpoint, driver
-from openclaw_jax.training.program import Program, state_types
 
 
 class Plain:
@@ -146,16 +146,20 @@ def test_a_failing_disk_does_not_lose_the_run(tmp_path, monkeypatch):
             raise InputError("The disk is full.")
 
     monkeypatch.setattr(checkpoint, "write", write)
-    monkeypatch.setattr(driver.Chore, "due", True)
+    monkeypatch.setattr(driver.Throttle, "due", True)
     with pytest.warns(UserWarning, match="try again"), pytest.raises(oc.InputError) as caught:
         oc.train(small_ppo(), Counter(), 320, out=tmp_path)
     assert caught.value.runs[0].steps == 320
 
 
 def test_a_warm_up_is_warned_of_and_does_not_size_the_next_chunk(monkeypatch):
-    agent, counts, advance = oc.DQN(hidden=(), num_envs=1, warmup_steps=50), [], Program.advance
+    agent, counts, advance = (
+        oc.DQN(hidden=(), num_envs=1, warmup_steps=50),
+        [],
+        CompiledExecutor.advance,
+    )
     with pytest.warns(UserWarning, match="learns nothing"):
         oc.train(agent, Counter(), 50)
-    monkeypatch.setattr(Program, "advance", lambda *a: counts.append(a[-1]) or advance(*a))
+    monkeypatch.setattr(CompiledExecutor, "advance", lambda *a: counts.append(a[-1]) or advance(*a))
     oc.train(agent, Counter(), 100)
     assert {50, 51} <= set(np.cumsum(counts))

@@ -14,7 +14,7 @@ from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.spaces import Choices, Space
 from openclaw_jax.envs.adapters.gymnasium_spaces import ours, stacked
 from openclaw_jax.envs.base import Adapter
-from openclaw_jax.envs.host import HostEnv, Outcome, Simulators
+from openclaw_jax.envs.python_env import Outcome, PythonEnv, Simulators
 
 _NO_LIMIT = 100_000  # steps, after which an environment without a time limit is truncated
 
@@ -73,7 +73,7 @@ def _source(key: _Key) -> _Source:
     return _Source(*key.parts)
 
 
-class Gymnasium(HostEnv, Adapter):
+class Gymnasium(PythonEnv, Adapter):
     """A Gymnasium environment. Its state is not saved, so a resumed run starts new episodes.
 
     An action mask is read from `info["action_mask"]`, from that key of the observation, or from

@@ -10,21 +10,26 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.spaces import Choices, Spec
-from openclaw_jax.envs import batch
+from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.adapters.gymnasium_spaces import theirs
 from openclaw_jax.envs.base import Env, call_hook, with_changes
 from openclaw_jax.envs.check import RandomPolicy, check_types
 
 
 @jax.jit
-def _reset(env: Env, seed: jax.Array) -> batch.Episodes:
-    return batch.start(env, jax.random.key(seed)[None])
+def _reset(env: Env, seed: jax.Array) -> vectorized.Episodes:
+    return vectorized.start(env, jax.random.key(seed)[None])
 
 
 @jax.jit
-def _step(env: Env, seed: jax.Array, episodes: batch.Episodes, action: jax.Array) -> Any:
-    episodes, step = batch.step(env, jax.random.key(seed)[None], episodes, action[None])
-    return episodes, (step.reward, step.terminated, step.truncated, batch.results(env, episodes))
+def _step(env: Env, seed: jax.Array, episodes: vectorized.Episodes, action: jax.Array) -> Any:
+    episodes, step = vectorized.step(env, jax.random.key(seed)[None], episodes, action[None])
+    return episodes, (
+        step.reward,
+        step.terminated,
+        step.truncated,
+        vectorized.results(env, episodes),
+    )
 
 
 @jax.jit

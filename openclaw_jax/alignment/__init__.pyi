@@ -1,0 +1,2 @@
+from .engine import AlignmentEngine as AlignmentEngine
+from .simulation import simulate as simulate

@@ -1,0 +1,73 @@
+"""The names of all that ships with the package. This is the one place that lists applications."""
+
+from openclaw_jax.core import registry
+
+AGENTS = {
+    "ppo": ("agents.ppo:PPO", "Proximal policy optimisation; any actions, masks"),
+    "trpo": ("agents.trpo:TRPO", "Trust region policy optimisation; any actions, masks"),
+    "a2c": ("agents.a2c:A2C", "Advantage actor-critic; any actions, masks"),
+    "td3": ("agents.td3:TD3", "Twin delayed DDPG; bounded continuous or MultiDiscrete actions"),
+    "dqn": ("agents.dqn:DQN", "Deep Q-learning; Discrete actions, masks"),
+    "recommender": ("recommender.agent:Recommender", "Asks or recommends; Recommend-v0 only"),
+}
+
+ENVS = {
+    "CartPole-v1": ("envs.cartpole:CartPole", "Balance a pole; 2 actions"),
+    "Acrobot-v1": ("envs.acrobot:Acrobot", "Swing a two-link chain up; 3 actions"),
+    "Pendulum-v1": ("envs.pendulum:Pendulum", "Swing a rod upright; continuous"),
+    "MountainCar-v0": ("envs.mountain_car:MountainCar", "Rock out of a valley; 3 actions"),
+    "MountainCarContinuous-v0": (
+        "envs.mountain_car:MountainCarContinuous",
+        "Rock out of a valley; continuous",
+    ),
+    "Alignment-v0": ("alignment.env:Alignment", "Suit a simulated user; 4 choices a task"),
+    "Traffic-v0": ("traffic.env:Traffic", "Freeway speed limits; 3 zones of 9 levels"),
+    "Recommend-v0": ("recommender.env:Recommend", "Find a simulated user's item by asking"),
+    "Territory-OpenDuel-v0": ("territory.env:OpenDuel", "Conquest under fog; 2 on 10×10"),
+    "Territory-MazeDuel-v0": ("territory.env:MazeDuel", "The same for 2 in a 9×9 maze"),
+    "Territory-Open-v0": ("territory.env:Open", "The same for 3 to 8 on 20×20"),
+    "Territory-Maze-v0": ("territory.env:Maze", "The same for 3 to 8 in a 19×19 maze"),
+}
+
+ADAPTERS = {
+    "brax": "envs.adapters.brax:Brax",
+    "gymnasium": "envs.adapters.gymnasium:Gymnasium",
+    "gymnax": "envs.adapters.gymnax:Gymnax",
+}
+
+ARCHITECTURES = {
+    "board": "territory.networks:convolutional",
+    "board_paths": "territory.networks:with_paths",
+}
+
+SCENES = {
+    "CartPole-v1": "reporting.scenes:cartpole",
+    "Acrobot-v1": "reporting.scenes:acrobot",
+    "Pendulum-v1": "reporting.scenes:pendulum",
+    "MountainCar-v0": "reporting.scenes:mountain_car",
+    "MountainCarContinuous-v0": "reporting.scenes:mountain_car",
+    "Traffic-v0": "traffic.scene:freeway",
+}
+
+PACKAGES_WITH_PRESETS = ("agents", "alignment", "traffic", "recommender", "territory")
+
+
+def register() -> None:
+    """Fill the registry. Nothing that it names is imported yet."""
+
+    def add(table: registry.Registry, name: str, target: str, summary: str = "") -> None:
+        table.entries[name] = registry.Entry(f"openclaw_jax.{target}", summary, built_in=True)
+
+    for table, described in ((registry.AGENTS, AGENTS), (registry.ENVS, ENVS)):
+        for name, (target, summary) in described.items():
+            add(table, name, target, summary)
+    for table, targets in (
+        (registry.ADAPTERS, ADAPTERS),
+        (registry.ARCHITECTURES, ARCHITECTURES),
+        (registry.SCENES, SCENES),
+    ):
+        for name, target in targets.items():
+            add(table, name, target)
+    for package in PACKAGES_WITH_PRESETS:
+        add(registry.PRESET_TABLES, package, f"{package}.presets:PRESETS")
+    add(registry.SUMMARIES, "Run", "reporting.report:summary_html")

@@ -1,0 +1,134 @@
+"""What a search found."""
+
+import collections
+import dataclasses
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.formatting import format_estimate, format_number, format_table
+from openclaw_jax.envs.base import Adapter, Env
+from openclaw_jax.experiments.search_space import Range, Space
+from openclaw_jax.experiments.settings_file import to_toml, typable
+from openclaw_jax.experiments.variants import arguments_of
+from openclaw_jax.io.files import PathLike, write_atomically
+from openclaw_jax.reporting import style
+from openclaw_jax.reporting.statistics import mean_interval
+
+SETTINGS, PICTURE = "best.toml", "tuning.png"
+
+
+class Trial(NamedTuple):
+    """One point that was tried. A pruned trial's score is from a third of the steps."""
+
+    number: int
+    settings: dict[str, Any]
+    outcome: Literal["complete", "pruned", "diverged", "invalid"]
+    score: Any
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Tuning:
+    """The result of `tune`.
+
+    Attributes:
+        agent, env: With the winner's settings.
+        trials, best: All trials, and the winner. Its own score is flattered by being the best.
+        importance: Each setting's share in what sets the best quarter of the trials apart.
+        confirmed: The scores of `winner` and `start` on fresh seeds; NaN where one diverged.
+    """
+
+    agent: Agent
+    env: Env
+    steps: int
+    space: Space
+    trials: list[Trial]
+    best: Trial
+    importance: dict[str, float]
+    confirmed: dict[str, np.ndarray]
+
+    def __repr__(self) -> str:
+        counts = collections.Counter(trial.outcome for trial in self.trials)
+        rows: list[list[Any]] = [["setting", "best", "importance"]]
+        for name, value in self.best.settings.items():
+            share = f"{self.importance[name]:.0%}" if name in self.importance else ""
+            rows.append([name, f"{value:.4g}" if isinstance(value, float) else value, share])
+        lines = [
+            f"{len(self.trials)} trials: {', '.join(f'{n} {k}' for k, n in counts.items())}. "
+            f"Trial {self.best.number} won, with a {self.env.score} of "
+            f"{format_number(self.best.score)}.",
+            format_table(rows),
+        ]
+        for name, scores in self.confirmed.items():
+            finite = scores[np.isfinite(scores)]
+            text = format_estimate(mean_interval(finite)) if len(finite) else "none"
+            lost = f"; {len(scores) - len(finite)} diverged" if len(finite) < len(scores) else ""
+            lines.append(f"The {name} on {len(scores)} fresh seeds: {text}{lost}")
+        return "\n".join(lines)
+
+    def summary(self) -> dict[str, Any]:
+        """All of it as plain data."""
+        return {
+            "best": self.best._asdict(),
+            "importance": self.importance,
+            "confirmed": {name: scores.tolist() for name, scores in self.confirmed.items()},
+            "trials": [trial._asdict() for trial in self.trials],
+        }
+
+    def plot(self, path: PathLike | None = None) -> Any:
+        """Draw the settings' importance, and the scores against each setting."""
+        figure, [first, *panels] = style.new_figure(1 + len(self.space))
+        names = sorted(self.importance, key=self.importance.__getitem__)
+        first.barh([style.literal(n) for n in names], [self.importance[n] for n in names], 0.5)
+        first.set(xlabel="importance" if names else "too few distinct scores", xlim=(0, 1))
+        groups = {
+            "complete": ([t for t in self.trials if t.outcome == "complete"], "o", style.color(0)),
+            "pruned, when stopped": ([t for t in self.trials if t.outcome == "pruned"], "x", "0.6"),
+            "winner": ([self.best], "*", style.color(1)),
+        }
+        for (name, entry), axes in zip(self.space.items(), panels, strict=True):
+            for label, (trials, marker, color) in groups.items():
+                x = [trial.settings[name] for trial in trials]
+                x = x if isinstance(entry, Range) else [entry.index(value) for value in x]
+                size = 160 if label == "winner" else 22
+                if trials:
+                    axes.scatter(
+                        x, [t.score for t in trials], size, color, marker=marker, label=label
+                    )
+            if isinstance(entry, Range):
+                axes.set_xscale("log" if entry.log else "linear")
+            else:
+                axes.set_xticks(range(len(entry)), [style.literal(str(x)) for x in entry])
+                axes.set_xlim(-0.5, len(entry) - 0.5)
+            axes.set(xlabel=style.literal(name), ylabel=style.literal(self.env.score))
+        figure.legend(
+            *panels[0].get_legend_handles_labels(),
+            loc="outside upper right",
+            ncols=3,
+            frameon=False,
+        )
+        return style.save_figure(figure, path)
+
+    def save(self, folder: PathLike) -> None:
+        """Write the picture, and the winner as a file for `openclaw-jax train --config`."""
+
+        def settings(thing: Any) -> dict[str, Any]:
+            return {name: getattr(thing, name) for name in typable(type(thing))}
+
+        defaults = {name: field.default for name, (field, _) in typable(type(self.env)).items()}
+        given = settings(self.env) or arguments_of(self.env)
+        tables: dict[str, dict[str, Any]] = {
+            "": {"preset": "none", "steps": self.steps},
+            "agent": settings(self.agent),
+            "env": {
+                name: value
+                for name, value in given.items()
+                if isinstance(value, int | float | str | tuple | list | Path)
+                and value != defaults.get(name)
+                and not (name == "source" and isinstance(self.env, Adapter))
+            },
+        }
+        write_atomically(Path(folder, SETTINGS), to_toml(tables).encode())
+        self.plot(Path(folder, PICTURE))

@@ -1,0 +1,233 @@
+"""The one reader of users' tables: delimited text, as people and spreadsheets save it."""
+
+import csv
+import dataclasses
+import io
+import itertools
+import math
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.io.files import PathLike, from_spreadsheet_text, read_text
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 100  # lines; titles and notes may come first
+_SUMMARY = re.compile(r"\b(total|sum|average|mean|source)\b", re.IGNORECASE)
+_QUOTED = re.compile(r'"([^"]|"")*"')
+_GROUPING = re.compile(r"(?<=\d)[\s'’_](?=\d{3}\b)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """The wanted columns of a file, as stripped text."""
+
+    path: PathLike
+    delimiter: str
+    rows: list[int]  # where each record is, as an editor or a spreadsheet numbers it
+    cells: dict[str, list[str]]
+    headings: dict[str, str] = dataclasses.field(default_factory=dict)  # as written, with units
+    unused: tuple[str, ...] = ()  # the other headings
+
+    def error(self, index: int, problem: str) -> InputError:
+        """The error for the record at `index`."""
+        return InputError(f"{self.path}, row {self.rows[index]}: {problem}")
+
+    def only(self, kept: Sequence[bool]) -> "Table":
+        """The table with some of its records."""
+        cells = {name: list(itertools.compress(x, kept)) for name, x in self.cells.items()}
+        return dataclasses.replace(
+            self, rows=list(itertools.compress(self.rows, kept)), cells=cells
+        )
+
+    def without_trimmings(self) -> "Table":
+        """A table of figures without a row of units on top, or totals and notes at its foot."""
+
+        def is_trimming(index: int) -> bool:
+            record = " ".join(column[index] for column in self.cells.values())
+            return not re.search(r"\d", record) or bool(_SUMMARY.search(record))
+
+        first, end = 0, len(self.rows)
+        while end > 1 and is_trimming(end - 1):
+            end -= 1
+        if end > 1 and is_trimming(0):
+            first = 1
+        cells = {name: column[first:end] for name, column in self.cells.items()}
+        headings = {
+            k: " ".join([text, *self.cells[k][:first]]) for k, text in self.headings.items()
+        }
+        return dataclasses.replace(self, rows=self.rows[first:end], cells=cells, headings=headings)
+
+    def numbers(self, column: str) -> list[float]:
+        """A column of finite numbers, with a decimal point or comma and any digit grouping."""
+        texts = [_GROUPING.sub("", text).replace("−", "-") for text in self.cells[column]]
+        decimal = _decimal_mark(texts, self.delimiter)
+        if decimal is None:
+            index, text = next((i, t) for i, t in enumerate(texts) if "." in t or "," in t)
+            raise self.error(
+                index,
+                f"{column} {text!r} is ambiguous: {re.sub('[.,]', '', text)}, or a number with "
+                "decimals. Save the column without thousands separators, "
+                "and with two decimals at most.",
+            )
+        group = "," if decimal == "." else "."
+        pattern = re.compile(
+            rf"[-+]?(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{decimal}]\d*)?([eE][-+]?\d+)?"
+        )
+        numbers = []
+        for index, text in enumerate(texts):
+            try:
+                number = float(text.replace(group, "").replace(decimal, "."))
+            except ValueError:
+                number = math.nan
+            if not math.isfinite(number) or not pattern.fullmatch(text):
+                found = repr(self.cells[column][index][:40]) if text else "empty"
+                raise self.error(
+                    index, f"{column} is {found}. It must be a number, such as 1250{decimal}5."
+                )
+            numbers.append(number)
+        return numbers
+
+
+def _decimal_mark(texts: Sequence[str], delimiter: str) -> str | None:
+    """A column's decimal mark, "." or ","; the other groups thousands. None if unclear."""
+    marked = [text for text in texts if "." in text or "," in text]
+    votes = {".": 0, ",": 0}
+    for text in marked:
+        last = max(".,", key=text.rfind)
+        if text.count(last) > 1:
+            votes["," if last == "." else "."] += 1
+        elif not re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", text):
+            votes[last] += 1
+    if any(votes.values()) or not marked:
+        return max(votes, key=votes.__getitem__)
+    # Every mark has three digits after it, as in 1,250. The rest of the column must tell.
+    mark, other = (".", ",") if "." in marked[0] else (",", ".")
+    if any(re.fullmatch(r"[-+]?\d{4,}", text) for text in texts):
+        return mark  # thousands are not grouped here
+    if mark == "," == delimiter or (delimiter != "," and len(marked) < len(texts)):
+        return other
+    return mark if len(marked) == len(texts) and all(t.endswith("000") for t in marked) else None
+
+
+def read_table(
+    path: PathLike,
+    columns: Mapping[str, Sequence[str]],
+    *,
+    optional: Collection[str] = (),
+    limit_mb: int,
+    may_be_empty: bool = False,
+    any_text: bool = False,
+) -> Table:
+    """Read some columns of a file whose cells are split by commas, semicolons, tabs or bars.
+
+    Lines above the header, empty rows, comment lines and repeats of the header are passed over.
+
+    Args:
+        path: The file.
+        columns: For each column, the headings that it may have, best first. Letter case,
+            spaces, punctuation and a unit in brackets do not count.
+        optional: The columns that may be absent.
+        limit_mb: The largest file to accept, once unpacked.
+        may_be_empty: Whether a header without rows is fine.
+        any_text: Whether a cell may start with #, so that a full row is never a comment.
+    """
+    text = unicodedata.normalize("NFC", read_text(path, limit_mb=limit_mb))
+    header_row, delimiter, header, positions = _find_header(path, text, columns, optional)
+    table = Table(
+        path,
+        delimiter,
+        [],
+        {name: [] for name in positions},
+        {name: header[at] for name, at in positions.items()},
+        tuple(text for at, text in enumerate(header) if text and at not in positions.values()),
+    )
+    lines = itertools.islice(io.StringIO(text), header_row, None)
+    for row, record in _records(path, lines, delimiter, header_row):
+        full = len(record) == len(header) and sum(map(bool, record)) > 1
+        if (
+            not any(record)
+            or record == header
+            or (record[0][:1] == "#" and not (any_text and full))
+        ):
+            continue
+        if any(record[len(header) :]):
+            raise InputError(
+                f"{path}, row {row}: it has {len(record)} cells under {len(header)} headings. "
+                f"Put quotes round any cell that holds {delimiter!r}."
+            )
+        table.rows.append(row)
+        for name, position in positions.items():
+            table.cells[name].append(
+                from_spreadsheet_text(record[position]) if position < len(record) else ""
+            )
+    if not table.rows and not may_be_empty:
+        raise InputError(f"{path} has a header in row {header_row}, but no rows below it.")
+    return table
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(cell) else cell
+
+
+def _records(
+    path: PathLike, lines: Iterator[str], delimiter: str, skipped: int
+) -> Iterator[tuple[int, list[str]]]:
+    if delimiter == "\t":  # such files often leave quotation marks as they are
+        for row, line in enumerate(lines, skipped + 1):
+            yield row, [_unquoted(cell.strip()) for cell in line.split("\t")]
+        return
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    row = skipped + 1
+    try:
+        for record in reader:
+            # An open quote swallows the rest of the file, up to its last line end.
+            if record and record[-1].endswith("\n") and record[-1].count(delimiter) > 1:
+                raise csv.Error("a quote is never closed")
+            yield row, [cell.strip() for cell in record]
+            row = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, row {row}: {error}. Look for a stray quotation mark.") from None
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[(\[].*?[)\]]|[\W_]", "", heading).lower()
+
+
+def _find_header(
+    path: PathLike, text: str, columns: Mapping[str, Sequence[str]], optional: Collection[str]
+) -> tuple[int, str, list[str], dict[str, int]]:
+    required = [name for name in columns if name not in optional]
+    nearest: tuple[int, int, list[str], list[str], int] = (-1, 0, [], required, 1)
+    for row, line in enumerate(itertools.islice(io.StringIO(text), _HEADER_WITHIN), start=1):
+        for delimiter in _DELIMITERS:
+            cells = [
+                c.strip()
+                for c in next(
+                    csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []
+                )
+            ]
+            keys = [_key(cell) for cell in cells]
+            positions: dict[str, int] = {}
+            for name, headings in columns.items():
+                places = [keys.index(_key(h)) for h in headings if _key(h) in keys]
+                if free := [place for place in places if place not in positions.values()]:
+                    positions[name] = free[0]
+            missing = [name for name in required if name not in positions]
+            if not missing:
+                if twice := [cells[p] for p in positions.values() if keys.count(keys[p]) > 1]:
+                    raise InputError(
+                        f"{path}, row {row}: two columns are headed {twice[0]!r}. Keep one."
+                    )
+                return row, delimiter, cells, positions
+            if (len(positions), len(cells)) > nearest[:2]:
+                nearest = (len(positions), len(cells), cells, missing, row)
+    found = (
+        f"Its columns seem to be: {', '.join(nearest[2])[:200]}."
+        if text.strip()
+        else "It is empty."
+    )
+    wanted = " and ".join(f"{name} (or {', '.join(columns[name][1:4])})" for name in nearest[3])
+    where = f", row {nearest[4]}," if text.strip() else ""
+    raise InputError(f"{path}{where} needs a column headed {wanted}. {found}")

@@ -1,0 +1,1 @@
+"""The stored forms of runs: folders, tensor files, manifests and metrics."""

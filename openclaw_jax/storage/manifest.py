@@ -1,0 +1,104 @@
+"""Agents and environments as JSON, for checkpoints. Nothing here runs stored code."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from openclaw_jax.core import registry
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.identity import checksum
+from openclaw_jax.core.pytree import Node, attributes, detached, is_key
+
+Tensors = dict[str, np.ndarray]
+
+
+def describe(thing: Node, role: str, tensors: Tensors) -> dict[str, Any]:
+    """The class and settings of an agent or environment. Array settings go into `tensors`.
+
+    A user's own class is given again on loading, so its arrays are not stored.
+    """
+    name = registry.name_of(thing)
+
+    def encode(value: Any, path: str) -> Any:
+        if isinstance(value, list | tuple):
+            return [encode(item, f"{path}/{i}") for i, item in enumerate(value)]
+        if isinstance(value, np.ndarray | np.generic | jax.Array) and not is_key(value):
+            if value.ndim == 0:
+                return encode(value.item(), path)
+            if name is not None:
+                tensors[path] = np.asarray(value)
+                return {"tensor": path, "crc32": checksum(tensors[path])}
+        if isinstance(value, float) and not np.isfinite(value):
+            return {"float": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        return {"object": type(value).__name__, "crc32": checksum(value)}
+
+    settings = {key: encode(value, f"{role}/{key}") for key, value in attributes(thing).items()}
+    if name is not None and ":" in name:
+        # An adapter's source is in its name, and what it made of that is made again.
+        settings = {k: x for k, x in settings.items() if k not in ("source", "_made")}
+    if name is None and role == "env":
+        settings["max_steps"] = encode(getattr(thing, "max_steps", None), "")
+    return {"name": name, "class": type(thing).__name__, "settings": settings}
+
+
+def rebuild(stored: dict[str, Any], role: str, tensors: Tensors, given: Any) -> Any:
+    """The stored agent or environment, or the one `given` in its place."""
+    if given is not None:
+        return detached(given)
+    example = (
+        f"In Python: openclaw_jax.load(folder, {role}={stored['class']}(...)). "
+        f"In a command: --{role} module:{stored['class']}."
+    )
+    if stored["name"] is None:
+        raise InputError(f"This run used your own {role} class, which must be passed. {example}")
+    if not registry.is_safe_to_load(stored["name"]):
+        raise InputError(
+            f"This run's {role} {stored['name']!r} is not registered, and a stored run cannot "
+            f"import anything. Import the module that registers it (in a command: --import "
+            f"MODULE), or pass it. {example}"
+        )
+
+    def decode(value: Any) -> Any:
+        match value:
+            case list():
+                return tuple(map(decode, value))
+            case {"tensor": path}:
+                return tensors[path]
+            case {"float": text}:
+                return float(text)
+            case {"object": kind}:
+                raise InputError(
+                    f"This run's {role} holds your own {kind}, so it must be passed. {example}"
+                )
+        return value
+
+    lookup = registry.agent_class if role == "agent" else registry.env_class
+    return lookup(stored["name"])(**{key: decode(v) for key, v in stored["settings"].items()})
+
+
+def differences(stored: dict[str, Any], thing: Node, role: str) -> list[str]:
+    """In words, how an agent or environment departs from a stored one."""
+    old, new = (
+        {"class": side["class"], **side["settings"]} for side in (stored, describe(thing, role, {}))
+    )
+    return [
+        f"{name} holds other data"
+        if isinstance(old[name], dict)
+        else f"{name} was {old[name]!r}, now {new[name]!r}"
+        for name in old
+        if name in new and old[name] != new[name]
+    ]
+
+
+def joined_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """The described agent's settings, and the environment's as `env.NAME`."""
+    theirs = {f"env.{name}": value for name, value in record["env"]["settings"].items()}
+    return record["agent"]["settings"] | theirs
+
+
+def settings_of(run: Any) -> dict[str, Any]:
+    """`joined_settings` of a run."""
+    return joined_settings({k: describe(getattr(run, k), k, {}) for k in ("agent", "env")})

@@ -1,0 +1,51 @@
+"""A safetensors file with a version, a JSON manifest and a checksum in its header."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.io.files import check_version
+from openclaw_jax.storage.manifest import Tensors
+
+
+def to_bytes(text: str, tensors: Tensors, version: int) -> bytes:
+    """The file's content, for a manifest's text."""
+    tensors = {name: np.asarray(x, order="C") for name, x in tensors.items()}
+    header = {"format_version": str(version), "manifest": text, "crc32": _checksum(text, tensors)}
+    return safetensors.numpy.save(tensors, header)
+
+
+def read(path: Path, newest: int, *, header_only: bool = False) -> tuple[dict[str, Any], Tensors]:
+    """The manifest and the tensors."""
+    damaged = (
+        f"{path} is truncated or damaged, or openclaw_jax did not write it. Restore it from a "
+        "copy, or train again."
+    )
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            check_version(int(header["format_version"]), newest, path)
+            names = [] if header_only else file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+        if not header_only and header["crc32"] != _checksum(header["manifest"], tensors):
+            raise InputError(damaged)
+        return json.loads(header["manifest"]), tensors
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error}.") from error
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise InputError(damaged) from error
+
+
+def _checksum(text: str, tensors: Tensors) -> str:
+    crc = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].tobytes(), zlib.crc32(name.encode(), crc))
+    return f"{crc:08x}"

@@ -1,0 +1,41 @@
+"""Callbacks: users' code that hears of runs while they train."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from openclaw_jax.core.errors import InputError
+
+
+class Callback:
+    """Hears of each run between compiled chunks, about four times a second.
+
+    In a sweep, one callback hears of each `Run`; `run.run_id` tells them apart. Raising
+    `KeyboardInterrupt` in a method saves the runs and stops, as Ctrl-C does.
+    """
+
+    def _check_usable(self, *, has_folder: bool) -> None:
+        """Refuse, before anything compiles, a run that this callback could not serve."""
+
+    def on_start(self, run: Any, folder: Path | None) -> None:
+        """Training starts or resumes. `run.metrics` holds what came before."""
+
+    def on_metrics(self, run: Any, rows: list[dict[str, float]]) -> None:
+        """New rows of `run.metrics`, without what was not measured; or `steps` and `evaluation`.
+
+        `run` is the last copy from the device, which may be some iterations behind the rows.
+        """
+
+    def on_end(self, run: Any) -> None:
+        """Training has ended, for whatever reason."""
+
+
+def check_callbacks(callbacks: Sequence[Callback], *, has_folder: bool) -> None:
+    """Refuse an argument of the wrong kind, and callbacks that cannot serve the run."""
+    if not isinstance(callbacks, Sequence) or not all(isinstance(c, Callback) for c in callbacks):
+        raise InputError(
+            f"callbacks must be a list of Callback objects, got {callbacks!r}. "
+            "Try callbacks=[JsonLinesLogger()]."
+        )
+    for callback in callbacks:
+        callback._check_usable(has_folder=has_folder)
