@@ -2,9 +2,14 @@ from . import learning as learning
 from .agents.a2c import A2C as A2C
 from .agents.base import Agent as Agent
 from .agents.dqn import DQN as DQN
+from .agents.neural import Prediction as Prediction
 from .agents.off_policy import OffPolicyAgent as OffPolicyAgent
+from .agents.off_policy import ReplayBatch as ReplayBatch
 from .agents.on_policy import OnPolicyAgent as OnPolicyAgent
 from .agents.ppo import PPO as PPO
+from .agents.pqn import PQN as PQN
+from .agents.rollouts import RolloutBatch as RolloutBatch
+from .agents.sac import SAC as SAC
 from .agents.td3 import TD3 as TD3
 from .agents.trpo import TRPO as TRPO
 from .core.config import configure as configure
@@ -25,7 +30,7 @@ from .core.settings import setting as setting
 from .core.spaces import Box as Box
 from .core.spaces import Discrete as Discrete
 from .core.spaces import MultiDiscrete as MultiDiscrete
-from .core.spaces import Spec as Spec
+from .core.spec import Spec as Spec
 from .envs.adapters.brax import Brax as Brax
 from .envs.adapters.gymnasium import Gymnasium as Gymnasium
 from .envs.adapters.gymnax import Gymnax as Gymnax

@@ -3,11 +3,16 @@
 from openclaw_jax.core import registry
 
 AGENTS = {
-    "ppo": ("agents.ppo:PPO", "Proximal policy optimisation; any actions, masks"),
-    "trpo": ("agents.trpo:TRPO", "Trust region policy optimisation; any actions, masks"),
-    "a2c": ("agents.a2c:A2C", "Advantage actor-critic; any actions, masks"),
+    "ppo": ("agents.ppo:PPO", "Proximal policy optimisation; any actions, masks, memory"),
+    "trpo": ("agents.trpo:TRPO", "Trust region policy optimisation; any actions, masks, memory"),
+    "a2c": ("agents.a2c:A2C", "Advantage actor-critic; any actions, masks, memory"),
     "td3": ("agents.td3:TD3", "Twin delayed DDPG; bounded continuous or MultiDiscrete actions"),
     "dqn": ("agents.dqn:DQN", "Deep Q-learning; Discrete actions, masks"),
+    "sac": (
+        "agents.sac:SAC",
+        "Soft actor-critic; bounded continuous, or Discrete actions and masks",
+    ),
+    "pqn": ("agents.pqn:PQN", "Q-learning without replay; Discrete actions, masks, memory"),
     "recommender": ("recommender.agent:Recommender", "Asks or recommends; Recommend-v0 only"),
 }
 

@@ -1,17 +1,20 @@
 """Synchronous advantage actor-critic."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 
-from openclaw_jax.agents.on_policy import ActorCriticPolicy, OnPolicyAgent, OnPolicyState, Samples
+from openclaw_jax.agents.neural import Prediction
+from openclaw_jax.agents.on_policy import OnPolicyAgent, OnPolicyState
+from openclaw_jax.agents.rollouts import RolloutBatch
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.core.records import Clock, Metrics, View
+from openclaw_jax.core.pytree import Key
+from openclaw_jax.core.records import Clock, Metrics
 from openclaw_jax.core.settings import setting
-from openclaw_jax.core.spaces import Choices, Spec
+from openclaw_jax.core.spaces import Choices
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.distributions import Categorical, Distribution
-from openclaw_jax.learning.minibatches import Order
+from openclaw_jax.learning.losses import policy_gradient_loss
 
 
 class A2C(OnPolicyAgent):
@@ -22,8 +25,8 @@ class A2C(OnPolicyAgent):
         mean log μ(a | s) A + entropy_bonus × mean entropy of π.
 
     The behaviour μ is π itself, or with `epsilon`, (1 − ε) π + ε × uniform in each head. Using
-    μ in the gradient keeps it unbiased under that exploration. Unlike the paper, this uses Adam
-    and not RMSProp.
+    μ in the gradient keeps it unbiased under that exploration. The default optimiser is Adam;
+    the paper's is `optimizer="rmsprop"`.
 
     >>> A2C(epsilon=0.1).rollout_steps
     8
@@ -39,6 +42,7 @@ class A2C(OnPolicyAgent):
     )
 
     def validate(self) -> None:
+        super().validate()
         if self.advantage_normalization == "rollout":
             self.check_standardizable(self.steps_per_iteration, "rollout")
 
@@ -56,25 +60,19 @@ class A2C(OnPolicyAgent):
             return pi.mixed_with_uniform(self.epsilon)
         return pi
 
-    def explore(
-        self, pi: Distribution, memory: jax.Array | None, noise: Any, view: View
-    ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
-        return super().explore(self.behaviour(pi), memory, noise, view)
-
-    def actor_loss(
-        self, policy: ActorCriticPolicy, actor: PyTree, batch: Samples
-    ) -> tuple[jax.Array, Metrics]:
-        """The negated objective, and its diagnostics per sample."""
-        pi = policy.distribution(actor, batch.inputs, batch.action_mask)
-        gain, entropy = self.behaviour(pi).log_prob(batch.action) * batch.advantage, pi.entropy()
-        return -(gain + self.entropy_bonus * entropy).mean(), {
-            "actor_loss": -gain,
+    def actor_loss(self, prediction: Prediction, batch: RolloutBatch) -> tuple[jax.Array, Metrics]:
+        """The negated objective, and metrics for each sample."""
+        pi = prediction.distribution
+        loss = policy_gradient_loss(self.behaviour(pi).log_prob(batch.action), batch.advantage)
+        entropy = pi.entropy()
+        return (loss - self.entropy_bonus * entropy).mean(), {
+            "actor_loss": loss,
             "entropy": entropy,
         }
 
     def improve(
-        self, state: OnPolicyState, key: jax.Array, samples: Samples, clock: Clock
+        self, state: OnPolicyState, key: Key, batch: RolloutBatch, clock: Clock
     ) -> tuple[OnPolicyState, Metrics]:
         if self.advantage_normalization == "rollout":
-            samples = samples.standardized()
-        return self.descend_both(state, self.actor_loss, samples, Order(), clock)
+            batch = batch.standardized()
+        return super().improve(state, key, batch, clock)

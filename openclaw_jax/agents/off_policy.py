@@ -4,21 +4,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from openclaw_jax.agents.base import NeuralAgent
+from openclaw_jax.agents.neural import NeuralAgent
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
-from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import Lockstep, PyTree, Record, merge_time_and_batch
+from openclaw_jax.core.errors import InputError, MissingMethodError
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.pytree import Key, Lockstep, Obs, Params, PyTree, Record, zeros_like
 from openclaw_jax.core.records import Average, Clock, Diagnostics, Transition
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.shards import over_shards
-from openclaw_jax.core.spaces import Spec
-from openclaw_jax.learning.distributions import output_size
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.networks import Activation
-from openclaw_jax.learning.replay_buffer import Priorities, Replay, n_step_transitions
+from openclaw_jax.learning.replay_buffer import Priorities
+from openclaw_jax.learning.transition_replay import TransitionReplay
 
 MAX_CAPACITY = 2**28
+Learner = Any  # an agent's own record of networks and optimisers, with a `policy`
 
 
 class Phase(Lockstep):
@@ -30,31 +33,57 @@ class Phase(Lockstep):
 class OffPolicyState(Record):
     """Everything an off-policy agent carries between iterations."""
 
-    learner: Any  # the agent's own record, with a `policy` that has an `encoder`
-    replay: Replay  # of transitions, with raw observations
+    learner: Learner
+    replay: TransitionReplay
     priorities: Priorities | None
     phase: Phase
+    extras: PyTree  # from `init_extras`
 
 
-class Batch(Record):
-    """Replayed transitions made ready for learning; every field is `[N, ...]`."""
+class ReplayBatch(Record):
+    """Replayed transitions, as the losses of DQN, TD3 and SAC see them. Each is `[N, ...]`.
 
-    inputs: PyTree
+    Attributes:
+        obs: As the environment gave it. `prediction.policy.encoder(obs)` is the networks' input.
+        action_mask: True for each legal action, or None.
+        action: Counted from 0 if it is a choice, else stretched to [−1, 1].
+        reward: Discounted, over up to `n_step` steps.
+        discount: Of the bootstrap: γⁿ, or 0 after termination.
+        next_obs: After those steps. It is not kept after termination, and then means nothing.
+        next_action_mask: Of the next observation.
+        weight: Corrects for prioritised sampling.
+        target: What `targets` gave, on which the critic regresses.
+    """
+
+    obs: Obs
+    action_mask: jax.Array | None
     action: jax.Array
-    reward: jax.Array  # discounted, over up to `n_step` steps
-    discount: jax.Array  # of the bootstrap; 0 after termination
-    next_inputs: PyTree
+    reward: jax.Array
+    discount: jax.Array
+    next_obs: Obs
     next_action_mask: jax.Array | None
-    weight: jax.Array | float  # corrects for prioritised sampling
+    weight: jax.Array | float = 1.0
+    target: Any = None
 
 
 class OffPolicyAgent(NeuralAgent):
-    """Stores each rollout, then learns from replayed batches. Subclasses implement `learn`."""
+    """Stores each rollout, then learns from replayed batches.
+
+    A new algorithm implements `init_learner`, `stored_action`, `act` and `learn`.
+    """
 
     num_envs: int = 1
     rollout_steps: int = 1
     activation: Activation = "relu"
     replay_capacity: int = setting(100_000, "Transitions kept for replay.", high=MAX_CAPACITY)
+    replay_spare: int = setting(
+        0,
+        "Room for so many last observations of episodes that reached a time limit. Beyond that, "
+        "each takes the place of the oldest transition.",
+        low=0,
+        high=MAX_CAPACITY,
+        if_not_stored=0,
+    )
     batch_size: int = setting(256, "Transitions per gradient update.")
     updates_per_iteration: int = setting(1, "Gradient updates after each rollout.")
     warmup_steps: int = setting(
@@ -83,63 +112,78 @@ class OffPolicyAgent(NeuralAgent):
     @property
     def target_interval(self) -> int:
         """Gradient updates from one move of the targets to the next."""
-        raise NotImplementedError
+        return 1
 
-    def init_learner(self, key: jax.Array, spec: Spec) -> Any:
+    def init_learner(self, key: Key, spec: Spec) -> Learner:
         """The networks and optimisers before any learning."""
-        raise NotImplementedError
+        raise MissingMethodError(self, "init_learner", "OffPolicyAgent")
 
     def stored_action(self, spec: Spec) -> jax.ShapeDtypeStruct:
         """The form of the action that `act` returns as its extras, for replay."""
-        raise NotImplementedError
+        raise MissingMethodError(self, "stored_action", "OffPolicyAgent")
 
     def learn(
-        self, learner: Any, key: jax.Array, batch: Batch, factor: jax.Array, move_targets: jax.Array
-    ) -> tuple[Any, jax.Array, Diagnostics]:
+        self,
+        learner: Learner,
+        key: Key,
+        batch: ReplayBatch,
+        factor: jax.Array,
+        move_targets: jax.Array,
+    ) -> tuple[Learner, jax.Array, Diagnostics]:
         """One gradient update: the learner, each transition's |TD error|, and diagnostics.
 
         `factor` is the schedule's, and `move_targets` is true once in `target_interval` calls.
         """
-        raise NotImplementedError
+        raise MissingMethodError(self, "learn", "OffPolicyAgent")
 
     def warming_up(self, clock: Clock) -> jax.Array:
         """Whether this iteration acts at random and learns nothing."""
         return clock.iteration < self.idle_iterations
 
-    def policy(self, state: OffPolicyState) -> Any:
+    def update_target(self, target: Params, params: Params) -> Params:
+        """The Polyak average (1 − τ) target + τ params; exactly `params` for τ = 1."""
+        return optax.incremental_update(params, target, self.tau)
+
+    def policy(self, state: OffPolicyState) -> Policy:
         return state.learner.policy
 
-    def init(self, key: jax.Array, spec: Spec) -> OffPolicyState:
-        obs, flag = spec.zero_obs(), jnp.zeros((), bool)
-        mask = jnp.zeros(output_size(spec.action_space), bool) if spec.masked else None
-        action: Any = self.stored_action(spec)
-        example = Transition(obs, None, action, jnp.float32(0), obs, mask, flag, flag, ())
+    def without_replay(self, state: OffPolicyState) -> OffPolicyState:
+        priorities = state.priorities
+        if priorities is not None:
+            priorities = priorities.replace(tree=zeros_like(priorities.tree))
+        return state.replace(replay=state.replay.emptied(), priorities=priorities)
+
+    def init(self, key: Key, spec: Spec) -> OffPolicyState:
+        shape, stored = (self.rollout_steps, self.num_envs), self.stored_action(spec)
+        obs, flag = spec.zero_obs(*shape), jnp.zeros(shape, bool)
+        mask = jnp.zeros((*shape, spec.mask_size), bool) if spec.masked else None
+        action, reward = jnp.zeros(shape + stored.shape, stored.dtype), flag.astype(jnp.float32)
+        rollout = Transition(obs, mask, action, reward, obs, mask, flag, flag, ())
         return OffPolicyState(
             self.init_learner(key, spec),
-            Replay.create(example, self.replay_capacity),
+            TransitionReplay.create(rollout, self.replay_capacity, self.replay_spare),
             Priorities.create(self.replay_capacity) if self.prioritized else None,
             Phase(jnp.int32(0)),
+            self.init_extras(draws.split(key, 8)[-1], spec),
         )
 
     def update(
-        self, state: OffPolicyState, key: jax.Array, rollout: Transition, clock: Clock
+        self, state: OffPolicyState, key: Key, rollout: Transition, clock: Clock
     ) -> tuple[OffPolicyState, Diagnostics]:
-        fresh = merge_time_and_batch(
-            rollout.replace(action=rollout.extras, action_mask=None, extras=())
-        )
-        slots, replay = state.replay.next_slots(self.steps_per_iteration), state.replay.add(fresh)
-        priorities = state.priorities and state.priorities.add(slots)
-        policy = state.learner.policy
-        learner = state.learner.replace(
-            policy=policy.replace(encoder=policy.encoder.update(fresh.obs))
-        )
+        priorities, policy = state.priorities, state.learner.policy
+        if priorities is not None:
+            priorities = priorities.add(state.replay.steps.next_slots(self.steps_per_iteration))
+        replay = state.replay.add(rollout.replace(action=rollout.extras))
+        policy = policy.replace(encoder=policy.encoder.update(rollout.obs))
         factor = self.rate_factor(clock)
         # One draw for the whole iteration: per update, a key's two words and a word per sample.
         bits = draws.bits(key, (self.updates_per_iteration, 2 + self.batch_size))
 
         @jax.jit  # so that finding the diagnostics' names costs no second trace
-        def once(bits: jax.Array, learner: Any, priorities: Priorities | None, phase: Phase) -> Any:
-            slots, batch = self._sample(replay, priorities, learner.policy, bits[2:], clock)
+        def once(
+            bits: jax.Array, learner: Learner, priorities: Priorities | None, phase: Phase
+        ) -> Any:
+            slots, batch = self._sample(replay, priorities, bits[2:], clock)
             phase = Phase((phase.updates + 1) % self.target_interval)
             key = draws.as_keys(bits[:2])
             learner, error, diagnostics = self.learn(
@@ -147,7 +191,7 @@ class OffPolicyAgent(NeuralAgent):
             )
             if priorities is not None:
                 # The zero puts the write after the last read of the tree, which XLA else copies.
-                error += 0 * batch.weight
+                error = jnp.where(replay.intact(slots), error, 0) + 0 * batch.weight
                 priorities = priorities.update(slots, error, alpha=self.priority_alpha)
             return (learner, priorities, phase), {k: Average.of(v) for k, v in diagnostics.items()}
 
@@ -155,46 +199,34 @@ class OffPolicyAgent(NeuralAgent):
             learning, diagnostics = once(bits[index], *carry[0])
             return learning, jax.tree.map(jnp.add, carry[1], diagnostics)
 
-        learning = (learner, priorities, state.phase)
+        learning = (state.learner.replace(policy=policy), priorities, state.phase)
         nothing = jax.tree.map(jnp.zeros_like, once.eval_shape(bits[0], *learning)[1])
         # A loop of no turns skips the warm-up. A `cond` would copy the priorities.
         turns = jnp.where(self.warming_up(clock), 0, self.updates_per_iteration)
         (learner, priorities, phase), diagnostics = jax.lax.fori_loop(
             0, turns, step, (learning, nothing)
         )
-        return OffPolicyState(learner, replay, priorities, phase), diagnostics | {
-            "learning_rate": self.learning_rate * factor
-        }
+        state = state.replace(learner=learner, replay=replay, priorities=priorities, phase=phase)
+        return state, diagnostics | {"learning_rate": self.learning_rate * factor}
 
     def _sample(
-        self,
-        replay: Replay,
-        priorities: Priorities | None,
-        policy: Any,
-        bits: jax.Array,
-        clock: Clock,
-    ) -> tuple[jax.Array, Batch]:
+        self, replay: TransitionReplay, priorities: Priorities | None, bits: jax.Array, clock: Clock
+    ) -> tuple[jax.Array, ReplayBatch]:
         weight: jax.Array | float = 1.0
         if priorities is None:
-            slots = replay.uniform_slots(bits)
+            slots = replay.steps.uniform_slots(bits)
         else:
             beta = self.priority_beta + (1 - self.priority_beta) * clock.progress
             slots, weight = priorities.sample(bits, beta=beta)
-        drawn, discount = n_step_transitions(
-            replay, slots, n=self.n_step, num_envs=self.num_envs, gamma=self.gamma
-        )
+        drawn, discount = replay.get(slots, n_step=self.n_step, gamma=self.gamma)
         drawn = over_shards(drawn)
-        inputs, next_inputs = policy.encoder(drawn.obs), policy.encoder(drawn.next_obs)
-        return slots, Batch(
-            inputs,
+        return slots, ReplayBatch(
+            drawn.obs,
+            drawn.action_mask,
             drawn.action,
             drawn.reward,
             discount,
-            next_inputs,
+            drawn.next_obs,
             drawn.next_action_mask,
             weight,
         )
-
-    def moved(self, target: PyTree, params: PyTree) -> PyTree:
-        """The Polyak average (1 − τ) target + τ params; exactly `params` for τ = 1."""
-        return jax.tree.map(lambda t, p: (1 - self.tau) * t + self.tau * p, target, params)

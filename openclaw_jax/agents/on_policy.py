@@ -1,119 +1,74 @@
-"""What the on-policy agents share: a stochastic actor, a separate critic, and advantages."""
+"""What PPO, A2C and TRPO share: a stochastic actor, a critic, and advantages."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
-from openclaw_jax.agents.base import NeuralAgent
+from openclaw_jax.agents.actor_critic_policy import ActorCriticPolicy
+from openclaw_jax.agents.neural import Prediction
+from openclaw_jax.agents.rollouts import Acted, RolloutAgent, RolloutBatch
 from openclaw_jax.core import draws, registry
-from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree, Record, filled_from, merge_time_and_batch, static_field
+from openclaw_jax.core.errors import InputError, MissingMethodError
+from openclaw_jax.core.pytree import Action, Key, Params, PyTree, Record
 from openclaw_jax.core.records import Clock, Metrics, Transition, View
 from openclaw_jax.core.settings import setting
-from openclaw_jax.core.shards import over_shards
-from openclaw_jax.core.spaces import Box, Choices, Spec
+from openclaw_jax.core.spaces import Box, Space
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning import returns
 from openclaw_jax.learning.distributions import (
-    Categorical,
     Distribution,
-    Gaussian,
+    continuous_size,
     correlate,
     output_size,
     standard_noise,
 )
-from openclaw_jax.learning.minibatches import Order, descend
-from openclaw_jax.learning.networks import Encoder, Headed, init_params
+from openclaw_jax.learning.heads import Headed, init_params, memory_size, run_network
+from openclaw_jax.learning.losses import regression_loss
+from openclaw_jax.learning.minibatches import Minibatches
+from openclaw_jax.learning.networks import MLP
 from openclaw_jax.learning.normalization import Moments
-from openclaw_jax.learning.optimizers import AdamState, adam_init
-
-# A larger rollout is valued step by step, or the critic's activations would be most of the memory.
-_VALUED_AT_ONCE = 2**16
-
-
-class ActorCriticPolicy(Policy):
-    """A softmax or Gaussian actor and a state-value critic, sharing no weights."""
-
-    encoder: Encoder
-    actor: PyTree  # {"network": ...}, and for a Box "log_std"
-    critic: PyTree
-    return_moments: Moments | None  # present if rewards are normalised
-    actor_network: nn.Module = static_field()
-    critic_network: nn.Module = static_field()
-
-    def distribution(
-        self, actor: PyTree, inputs: PyTree, action_mask: jax.Array | None
-    ) -> Distribution:
-        """π(· | inputs) under the parameters `actor`, for encoded observations `[B, ...]`."""
-        outputs: Any = self.actor_network.apply({"params": actor["network"]}, inputs)
-        space = self.spec.action_space
-        if isinstance(space, Choices):
-            return Categorical.create(space, outputs, action_mask)
-        assert isinstance(space, Box)
-        return Gaussian(outputs, actor["log_std"], space)
-
-    def state_value(self, critic: PyTree, inputs: PyTree) -> jax.Array:
-        """V(inputs) `[B]` under the parameters `critic`, in units of `reward_scale`."""
-        outputs: Any = self.critic_network.apply({"params": critic}, inputs)
-        return outputs[:, 0]
-
-    @property
-    def reward_scale(self) -> jax.Array | float:
-        """What rewards are divided by for learning."""
-        if self.return_moments is None:
-            return 1.0
-        # Returns that have hardly varied (a constant reward in one-step episodes) must not blow up.
-        return jnp.maximum(self.return_moments.std, 0.1 * jnp.abs(self.return_moments.mean))
-
-    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
-        pi = self.distribution(self.actor, self.encoder(obs), action_mask)
-        return pi.to_env(pi.mode())
-
-    def sample_batch(
-        self, key: jax.Array, obs: PyTree, action_mask: jax.Array | None
-    ) -> tuple[jax.Array, jax.Array]:
-        pi = self.distribution(self.actor, self.encoder(obs), action_mask)
-        batch = jax.tree.leaves(obs)[0].shape[:1]
-        action = pi.from_noise(standard_noise(key, self.spec.action_space, batch))
-        return pi.to_env(action), pi.log_prob(action)
-
-    def value_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
-        return self.state_value(self.critic, self.encoder(obs)) * self.reward_scale
+from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
+from openclaw_jax.learning.recurrence import Sequences
 
 
 class OnPolicyState(Record):
     """Everything an on-policy agent carries between iterations."""
 
     policy: ActorCriticPolicy
-    actor_optimizer: AdamState | None
-    critic_optimizer: AdamState
+    actor_optimizer: OptimizerState
+    critic_optimizer: OptimizerState
     running_return: jax.Array | None  # [B], present if rewards are normalised
+    critic_memory: jax.Array | None  # [B, memory], present if the critic is recurrent
+    extras: PyTree  # from `init_extras`
 
 
-class Samples(Record):
-    """A rollout made ready for learning; every field is `[N, ...]`."""
+class ActingMemory(Record):
+    """What acting carries from step to step, with a leading axis of `num_envs`."""
 
-    inputs: PyTree  # observations, encoded exactly as when acting
-    action_mask: jax.Array | None
-    action: jax.Array  # as drawn, before clipping
-    log_prob: jax.Array
-    advantage: jax.Array
-    target: jax.Array  # the λ-return that the critic regresses on
-
-    def standardized(self) -> "Samples":
-        """The same samples, with advantages of zero mean and unit deviation."""
-        return self.replace(advantage=returns.standardize(self.advantage))
+    noise: PyTree  # the last Gaussian noise of each Box among the actions
+    network: jax.Array | None  # the memory of a recurrent actor
 
 
-class OnPolicyAgent(NeuralAgent):
-    """Acts by the current policy and estimates advantages. Subclasses implement `improve`."""
+class OnPolicyAgent(RolloutAgent):
+    """Acts by the current policy, and estimates advantages with a critic.
 
-    architecture: Literal["dense", "board", "board_paths"] = setting(
-        "dense", "Dense heads, or the territory game's networks that fit any size of board."
+    Override `actor_loss`, `critic_loss` or `advantages` to change an algorithm, and `improve` to
+    write a new one.
+    """
+
+    architecture: str = setting(
+        "dense",
+        "Dense heads on the torso, or an application's own actor and critic.",
+        choices=lambda: ["dense", *registry.ARCHITECTURES],
+    )
+    shared_torso: bool = setting(False, "Let the critic be a head on the actor's torso.")
+    critic_weight: float = setting(0.5, "With a shared torso, the weight of the critic's loss.")
+    actor_obs: tuple[str, ...] = setting(
+        (), "The only keys of a dict observation that the actor sees. The critic sees all."
     )
     gae_lambda: float = setting(0.95, "λ of generalised advantage estimation.", high=1)
     entropy_bonus: float = setting(0.0, "Weight of the policy's entropy in its objective.")
@@ -124,113 +79,120 @@ class OnPolicyAgent(NeuralAgent):
         0.0, "Correlation of Gaussian exploration noise between consecutive steps.", below=1
     )
 
-    def check(self, spec: Spec) -> None:
-        space = spec.action_space
-        if isinstance(space, Box) and not jnp.issubdtype(space.dtype, jnp.floating):
+    def validate(self) -> None:
+        if self.shared_torso and self.actor_obs:
             raise InputError(
-                f"{type(self).__name__} cannot act in {space}: a Box of actions must hold floats. "
-                "Use Discrete or MultiDiscrete for whole numbers."
+                "With a shared torso, the critic cannot see more than the actor. "
+                "Try shared_torso=False, or actor_obs=()."
             )
+
+    def check(self, spec: Spec) -> None:
+        spec.only(self.actor_obs)
         self.networks(spec)
 
     def networks(self, spec: Spec) -> tuple[nn.Module, nn.Module]:
         """The actor and the critic."""
+        heads = self.auxiliary_heads(spec)
         if self.architecture == "dense":
             # A small last layer makes the first policy nearly uniform (Andrychowicz et al. 2021).
-            actor = Headed(self.torso(), output_size(spec.action_space), 0.01)
-            return actor, Headed(self.torso(), 1, 1.0)
-        if self.network is not None:
-            raise InputError("Your own network gets dense heads. Try architecture='dense'.")
+            actor = self.headed(output_size(spec.action_space), 0.01, heads)
+            if self.shared_torso:
+                return actor, Headed(MLP((), parent=None), 1, 1.0, parent=None)
+            return actor, self.headed(1, 1.0)
+        options = ("network", "recurrent", "shared_torso", "layer_norm", "actor_obs")
+        if asked := [name for name in options if getattr(self, name)] or list(heads):
+            raise InputError(
+                f"architecture={self.architecture!r} has networks of its own, and does not take "
+                f"{asked[0]}. Try architecture='dense'."
+            )
         return registry.ARCHITECTURES.load(self.architecture)(self, spec)
 
-    def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
-        encoder = Encoder.create(spec, normalize=self.normalize_obs)
-        inputs = encoder(spec.zero_obs(1))
+    def make_critic_optimizer(self, factor: ArrayLike = 1.0) -> Optimizer:
+        """`make_optimizer` with the critic's rate and norm limit."""
+        optimizer = self.make_optimizer(factor, self.critic_learning_rate)
+        return optimizer.replace(max_grad_norm=self.critic_max_grad_norm)
+
+    def init(self, key: Key, spec: Spec) -> OnPolicyState:
+        encoder, obs = self.make_encoder(spec), spec.zero_obs(1)
         actor_network, critic_network = self.networks(spec)
-        actor_key, critic_key = draws.split(key, 2)
-        actor = {"network": init_params(actor_network, actor_key, inputs)}
-        if isinstance(spec.action_space, Box):
-            actor["log_std"] = jnp.zeros(spec.action_space.size, jnp.float32)
-        critic = init_params(critic_network, critic_key, inputs)
-        moments = Moments.create() if self.normalize_reward else None
+        actor_key, critic_key, extras_key = draws.split(key, 3)
+        actor = {"network": init_params(actor_network, actor_key, encoder(obs, self.actor_obs))}
+        if size := continuous_size(spec.action_space):
+            actor["log_std"] = jnp.zeros(size, jnp.float32)
+        critic_inputs = encoder(obs)
+        if self.shared_torso:
+            critic_inputs = run_network(actor_network, actor["network"], critic_inputs).features
+        policy = ActorCriticPolicy(
+            spec,
+            encoder,
+            actor,
+            critic=init_params(critic_network, critic_key, critic_inputs),
+            return_moments=Moments.create() if self.normalize_reward else None,
+            actor_network=actor_network,
+            critic_network=critic_network,
+            shared_torso=self.shared_torso,
+            actor_keys=self.actor_obs,
+            memory_size=memory_size(actor_network),
+        )
         return OnPolicyState(
-            ActorCriticPolicy(spec, encoder, actor, critic, moments, actor_network, critic_network),
-            actor_optimizer=adam_init(actor),
-            critic_optimizer=adam_init(critic),
+            policy,
+            actor_optimizer=self.make_optimizer().init(policy.actor),
+            critic_optimizer=self.make_critic_optimizer().init(policy.critic),
             running_return=jnp.zeros(self.num_envs, jnp.float32) if self.normalize_reward else None,
+            critic_memory=self.empty_memory(critic_network),
+            extras=self.init_extras(extras_key, spec),
         )
 
-    def adopt(self, state: OnPolicyState, policy: Policy) -> OnPolicyState:
-        return state.replace(policy=filled_from(state.policy, policy, "The run to start from"))
+    def init_memory(self, spec: Spec) -> ActingMemory:
+        def noise(space: Space) -> jax.Array | None:
+            is_box = isinstance(space, Box)
+            return jnp.zeros((self.num_envs, output_size(space)), jnp.float32) if is_box else None
 
-    def init_memory(self, spec: Spec) -> jax.Array | None:
-        """The last step's Gaussian noise."""
-        if isinstance(spec.action_space, Box):
-            return jnp.zeros((self.num_envs, spec.action_space.size), jnp.float32)
-        return None
+        return ActingMemory(
+            jax.tree.map(noise, spec.action_space), self.empty_memory(self.networks(spec)[0])
+        )
 
-    def draw(self, key: jax.Array, spec: Spec) -> PyTree:
+    def draw(self, key: Key, spec: Spec) -> PyTree:
         return standard_noise(key, spec.action_space, (self.num_envs,))
 
+    def behaviour(self, pi: Distribution) -> Distribution:
+        """The distribution from which actions are drawn in training; by default, π itself."""
+        return pi
+
     def act(
-        self, state: OnPolicyState, memory: jax.Array | None, noise: Any, view: View, clock: Clock
-    ) -> tuple[jax.Array, PyTree, PyTree]:
-        policy = state.policy
-        pi = policy.distribution(policy.actor, policy.encoder(view.obs), view.action_mask)
-        action, log_prob, memory = self.explore(pi, memory, noise, view)
-        return pi.to_env(action), memory, (action, log_prob)
+        self, state: OnPolicyState, memory: ActingMemory, noise: PyTree, view: View, clock: Clock
+    ) -> tuple[Action, ActingMemory, Acted]:
+        """With correlated noise, learning uses each step's marginal density, which is exact only
+        for a correlation of 0."""
 
-    def explore(
-        self, pi: Distribution, memory: jax.Array | None, noise: Any, view: View
-    ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
-        """Draw from π: `(action, log probability, memory)`.
+        def correlated(fresh: jax.Array, last: jax.Array | None) -> jax.Array:
+            if last is None:
+                return fresh
+            return correlate(last, fresh, view.first, self.noise_correlation)
 
-        With correlated noise, learning uses each step's marginal density, which is exact only
-        for a correlation of 0.
-        """
-        if memory is not None:
-            memory = noise = correlate(memory, noise, view.first, self.noise_correlation)
+        noise = jax.tree.map(correlated, noise, memory.noise)
+        kept = jax.tree.map(lambda now, last: None if last is None else now, noise, memory.noise)
+        first, sequences = None, None
+        if memory.network is not None:
+            first, sequences = view.first, Sequences.of_one_step(memory.network, view.first)
+        pi, outputs = state.policy.run_actor(view.obs, view.action_mask, sequences)
+        pi = self.behaviour(pi)
         action = pi.from_noise(noise)
-        return action, pi.log_prob(action), memory
+        acted = Acted(action, pi.log_prob(action), memory.network, first)
+        return pi.to_env(action), ActingMemory(kept, outputs.memory), acted
 
-    def update(
-        self, state: OnPolicyState, key: jax.Array, rollout: Transition, clock: Clock
-    ) -> tuple[OnPolicyState, Metrics]:
-        if state.policy.return_moments is not None and state.running_return is not None:
-            carried, totals = returns.running_returns(
-                state.running_return, rollout.reward, rollout.done, gamma=self.gamma
-            )
-            policy = state.policy.replace(return_moments=state.policy.return_moments.update(totals))
-            state = state.replace(policy=policy, running_return=carried)
-        samples = self.samples(state.policy, rollout)
-        state, metrics = self.improve(state, key, samples, clock)
-        metrics["explained_variance"] = returns.explained_variance(
-            samples.target - samples.advantage, samples.target
-        )
-        # Observation moments move only now, so that learning saw the inputs that acting saw.
-        policy = state.policy.replace(encoder=state.policy.encoder.update(rollout.obs))
-        return state.replace(policy=policy), metrics
+    def advantages(
+        self, rollout: Transition, value: jax.Array, next_value: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """The advantages and the critic's targets, each `[T, B]`. By default, GAE and λ-returns.
 
-    def improve(
-        self, state: OnPolicyState, key: jax.Array, samples: Samples, clock: Clock
-    ) -> tuple[OnPolicyState, Metrics]:
-        """Update the actor and the critic from one rollout."""
-        raise NotImplementedError
-
-    def samples(self, policy: ActorCriticPolicy, rollout: Transition) -> Samples:
-        """Encode a rollout `[T, B]`, and attach its advantages and value targets."""
-        flat = over_shards(merge_time_and_batch(rollout))
-        inputs = policy.encoder(flat.obs)
-        both = jax.tree.map(lambda *x: jnp.concatenate(x), inputs, policy.encoder(flat.next_obs))
-        value_of, shape = functools.partial(policy.state_value, policy.critic), rollout.reward.shape
-        if rollout.reward.size <= _VALUED_AT_ONCE:
-            values = value_of(both)
-        else:
-            by_step = jax.tree.map(lambda x: x.reshape(-1, shape[1], *x.shape[1:]), both)
-            values = jax.lax.map(value_of, over_shards(by_step, 1))
-        value, next_value = values.reshape(2, *shape)
+        Args:
+            rollout: Its rewards are in the critic's units.
+            value: V(obs).
+            next_value: V(next_obs), which means nothing where the episode has terminated.
+        """
         advantage = returns.gae(
-            rollout.reward / policy.reward_scale,
+            rollout.reward,
             value,
             next_value,
             rollout.terminated,
@@ -238,20 +200,58 @@ class OnPolicyAgent(NeuralAgent):
             gamma=self.gamma,
             gae_lambda=self.gae_lambda,
         )
-        action, log_prob = flat.extras
-        return Samples(
-            inputs,
-            flat.action_mask,
-            action,
-            log_prob,
-            advantage.ravel(),
-            (advantage + value).ravel(),
-        )
+        return advantage, advantage + value
 
-    @property
-    def critic_norm_limit(self) -> float | None:
-        """The limit on the critic's gradient norm."""
-        return self.critic_max_grad_norm
+    def actor_loss(self, prediction: Prediction, batch: RolloutBatch) -> tuple[jax.Array, Metrics]:
+        """The number that the actor minimises, and metrics whose means are logged."""
+        raise MissingMethodError(self, "actor_loss", "OnPolicyAgent")
+
+    def critic_loss(self, prediction: Prediction, batch: RolloutBatch) -> tuple[jax.Array, Metrics]:
+        """The number that the critic minimises, and metrics whose means are logged."""
+        loss = regression_loss(prediction.value, batch.target)
+        return loss.mean(), {"critic_loss": loss}
+
+    def improve(
+        self, state: OnPolicyState, key: Key, batch: RolloutBatch, clock: Clock
+    ) -> tuple[OnPolicyState, Metrics]:
+        """Update the actor and the critic from all samples. By default, in one gradient step."""
+        return self.fit_actor_and_critic(state, batch, self.shuffle(key, 1, 1), clock)
+
+    def update(
+        self, state: OnPolicyState, key: Key, rollout: Transition, clock: Clock
+    ) -> tuple[OnPolicyState, Metrics]:
+        state, batch = self.prepare(state, rollout)
+        state, metrics = self.improve(state, key, batch, clock)
+        metrics["explained_variance"] = returns.explained_variance(batch.value, batch.target)
+        # Observation moments move only now, so that learning saw the inputs that acting saw.
+        policy = state.policy.replace(encoder=state.policy.encoder.update(rollout.obs))
+        return state.replace(policy=policy), metrics
+
+    def prepare(
+        self, state: OnPolicyState, rollout: Transition
+    ) -> tuple[OnPolicyState, RolloutBatch]:
+        """Scale a rollout's rewards, value its observations, and attach advantages and targets."""
+        policy, sequences = state.policy, {}
+        if policy.return_moments is not None and state.running_return is not None:
+            carried, totals = returns.running_returns(
+                state.running_return, rollout.reward, rollout.done, gamma=self.gamma
+            )
+            policy = policy.replace(return_moments=policy.return_moments.update(totals))
+            state = state.replace(policy=policy, running_return=carried)
+            rollout = rollout.replace(reward=rollout.reward / policy.reward_scale)
+        if self.recurrent is not None:
+            sequences["actor"] = rollout.extras.sequences()
+            sequences["critic"] = rollout.extras.sequences(state.critic_memory)
+
+        def value_of(observed: PyTree, sequences: Sequences | None) -> PyTree:
+            outputs = policy.run_critic(observed[0], sequences)
+            return outputs.main[:, 0], outputs.memory
+
+        value, next_value, memory = self.values_of(value_of, rollout, sequences.get("critic"))
+        if state.critic_memory is not None:
+            state = state.replace(critic_memory=memory)
+        advantage, target = self.advantages(rollout, value, next_value)
+        return state, self.make_batch(rollout, value, advantage, target, sequences)
 
     def check_standardizable(self, samples: int, scope: str) -> None:
         """Refuse to standardise advantages over one sample."""
@@ -262,53 +262,79 @@ class OnPolicyAgent(NeuralAgent):
                 "advantage_normalization='off'."
             )
 
-    def descend_both(
+    def fit_actor_and_critic(
         self,
         state: OnPolicyState,
-        actor_loss: Callable[[ActorCriticPolicy, PyTree, Samples], tuple[jax.Array, Metrics]],
-        samples: Samples,
-        order: Order,
+        batch: RolloutBatch,
+        order: Minibatches,
         clock: Clock,
-        prepare: Callable[[Samples], Samples] | None = None,
+        *,
+        standardize: bool = False,
+        stop: Callable[[Metrics], jax.Array] | None = None,
     ) -> tuple[OnPolicyState, Metrics]:
-        """Adam on the actor and on the critic, each in a loop of its own."""
-        rate = self.learning_rate * self.rate_factor(clock)
-        actor, actor_optimizer, actor_metrics = descend(
-            functools.partial(actor_loss, state.policy),
-            state.policy.actor,
-            state.actor_optimizer,
-            samples,
-            order,
-            rate=rate,
-            max_grad_norm=self.max_grad_norm,
-            prepare=prepare,
+        """Gradient steps on both losses. Separate networks each get a loop of their own.
+
+        Args:
+            standardize: Whether to standardise the advantages of each minibatch.
+            stop: Ends the actor's steps early; see `learning.run_epochs`.
+        """
+        factor = self.rate_factor(clock)
+        optimizers = {"actor": self.make_optimizer(factor)}
+        if self.shared_torso:
+            optimizers["critic"] = self.make_critic_optimizer(factor)
+
+        def loss(params: Params, batch: RolloutBatch, key: Key) -> tuple[jax.Array, Metrics]:
+            policy, sequences = state.policy.replace(**params), batch.sequences.get("actor")
+            pi, outputs = policy.run_actor(batch.obs, batch.action_mask, sequences, key)
+            prediction = Prediction.of(policy, key, outputs, distribution=pi)
+            total, metrics = self.actor_loss(prediction, batch)
+            if not self.shared_torso:
+                return total, metrics
+            outputs = policy.run_value_head(outputs)
+            prediction = Prediction.of(policy, key, outputs, value=outputs.main[:, 0])
+            critic_loss, critic_metrics = self.critic_loss(prediction, batch)
+            return total + self.critic_weight * critic_loss, metrics | critic_metrics
+
+        learned, metrics = self._fit_parts(
+            loss, optimizers, state, batch, order, standardize=standardize, stop=stop
         )
-        critic, critic_optimizer, critic_metrics = self.fit_critic(state, samples, order, clock)
-        state = state.replace(
-            policy=state.policy.replace(actor=actor, critic=critic),
-            actor_optimizer=actor_optimizer,
-            critic_optimizer=critic_optimizer,
-        )
-        return state, {**actor_metrics, **critic_metrics, "learning_rate": rate}
+        if not self.shared_torso:
+            with_critic, critic_metrics = self.fit_critic(state, batch, order, clock)
+            learned = learned.replace(
+                policy=learned.policy.replace(critic=with_critic.policy.critic),
+                critic_optimizer=with_critic.critic_optimizer,
+            )
+            metrics |= critic_metrics
+        return learned, metrics | {"learning_rate": jnp.asarray(optimizers["actor"].rate)}
 
     def fit_critic(
-        self, state: OnPolicyState, samples: Samples, order: Order, clock: Clock
-    ) -> tuple[PyTree, AdamState, Metrics]:
-        """Regress the critic on the targets, one Adam step per minibatch of `order`."""
+        self, state: OnPolicyState, batch: RolloutBatch, order: Minibatches, clock: Clock
+    ) -> tuple[OnPolicyState, Metrics]:
+        """Gradient steps on the loss of a critic that has a network of its own."""
 
-        def loss(critic: PyTree, batch: Samples) -> tuple[jax.Array, Metrics]:
-            error = 0.5 * (state.policy.state_value(critic, batch.inputs) - batch.target) ** 2
-            return error.mean(), {"critic_loss": error}
+        def loss(params: Params, batch: RolloutBatch, key: Key) -> tuple[jax.Array, Metrics]:
+            policy = state.policy.replace(**params)
+            outputs = policy.run_critic(batch.obs, batch.sequences.get("critic"), key)
+            prediction = Prediction.of(policy, key, outputs, value=outputs.main[:, 0])
+            return self.critic_loss(prediction, batch)
 
-        rate = (
-            self.learning_rate if self.critic_learning_rate is None else self.critic_learning_rate
+        optimizers = {"critic": self.make_critic_optimizer(self.rate_factor(clock))}
+        return self._fit_parts(loss, optimizers, state, batch, order)
+
+    def _fit_parts(
+        self,
+        loss: Callable[[Params, RolloutBatch, Key], tuple[jax.Array, Metrics]],
+        optimizers: dict[str, Optimizer],
+        state: OnPolicyState,
+        batch: RolloutBatch,
+        order: Minibatches,
+        **options: Any,
+    ) -> tuple[OnPolicyState, Metrics]:
+        """`fit` for those of "actor" and "critic" that have an optimiser."""
+        params = {name: getattr(state.policy, name) for name in optimizers}
+        states = {name: getattr(state, f"{name}_optimizer") for name in optimizers}
+        params, states, metrics = self.fit(
+            loss, params, optimizers, states, batch, order, **options
         )
-        return descend(
-            loss,
-            state.policy.critic,
-            state.critic_optimizer,
-            samples,
-            order,
-            rate=rate * self.rate_factor(clock),
-            max_grad_norm=self.critic_norm_limit,
-        )
+        changes = {f"{name}_optimizer": own for name, own in states.items()}
+        return state.replace(policy=state.policy.replace(**params), **changes), metrics

@@ -5,16 +5,14 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.agents.on_policy import (
-    ActorCriticPolicy,
-    OnPolicyAgent,
-    OnPolicyState,
-    Samples,
-)
-from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.agents.neural import Prediction
+from openclaw_jax.agents.on_policy import OnPolicyAgent, OnPolicyState
+from openclaw_jax.agents.rollouts import RolloutBatch
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.pytree import Key
 from openclaw_jax.core.records import Clock, Metrics
 from openclaw_jax.core.settings import setting
-from openclaw_jax.learning.minibatches import Order, check_minibatches
+from openclaw_jax.learning.losses import approximate_kl, clipped_surrogate_loss
 
 
 class PPO(OnPolicyAgent):
@@ -24,8 +22,8 @@ class PPO(OnPolicyAgent):
 
         mean min(ρ A, clip(ρ, 1 − ε, 1 + ε) A) + entropy_bonus × mean entropy.
 
-    Actor and critic have their own networks, rates and norm limits, so there is no value-loss
-    weight. The value loss is not clipped.
+    Actor and critic have their own rates and norm limits, and unless `shared_torso` is set, their
+    own networks. The value loss is not clipped.
 
     >>> PPO(num_envs=4, rollout_steps=128).steps_per_iteration
     512
@@ -34,40 +32,53 @@ class PPO(OnPolicyAgent):
     epochs: int = setting(4, "Passes over each rollout.")
     minibatches: int = setting(4, "Gradient updates per pass; must divide the rollout.")
     clip: float = setting(0.2, "ε: how far the probability ratio may move with profit.", above=0)
+    target_kl: float | None = setting(
+        None, "End an iteration's actor updates once the KL passes 1.5 times this.", above=0
+    )
     advantage_normalization: Literal["minibatch", "rollout", "off"] = setting(
         "minibatch", "Over which samples advantages are standardised."
     )
 
     def validate(self) -> None:
-        check_minibatches("minibatches", self.minibatches, self.num_envs, self.rollout_steps)
+        super().validate()
+        self.check_minibatches(self.minibatches)
         if self.advantage_normalization != "off":
             groups = self.minibatches if self.advantage_normalization == "minibatch" else 1
             self.check_standardizable(
                 self.steps_per_iteration // groups, self.advantage_normalization
             )
 
-    def actor_loss(
-        self, policy: ActorCriticPolicy, actor: PyTree, batch: Samples
-    ) -> tuple[jax.Array, Metrics]:
-        """The negated objective on one minibatch, and its diagnostics per sample."""
-        pi = policy.distribution(actor, batch.inputs, batch.action_mask)
+    def actor_loss(self, prediction: Prediction, batch: RolloutBatch) -> tuple[jax.Array, Metrics]:
+        """The negated objective on one minibatch, and metrics for each sample."""
+        pi = prediction.distribution
         log_ratio = pi.log_prob(batch.action) - batch.log_prob
-        ratio = jnp.exp(log_ratio)
-        clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
-        surrogate = jnp.minimum(ratio * batch.advantage, clipped * batch.advantage)
-        entropy = pi.entropy()
-        return -(surrogate + self.entropy_bonus * entropy).mean(), {
-            "actor_loss": -surrogate,
+        ratio, entropy = jnp.exp(log_ratio), pi.entropy()
+        loss = clipped_surrogate_loss(ratio, batch.advantage, self.clip)
+        return (loss - self.entropy_bonus * entropy).mean(), {
+            "actor_loss": loss,
             "entropy": entropy,
-            "kl": ratio - 1 - log_ratio,  # its mean is an unbiased estimate of KL(π_old ‖ π)
-            "clip_fraction": (ratio != clipped).astype(jnp.float32),
+            "kl": approximate_kl(log_ratio),
+            "clip_fraction": jnp.abs(ratio - 1) > self.clip,
         }
 
     def improve(
-        self, state: OnPolicyState, key: jax.Array, samples: Samples, clock: Clock
+        self, state: OnPolicyState, key: Key, batch: RolloutBatch, clock: Clock
     ) -> tuple[OnPolicyState, Metrics]:
-        order = Order.shuffled(key, len(samples.advantage), self.epochs, self.minibatches)
         if self.advantage_normalization == "rollout":
-            samples = samples.standardized()
-        prepare = Samples.standardized if self.advantage_normalization == "minibatch" else None
-        return self.descend_both(state, self.actor_loss, samples, order, clock, prepare)
+            batch = batch.standardized()
+        return self.fit_actor_and_critic(
+            state,
+            batch,
+            self.shuffle(key, self.epochs, self.minibatches),
+            clock,
+            standardize=self.advantage_normalization == "minibatch",
+            stop=None if self.target_kl is None else self._has_moved_too_far,
+        )
+
+    def _has_moved_too_far(self, metrics: Metrics) -> jax.Array:
+        if "kl" not in metrics or self.target_kl is None:
+            raise InputError(
+                f"target_kl needs the metric 'kl' from {type(self).__name__}.actor_loss. Return "
+                "learning.approximate_kl(log_ratio) under that name, or try target_kl=None."
+            )
+        return metrics["kl"].mean() > 1.5 * self.target_kl

@@ -5,14 +5,19 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
-from openclaw_jax.agents.on_policy import ActorCriticPolicy, OnPolicyAgent, OnPolicyState, Samples
-from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.agents.actor_critic_policy import ActorCriticPolicy
+from openclaw_jax.agents.neural import Prediction
+from openclaw_jax.agents.on_policy import OnPolicyAgent, OnPolicyState
+from openclaw_jax.agents.rollouts import RolloutBatch
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.pytree import Key, Params
 from openclaw_jax.core.records import Clock, Metrics
 from openclaw_jax.core.settings import setting
-from openclaw_jax.core.spaces import Spec
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.distributions import Distribution
-from openclaw_jax.learning.minibatches import Order, check_minibatches
+from openclaw_jax.learning.optimizers import Optimizer
 from openclaw_jax.learning.trust_region import conjugate_gradient, fisher_product, line_search
 
 
@@ -25,7 +30,7 @@ class TRPO(OnPolicyAgent):
 
     The direction solves (F + damping I) x = g by conjugate gradient, and is scaled to reach δ
     in the quadratic model. It is then shrunk until the true KL is within δ and the objective has
-    improved; failing that, the actor stays as it is. Only the critic uses Adam. A schedule
+    improved; failing that, the actor stays as it is. Only the critic uses the optimiser. A schedule
     scales δ as well as the critic's rate.
 
     >>> TRPO(max_kl=0.02).steps_per_iteration
@@ -46,38 +51,63 @@ class TRPO(OnPolicyAgent):
     )
 
     def validate(self) -> None:
-        check_minibatches("minibatches", self.minibatches, self.num_envs, self.rollout_steps)
+        super().validate()
+        self.check_minibatches(self.minibatches)
         if self.advantage_normalization == "rollout":
             self.check_standardizable(self.steps_per_iteration, "rollout")
+        if self.shared_torso:
+            raise InputError(
+                "TRPO cannot share a torso: the critic's steps would move the actor out of its "
+                "trust region. Try shared_torso=False."
+            )
 
-    @property
-    def critic_norm_limit(self) -> float | None:
-        own = self.critic_max_grad_norm
-        return self.max_grad_norm if own is None else own
+    def make_critic_optimizer(self, factor: ArrayLike = 1.0) -> Optimizer:
+        optimizer = super().make_critic_optimizer(factor)
+        if optimizer.max_grad_norm is None:
+            return optimizer.replace(max_grad_norm=self.max_grad_norm)
+        return optimizer
 
-    def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
+    def init(self, key: Key, spec: Spec) -> OnPolicyState:
         return super().init(key, spec).replace(actor_optimizer=None)
 
+    def actor_loss(self, prediction: Prediction, batch: RolloutBatch) -> tuple[jax.Array, Metrics]:
+        """The negated objective over the whole rollout, and metrics for each sample.
+
+        It uses ρ − 1 for ρ, so that the loss starts at 0 and rounding cannot fake a gain.
+        """
+        pi = prediction.distribution
+        gain = jnp.expm1(pi.log_prob(batch.action) - batch.log_prob) * batch.advantage
+        entropy = pi.entropy()
+        return -(gain + self.entropy_bonus * entropy).mean(), {"entropy": entropy}
+
     def step_actor(
-        self, policy: ActorCriticPolicy, samples: Samples, max_kl: jax.Array
-    ) -> tuple[PyTree, Metrics]:
-        """The actor's parameters after one trust-region step."""
+        self, policy: ActorCriticPolicy, key: Key, batch: RolloutBatch, max_kl: jax.Array
+    ) -> tuple[Params, Metrics]:
+        """The actor's parameters after one trust-region step. Dropout stays off in it."""
         params, unravel = ravel_pytree(policy.actor)
 
-        def distribution(params: jax.Array) -> Distribution:
-            return policy.distribution(unravel(params), samples.inputs, samples.action_mask)
+        def predict(params: jax.Array) -> Prediction:
+            tried = policy.replace(actor=unravel(params))
+            pi, outputs = tried.run_actor(
+                batch.obs, batch.action_mask, batch.sequences.get("actor")
+            )
+            return Prediction.of(tried, key, outputs, distribution=pi)
 
-        old = distribution(params)
-        old_log_prob, old_entropy = old.log_prob(samples.action), old.entropy()
+        def distribution(params: jax.Array) -> Distribution:
+            return predict(params).distribution
+
+        old = predict(params).distribution
+        batch = batch.replace(log_prob=old.log_prob(batch.action))
+        (old_loss, metrics), gradient = jax.value_and_grad(
+            lambda params: self.actor_loss(predict(params), batch), has_aux=True
+        )(params)
+        gradient = -gradient
 
         def measure(params: jax.Array) -> tuple[jax.Array, jax.Array]:
-            """The objective's gain, taken sample by sample so that rounding cannot fake one."""
-            pi = distribution(params)
-            gain = jnp.expm1(pi.log_prob(samples.action) - old_log_prob) * samples.advantage
-            gain += self.entropy_bonus * (pi.entropy() - old_entropy)
-            return gain.mean(), old.kl(pi).mean()  # type: ignore[arg-type]
+            prediction = predict(params)
+            gain = old_loss - self.actor_loss(prediction, batch)[0]
+            return gain, old.kl(prediction.distribution).mean()
 
-        gradient = jax.grad(lambda params: measure(params)[0])(params)
         fisher = fisher_product(distribution, params)
         direction = conjugate_gradient(
             lambda v: fisher(v) + self.cg_damping * v, gradient, self.cg_iterations
@@ -93,18 +123,21 @@ class TRPO(OnPolicyAgent):
             shrink=self.line_search_shrink,
             tries=self.line_search_steps,
         )
-        metrics = {"kl": kl, "objective_gain": gain, "step_fraction": share}
-        return unravel(params), metrics | {"entropy": old_entropy.mean()}
+        return unravel(params), {
+            **jax.tree.map(jnp.mean, metrics),
+            "kl": kl,
+            "objective_gain": gain,
+            "step_fraction": share,
+            "actor_grad_norm": jnp.linalg.norm(gradient),
+        }
 
     def improve(
-        self, state: OnPolicyState, key: jax.Array, samples: Samples, clock: Clock
+        self, state: OnPolicyState, key: Key, batch: RolloutBatch, clock: Clock
     ) -> tuple[OnPolicyState, Metrics]:
         if self.advantage_normalization == "rollout":
-            samples = samples.standardized()
-        actor, metrics = self.step_actor(
-            state.policy, samples, self.max_kl * self.rate_factor(clock)
-        )
-        order = Order.shuffled(key, len(samples.advantage), self.epochs, self.minibatches)
-        critic, optimizer, critic_metrics = self.fit_critic(state, samples, order, clock)
-        policy = state.policy.replace(actor=actor, critic=critic)
-        return state.replace(policy=policy, critic_optimizer=optimizer), metrics | critic_metrics
+            batch = batch.standardized()
+        max_kl = self.max_kl * self.rate_factor(clock)
+        actor, metrics = self.step_actor(state.policy, key, batch, max_kl)
+        order = self.shuffle(key, self.epochs, self.minibatches)
+        state, critic_metrics = self.fit_critic(state, batch, order, clock)
+        return state.replace(policy=state.policy.replace(actor=actor)), metrics | critic_metrics

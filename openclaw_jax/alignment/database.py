@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.files import check_version, exclusive, write_atomically
+from openclaw_jax.io.files import check_version, write_atomically
+from openclaw_jax.io.folders import hold
 
 FORMAT_VERSION = 1
 _APPLICATION = 0x4F434A41  # "OCJA"
@@ -135,7 +136,7 @@ class Database:
                 f"Cannot make {self.path.parent}: {error.strerror}. Choose another home folder."
             ) from None
         if not self.path.exists():
-            with exclusive(self.path.parent):
+            with hold(self.path.parent, wait=True):
                 self._make()
         connection = sqlite3.connect(
             self.path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.alignment.actor_critic import ActorCritic
 from openclaw_jax.alignment.learner import Model
+from openclaw_jax.alignment.networks import Networks
 from openclaw_jax.alignment.terms import STATE_SIZE, Lesson
 from openclaw_jax.core import draws
 from openclaw_jax.core.pytree import Record, filled_from, named_leaves
@@ -36,7 +36,7 @@ class Memory(Record):
     key: jax.Array  # [2] uint32
 
 
-def _new_memory(learner: ActorCritic, key: jax.Array) -> Memory:
+def _new_memory(learner: Networks, key: jax.Array) -> Memory:
     state, number = jnp.zeros(STATE_SIZE, jnp.float32), jnp.float32(0)
     example = Steps(
         state, jnp.zeros(sum(learner.sizes), jnp.float32), number, number, state, number
@@ -46,7 +46,7 @@ def _new_memory(learner: ActorCritic, key: jax.Array) -> Memory:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def initial(learner: ActorCritic, seed: jax.Array) -> Model:
+def initial(learner: Networks, seed: jax.Array) -> Model:
     """Zero biases, and output weights from N(0, 0.01²); hidden layers are scaled for ReLU."""
     key, model = jax.random.key(seed), {}
     for network in ("actor", "critic"):
@@ -60,8 +60,8 @@ def initial(learner: ActorCritic, seed: jax.Array) -> Model:
     return model
 
 
-def descend(
-    learner: ActorCritic, weights: Model, steps: Steps, actor_share: jax.Array, share: jax.Array
+def gradient_step(
+    learner: Networks, weights: Model, steps: Steps, actor_share: jax.Array, share: jax.Array
 ) -> tuple[Model, tuple[jax.Array, jax.Array, jax.Array]]:
     """One SGD step on a batch whose samples count by their shares: also both losses, and A."""
 
@@ -82,13 +82,13 @@ def descend(
 
 
 def learn_trajectory(
-    learner: ActorCritic, model: Model, steps: Steps
+    learner: Networks, model: Model, steps: Steps
 ) -> tuple[Model, dict[str, jax.Array]]:
     """Learn each transition in turn, then from replay. The losses are the trajectory's means."""
     weights = {name: x for name, x in model.items() if name.startswith(("actor/", "critic/"))}
 
     def one(weights: Model, step: Steps) -> tuple[Model, Any]:
-        return descend(
+        return gradient_step(
             learner, weights, jax.tree.map(lambda x: x[None], step), jnp.ones(1), jnp.ones(1)
         )
 
@@ -108,7 +108,7 @@ def learn_trajectory(
     return weights | named_leaves(memory), losses
 
 
-def _replayed(learner: ActorCritic, weights: Model, memory: Memory) -> tuple[Model, Memory]:
+def _replayed(learner: Networks, weights: Model, memory: Memory) -> tuple[Model, Memory]:
     bits = draws.bits(draws.as_keys(memory.key), (_BATCH_SIZE + 2,))
     if learner.replay == "prioritized":
         slots, share = memory.priorities.sample(bits[2:], beta=_BETA)
@@ -119,13 +119,13 @@ def _replayed(learner: ActorCritic, weights: Model, memory: Memory) -> tuple[Mod
     now = jnp.exp((learner.log_probabilities(weights, steps.state) * steps.chosen).sum(-1))
     # The ratio is cut at 1 (Munos et al. 2016), since that of a rare action can be huge.
     ratio = now / jnp.maximum(now + 1e-30, steps.probability)
-    weights, (_, _, advantage) = descend(learner, weights, steps, share * ratio, share)
+    weights, (_, _, advantage) = gradient_step(learner, weights, steps, share * ratio, share)
     priorities = memory.priorities.update(slots, jnp.abs(advantage), alpha=_ALPHA)
     return weights, memory.replace(priorities=priorities, key=bits[:2])
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def learn_task(learner: ActorCritic, model: Model, lesson: Lesson) -> Model:
+def learn_task(learner: Networks, model: Model, lesson: Lesson) -> Model:
     """`learn_trajectory` for an episode of one task."""
     probability = jnp.nan_to_num(lesson.probability)
     parts = lesson.state, lesson.chosen, lesson.reward, 1, lesson.state, probability

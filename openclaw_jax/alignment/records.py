@@ -17,6 +17,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from openclaw_jax.alignment import terms
 from openclaw_jax.alignment.terms import HEADS, OPTIONS, Facts
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.io.documents import parse_json
 
 MAX_BYTES = 2**20
 _ALIASES = {
@@ -252,10 +253,7 @@ def digest(value: Any) -> str:
 
 def read_json(text: str, what: str) -> Any:
     """JSON text as data."""
-    try:
-        return json.loads(text.removeprefix("\ufeff"))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{what} is not valid JSON: {error}.") from None
+    return parse_json(text.removeprefix("\ufeff"), what, "Look at that place in it.")
 
 
 def _ordered(value: Any) -> Any:

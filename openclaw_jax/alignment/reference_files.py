@@ -19,7 +19,7 @@ from openclaw_jax.alignment.profile import Adviser, Profile, fits_reference
 from openclaw_jax.alignment.records import Amount, Fraction, Input, read_json
 from openclaw_jax.alignment.terms import OPTIONS, SIZES, STATE_SIZE, by_head
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.files import PathLike, read_text, write_atomically
+from openclaw_jax.io.files import PathLike, decode_text, read_bytes, write_atomically
 
 _HEADS = ("agent", "automation", "style", "confirm")
 _POLICY, _VALUE, _METADATA, _HISTORY, _CONFIG = (
@@ -246,7 +246,7 @@ def _linear(adviser: Adviser, logged: list[list[float]], performance: float) -> 
 
 
 def _read(path: Path) -> dict[str, Any]:
-    content = read_json(read_text(path, limit_mb=20), str(path))
+    content = read_json(decode_text(read_bytes(path, limit_mb=20), path), str(path))
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold a JSON object, as openclaw-alignment writes it.")
     return content

@@ -1,6 +1,5 @@
 """A profile's `settings.toml`, which its user writes."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from openclaw_jax.alignment.records import Choice, Fraction, Input, Name, Number, choice
 from openclaw_jax.alignment.terms import HEADS, OPTIONS, by_head
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.io.files import read_text
+from openclaw_jax.io.documents import read_toml
 
 LEARNERS = ("bayesian", "actor_critic")
 MAX_ASSISTANTS = 8
@@ -78,12 +77,7 @@ class Rules:
     @classmethod
     def read(cls, path: Path) -> "Rules":
         """From a file, if there is one."""
-        try:
-            table = tomllib.loads(read_text(path, limit_mb=1)) if path.exists() else {}
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(
-                f'{path} is not valid TOML: {error}. Write lines like `learner = "bayesian"`.'
-            ) from None
+        table = read_toml(path) if path.exists() else {}
         for key in table:
             if key.lower().replace("-", "_") not in Settings.model_fields:
                 raise unknown(f"setting in {path}:", key, Settings.model_fields)

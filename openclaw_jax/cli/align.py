@@ -16,7 +16,7 @@ from openclaw_jax.cli.common import COUNT, dispatch, on_device
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.formatting import to_json
-from openclaw_jax.io.files import decode_text, read_text
+from openclaw_jax.io.files import check_size, decode_text, read_bytes
 
 Json = Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="JSON | FILE")]
 
@@ -262,9 +262,10 @@ def _read(source: str | None, what: str) -> dict[str, Any]:
     if source is None or source == "-":
         silent = sys.stdin is None or (source is None and sys.stdin.isatty())
         content = b"" if silent else sys.stdin.buffer.read(MAX_BYTES + 1)
-        text = decode_text(content, f"The {what} on standard input", limit_mb=1)
+        check_size(content, where := f"The {what} on standard input", limit_mb=1)
+        text = decode_text(content, where)
     elif os.path.exists(source) or re.fullmatch(r"[^{\[\"]+\.[A-Za-z]+", source):
-        text, what = read_text(source, limit_mb=1), source
+        text, what = decode_text(read_bytes(source, limit_mb=1), source), source
     else:
         text = source
     given = read_json(text.strip() or "{}", what)

@@ -16,7 +16,8 @@ import tyro
 
 from openclaw_jax.core.config import configure, core_count
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.formatting import format_table, to_json
+from openclaw_jax.core.formatting import format_table, printable, to_json
+from openclaw_jax.io import folders
 from openclaw_jax.io.files import numbered, safe_name
 
 T = TypeVar("T")
@@ -143,16 +144,18 @@ def on_device(device: str) -> contextlib.AbstractContextManager[Any]:
 
 @contextlib.contextmanager
 def output_folder(chosen: Path | None, name: str) -> Iterator[Path]:
-    """`chosen`, or a new folder in runs/. That is made at once, so no other process picks it."""
+    """Hold `chosen`, or a new folder in runs/. That is made at once, so no one else picks it."""
     if chosen is not None:
-        yield chosen
+        with folders.hold(chosen):
+            yield chosen
         return
     for folder in numbered(Path("runs", safe_name(name))):
         with contextlib.suppress(FileExistsError):
             os.makedirs(folder)
             break
     try:
-        yield folder
+        with folders.hold(folder):
+            yield folder
     finally:
         with contextlib.suppress(OSError):
             os.removedirs(folder)  # only if nothing was written
@@ -160,10 +163,10 @@ def output_folder(chosen: Path | None, name: str) -> Iterator[Path]:
 
 def mention_best(folder: Path) -> None:
     """Warn that a run's folder stands for its last state, if it also holds a better one."""
-    from openclaw_jax.training.checkpoint import BEST, CHECKPOINT, read_history
+    from openclaw_jax.storage.run_folder import BEST, read_manifest
 
-    if (folder / BEST / CHECKPOINT).exists():
-        last, best = (read_history(path)[0]["steps"] for path in (folder, folder / BEST))
+    with contextlib.suppress(InputError):  # there is none, or loading will say what is wrong
+        last, best = (read_manifest(path)["steps"] for path in (folder, folder / BEST))
         if last != best:
             message = f"This is the last checkpoint, of step {last:,}. The best is {folder / BEST}."
             warnings.warn(message, stacklevel=2)
@@ -171,6 +174,6 @@ def mention_best(folder: Path) -> None:
 
 def report(result: dict[str, Any], text: str, *, as_json: bool) -> None:
     """Print `text`; or `result` as one JSON object, with `text` on standard error."""
-    print(text, file=sys.stderr if as_json else sys.stdout)
+    print(printable(text), file=sys.stderr if as_json else sys.stdout)
     if as_json:
         print(to_json(result))

@@ -64,7 +64,9 @@ def run(argv: Sequence[str]) -> None:
                 arguments.agents, envs, seeds=seeds, out=folder, progress=True, **options
             )
         except Interrupted as stop:
-            raise Interrupted(f"{stop} The sweeps so far are saved in {folder}.") from None
+            raise Interrupted(
+                f"{stop} All is saved; to go on, repeat the command with --out {folder}."
+            ) from None
     report(
         {"folder": folder, "picture": folder / PICTURE, **comparison.summary()},
         f"{comparison.table()}\n\nSaved in {folder}; see {folder / PICTURE}",

@@ -33,9 +33,11 @@ class Arguments:
 def run(argv: Sequence[str]) -> None:
     arguments = parse(Arguments, argv, "evaluate")
     start_jax()
-    from openclaw_jax.experiments.sweep import load_like
-    from openclaw_jax.training.checkpoint import run_folders
+    from openclaw_jax.experiments.resuming import load_like
+    from openclaw_jax.io.folders import warn_if_unfinished
+    from openclaw_jax.storage.run_folder import run_folders
 
+    warn_if_unfinished(arguments.folder)
     mention_best(run_folders(arguments.folder)[0])
     env = oc.make_env(arguments.env) if arguments.env else None
     runs = [load_like(folder, env) for folder in run_folders(arguments.folder)]
@@ -128,7 +130,8 @@ def _grid_table(grid: list[dict[str, Any]], score: str) -> str:
     rows = [[*grid[0]["settings"], "seeds", f"{score} (95% interval)"]]
     for point in grid:
         seeds, lost = str(len(point["seeds"])), len(point["diverged"])
-        seeds += f", {lost} diverged" * bool(lost)
+        if lost:
+            seeds += f", {lost} diverged"
         estimate = format_estimate([point["mean"], *point["interval"]])
         rows.append([*point["settings"].values(), seeds, estimate])
     return format_table(rows)

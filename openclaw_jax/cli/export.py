@@ -33,7 +33,7 @@ def run(argv: Sequence[str]) -> None:
     arguments = parse(Arguments, argv, "export")
     start_jax()
     from openclaw_jax.envs.python_env import External
-    from openclaw_jax.experiments.sweep import load_like
+    from openclaw_jax.experiments.resuming import load_like
     from openclaw_jax.serving.export import check_path
 
     check_path(out := arguments.out or arguments.run / "policy.onnx")

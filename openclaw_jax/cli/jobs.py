@@ -11,7 +11,7 @@ import tyro
 import openclaw_jax as oc
 from openclaw_jax.cli.common import Folder, dispatch, report
 from openclaw_jax.core.errors import JobsFailedError
-from openclaw_jax.core.formatting import format_table
+from openclaw_jax.core.formatting import format_table, printable
 
 
 @dataclasses.dataclass
@@ -68,10 +68,8 @@ def _table(statuses: dict[str, Any]) -> str:
 
 
 def _status(arguments: Status) -> None:
-    from openclaw_jax.experiments.project import REPORT
-
     project = oc.Project(arguments.file, out=arguments.out)
-    statuses, page = project.status(), next(project.folder.glob(REPORT), None)
+    statuses, page = project.status(), project.written_report()
     result = {"jobs": {name: status._asdict() for name, status in statuses.items()}, "report": page}
     report(result, _table(statuses) + (f"\nSee {page}" if page else ""), as_json=arguments.json)
 
@@ -81,7 +79,7 @@ def _run(arguments: Run) -> None:
     statuses = project.run(
         workers=arguments.workers,
         scheduler=arguments.scheduler,
-        on_end=lambda name, status: print(f"{name}: {status.state}", file=sys.stderr),
+        on_end=lambda name, status: print(f"{printable(name)}: {status.state}", file=sys.stderr),
     )
     if failed := [name for name, status in statuses.items() if status.state == "failed"]:
         print(_table(statuses), file=sys.stderr)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import openclaw_jax
+from openclaw_jax.core import registry
 from openclaw_jax.core.errors import (
     DivergedError,
     InputError,
@@ -17,6 +18,7 @@ from openclaw_jax.core.errors import (
     PeerLostError,
     unknown,
 )
+from openclaw_jax.core.formatting import printable
 
 # Each command is the module of its name, imported only when it is run.
 COMMANDS = {
@@ -58,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # for an environment given as module:Class
     try:
+        argv = _after_imports(argv)
         if argv[0] not in COMMANDS:
             raise unknown("command", argv[0], COMMANDS)
         with warnings.catch_warnings():
@@ -76,27 +79,40 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        return _fail(argv, f"Cannot use {error.filename}: {error.strerror}.", 2)
+        return _fail(argv, f"Cannot use {error.filename or 'a file'}: {error.strerror}.", 2)
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
     return 0
 
 
+def _after_imports(argv: list[str]) -> list[str]:
+    """Import each `--import MODULE`, and give the other words."""
+    rest, words = [], iter(argv)
+    for word in words:
+        flag, _, module = word.partition("=")
+        if flag == "--import":
+            registry.import_module(module or next(words, ""))
+        else:
+            rest.append(word)
+    return rest or [""]
+
+
 def _help() -> str:
     commands = "\n".join(f"  {name:11}{summary}" for name, summary in COMMANDS.items())
     return (
         "usage: openclaw-jax COMMAND [options]\n\nReinforcement learning in JAX.\n\n"
-        f"commands:\n{commands}\n\nTry `{_EXAMPLE}`. Each command has its own --help."
+        f"commands:\n{commands}\n\nTry `{_EXAMPLE}`. Each command has its own --help.\n"
+        "With any command, --import MODULE loads your own agents, environments and presets."
     )
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print(printable(f"warning: {message}"), file=sys.stderr)
 
 
 def _fail(argv: Sequence[str], message: str, status: int, prefix: str = "error: ") -> int:
-    print(prefix + message, file=sys.stderr)
+    print(printable(prefix + message), file=sys.stderr)
     if "--json" in argv or (argv[0] == "align" and "serve" not in argv[1:2]):
         print(json.dumps({"error": message}))
     return status

@@ -38,6 +38,8 @@ class Prepare:
     """A new folder."""
     source: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="SOURCE")] = None
     """A folder of tables, or the unpacked download. By default, the built-in catalogue."""
+    encoding: str | None = None
+    """That of the tables, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
     json: bool = False
     """Print one JSON object."""
 
@@ -51,6 +53,8 @@ class Train:
 
     data: Folder = None
     """The catalogue. By default, the built-in one."""
+    encoding: str | None = None
+    """That of the tables, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
     out: Folder = None
     """The run's folder. By default, a new one in runs/."""
     steps: Annotated[int | None, COUNT] = None
@@ -112,7 +116,7 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _prepare(arguments: Prepare) -> None:
-    facts = recommender.prepare(arguments.source, arguments.out)
+    facts = recommender.prepare(arguments.source, arguments.out, encoding=arguments.encoding)
     counts = ", ".join(f"{n:,} {name}" for name, n in facts.items() if isinstance(n, int))
     lines = [f"Wrote {counts} to {arguments.out}."]
     if lost := facts.get("left_out"):
@@ -126,8 +130,9 @@ def _prepare(arguments: Prepare) -> None:
 
 def _train(arguments: Train) -> None:
     from openclaw_jax.execution import loop
+    from openclaw_jax.io.folders import unfinished_plan
     from openclaw_jax.recommender.presets import PLAIN
-    from openclaw_jax.training import checkpoint
+    from openclaw_jax.storage import run_folder
 
     device = on_device(arguments.device)
     agent, steps = oc.preset("recommender", "Recommend-v0")
@@ -135,11 +140,13 @@ def _train(arguments: Train) -> None:
     steps = steps if arguments.steps is None else arguments.steps
     loop.iterations_for(agent, steps)
     with device, output_folder(arguments.out, "recommender") as folder:
-        checkpoint.check_free(folder)
+        if unfinished_plan(folder) is None:
+            run_folder.check_free(folder)
         print("Reading the catalogue, and pretraining on it.", file=sys.stderr)
         env = oc.make_env(
             "Recommend-v0",
             data=arguments.data,
+            encoding=arguments.encoding,
             questions=arguments.questions,
             ranking="plain" if arguments.plain else "informed",
             pretraining_seed=checked_seed(arguments.seed),
@@ -149,7 +156,7 @@ def _train(arguments: Train) -> None:
         except Interrupted as stop:
             again = f"openclaw-jax train --resume {shlex.quote(str(folder))}"
             raise Interrupted(f"{stop} The run is saved; continue with `{again}`.") from None
-        oc.plot(run, picture := folder / checkpoint.PICTURE)
+        oc.plot(run, picture := folder / run_folder.PICTURE)
     report(
         {"folder": folder, "steps": run.steps, "seconds": run.seconds, "picture": picture},
         f"Saved in {folder}. Next: `openclaw-jax recommend evaluate {folder}`, or `chat`.",

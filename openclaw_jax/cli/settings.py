@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.settings import setting_help
 from openclaw_jax.experiments.settings_file import (
     Overrides,
     declares_settings,
@@ -87,12 +88,8 @@ def _as_typed(value: Any, separator: str = " ") -> str:
 def describe(title: str, kind: Any, values: dict[str, Any], prefix: str = "") -> str:
     """Help for the settings of a class, showing the `values` that would apply."""
     lines = [f"{title}:"]
-    for name, (field, hint) in typable(kind).items():
+    for name, (field, _) in typable(kind).items():
         value = values.get(name, field.default)
         shown = _as_typed(value)
-        options = typing.get_args(hint) if typing.get_origin(hint) is typing.Literal else ()
-        choices = f" One of: {', '.join(options)}." if options else ""
-        lines.append(
-            f"  {flag(name, prefix)} {shown}\n      {field.metadata.get('doc', '')}{choices}"
-        )
+        lines.append(f"  {flag(name, prefix)} {shown}\n      {setting_help(field)}")
     return "\n".join(lines)

@@ -59,15 +59,15 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _env(arguments: Seating) -> Any:
+    from openclaw_jax.storage.run_folder import has_run, read_manifest
     from openclaw_jax.territory.bots import BOTS
     from openclaw_jax.territory.player import mode_of
-    from openclaw_jax.training.checkpoint import CHECKPOINT, read_history
 
     named = [Path(x) for x in (arguments.a, arguments.b) if x.lower() not in BOTS]
-    runs = [folder for folder in named if (folder / CHECKPOINT).exists()]
+    runs = [folder for folder in named if has_run(folder)]
     for folder in runs:
         mention_best(folder)
-    trained = [read_history(folder)[0]["env"]["name"] or "" for folder in runs]
+    trained = [read_manifest(folder)["env"]["name"] or "" for folder in runs]
     modes = [name for name in trained if name.startswith("Territory-") and name in ENVS]
     env = oc.make_env(arguments.env or next(iter(modes), "Territory-OpenDuel-v0"))
     mode_of(env)

@@ -13,7 +13,16 @@ from openclaw_jax.cli.common import COUNT, dispatch, mention_best, on_device, re
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_table
 
-_FILE_OPTIONS = ("start", "end", "all_days", "scale", "ramp_share", "date_order", "skip_gaps")
+_FILE_OPTIONS = (
+    "start",
+    "end",
+    "all_days",
+    "scale",
+    "ramp_share",
+    "date_order",
+    "skip_gaps",
+    "encoding",
+)
 
 
 @dataclasses.dataclass
@@ -42,6 +51,8 @@ class Arguments:
     """For a file: how to read dates such as 03/04/2017."""
     skip_gaps: bool = False
     """For a file: leave out days with a missing count."""
+    encoding: str | None = None
+    """For a file: its encoding, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
     """The picture to write. By default, density.png in the run's folder."""
     device: str = "auto"
@@ -74,8 +85,8 @@ def _evaluate(arguments: Arguments) -> None:
     import numpy as np
 
     from openclaw_jax.reporting.style import check_picture_path
+    from openclaw_jax.storage.run_folder import run_folders
     from openclaw_jax.traffic.evaluation import check_traffic
-    from openclaw_jax.training.checkpoint import run_folders
 
     picture = arguments.out or arguments.folder / "density.png"
     check_picture_path(picture)

@@ -1,5 +1,6 @@
 """`openclaw-jax train`."""
 
+import contextlib
 import dataclasses
 import math
 import shlex
@@ -92,15 +93,26 @@ def run(argv: Sequence[str], command: str = "train", seeds: int | None = None) -
     if arguments.handed_over([command, *argv]):
         return
     if arguments.resume is not None:
-        _finish(arguments, *_resumed(arguments, rest))
+        folder = _folder_to_resume(arguments)
+        with _held(arguments, folder, "") as folder:
+            _finish(arguments, folder, _resumed(arguments, rest, folder))
         return
     agent, env = arguments.names(command)
     given = arguments.asked(rest, agent, env)
     if seeds is not None:
         given.run.setdefault("seeds", seeds)
     train = _new(arguments, agent, env, given)
-    with output_folder(arguments.out, f"{agent}-{env}") as folder:
+    with _held(arguments, arguments.out, f"{agent}-{env}") as folder:
         _finish(arguments, folder, train)
+
+
+def _held(
+    arguments: Arguments, folder: Path | None, name: str
+) -> contextlib.AbstractContextManager[Path]:
+    """Of several hosts, only the first writes."""
+    if arguments.host_index and folder is not None:
+        return contextlib.nullcontext(folder)
+    return output_folder(folder, name)
 
 
 def _start(arguments: Arguments, given: Overrides, runs: int) -> int:
@@ -134,17 +146,14 @@ def _own(env: "oc.Env") -> "oc.Env | None":
 
 
 def _finish(arguments: Arguments, folder: Path, train: Training) -> None:
-    from openclaw_jax.training.checkpoint import BEST, PICTURE
+    from openclaw_jax.storage.run_folder import BEST, PICTURE
 
     try:
         runs = train(folder)
     except Interrupted as stop:
         if not arguments.host_index:
             oc.plot(folder, folder / PICTURE)
-        own = f"{arguments.agent} {arguments.env} " * (":" in arguments.env)
-        again = f"openclaw-jax train {own}--resume {shlex.quote(str(folder))}"
-        again += f" --log {' '.join(arguments.log)}" * bool(arguments.log)
-        again += f" --shards {arguments.shards}" * bool(arguments.shards)
+        again = shlex.join(_resuming_command(arguments, folder))
         raise Interrupted(f"{stop} The run is saved; continue with `{again}`.") from None
     if arguments.host_index:
         report({"steps": runs[0].steps}, "Done; host 0 has the results.", as_json=arguments.json)
@@ -166,28 +175,64 @@ def _finish(arguments: Arguments, folder: Path, train: Training) -> None:
     report(result, f"{text}\nSaved in {folder}; see {folder / PICTURE}", as_json=arguments.json)
 
 
-def _resumed(arguments: Arguments, rest: Sequence[str]) -> tuple[Path, Training]:
-    from openclaw_jax.experiments.sweep import load_like, resume_folder
-    from openclaw_jax.reporting.loggers import loggers_named
-    from openclaw_jax.training.checkpoint import read_history, run_folders
+def _resuming_command(arguments: Arguments, folder: Path) -> list[str]:
+    words = ["openclaw-jax", "train"]
+    if ":" in arguments.agent + arguments.env:
+        words += [arguments.agent, arguments.env]
+    words += ["--resume", str(folder)]
+    for module in registry.named_modules():
+        if f"{module}:" not in arguments.agent + arguments.env:
+            words += ["--import", module]
+    if arguments.log:
+        words += ["--log", *arguments.log]
+    if arguments.shards:
+        words += ["--shards", str(arguments.shards)]
+    return words
 
+
+def _folder_to_resume(arguments: Arguments) -> Path:
     named = {path.resolve(): path for path in (*(arguments.resume or ()), arguments.out) if path}
     if len(named) != 1:
         raise InputError(
             "Name the one folder to continue, as in `openclaw-jax train --resume runs/first`."
         )
     [folder] = named.values()
-    folder = folder.parent if folder.is_file() else folder
-    members = run_folders(folder)
-    records = [read_history(member)[0] for member in members]
-    agent, env = (records[0][role]["name"] for role in ("agent", "env"))
-    if agent is None or not (arguments.env or (env and registry.is_safe_to_load(env))):
-        oc.load(members[0])  # which says what must be passed
+    return folder.parent if folder.is_file() else folder
+
+
+def _resumed(arguments: Arguments, rest: Sequence[str], folder: Path) -> Training:
+    from openclaw_jax.experiments.resuming import (
+        load_like,
+        members_of,
+        resume_folder,
+        start_missing,
+    )
+    from openclaw_jax.reporting.loggers import loggers_named
+    from openclaw_jax.storage import manifest
+    from openclaw_jax.training.plan import TrainOptions
+
+    members = members_of(folder)
+    place, first = next(iter(members.items()))
+    # Only the names that are known here, or that the user has typed, lead to any code.
+    agent, env = (manifest.known_name(first[role]) for role in ("agent", "env"))
+    if agent is None and ":" in arguments.agent:
+        agent = arguments.agent
+    elif agent is None:
+        kind = manifest.maker(first["agent"], "agent")
+        agent = f"{kind.__module__}:{kind.__name__}"
+    if env is None and not arguments.env:
+        manifest.maker(first["env"], "env")  # which says what must be passed
     given = arguments.asked(rest, agent, env or arguments.env)
-    shards = _start(arguments, given, len(members))
-    own = oc.make_env(arguments.env, **given.env) if env is None or env.count(":") > 1 else None
-    stored = load_like(members[0], own)
-    _check_same(arguments, given, stored, sorted({record["seed"] for record in records}), folder)
+    options = TrainOptions(
+        folder,
+        callbacks=loggers_named(given.run.get("log", ())),
+        device=arguments.device,
+        shards=_start(arguments, given, len(members)),
+    )
+    own = oc.make_env(arguments.env, **given.env) if env is None else None
+    start_missing(folder, own, options)
+    stored = load_like(place, own)
+    _check_same(arguments, given, stored, sorted({x["seed"] for x in members.values()}), folder)
     if (
         len(members) == 1
         and "steps" not in given.run
@@ -196,10 +241,8 @@ def _resumed(arguments: Arguments, rest: Sequence[str]) -> tuple[Path, Training]
         print(
             "The run is already over; --steps with a larger budget trains further.", file=sys.stderr
         )
-    options = {"callbacks": loggers_named(given.run.get("log", ())), "shards": shards}
-    return folder, lambda folder: resume_folder(
-        folder, given.run.get("steps"), env=own, device=arguments.device, progress=True, **options
-    )
+    options = dataclasses.replace(options, progress=True)
+    return lambda _: resume_folder(given.run.get("steps"), own, options)
 
 
 def _check_same(
@@ -217,9 +260,9 @@ def _check_same(
         settings = (
             registry.starting_point(agent, env or "", given.run["preset"]).settings | settings
         )
-    pairs: dict[str, tuple[Any, Any]] = {
-        "agent": (agent, registry.agent_name(arguments.agent or agent))
-    }
+    pairs: dict[str, tuple[Any, Any]] = {}
+    if arguments.agent and registry.agent_class(arguments.agent) is not type(stored.agent):
+        pairs["agent"] = agent, registry.agent_name(arguments.agent)
     if env is not None:
         pairs["environment"] = env, registry.env_name(arguments.env or env)
     for old, changes in ((stored.agent, settings), (stored.env, given.env)):

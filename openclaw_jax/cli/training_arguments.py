@@ -12,7 +12,8 @@ from openclaw_jax.cli import settings
 from openclaw_jax.cli.common import COUNT, Folder, flags_of, parse_known
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.experiments.settings_file import Overrides, from_table, read_toml
+from openclaw_jax.experiments.settings_file import Overrides, from_table
+from openclaw_jax.io.documents import read_toml
 
 Several = Annotated[
     tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]], tyro.conf.arg(metavar="NAME=VALUES ...")

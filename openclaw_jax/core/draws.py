@@ -42,6 +42,12 @@ def split(key: jax.Array, count: int) -> jax.Array:
     return as_keys(bits(key, (count, 2)))
 
 
+def split_at(key: jax.Array, index: jax.Array) -> jax.Array:
+    """The key that `split` gives at one place."""
+    counter = 2 * index.astype(np.uint32) + np.arange(2, dtype=np.uint32)
+    return as_keys(_hash(jax.random.key_data(key), counter))
+
+
 def uniform(key: jax.Array, shape: Sequence[int], low: float = 0.0, high: float = 1.0) -> jax.Array:
     """Uniform float32. With the default bounds, it is never exactly 0 or 1."""
     share = ((bits(key, shape) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23

@@ -3,8 +3,11 @@
 import json
 import math
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def format_count(count: float) -> str:
@@ -15,9 +18,18 @@ def format_count(count: float) -> str:
     return f"{count:.0f}"
 
 
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that a terminal obeys none but line ends.
+
+    >>> print(printable("red\\x1b[31m"))
+    red\\x1b[31m
+    """
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
 def format_table(rows: Sequence[Sequence[object]]) -> str:
     """Rows in aligned columns."""
-    cells = [[str(cell) for cell in row] for row in rows]
+    cells = [[printable(str(cell)).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)) for row in cells)
     return "\n".join(line.rstrip() for line in lines)

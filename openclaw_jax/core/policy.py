@@ -1,76 +1,163 @@
 """A trained policy, apart from the agent that made it."""
 
-import functools
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from openclaw_jax.core.pytree import PyTree, Record
-from openclaw_jax.core.spaces import Spec
+from openclaw_jax.core.errors import InputError, MissingMethodError
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree, Record, leading_size
+from openclaw_jax.core.spec import Spec
 
 
 class Policy(Record):
     """A pytree that maps observations to actions.
 
-    `act`, `sample` and `value` take raw observations, one or a batch with any leading axes, and
-    work under `jit` and `vmap`. A subclass adds its parameters as fields, and implements the
-    `*_batch` methods for exactly one leading axis.
+    `act`, `sample`, `step` and `value` take raw observations, one or a batch with any leading
+    axes, and work under `jit` and `vmap`. A subclass adds its parameters as fields, and implements
+    the `*_batch` methods for exactly one leading axis.
     """
 
     spec: Spec
 
-    def act(self, obs: PyTree, action_mask: Any = None) -> jax.Array:
-        """The greedy legal action."""
-        return self._call("act_batch", (), obs, action_mask)
+    def __repr__(self) -> str:
+        spec = self.acting_spec
+        return f"{type(self).__name__}({spec.observation_space} to {spec.action_space})"
 
-    def sample(
-        self, key: jax.Array, obs: PyTree, action_mask: Any = None
-    ) -> tuple[jax.Array, jax.Array]:
+    @property
+    def acting_spec(self) -> Spec:
+        """The spec with only those observations that acting needs."""
+        return self.spec
+
+    def act(self, obs: Obs, action_mask: Any = None) -> Action:
+        """The greedy legal action."""
+        return self._call("act_batch", self.acting_spec, obs, action_mask)
+
+    def sample(self, key: Key, obs: Obs, action_mask: Any = None) -> tuple[Action, jax.Array]:
         """A drawn action, ready for the environment, and the log probability of the draw.
 
         A continuous action is clipped to its bounds; its log density is that before clipping.
         """
-        return self._call("sample_batch", (key,), obs, action_mask)
+        return self._call("sample_batch", self.acting_spec, obs, action_mask, key=key)
 
-    def value(self, obs: PyTree, action_mask: Any = None) -> jax.Array:
-        """The critic's estimate of the discounted return, in the environment's reward units."""
-        return self._call("value_batch", (), obs, action_mask)
+    def initial_memory(self) -> Memory:
+        """The memory at the start of an episode. That of a feed-forward policy is empty."""
+        return ()
 
-    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+    def step(
+        self, memory: Memory, obs: Obs, action_mask: Any = None, *, key: Key | None = None
+    ) -> tuple[Action, Memory]:
+        """The action, and the memory for the next step. Every policy can be played this way.
+
+        Args:
+            memory: What the last step gave, or `initial_memory()` in an episode's first step.
+                One memory serves a whole batch.
+            obs: One observation, or a batch.
+            action_mask: True for each legal action.
+            key: Draws the action. Without it, the action is the greedy one.
+        """
+        return self._call("step_batch", self.acting_spec, obs, action_mask, memory, key)
+
+    def value(self, obs: Obs, action_mask: Any = None) -> jax.Array:
+        """The critic's estimate of the discounted return, in the environment's reward units.
+
+        A critic with memory takes `obs` as the first of an episode.
+        """
+        return self._call("value_batch", self.spec, obs, action_mask)
+
+    def act_batch(self, obs: Obs, action_mask: jax.Array | None) -> Action:
         """`act` for observations `[B, ...]`."""
-        raise NotImplementedError
+        raise MissingMethodError(self, "act_batch", "Policy")
 
     def sample_batch(
-        self, key: jax.Array, obs: PyTree, action_mask: jax.Array | None
-    ) -> tuple[jax.Array, jax.Array]:
+        self, key: Key, obs: Obs, action_mask: jax.Array | None
+    ) -> tuple[Action, jax.Array]:
         """`sample` for observations `[B, ...]`. By default, the greedy action with certainty."""
-        action = self.act_batch(obs, action_mask)
-        return action, jnp.zeros(len(action), jnp.float32)
+        return self.act_batch(obs, action_mask), jnp.zeros(leading_size(obs), jnp.float32)
 
-    def value_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+    def step_batch(
+        self, memory: Memory, obs: Obs, action_mask: jax.Array | None, key: Key | None
+    ) -> tuple[Action, Memory]:
+        """`step` for memories and observations `[B, ...]`. A policy with memory overrides it."""
+        if key is None:
+            return self.act_batch(obs, action_mask), memory
+        return self.sample_batch(key, obs, action_mask)[0], memory
+
+    def value_batch(self, obs: Obs, action_mask: jax.Array | None) -> jax.Array:
         """`value` for observations `[B, ...]`."""
         raise NotImplementedError(f"{type(self).__name__} has no critic.")
 
-    def _call(self, method: str, keys: tuple[jax.Array, ...], obs: PyTree, mask: Any) -> Any:
+    def _call(
+        self,
+        method: str,
+        spec: Spec,
+        obs: Obs,
+        mask: Any,
+        memory: Memory = (),
+        key: Key | None = None,
+    ) -> Any:
         if any(isinstance(x, jax.Array) for x in jax.tree.leaves(obs)):  # perhaps traced
-            obs, batch = self.spec.conform_obs(obs)
+            obs, batch = spec.conform_obs(obs)
         else:
-            obs, _, batch = self.spec.on_host(obs, None)
-        mask = None if mask is None else self.spec.conform_mask(mask, batch)
-        return _over_batch(self, method, batch, keys, obs, mask)
+            obs, _, batch = spec.on_host(obs, None)
+        mask = None if mask is None else spec.conform_mask(mask, batch)
+        if method == "step_batch":
+            memory = conform_memory(self.initial_memory(), memory, batch)
+        arguments = self, method, batch, key, memory, obs, mask
+        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((self, obs))):
+            return _over_batch(*arguments)  # as part of the caller's trace, and not from a cache
+        return _compiled_over_batch(*arguments)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+def forget_policy_traces() -> None:
+    """Make `act` and its like see any edits to the code of a policy or its networks."""
+    _compiled_over_batch.clear_cache()
+
+
+def needs_memory() -> InputError:
+    """The error for asking a recurrent policy to act without its memory."""
+    return InputError(
+        "This policy is recurrent, so it needs its memory to act. Start each episode with "
+        "memory = policy.initial_memory(), then call action, memory = policy.step(memory, obs)."
+    )
+
+
+def memory_for(policy: Policy, count: int) -> Memory:
+    """The initial memory of `count` episodes."""
+    return conform_memory(policy.initial_memory(), policy.initial_memory(), (count,))
+
+
+def conform_memory(initial: Memory, memory: Memory, batch: tuple[int, ...]) -> Memory:
+    """A memory like `initial` for each observation of a batch."""
+
+    def conform(like: Any, given: Any) -> Any:
+        library: Any = jnp if isinstance(given, jax.Array) else np
+        if np.shape(given) not in (np.shape(like), batch + np.shape(like)):
+            raise ValueError
+        return library.broadcast_to(library.asarray(given, like.dtype), batch + np.shape(like))
+
+    try:
+        return jax.tree.map(conform, initial, memory)
+    except (TypeError, ValueError):
+        wanted = jax.tree.map(lambda x: batch + np.shape(x), initial)
+        raise InputError(
+            f"For these observations, the memory must have the shape {wanted}, got "
+            f"{jax.tree.map(np.shape, memory)}. Start from policy.initial_memory(), and call "
+            "step(memory, obs)."
+        ) from None
+
+
 def _over_batch(
-    policy: Policy,
-    method: str,
-    batch: tuple[int, ...],
-    keys: tuple[jax.Array, ...],
-    obs: PyTree,
-    mask: jax.Array | None,
+    policy: Policy, method: str, batch: tuple[int, ...], key: Key | None, *inputs: PyTree
 ) -> Any:
-    flat = jax.tree.map(lambda x: x.reshape(math.prod(batch), *x.shape[len(batch) :]), (obs, mask))
-    result = getattr(policy, method)(*keys, *flat)
+    memory, obs, mask = jax.tree.map(
+        lambda x: x.reshape(math.prod(batch), *x.shape[len(batch) :]), inputs
+    )
+    arguments = {"sample_batch": (key, obs, mask), "step_batch": (memory, obs, mask, key)}
+    result = getattr(policy, method)(*arguments.get(method, (obs, mask)))
     return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), result)
+
+
+_compiled_over_batch: Any = jax.jit(_over_batch, static_argnums=(1, 2))

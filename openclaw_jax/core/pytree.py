@@ -129,13 +129,36 @@ class _Static:
         return repr(self.values)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def static_field(**options: Any) -> Any:
+    """A field of a `Record` that is part of its structure, and not traced."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+def marked_field(**marks: Any) -> Any:
+    """A field of a `Record` that declares something about all its leaves.
+
+    Args:
+        marks: `split_by` names the setting that gives the length of their first axis, which is
+            split between the devices of a run. `exact` keeps quantisation away from them.
+            `fills_up` says that they start as zeros and are written from the front.
+    """
+    return dataclasses.field(metadata=marks)
+
+
+@dataclass_transform(
+    frozen_default=True, field_specifiers=(dataclasses.field, static_field, marked_field)
+)
 class Record:
     """A frozen dataclass whose fields are all pytree children."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+        jax.tree_util.register_dataclass(
+            dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        )
+
+    def __repr__(self) -> str:
+        return call_text(type(self).__name__, vars(self))
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
@@ -148,16 +171,6 @@ class Lockstep(Record):
     A sweep keeps it unbatched, so a `cond` on it runs one branch and a write at it stays a
     slice update. It must not depend on keys or on data.
     """
-
-
-def static_field(**options: Any) -> Any:
-    """A field of a `Record` that is part of its structure, and not traced."""
-    return dataclasses.field(metadata={"static": True}, **options)
-
-
-def marked_field(**marks: Any) -> Any:
-    """A field of a `Record` that declares something about all its leaves; see `leaf_marks`."""
-    return dataclasses.field(metadata=marks)
 
 
 def leaf_marks(tree: PyTree, mark: str, inherited: Any = None) -> list[Any]:
@@ -217,6 +230,33 @@ def take(tree: T, index: Any) -> T:
         ),
         tree,
     )
+
+
+def zeros_like(tree: T) -> T:
+    """NumPy zeros, which take no memory until they are written. Leaves may be abstract."""
+
+    def zeros(leaf: Any) -> Any:
+        return jnp.zeros_like(leaf) if is_key(leaf) else np.zeros(leaf.shape, leaf.dtype)
+
+    return jax.tree.map(zeros, tree)
+
+
+def written_rows(x: np.ndarray) -> int:
+    """How many rows of an array are left without the zeros at its end."""
+    rows = np.ascontiguousarray(x).reshape(len(x), -1).view(np.uint8)
+    block = max(1, 2**20 // max(rows.shape[1], 1))
+    for end in range(len(rows), 0, -block):
+        start = max(0, end - block)
+        if rows[start:end].any():
+            return start + int(np.flatnonzero(rows[start:end].any(1))[-1]) + 1
+    return 0
+
+
+def padded(rows: np.ndarray, length: int) -> np.ndarray:
+    """A copy with zero rows added, up to `length`."""
+    whole = np.zeros((length, *rows.shape[1:]), rows.dtype)
+    whole[: len(rows)] = rows
+    return whole
 
 
 def count_numbers(tree: PyTree) -> int:

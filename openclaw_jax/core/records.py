@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.core.pytree import Lockstep, PyTree, Record
+from openclaw_jax.core.pytree import Action, Lockstep, Obs, PyTree, Record
 
 Metrics = dict[str, jax.Array]
 # The loop's own columns, which no metric or diagnostic may be called.
@@ -20,8 +20,8 @@ class Average(Record):
 
     @classmethod
     def of(cls, value: "jax.Array | Average") -> "Average":
-        """A plain number as one measurement; either way in float32."""
-        parts = (value.total, value.count) if isinstance(value, Average) else (value, 1)
+        """A plain number, or the mean of an array, as one measurement; either way in float32."""
+        parts = (value.total, value.count) if isinstance(value, Average) else (jnp.mean(value), 1)
         return cls(*(jnp.asarray(part, jnp.float32) for part in parts))
 
     @property
@@ -49,7 +49,7 @@ class Clock(Lockstep):
 class View(Record):
     """What an agent sees before it acts in `B` environments."""
 
-    obs: PyTree  # [B, ...]
+    obs: Obs  # [B, ...]
     action_mask: jax.Array | None  # [B, A] bool, True means legal
     first: jax.Array  # [B] bool: this is an episode's first step
 
@@ -61,11 +61,11 @@ class Transition(Record):
     Bootstrap from them unless `terminated`; cut traces when `done`.
     """
 
-    obs: PyTree
+    obs: Obs
     action_mask: jax.Array | None
-    action: jax.Array  # as the environment received it
+    action: Action  # as the environment received it
     reward: jax.Array
-    next_obs: PyTree
+    next_obs: Obs
     next_action_mask: jax.Array | None
     terminated: jax.Array
     truncated: jax.Array  # the time limit was reached, and the episode had not terminated

@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import importlib
 import inspect
 import pkgutil
 import re
 import sys
+import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -97,6 +99,7 @@ SUMMARIES = Registry("summary")
 # Each maps agents' names to their presets by name.
 PRESET_TABLES = Registry("table of presets")
 
+_named_modules: dict[str, types.ModuleType] = {}
 _users_presets: dict[str, dict[str, Preset]] = {}
 # The class that each registered function was last seen to make.
 _made_classes: dict[Callable[..., Any], type] = {}
@@ -184,6 +187,11 @@ def is_safe_to_load(name: str) -> bool:
     if colon:
         return library in ADAPTERS and ":" not in rest
     return any(name in table for table in (AGENTS, ENVS))
+
+
+def is_users_name(name: str | None) -> bool:
+    """Whether a user or an installed package registered this name."""
+    return any(name in t.entries and not t.entries[name].built_in for t in (AGENTS, ENVS))
 
 
 def name_of(thing: Any) -> str | None:
@@ -314,17 +322,51 @@ def _first_line(target: Callable[..., Any]) -> str:
     return (_parts(target)[0].__doc__ or "").strip().partition("\n")[0]
 
 
+def import_module(name: str) -> types.ModuleType:
+    """Import a module that the user has named. Stored runs may then use its agent classes."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise InputError(f"{name!r} is no module's name. For the file walk.py, write walk.")
+    try:
+        _named_modules[name] = module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Cannot import {name}: {error}. Name a module in the current folder or an "
+            f"installed one, or one of {', '.join(ADAPTERS)}."
+        ) from error
+    return module
+
+
+def named_modules() -> list[str]:
+    """The modules that the user has named."""
+    return list(_named_modules)
+
+
+def named_agent_class(name: str) -> Any:
+    """The agent class of this name in a module that the user has named, or None."""
+    found = (vars(module).get(name) for module in reversed(_named_modules.values()))
+    return next((kind for kind in found if hasattr(kind, "steps_per_iteration")), None)
+
+
+def users_registrations(agent: str, env: str) -> tuple[Any, ...]:
+    """What another process must pass to `adopt_registrations`, to know these two names."""
+    kinds = agent_class(agent).__mro__
+    agents = {k: x for k, x in AGENTS.entries.items() if x.target in kinds}
+    envs = {k: x for k, x in ENVS.entries.items() if k == env and not x.built_in}
+    return agents, envs, {k: x for k, x in _users_presets.items() if k == agent or k in agents}
+
+
+def adopt_registrations(agents: Any, envs: Any, presets: Any) -> None:
+    """Take over the result of `users_registrations`."""
+    AGENTS.entries.update(agents)
+    ENVS.entries.update(envs)
+    _users_presets.update(presets)
+
+
 def _imported(path: str) -> Any:
     module_name, _, attribute = path.partition(":")
     if not all(part.isidentifier() for part in (*module_name.split("."), attribute)):
         raise InputError(f"{path!r} is no module:Class. For Walk in walk.py, write walk:Walk.")
-    try:
-        module = pkgutil.resolve_name(f"{module_name}:")
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"Cannot import {module_name}: {error}. Name a module in the current folder or an "
-            f"installed one, or one of {', '.join(ADAPTERS)}."
-        ) from error
+    module = import_module(module_name)
     if not callable(getattr(module, attribute, None)):
         classes = [name for name, value in vars(module).items() if isinstance(value, type)]
         raise unknown(f"class in {module_name}:", attribute, classes)

@@ -7,7 +7,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, Self, dataclass_transform
 
 import jax
@@ -27,7 +27,9 @@ def setting(
     high: float | None = None,
     above: float | None = None,
     below: float | None = None,
+    choices: Callable[[], Iterable[str]] | None = None,
     static: bool = False,
+    if_not_stored: Any = dataclasses.MISSING,
 ) -> Any:
     """Declare a setting with its help text and range, as `weight: float = setting(0.1, "...")`.
 
@@ -38,10 +40,15 @@ def setting(
         high: The greatest value.
         above: A bound that the value must exceed.
         below: A bound that the value must stay under.
+        choices: Gives the words that a `str` may be, if a `Literal` cannot list them.
         static: Compile the value in, even if it holds floats or arrays.
+        if_not_stored: The value for runs that were stored before this setting existed. A
+            stored run keeps its value, also if an agent with another is passed to `load`.
     """
-    limits = {"low": low, "high": high, "above": above, "below": below}
-    metadata = {name: limit for name, limit in limits.items() if limit is not None}
+    limits = {"low": low, "high": high, "above": above, "below": below, "choices": choices}
+    metadata: dict[str, Any] = {name: limit for name, limit in limits.items() if limit is not None}
+    if if_not_stored is not dataclasses.MISSING:
+        metadata["if_not_stored"] = if_not_stored
     return dataclasses.field(default=default, metadata={"doc": doc, "static": static, **metadata})
 
 
@@ -112,6 +119,7 @@ def setting_help(field: dataclasses.Field[Any]) -> str:
     """What a setting means, and its choices if it has some."""
     hints = [field.type, *typing.get_args(field.type)]
     choices = [x for h in hints if typing.get_origin(h) is Literal for x in typing.get_args(h)]
+    choices += field.metadata.get("choices", list)()
     doc = field.metadata.get("doc", "")
     return f"{doc} One of: {', '.join(map(str, choices))}.".lstrip() if choices else doc
 
@@ -120,6 +128,15 @@ def setting_help(field: dataclasses.Field[Any]) -> str:
 def type_hints(cls: type) -> dict[str, Any]:
     """The resolved annotations of a class."""
     return typing.get_type_hints(cls)
+
+
+def fixed_by_storage(cls: type, stored: dict[str, Any]) -> dict[str, Any]:
+    """The values of a stored run for the settings that have `if_not_stored`.
+
+    They decide what stored arrays mean, and a program that is older than they are cannot give them.
+    """
+    later = [field for field in fields(cls) if "if_not_stored" in field.metadata]
+    return {field.name: stored.get(field.name, field.metadata["if_not_stored"]) for field in later}
 
 
 def is_concrete(*settings: Any) -> bool:
@@ -138,6 +155,11 @@ def _checked(field: dataclasses.Field[Any], hint: Any, value: Any) -> Any:
         if set(others) <= {type(None), Callable}:
             return _checked(field, arguments[0], value)
         return value
+    if "choices" in field.metadata:
+        word = str(value).lower().replace("-", "_")
+        if word not in (choices := list(field.metadata["choices"]())):
+            raise unknown(name, value, choices)
+        return word
     if origin is Literal:
         if not isinstance(value, str) or value not in arguments:
             raise unknown(name, value, arguments)

@@ -1,8 +1,7 @@
 """Spaces: what observations and actions look like. They are static, and compare by value."""
 
-import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from openclaw_jax.core.errors import InputError, whole_number
-from openclaw_jax.core.pytree import PyTree, structure_of
+from openclaw_jax.core.pytree import PyTree
 
 
 class Space:
@@ -104,6 +103,14 @@ class Box(Space):
     def _identity(self) -> tuple[Any, ...]:
         return self._key
 
+    def nearest(self, x: jax.Array) -> jax.Array:
+        """The elements nearest to float32 values `[..., *shape]`."""
+        if jnp.issubdtype(self.dtype, jnp.floating):
+            return jnp.clip(x, self.low, self.high).astype(self.dtype)
+        # Large whole bounds are not exact in float32, so they are applied again afterwards.
+        rounded = jnp.clip(jnp.floor(x + 0.5), *np.array([self.low, self.high], np.float32))
+        return jnp.clip(rounded.astype(self.dtype), self.low, self.high)
+
     def __repr__(self) -> str:
         def short(bound: np.ndarray) -> str:
             if np.all(bound == bound.flat[0]):
@@ -122,7 +129,7 @@ class Choices(Space):
 
     sizes: tuple[int, ...]
     start: Any  # an int, or one for each choice
-    dtype = np.dtype(np.int32)
+    dtype: np.dtype[Any] = np.dtype(np.int32)
 
     def sample(self, key: jax.Array) -> jax.Array:
         sizes = np.reshape(self.sizes, self.shape)
@@ -130,25 +137,30 @@ class Choices(Space):
 
     def from_index(self, index: Any) -> Any:
         """The elements at places that count from 0."""
-        return index + np.array(self.start, np.int32) if np.any(self.start) else index
+        return (index + self._starts if np.any(self.start) else index).astype(self.dtype)
 
     def to_index(self, x: Any) -> Any:
         """The inverse of `from_index`."""
-        return x - np.array(self.start, np.int32) if np.any(self.start) else x
+        return x - self._starts if np.any(self.start) else x
+
+    @property
+    def _starts(self) -> np.ndarray:
+        return np.array(self.start, np.int32).reshape(self.shape)
 
     def within(self, x: np.ndarray) -> np.ndarray:
         x = self.to_index(x)
         return (x >= 0) & (x < np.reshape(self.sizes, self.shape)) & (x == np.floor(x))
 
     def _identity(self) -> tuple[Any, ...]:
-        return self.sizes, self.start
+        return self.sizes, self.start, self.shape, self.dtype
 
 
 class Discrete(Choices):
     """The `n` integers from `start`. An action mask has shape `[n]`."""
 
-    def __init__(self, n: int, *, start: int = 0) -> None:
+    def __init__(self, n: int, *, start: int = 0, dtype: DTypeLike = np.int32) -> None:
         self.n, self.start = whole_number("n", n, example=2), _start(start)
+        self.dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype))
         self.sizes, self.shape = (self.n,), ()
 
     def __repr__(self) -> str:
@@ -156,149 +168,46 @@ class Discrete(Choices):
 
 
 class MultiDiscrete(Choices):
-    """A vector of choices; entry `i` is one of the `nvec[i]` integers from `start[i]`, or 0.
+    """An array of choices; entry `i` is one of the `nvec[i]` integers from `start[i]`, or 0.
 
     An action mask is the heads' masks end to end, `[sum(nvec)]`, or a tuple with one per head.
     """
 
-    def __init__(self, nvec: Sequence[int] | np.ndarray | jax.Array, *, start: Any = 0) -> None:
-        if np.ndim(nvec) != 1 or len(nvec) == 0:
+    def __init__(
+        self,
+        nvec: Sequence[Any] | np.ndarray | jax.Array,
+        *,
+        start: Any = 0,
+        dtype: DTypeLike = np.int32,
+    ) -> None:
+        sizes = np.array(nvec, object)
+        if not sizes.ndim or not sizes.size:
             raise InputError(
                 f"MultiDiscrete needs a list of sizes, got {nvec!r}. Try MultiDiscrete([3, 2])."
             )
-        self.nvec = tuple(whole_number("nvec", size, example=[3, 2]) for size in nvec)
-        self.sizes, self.shape = self.nvec, (len(self.nvec),)
+        self.nvec = tuple(whole_number("nvec", size, example=[3, 2]) for size in sizes.flat)
+        self.sizes, self.shape = self.nvec, sizes.shape
         if np.shape(start) not in ((), self.shape):
             raise InputError(f"start needs one number, or {len(self.nvec)}; got {start!r}. Try 0.")
-        self.start = tuple(map(_start, np.broadcast_to(start, self.shape)))
+        self.start = tuple(map(_start, np.broadcast_to(start, self.shape).flat))
+        self.dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype))
 
     def __repr__(self) -> str:
-        start = f", start={list(self.start)}" if any(self.start) else ""
-        return f"MultiDiscrete({list(self.nvec)}{start})"
+        start = f", start={self._starts.tolist()}" if any(self.start) else ""
+        dtype = "" if self.dtype == np.int32 else f", dtype={self.dtype}"
+        return f"MultiDiscrete({np.reshape(self.nvec, self.shape).tolist()}{start}{dtype})"
 
 
 def _start(value: Any) -> int:
     return whole_number("start", value, low=-(2**30), high=2**30, example=0)
 
 
-def flat_mask(space: Space, mask: Any, library: Any = jnp) -> Any:
-    """An action mask in its one internal form: boolean, `[..., sum of the heads' sizes]`."""
-    if not isinstance(space, Choices):
-        raise InputError(f"An action mask needs a Discrete or MultiDiscrete space, not {space}.")
-    heads, total = len(space.sizes), sum(space.sizes)
-    if isinstance(space, MultiDiscrete) and isinstance(mask, list | tuple):
-        parts = [library.asarray(part) for part in mask]
-        if [part.shape[-1:] for part in parts] == [(size,) for size in space.sizes]:
-            mask = library.concatenate(parts, axis=-1)
-    try:
-        mask = library.asarray(mask)
-    except (TypeError, ValueError):
-        raise InputError(f"An action mask for {space} has {total} entries, got {mask!r}.") from None
-    if heads > 1 and len(set(space.sizes)) == 1 and mask.shape[-2:] == (heads, space.sizes[0]):
-        mask = mask.reshape(*mask.shape[:-2], total)
-    if mask.shape[-1:] != (total,):
-        raise InputError(f"An action mask for {space} has {total} entries, got shape {mask.shape}.")
-    if jnp.issubdtype(mask.dtype, jnp.floating):
-        raise InputError(f"An action mask must be boolean, True meaning legal; got {mask.dtype}.")
-    return mask.astype(bool)
+def choice_sizes(space: PyTree) -> tuple[int, ...]:
+    """The number of options in each choice of a space, or of a dict or tuple of spaces."""
+    parts = [part for part in jax.tree.leaves(space) if isinstance(part, Choices)]
+    return tuple(size for part in parts for size in part.sizes)
 
 
-def _check_entries(space: Space, x: np.ndarray) -> None:
-    if not np.isfinite(x).all():
-        raise InputError("The observation holds NaN or infinity; every entry must be finite.")
-    if isinstance(space, Choices) and not space.within(x).all():
-        raise InputError(f"The observation holds {x[~space.within(x)].flat[0]}, outside {space}.")
-
-
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class Spec:
-    """What an agent may know about an environment before acting in it.
-
-    Attributes:
-        observation_space: A space, or a pytree (usually a dict) of spaces.
-        action_space: A space.
-        masked: Whether steps come with an action mask.
-    """
-
-    observation_space: PyTree
-    action_space: Space
-    masked: bool = False
-
-    def __hash__(self) -> int:
-        spaces = tuple(jax.tree.leaves(self.observation_space))
-        return hash((spaces, self.action_space, self.masked))
-
-    def zero_obs(self, *batch: int) -> PyTree:
-        """An all-zero observation with leading axes `batch`."""
-        return jax.tree.map(
-            lambda s: jnp.zeros((*batch, *s.shape), s.dtype), self.observation_space
-        )
-
-    def on_host(self, obs: PyTree, mask: Any) -> tuple[PyTree, np.ndarray | None, tuple[int, ...]]:
-        """A user's observations and masks as checked NumPy arrays, and their leading axes."""
-        space = self.observation_space
-        batch: tuple[int, ...]
-        if (
-            type(obs) is np.ndarray
-            and type(space) is Box
-            and (obs.shape, obs.dtype) == (space.shape, space.dtype)
-        ):
-            batch = ()  # the usual case, kept quick
-            _check_entries(space, obs)
-        else:
-            obs, batch = self.conform_obs(obs)
-            obs = jax.tree.map(np.asarray, obs)
-            jax.tree.map(_check_entries, space, obs)
-        if mask is not None:
-            mask = self.conform_mask(mask, batch, np)
-        return obs, mask, batch
-
-    def conform_mask(self, mask: Any, batch: tuple[int, ...], library: Any = jnp) -> Any:
-        """A flat mask for each observation of a batch."""
-        mask = flat_mask(self.action_space, mask, library)
-        if mask.shape[:-1] not in ((), batch):
-            raise InputError(
-                f"The action mask has shape {mask.shape}; for these observations it must be "
-                f"{batch + mask.shape[-1:]}."
-            )
-        return (
-            mask
-            if mask.shape[:-1] == batch
-            else library.broadcast_to(mask, batch + mask.shape[-1:])
-        )
-
-    def conform_obs(self, obs: PyTree) -> tuple[PyTree, tuple[int, ...]]:
-        """`obs` as arrays of the space's dtypes, and the leading axes that they share."""
-        spaces, structure = (
-            jax.tree.leaves(self.observation_space),
-            structure_of(self.observation_space),
-        )
-        try:
-            parts = structure.flatten_up_to(dict(obs) if isinstance(obs, Mapping) else obs)
-            arrays = [x if isinstance(x, jax.Array) else np.asarray(x) for x in parts]
-            given = arrays
-            with np.errstate(all="ignore"):
-                arrays = [x.astype(s.dtype) for x, s in zip(arrays, spaces, strict=True)]
-        except jax.errors.TracerArrayConversionError:
-            return self.conform_obs(structure.unflatten([jnp.asarray(x) for x in parts]))
-        except (TypeError, ValueError):
-            raise InputError(
-                f"The observation does not have the structure of {self.observation_space}: "
-                f"got {jax.tree.map(np.shape, obs)}."
-            ) from None
-        for before, x, space in zip(given, arrays, spaces, strict=True):
-            if isinstance(x, np.ndarray) and x.dtype.kind != "f" and (changed := before != x).any():
-                raise InputError(
-                    "The observation holds "
-                    f"{str(before[changed][0]).replace('nan', 'NaN')}, "
-                    f"and {space} holds {space.dtype}."
-                )
-        batch = arrays[0].shape[: max(0, arrays[0].ndim - len(spaces[0].shape))]
-        for x, space in zip(arrays, spaces, strict=True):
-            if x.shape != batch + space.shape:
-                raise InputError(
-                    f"The observation has shape {x.shape}, which does not fit {space}: "
-                    f"expected {batch + space.shape}."
-                )
-        return structure.unflatten(arrays), batch
+def zeros_in(space: PyTree, *batch: int, library: Any = jnp) -> PyTree:
+    """Zeros with the structure, shapes and dtypes of a space, and leading axes `batch`."""
+    return jax.tree.map(lambda part: library.zeros((*batch, *part.shape), part.dtype), space)

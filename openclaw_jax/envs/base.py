@@ -1,15 +1,17 @@
 """The environment protocol."""
 
+import contextlib
 from collections.abc import Hashable
 from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.errors import InputError, MissingMethodError
 from openclaw_jax.core.identity import value_key
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import (
+    Action,
     Node,
     PyTree,
     attributes,
@@ -19,7 +21,9 @@ from openclaw_jax.core.pytree import (
     same_types,
     strongly_typed,
 )
-from openclaw_jax.core.spaces import Space, Spec
+from openclaw_jax.core.spec import Spec
+
+NO_LIMIT = 100_000  # steps, after which another library's environment without a limit is truncated
 
 
 class Env(Node):
@@ -31,7 +35,7 @@ class Env(Node):
 
     Attributes:
         observation_space: A space, or a pytree (usually a dict) of spaces.
-        action_space: A `Box`, `Discrete` or `MultiDiscrete`.
+        action_space: A `Box`, `Discrete` or `MultiDiscrete`; or a dict or tuple of those.
         max_steps: The time limit of an episode.
         score: What ranks policies: "return", "length" or a key of `metrics`.
         score_direction: Whether a higher ("max") or a lower ("min") score is better.
@@ -40,7 +44,7 @@ class Env(Node):
     """
 
     observation_space: PyTree
-    action_space: Space
+    action_space: PyTree
     max_steps: int
     score: ClassVar[str] = "return"
     score_direction: ClassVar[Literal["max", "min"]] = "max"
@@ -48,13 +52,11 @@ class Env(Node):
 
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
         """Start an episode: `(state, obs)`."""
-        raise NotImplementedError
+        raise MissingMethodError(self, "reset", "Env")
 
-    def step(
-        self, key: jax.Array, state: Any, action: jax.Array
-    ) -> tuple[PyTree, PyTree, Any, Any]:
+    def step(self, key: jax.Array, state: Any, action: Action) -> tuple[PyTree, PyTree, Any, Any]:
         """Take one action: `(state, obs, reward, terminated)`. A time limit is no termination."""
-        raise NotImplementedError
+        raise MissingMethodError(self, "step", "Env")
 
     def action_mask(self, state: Any) -> Any:
         """Optional: which actions are legal (True) in `state`."""
@@ -85,33 +87,35 @@ def sign_of(direction: str) -> int:
 
 def has_hook(env: Env) -> bool:
     """Whether an environment changes between iterations."""
-    hooks = type(env).between_iterations, type(env).after_episodes
-    return hooks != (Env.between_iterations, Env.after_episodes)
+    no_policy: Any = None
+    try:
+        return bool(
+            jax.eval_shape(lambda: call_hook(env, jax.random.key(0), jnp.int32(0), no_policy))
+        )
+    except Exception:
+        return True  # it asked something of the policy
 
 
-def definition(env: Env) -> Hashable:
-    """What a notebook may change in an environment's class after a program was compiled for it."""
-    methods = (env.reset, env.step, env.action_mask, env.metrics)
-    hooks = (env.between_iterations, env.after_episodes)
-    code = tuple(getattr(method, "__code__", None) for method in methods + hooks)
-    return Spec(env.observation_space, env.action_space), env.max_steps, code
+def declarations(env: Env) -> Hashable:
+    """What a compiled program takes from an environment, beside its attributes and its methods."""
+    return Spec(env.observation_space, env.action_space), env.max_steps, bool(env.costly_reset)
 
 
 def spec_of(env: Env) -> Spec:
     """The spaces of an environment, and whether it masks actions."""
+    return Spec(env.observation_space, env.action_space, _is_masked(env))
 
-    def first_mask() -> Any:
-        return env.action_mask(env.reset(jax.random.key(0))[0])
 
+def _is_masked(env: Env) -> bool:
+    with contextlib.suppress(Exception):
+        if env.action_mask(None) is None:
+            return False  # whatever the state, so a costly reset need not be traced
     try:
-        masked = (
-            type(env).action_mask is not Env.action_mask and jax.eval_shape(first_mask) is not None
-        )
+        return jax.eval_shape(lambda: env.action_mask(env.reset(jax.random.key(0))[0])) is not None
     except Exception:
         if not has_hook(env):
             raise
-        masked = True  # it cannot be reset until its hook has run, which needs a policy
-    return Spec(env.observation_space, env.action_space, masked)
+        return True  # it cannot be reset until its hook has run, which needs a policy
 
 
 def call_hook(

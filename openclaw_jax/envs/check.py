@@ -15,17 +15,24 @@ from openclaw_jax.core.pytree import (
     PyTree,
     is_key,
     is_numeric,
+    leading_size,
     named_leaves,
     same_types,
     strongly_typed,
     structure_of,
 )
 from openclaw_jax.core.records import RESERVED
-from openclaw_jax.core.spaces import Choices, Space, Spec, flat_mask
+from openclaw_jax.core.spaces import Box, Space, choice_sizes, zeros_in
+from openclaw_jax.core.spec import Spec, flat_mask
 from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
 from openclaw_jax.envs.python_env import PythonEnv
-from openclaw_jax.learning.distributions import Categorical, output_size, standard_noise
+from openclaw_jax.learning.distributions import (
+    continuous_size,
+    distribution_over,
+    output_size,
+    standard_noise,
+)
 
 _COPIES = 8
 
@@ -36,10 +43,11 @@ class RandomPolicy(Policy):
     def sample_batch(
         self, key: jax.Array, obs: PyTree, action_mask: jax.Array | None
     ) -> tuple[jax.Array, jax.Array]:
-        space, count = self.spec.action_space, len(jax.tree.leaves(obs)[0])
-        if not isinstance(space, Choices):
+        space, count = self.spec.action_space, leading_size(obs)
+        if isinstance(space, Box):
             return jax.vmap(space.sample)(jax.random.split(key, count)), jnp.zeros(count)
-        pi = Categorical.create(space, jnp.zeros((count, output_size(space))), action_mask)
+        logits, log_std = jnp.zeros((count, output_size(space))), jnp.zeros(continuous_size(space))
+        pi = distribution_over(space, logits, log_std, action_mask)
         action = pi.from_noise(standard_noise(key, space, (count,)))
         return pi.to_env(action), pi.log_prob(action)
 
@@ -47,7 +55,7 @@ class RandomPolicy(Policy):
         return self.sample_batch(jax.random.key(0), obs, action_mask)[0]
 
     def value_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
-        return jnp.zeros(len(jax.tree.leaves(obs)[0]))
+        return jnp.zeros(leading_size(obs))
 
 
 def check_env(env: Env, *, seed: int = 0) -> None:
@@ -80,8 +88,8 @@ def check_env(env: Env, *, seed: int = 0) -> None:
             raise InputError(
                 f"{name}: the {what} was {values[~np.isfinite(values)][0]}; it must be finite."
             )
-    if steps.action_mask is not None and isinstance(env.action_space, Choices):
-        heads = np.split(steps.action_mask, np.cumsum(env.action_space.sizes)[:-1], axis=-1)
+    if steps.action_mask is not None:
+        heads = np.split(steps.action_mask, np.cumsum(choice_sizes(env.action_space))[:-1], axis=-1)
         if not all(head.any(-1).all() for head in heads):
             raise InputError(
                 f"{name}.action_mask allowed no action before the episode had ended. "
@@ -94,14 +102,18 @@ def check_env(env: Env, *, seed: int = 0) -> None:
         )
 
 
-def check_types(env: Env, policy: Policy | None = None) -> None:
-    """The part of `check_env` that computes nothing. `policy` is shown to the hook."""
+def check_types(env: Env, policy: Policy | None = None) -> Any:
+    """The part of `check_env` that computes nothing. `policy` is shown to the hook.
+
+    Returns the jaxpr of all the environment's methods, or None if it runs in Python.
+    """
     check_declarations(env)
     if isinstance(env, PythonEnv):
-        return
+        return None
     if policy is None:
         policy = RandomPolicy(Spec(env.observation_space, env.action_space))
-    jax.eval_shape(_trace, env, policy)
+    # A new function each time, or JAX would answer from its cache after the code has been edited.
+    return jax.make_jaxpr(lambda *args: _trace(*args))(env, policy)
 
 
 def check_declarations(env: Env) -> None:
@@ -124,7 +136,7 @@ def check_declarations(env: Env) -> None:
             raise InputError(f"{name} declares no {attribute}. Try {attribute} = {example}.")
     for attribute in ("observation_space", "action_space"):
         declared = getattr(env, attribute)
-        spaces = jax.tree.leaves(declared) if attribute == "observation_space" else [declared]
+        spaces = jax.tree.leaves(declared)
         if not spaces or not all(isinstance(space, Space) for space in spaces):
             raise InputError(
                 f"{name}.{attribute} must be made of openclaw_jax's Box, Discrete or "
@@ -135,9 +147,6 @@ def check_declarations(env: Env) -> None:
     whole_number("max_steps", env.max_steps, example=200)
     if env.score_direction not in ("max", "min"):
         raise unknown("score_direction", env.score_direction, ("max", "min"))
-    for method in ("reset", "step"):
-        if getattr(type(env), method) is getattr(Env, method):
-            raise InputError(f"{name} has no {method} method. See help(openclaw_jax.Env.{method}).")
     for path, leaf in named_leaves(env).items():
         if not is_numeric(leaf):
             raise InputError(
@@ -165,22 +174,22 @@ def explained(env: Env, method: str) -> Iterator[None]:
         ) from error
 
 
-def _trace(env: Env, policy: Policy) -> None:
+def _trace(env: Env, policy: Policy) -> list[jax.Array]:
     name, key = type(env).__name__, jax.random.key(0)
     with explained(env, "between_iterations"):
         changes = call_hook(env, key, jnp.int32(0), policy)
         env = with_changes(env, changes)
-        call_hook(env, key, jnp.int32(1), policy, changes)
+        later = call_hook(env, key, jnp.int32(1), policy, changes)
     with explained(env, "reset"):
-        state, obs = _unpack(env.reset(key), f"{name}.reset", ("state", "obs"))
-        _check_obs(env, obs, "reset")
+        state, first_obs = _unpack(env.reset(key), f"{name}.reset", ("state", "obs"))
+        _check_obs(env, first_obs, "reset")
     if odd := [leaf for leaf in jax.tree.leaves(state) if not is_numeric(leaf)]:
         raise InputError(
             f"{name}.reset returned a state holding {odd[0]!r}. A state is a pytree of arrays: "
             "use a dict, a tuple or a NamedTuple."
         )
     state = strongly_typed(state)
-    action = jnp.zeros(env.action_space.shape, env.action_space.dtype)
+    action = zeros_in(env.action_space)
     with explained(env, "step"):
         parts = ("state", "obs", "reward", "terminated")
         after, obs, reward, terminated = _unpack(
@@ -211,6 +220,10 @@ def _trace(env: Env, policy: Policy) -> None:
             )
     if env.score not in (scores := ("return", "length", *metrics)):
         raise unknown(f"score of {name}:", env.score, scores)
+    results = changes, later, state, first_obs, after, obs, reward, terminated, mask, metrics
+    # The names of the results belong to the trace too.
+    names = np.frombuffer(repr([*named_leaves(results)]).encode(), np.uint8)
+    return [jnp.asarray(x) for x in (names, *jax.tree.leaves(results))]
 
 
 def _unpack(result: Any, method: str, parts: tuple[str, ...]) -> Any:

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.core.spaces import Space, Spec
+from openclaw_jax.core.pytree import Action, PyTree
+from openclaw_jax.core.spaces import choice_sizes
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
-from openclaw_jax.learning.distributions import output_size
 
 
 class Outcome(NamedTuple):
@@ -21,6 +21,7 @@ class Outcome(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     next_action_mask: np.ndarray | None
+    resetting: np.ndarray | None = None  # which spent this step on a reset, and ignored the action
 
 
 class Simulators(Protocol):
@@ -29,7 +30,7 @@ class Simulators(Protocol):
     def look(self) -> tuple[PyTree, np.ndarray | None]:
         """The observations to act on, and their action masks."""
 
-    def step(self, action: np.ndarray) -> Outcome:
+    def step(self, action: Action) -> Outcome:
         """Take one action in each."""
 
     def close(self) -> None:
@@ -45,6 +46,9 @@ class PythonEnv(Env):
         """How many environments an evaluation that would like `wanted` must open."""
         return wanted
 
+    def check_can_open_twice(self) -> None:
+        """Refuse a monitor, if this cannot be evaluated while it is being trained in."""
+
     def open(self, count: int, seed: int) -> Simulators:
         """Start `count` environments."""
         raise InputError(
@@ -57,9 +61,9 @@ class PythonEnv(Env):
         return (), Spec(self.observation_space, self.action_space).zero_obs()
 
     def action_mask(self, state: Any) -> Any:
-        return jnp.ones(output_size(self.action_space), bool) if self.masked else None
+        return jnp.ones(sum(choice_sizes(self.action_space)), bool) if self.masked else None
 
-    def step(self, key: jax.Array, state: Any, action: jax.Array) -> Any:
+    def step(self, key: jax.Array, state: Any, action: Action) -> Any:
         raise InputError(
             "This environment runs in Python, so it cannot be part of a compiled function. "
             "Use train, sweep or evaluate."
@@ -71,6 +75,6 @@ class External(PythonEnv):
 
     max_steps = 2**31 - 1
 
-    def __init__(self, observation_space: PyTree, action_space: Space, masked: bool) -> None:
+    def __init__(self, observation_space: PyTree, action_space: PyTree, masked: bool) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.masked = masked

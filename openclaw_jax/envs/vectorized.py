@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.core.pytree import PyTree, Record, same_types, select, strongly_typed
+from openclaw_jax.core.pytree import Action, PyTree, Record, same_types, select, strongly_typed
 from openclaw_jax.core.records import Metrics, Transition, View
-from openclaw_jax.core.spaces import Spec, flat_mask
+from openclaw_jax.core.spec import Spec, flat_mask
 from openclaw_jax.envs.base import Env
 
 
@@ -35,11 +35,11 @@ def start(env: Env, keys: jax.Array) -> Episodes:
 
 
 def step(
-    env: Env, keys: jax.Array, episodes: Episodes, action: jax.Array
+    env: Env, keys: jax.Array, episodes: Episodes, action: Action
 ) -> tuple[Episodes, Transition]:
     """Step every episode. Those that end are left in their final state; see `restart`."""
 
-    def one(key: jax.Array, old: Episodes, action: jax.Array) -> tuple[Episodes, Transition]:
+    def one(key: jax.Array, old: Episodes, action: Action) -> tuple[Episodes, Transition]:
         state, obs, reward, terminated = env.step(key, old.state, action)
         state = same_types(old.state, state, f"In {type(env).__name__}.step, the state")
         reward, terminated = jnp.asarray(reward, jnp.float32), jnp.asarray(terminated, bool)

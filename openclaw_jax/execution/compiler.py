@@ -13,13 +13,19 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from openclaw_jax.core import fingerprint
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.policy import Policy, forget_policy_traces
 from openclaw_jax.core.pytree import PyTree, structure_of
+from openclaw_jax.envs.base import Env, declarations, has_hook
+from openclaw_jax.envs.check import check_types
+from openclaw_jax.envs.python_env import PythonEnv
+from openclaw_jax.execution import xla_options
 
 T = TypeVar("T")
 Device = Any  # jax.Device, which type checkers do not accept as a type
 
-_KEPT_PROGRAMS = 64
+_KEPT_PROGRAMS = 128
 _programs: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 
 
@@ -66,9 +72,9 @@ def as_arrays(tree: T) -> T:
 
 
 def signature(tree: PyTree) -> Hashable:
-    """All about a pytree of arrays that a compiled program depends on."""
+    """The structure, shapes and dtypes of a pytree of arrays."""
     leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple((x.shape, x.dtype) for x in leaves), jax.enable_x64.value
+    return structure, tuple((x.shape, x.dtype) for x in leaves)
 
 
 def on_leaves(function: Callable[..., T], example: PyTree) -> Callable[..., T]:
@@ -81,12 +87,42 @@ def on_leaves(function: Callable[..., T], example: PyTree) -> Callable[..., T]:
 
 
 def cached(key: Hashable, build: Callable[[], T]) -> T:
-    """What `build` made for this key. The least recently used programs are let go."""
+    """What `build` made for this key, under JAX's present settings and with this library's present
+    code. The least recently used programs are let go."""
+    key = key, fingerprint.surroundings()
     program = _programs.pop(key, None) or _without_collection(build)
     _programs[key] = program
     while len(_programs) > _KEPT_PROGRAMS:
         _programs.popitem(last=False)
     return program
+
+
+def cached_for(
+    key: Hashable,
+    learner: PyTree,
+    env: Env,
+    build: Callable[[bool], T],
+    policy: Policy | None = None,
+) -> T:
+    """`cached` for the programs of an agent or a policy in an environment, which is never stale.
+
+    A user's environment is told apart by the trace of its methods. Where a user's code reaches
+    further, `build(True)` runs again, and must compile with `compile_traced(..., reuse=True)`.
+
+    Args:
+        policy: What the environment's hook is shown, where training does not call the hook.
+    """
+    key = key, signature(as_arrays((learner, env))), declarations(env)
+
+    def find() -> T:
+        own_env = not isinstance(env, PythonEnv) and fingerprint.holds_users_code(env)
+        if fingerprint.holds_users_code(learner) or (own_env and policy is None and has_hook(env)):
+            forget_policy_traces()
+            return _without_collection(lambda: build(True))
+        methods = fingerprint.trace_key(check_types(env, policy)) if own_env else None
+        return cached((key, methods), lambda: build(False))
+
+    return fingerprint.remembered((key, fingerprint.surroundings()), find)
 
 
 def _without_collection(build: Callable[[], T]) -> T:
@@ -98,6 +134,29 @@ def _without_collection(build: Callable[[], T]) -> T:
     finally:
         if enabled:
             gc.enable()
+
+
+def compile_traced(
+    traced: jax.stages.Traced,
+    device: Device,
+    cpu_options: dict[str, Any] | None = None,
+    *,
+    reuse: bool = False,
+    placement: Hashable = None,
+) -> Any:
+    """Compile a traced function, by default with the options for its matrix products.
+
+    With `reuse`, an equal trace with an equal `placement` of its arguments compiles only once.
+    """
+    options = xla_options.for_training(traced.jaxpr) if cpu_options is None else cpu_options
+
+    def build() -> Any:
+        return compile_lowered(traced.lower(), device, options)
+
+    if not reuse:
+        return build()
+    trees = traced.in_tree, structure_of(traced.out_info)
+    return cached((fingerprint.trace_key(traced.jaxpr), trees, device, placement), build)
 
 
 def compile_lowered(

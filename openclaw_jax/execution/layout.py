@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,11 +14,16 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from openclaw_jax.core import shards as sharding
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import Lockstep, PyTree, is_key, named_leaves, structure_of
+from openclaw_jax.core.pytree import (
+    Lockstep,
+    PyTree,
+    is_key,
+    leaf_marks,
+    padded,
+    structure_of,
+    written_rows,
+)
 from openclaw_jax.execution.compiler import Device
-
-# The leaves of a training state whose first axis is split between a run's devices.
-_SPLIT = re.compile(r"episodes/|memory\b|agent/replay/items/")
 
 
 def _by_kind(tree: PyTree, shared: Any, own: Any) -> PyTree:
@@ -35,11 +39,24 @@ def _are_shared(tree: PyTree) -> list[bool]:
     return jax.tree.leaves(jax.tree.broadcast(_by_kind(tree, True, False), tree))
 
 
+def host_copy(tree: PyTree) -> PyTree:
+    """A copy of one run's tree. The unwritten part of its replay takes no memory."""
+
+    def copy(x: Any, fills_up: bool | None) -> Any:
+        if is_key(x):
+            return jnp.copy(x)
+        return padded(x[: written_rows(x)], len(x)) if fills_up else np.array(x)
+
+    return structure_of(tree).unflatten(
+        map(copy, jax.tree.leaves(tree), leaf_marks(tree, "fills_up"))
+    )
+
+
 def check_splits(state: PyTree, shards: int) -> None:
     """Refuse a state whose environments or replay do not divide between `shards` devices."""
-    for path, leaf in reversed(named_leaves(state).items()):
-        if _SPLIT.match(path) and leaf.ndim and (size := leaf.shape[0]) % shards:
-            name = "replay_capacity" if "replay" in path else "num_envs"
+    marked = zip(jax.tree.leaves(state), leaf_marks(state, "split_by"), strict=True)
+    for leaf, name in sorted(marked, key=lambda pair: str(pair[1])):  # num_envs comes first
+        if name is not None and leaf.ndim and (size := leaf.shape[0]) % shards:
             raise InputError(
                 f"shards={shards} does not divide {name}={size}. "
                 f"Try {name}={ceil_div(size, shards) * shards}."
@@ -99,9 +116,11 @@ class Layout:
     def shardings(self, tree: PyTree) -> list[jax.sharding.Sharding]:
         """Where each leaf lies once trees like this one are stacked."""
         result = []
-        for (path, x), shared in zip(named_leaves(tree).items(), _are_shared(tree), strict=True):
-            axes = ["runs"] * (self.runs > 1 and not shared)
-            axes += [sharding.AXIS] * bool(self.shards > 1 and x.ndim and _SPLIT.match(path))
+        marks = leaf_marks(tree, "split_by")
+        for x, shared, split in zip(jax.tree.leaves(tree), _are_shared(tree), marks, strict=True):
+            axes = ["runs"] if self.runs > 1 and not shared else []
+            if self.shards > 1 and x.ndim and split is not None:
+                axes.append(sharding.AXIS)
             result.append(self._sharding(*axes))
         return result
 
@@ -141,8 +160,8 @@ class Layout:
 
     def _put(self, x: Any, where: jax.sharding.Sharding) -> jax.Array:
         if not self.across_hosts:
-            return jax.device_put(x, where)
-        return jax.make_array_from_callback(x.shape, where, lambda index: x[index])
+            return jax.device_put(x, where, may_alias=False)
+        return jax.make_array_from_callback(x.shape, where, lambda index: x[index].copy())
 
     def share(self, tree: PyTree) -> PyTree:
         """One tree on every device."""
@@ -150,30 +169,38 @@ class Layout:
 
     def stack(self, trees: Sequence[PyTree]) -> PyTree:
         """One tree per run, as one tree on the devices. It is a copy, so it may be donated."""
-        first, padded = trees[0], [*trees, *[trees[-1]] * (self.slots - len(trees))]
-        columns = zip(*map(jax.tree.leaves, padded), strict=True)
+        first, filled = trees[0], [*trees, *[trees[-1]] * (self.slots - len(trees))]
+        columns = zip(*map(jax.tree.leaves, filled), strict=True)
 
         def join(column: Sequence[Any], shared: bool, where: jax.sharding.Sharding) -> jax.Array:
             library: Any = jnp if is_key(column[0]) else np
-            joined = library.copy(column[0]) if shared or self.runs == 1 else library.stack(column)
-            return self._put(joined, where)
+            if shared or self.runs == 1:
+                return self._put(column[0], where)
+            return self._put(library.stack(column), where)
 
         leaves = map(join, columns, _are_shared(first), self.shardings(first))
         return structure_of(first).unflatten(leaves)
 
-    def unstack(self, tree: PyTree) -> list[PyTree]:
-        """One tree per run, copied to the host. Across hosts, all must call it together."""
+    def views(self, tree: PyTree) -> list[PyTree]:
+        """One tree per run on the host, which may share the memory of `tree`.
+
+        Across hosts, all must call it together.
+        """
         leaves, structure = jax.tree.leaves(tree), structure_of(tree)
         if self.across_hosts:
             leaves = [x.addressable_data(0) for x in self._gather(leaves)]
-        copies = [jnp.copy(x) if is_key(x) else np.array(x) for x in leaves]
+        arrays = [x if is_key(x) else np.asarray(x) for x in leaves]
         if self.runs == 1:
-            return [structure.unflatten(copies)]
-        pairs = list(zip(copies, _are_shared(tree), strict=True))
+            return [structure.unflatten(arrays)]
+        pairs = list(zip(arrays, _are_shared(tree), strict=True))
         return [
             structure.unflatten(x if shared else x[i, ...] for x, shared in pairs)
             for i in range(self.runs)
         ]
+
+    def unstack(self, tree: PyTree) -> list[PyTree]:
+        """`views`, as copies."""
+        return list(map(host_copy, self.views(tree)))
 
     @functools.cached_property
     def _gather(self) -> Callable[[Any], Any]:

@@ -4,19 +4,30 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError, whole_number
-from openclaw_jax.core.pytree import PyTree, Record, count_numbers, same_types, strongly_typed
+from openclaw_jax.core.pytree import (
+    Memory,
+    PyTree,
+    Record,
+    count_numbers,
+    marked_field,
+    same_types,
+    strongly_typed,
+)
 from openclaw_jax.core.records import RESERVED, Average, Clock, Diagnostics, Metrics, Transition
 from openclaw_jax.core.shards import over_shards
-from openclaw_jax.core.spaces import Spec
+from openclaw_jax.core.spaces import choice_sizes
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
 from openclaw_jax.envs.check import check_declarations
 
+EMPTY_MASKS = "empty_masks"
 MAX_ITERATIONS = 2**31 - 1
 # Starting states for a whole rollout are made at once if they fit in this many numbers.
 _FRESH_AT_ONCE = 2**24
@@ -28,8 +39,8 @@ class TrainState(Record):
     key: jax.Array  # [2] uint32: the run's key; each iteration adds its number to it
     clock: Clock
     agent: PyTree
-    memory: PyTree
-    episodes: vectorized.Episodes
+    memory: Memory = marked_field(split_by="num_envs")
+    episodes: vectorized.Episodes = marked_field(split_by="num_envs")
     env_changes: dict[str, PyTree]  # the attributes that `Env.between_iterations` replaces
 
 
@@ -99,7 +110,9 @@ def iterate(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Repo
     keys = _Keys.create(iteration_key(state), agent.rollout_steps, agent.num_envs)
     episodes, memory, rollout, results = _collect(agent, env, state, keys)
     state = state.replace(episodes=episodes, memory=memory)
-    state, report = learn(agent, state, keys.update, rollout, results)
+    state, report = learn(
+        agent, Spec(env.observation_space, env.action_space), state, keys.update, rollout, results
+    )
     policy, ended = agent.policy(state.agent), rollout.done.sum()
     changes = call_hook(env, keys.hook, state.clock.iteration, policy, state.env_changes, ended)
     return state.replace(env_changes=changes), report
@@ -112,7 +125,12 @@ def iteration_key(state: TrainState) -> jax.Array:
 
 
 def learn(
-    agent: Agent, state: TrainState, key: jax.Array, rollout: Transition, results: Metrics
+    agent: Agent,
+    spec: Spec,
+    state: TrainState,
+    key: jax.Array,
+    rollout: Transition,
+    results: Metrics,
 ) -> tuple[TrainState, Report]:
     """The second half of an iteration: update the agent from a rollout, wherever that was made."""
     learned, diagnostics = agent.update(state.agent, key, rollout, state.clock)
@@ -120,7 +138,15 @@ def learn(
         clock=state.clock.replace(iteration=state.clock.iteration + 1),
         agent=same_types(state.agent, learned, f"In {type(agent).__name__}.update, the state"),
     )
+    if rollout.action_mask is not None:
+        diagnostics = {**diagnostics, EMPTY_MASKS: _count_empty(rollout.action_mask, spec)}
     return state, _report(rollout, results, diagnostics)
+
+
+def _count_empty(action_mask: jax.Array, spec: Spec) -> jax.Array:
+    """In how many steps some choice had no legal option."""
+    heads = jnp.split(action_mask, np.cumsum(choice_sizes(spec.action_space))[:-1], axis=-1)
+    return (~jnp.stack([head.any(-1) for head in heads]).all(0)).sum()
 
 
 def _report(rollout: Transition, results: Metrics, diagnostics: Diagnostics) -> Report:

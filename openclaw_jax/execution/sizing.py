@@ -1,32 +1,35 @@
 """How many runs one program takes at once."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.arithmetic import ceil_div
-from openclaw_jax.core.errors import whole_number
+from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.pytree import count_bytes
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.python_env import PythonEnv
 from openclaw_jax.execution import compiler
-from openclaw_jax.execution.compiled import CompiledExecutor, TooLarge, state_types
+from openclaw_jax.execution.compiled import CompiledExecutor, TooLarge
+from openclaw_jax.execution.executor import Executor
 from openclaw_jax.execution.layout import Layout
+from openclaw_jax.execution.loop import TrainState
+from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.execution.stepping import SteppingExecutor
 
 # More runs than this outgrow a core's cache: 32 took a quarter longer for each than 8 or 16.
 _PER_CPU = 8
 
 
-def fitting_program(
+def fitting_executor(
     pairs: Sequence[tuple[Agent, Env]],
     devices: Sequence[compiler.Device],
     shards: int,
     runs_at_once: int | None,
-) -> Any:
-    """The program for runs of the same shapes, in as few equal batches as the memory allows."""
+) -> Executor:
+    """The executor for runs of the same shapes, in as few equal batches as the memory allows."""
     most = (
         max(_PER_CPU * len(devices) // shards, 16) if devices[0].platform == "cpu" else len(pairs)
     )
@@ -54,3 +57,24 @@ def _varied(pairs: Sequence[tuple[Agent, Env]]) -> tuple[int, ...]:
         for place, (first, *others) in columns
         if not all(x is first or np.array_equal(x, first) for x in others)
     )
+
+
+def check_fits_host(
+    groups: Sequence[tuple[TrainState, int]], devices: Sequence[compiler.Device], copies: int
+) -> None:
+    """Refuse runs that would outgrow the host's memory, given each group's state and its count.
+
+    The host keeps `copies` of every run. On CPU, it also holds at least one that is training.
+    """
+    sizes = [count_bytes(state) for state, _ in groups]
+    needed = copies * sum(size * count for size, (_, count) in zip(sizes, groups, strict=True))
+    needed += max(sizes) if devices[0].platform == "cpu" else 0
+    available = compiler.memory_bytes(jax.local_devices(backend="cpu"))
+    if available is not None and needed > available:
+        runs = sum(count for _, count in groups)
+        fewer = f" or at most {int(runs * available / needed):,} runs in one call"
+        raise InputError(
+            f"With the copies that are kept of it, this needs at least {needed / 1e9:,.1f} GB at "
+            f"its peak, and there are {available / 1e9:,.1f} GB. Use fewer environments, a smaller "
+            f"replay_capacity or a smaller network{fewer if runs * available >= needed else ''}."
+        )

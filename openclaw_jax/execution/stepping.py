@@ -1,6 +1,7 @@
 """The loop for environments that run in Python: compiled `act` and `update`, with steps between."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,14 +10,16 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import draws
-from openclaw_jax.core.pytree import PyTree, structure_of
+from openclaw_jax.core.pytree import Action, PyTree, structure_of
 from openclaw_jax.core.records import Transition, View
-from openclaw_jax.envs.base import spec_of
-from openclaw_jax.envs.python_env import Outcome, PythonEnv, Simulators
+from openclaw_jax.envs.base import Env, spec_of
+from openclaw_jax.envs.python_env import External, Outcome, PythonEnv, Simulators
 from openclaw_jax.execution import compiler, loop, xla_options
-from openclaw_jax.execution.compiled import Log, log_row, state_types
+from openclaw_jax.execution.executor import Log, log_row
 from openclaw_jax.execution.layout import Layout
 from openclaw_jax.execution.loop import TrainState
+from openclaw_jax.execution.state_types import traced_start
+from openclaw_jax.execution.step_queue import StepQueue
 
 
 class SteppingExecutor:
@@ -25,19 +28,27 @@ class SteppingExecutor:
     @staticmethod
     def get(agent: Agent, env: PythonEnv, layout: Layout) -> "SteppingExecutor":
         """The cached program, or a new one."""
-        key = ("host", compiler.signature(compiler.as_arrays((agent, env))), layout)
-        return compiler.cached(key, lambda: SteppingExecutor(agent, env, layout))
+        spec = spec_of(env)
+        spaces = External(spec.observation_space, spec.action_space, spec.masked)
+        build = functools.partial(SteppingExecutor, agent, spaces, layout)
+        return compiler.cached_for(("stepping", layout), agent, spaces, build)
 
-    def __init__(self, agent: Agent, env: PythonEnv, layout: Layout) -> None:
-        self.layout, self.spec = layout, spec_of(env)
-        self._agent, self._state = structure_of(agent), structure_of(state_types(agent, env))
-        self._start = jax.jit(loop.start)
+    def __init__(self, agent: Agent, spaces: External, layout: Layout, reuse: bool) -> None:
+        self.layout, self.spec, self._spaces, self._reuse = layout, spec_of(spaces), spaces, reuse
+        self._start, state = traced_start(agent, spaces)
+        self._agent, self._state = structure_of(agent), structure_of(state)
         self._compiled: dict[str, Any] = {}
 
-    def start(self, agent: Agent, env: PythonEnv, seed: int, horizon: int) -> TrainState:
+    def start(self, agent: Agent, env: Env, seed: int, horizon: int) -> TrainState:
         """A seed's state before training, on the host."""
-        key, horizon = jax.random.key(np.uint32(seed)), np.int32(horizon)  # type: ignore[assignment]
-        return self.layout.unstack(self._start(*compiler.as_arrays((agent, env)), key, horizon))[0]
+        shared = compiler.as_arrays((agent, self._spaces, horizon))
+        arguments = self.layout.share((jax.tree.leaves(shared), np.uint32(seed)))
+        if "start" not in self._compiled:
+            traced = jax.jit(compiler.on_leaves(self._start, shared)).trace(*arguments)
+            self._compiled["start"] = compiler.compile_traced(
+                traced, self.layout.home, xla_options.BRIEF, reuse=self._reuse
+            )
+        return self.layout.unstack(self._compiled["start"](*arguments))[0]
 
     @contextlib.contextmanager
     def placed(self, runs: Sequence[Any]) -> Iterator[tuple["Collector", Simulators]]:
@@ -70,21 +81,22 @@ class SteppingExecutor:
 
             donated = (1,) if name == "_learn" else ()
             traced = jax.jit(function, donate_argnums=donated).trace(agent, state, *rest)
-            self._compiled[name] = compiler.compile_lowered(
-                traced.lower(), self.layout.home, xla_options.for_training(traced.jaxpr)
+            self._compiled[name] = compiler.compile_traced(
+                traced, self.layout.home, reuse=self._reuse
             )
         return self._compiled[name](agent, state, *rest)
 
     def _act(self, agent: Agent, state: TrainState, memory: Any, step: jax.Array, view: Any) -> Any:
-        keys = draws.split(loop.iteration_key(state), 1 + agent.rollout_steps)
-        noise = agent.draw(keys[1 + step], self.spec)
+        noise = agent.draw(draws.split_at(loop.iteration_key(state), 1 + step), self.spec)
         return agent.act(state.agent, memory, noise, View(*view), state.clock)
 
     def _learn(
         self, agent: Agent, state: TrainState, memory: Any, rollout: Transition, results: Any
     ) -> tuple[list[jax.Array], Log]:
         key = draws.split(loop.iteration_key(state), 1)[0]
-        state, report = loop.learn(agent, state.replace(memory=memory), key, rollout, results)
+        state, report = loop.learn(
+            agent, self.spec, state.replace(memory=memory), key, rollout, results
+        )
         log = Log(log_row(report)[None], tuple(report.results), tuple(report.diagnostics))
         return jax.tree.leaves(state), log
 
@@ -92,12 +104,12 @@ class SteppingExecutor:
 class Collector:
     """Gathers a rollout step by step, and learns when it is full."""
 
-    def __init__(self, program: SteppingExecutor, agent: Agent) -> None:
-        self._program, self._length = program, agent.rollout_steps
-        leaves = program.layout.share(jax.tree.leaves(compiler.as_arrays(agent)))
-        self._call = lambda name, *rest: program.call(name, leaves, self._leaves, *rest)
+    def __init__(self, executor: SteppingExecutor, agent: Agent) -> None:
+        self._queue = StepQueue(agent.rollout_steps)
+        leaves = executor.layout.share(jax.tree.leaves(compiler.as_arrays(agent)))
+        self._call = lambda name, *rest: executor.call(name, leaves, self._leaves, *rest)
         self._totals = np.zeros((2, agent.num_envs), np.float32)  # return and length so far
-        self._steps: list[list[np.ndarray]] = []
+        self._calls = 0  # of `record`, since the last update
 
     def hold(self, state: TrainState) -> None:
         """Go on from a state that is on the device."""
@@ -109,29 +121,26 @@ class Collector:
         """As of the last update."""
         return jax.tree.unflatten(self._structure, self._leaves)
 
-    def act(self, obs: PyTree, action_mask: np.ndarray | None) -> np.ndarray:
+    def act(self, obs: PyTree, action_mask: np.ndarray | None) -> Action:
         """An exploring action for each environment."""
-        view, step = (obs, action_mask, self._totals[1] == 0), np.int32(len(self._steps))
+        view, step = (obs, action_mask, self._totals[1] == 0), np.int32(self._calls)
         action, self._memory, extras = self._call("_act", self._memory, step, view)
-        self._acted = obs, action_mask, np.array(action), jax.tree.map(np.array, extras)
-        return self._acted[2].copy()
+        self._acted = obs, action_mask, *jax.tree.map(np.array, (action, extras))
+        return jax.tree.map(np.copy, self._acted[2])
 
     def record(self, outcome: Outcome) -> Log | None:
         """Note what came of the last action. After an update, gives its log."""
         obs, mask, action, extras = self._acted
-        reward, next_obs, terminated, truncated, next_mask = outcome
+        reward, next_obs, terminated, truncated, next_mask, resetting = outcome
         truncated = truncated & ~terminated
         parts: Any = obs, mask, action, reward, next_obs, next_mask, terminated, truncated, extras
-        totals = self._totals + np.stack([reward, np.ones_like(reward)])
+        counts = np.ones_like(reward, bool) if resetting is None else ~resetting
+        totals = self._totals + np.stack([reward, np.ones_like(reward)]) * counts
         self._totals = np.where(terminated | truncated, np.float32(0), totals)
-        leaves, structure = jax.tree.flatten(
-            (Transition(*parts), {"return": totals[0], "length": totals[1]})
-        )
-        self._steps.append(leaves)
-        if len(self._steps) < self._length:
+        self._queue.add((Transition(*parts), {"return": totals[0], "length": totals[1]}), counts)
+        self._calls += 1
+        if not self._queue.is_full:
             return None
-        columns, self._steps = map(np.stack, zip(*self._steps, strict=True)), []
-        self._leaves, log = self._call(
-            "_learn", self._memory, *jax.tree.unflatten(structure, columns)
-        )
+        self._calls = 0
+        self._leaves, log = self._call("_learn", self._memory, *self._queue.take())
         return jax.device_get(log)

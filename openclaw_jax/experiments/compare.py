@@ -1,28 +1,37 @@
 """Train several agents with the same seeds, and compare them."""
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
-from openclaw_jax.core import registry
+from openclaw_jax.core import fingerprint, registry
 from openclaw_jax.core.errors import DivergedError, InputError, checked_episodes
 from openclaw_jax.core.formatting import to_json
 from openclaw_jax.envs.base import Env, spec_of
 from openclaw_jax.envs.check import RandomPolicy, check_declarations
-from openclaw_jax.execution.compiled import state_types
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.execution.loop import iterations_for
+from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.experiments.sweep import seed_list, sweep
+from openclaw_jax.io import folders
 from openclaw_jax.io.files import PathLike, safe_name, write_atomically
 from openclaw_jax.reporting.comparison import Comparison
-from openclaw_jax.training import checkpoint
+from openclaw_jax.storage import manifest, run_folder
 from openclaw_jax.training.evaluation import mean_score
 from openclaw_jax.training.run import Run
 
 FORMAT_VERSION, PICTURE, NUMBERS = 1, "comparison.png", "comparison.json"
+
+
+class _Pair(NamedTuple):
+    agent: Agent
+    env: Env
+    steps: int
+    lacks_preset: bool  # it was given by name, and so has its default settings
 
 
 def compare(
@@ -48,6 +57,7 @@ def compare(
         steps: One budget for all. By default, each preset's own.
         episodes: Greedy episodes per run.
         out: A folder, for the figure, the numbers, and a sweep's folder `ENV/AGENT` for each pair.
+            After a kill, the same call goes on from there.
 
     The other arguments are those of `train`.
     """
@@ -60,38 +70,56 @@ def compare(
         k: registry.make_env(v) if isinstance(v, str) else v
         for k, v in _labelled("envs", envs, registry.env_name).items()
     }
-    if out is not None and Path(out, NUMBERS).exists():
-        raise InputError(
-            f"{out} already holds a comparison. Choose another folder, "
-            f"such as {checkpoint.unused_folder(Path(out))}."
-        )
-    # Every pair is checked before the first one trains.
-    plans = {
-        (task, label): (
-            *_plan(agent, env, steps),
-            None if out is None else Path(out, safe_name(task), safe_name(label)),
-        )
-        for task, env in tasks.items()
-        for label, agent in labelled_agents.items()
-    }
-    for _, _, folder in plans.values():
-        if folder is not None:
-            checkpoint.check_free(folder)
+    with fingerprint.code_unchanged(), contextlib.ExitStack() as stack:
+        # Every pair is checked before the first one trains.
+        pairs = {
+            (task, label): _pair(agent, env, steps)
+            for task, env in tasks.items()
+            for label, agent in labelled_agents.items()
+        }
+        places = {key: None if out is None else Path(out, *map(safe_name, key)) for key in pairs}
+        if out is not None:
+            stack.enter_context(folders.hold(Path(out)))
+            _begin(Path(out), pairs, chosen, episodes)
+        runs: dict[str, dict[str, Sequence[Run]]] = {task: {} for task in tasks}
+        for (task, label), (agent, env, budget, _) in pairs.items():
+            options: dict[str, Any] = {"seeds": chosen, "device": device, "progress": progress}
+            try:
+                runs[task][label] = sweep(agent, env, budget, out=places[task, label], **options)
+            except DivergedError as error:
+                runs[task][label] = error.runs
+        untuned = tuple(key for key, pair in pairs.items() if pair.lacks_preset)
+        comparison = Comparison(runs, *_scores(runs, episodes, device), episodes, untuned)
+        if out is not None:
+            comparison.plot(Path(out, PICTURE))
+            numbers = to_json({"format_version": FORMAT_VERSION, **comparison.summary()})
+            write_atomically(Path(out, NUMBERS), numbers.encode())
+    return comparison
 
-    runs: dict[str, dict[str, Sequence[Run]]] = {task: {} for task in tasks}
-    for (task, label), (agent, budget, folder) in plans.items():
-        try:
-            runs[task][label] = sweep(
-                agent,
-                tasks[task],
-                budget,
-                seeds=chosen,
-                out=folder,
-                device=device,
-                progress=progress,
+
+def _begin(out: Path, pairs: dict[tuple[str, str], _Pair], seeds: list[int], episodes: int) -> None:
+    def check_free() -> None:
+        if (out / NUMBERS).exists():
+            raise InputError(
+                f"{out} already holds a comparison. Choose another folder, "
+                f"such as {folders.unused_folder(out)}."
             )
-        except DivergedError as error:
-            runs[task][label] = error.runs
+        for key in pairs:
+            run_folder.check_free(out.joinpath(*map(safe_name, key)))
+
+    described = [
+        [*key, manifest.describe(agent, "agent", {}), manifest.describe(env, "env", {}), steps]
+        for key, (agent, env, steps, _) in pairs.items()
+    ]
+    parts = sorted({safe_name(task) for task, _ in pairs})
+    plan = {"pairs": described, "seeds": seeds, "episodes": episodes, "parts": parts}
+    folders.begin(out, {"kind": "comparison", **plan}, check_free)
+
+
+def _scores(
+    runs: dict[str, dict[str, Sequence[Run]]], episodes: int, device: str | Device | None
+) -> tuple[dict[str, dict[str, np.ndarray]], dict[str, float]]:
+    """For each task: the score of every agent's runs, and that of random actions."""
 
     def score(policy: Any, env: Env, seed: int, greedy: bool = True) -> float:
         return mean_score(policy, env, episodes, seed=seed, greedy=greedy, device=device)
@@ -103,12 +131,7 @@ def compare(
             k: np.array([score(r.policy, env, r.seed) for r in group]) for k, group in row.items()
         }
         random[task] = score(RandomPolicy(spec_of(env)), env, 0, greedy=False)
-    comparison = Comparison(runs, scores, random, episodes)
-    if out is not None:
-        comparison.plot(Path(out, PICTURE))
-        numbers = to_json({"format_version": FORMAT_VERSION, **comparison.summary()})
-        write_atomically(Path(out, NUMBERS), numbers.encode())
-    return comparison
+    return scores, random
 
 
 def _labelled(argument: str, things: Any, canonical: Any) -> dict[str, Any]:
@@ -130,10 +153,10 @@ def _labelled(argument: str, things: Any, canonical: Any) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _plan(agent: Any, env: Env, steps: int | None) -> tuple[Agent, int]:
+def _pair(agent: Any, env: Env, steps: int | None) -> _Pair:
     check_declarations(env)
     name, preset = registry.label_of(env), None
-    if isinstance(agent, str):
+    if by_name := isinstance(agent, str):
         preset = registry.presets_of(agent).get(name)
         agent = registry.agent_class(agent)(**preset.settings if preset else {})
     check_agent(agent)
@@ -149,4 +172,4 @@ def _plan(agent: Any, env: Env, steps: int | None) -> tuple[Agent, int]:
             )
         steps = preset.steps
     iterations_for(agent, steps)
-    return agent, steps
+    return _Pair(agent, env, int(steps), by_name and preset is None)

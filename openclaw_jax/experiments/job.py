@@ -5,21 +5,30 @@ All that is known of a job is in its folder, so any process that sees the folder
 
 import contextlib
 import json
+import pickle
+import signal
 import sys
 import time
 import traceback
+import typing
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from openclaw_jax.core import registry
 from openclaw_jax.core.config import configure
 from openclaw_jax.core.errors import DivergedError, InputError, Interrupted
 from openclaw_jax.experiments.settings_file import Overrides
-from openclaw_jax.io.files import check_version, exclusive, is_held, read_text, write_atomically
+from openclaw_jax.io import folders
+from openclaw_jax.io.documents import damaged, read_versioned
+from openclaw_jax.io.files import write_atomically
 
 FORMAT_VERSION = 1
 DEFINITION, STATUS, CANCEL = "job.json", "status.json", "cancel"
 State = Literal["waiting", "running", "interrupted", "cancelled", "failed", "done"]
 _STATUS_SECONDS = 1.0
+_IF_DAMAGED = "Delete it, and run the jobs again."
+_DEFINITION_FIELDS = {"agent": str, "env": str, "registered": bool, "given": dict}
+_STATUS_FIELDS = {"state": str, "progress": int | float, "note": str}
 
 
 class Status(NamedTuple):
@@ -30,13 +39,13 @@ class Status(NamedTuple):
     note: str = ""
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(read_text(path, limit_mb=10))
-        version = int(content.pop("format_version"))
-    except (json.JSONDecodeError, KeyError, TypeError, AttributeError):
-        raise InputError(f"{path} is damaged. Delete it, and run the jobs again.") from None
-    check_version(version, FORMAT_VERSION, path)
+def _read(path: Path, fields: dict[str, Any]) -> dict[str, Any]:
+    """A stored object, which must have exactly these fields, of these types."""
+    content = read_versioned(path, FORMAT_VERSION, _IF_DAMAGED, limit_mb=10)
+    if content.keys() != fields.keys() or not all(
+        isinstance(content[k], fields[k]) for k in fields
+    ):
+        raise damaged(path, _IF_DAMAGED)
     return content
 
 
@@ -53,11 +62,13 @@ class Job(NamedTuple):
 
     def check_fits(self, definition: dict[str, Any]) -> None:
         """Refuse a folder that holds another job's work."""
-        from openclaw_jax.training import checkpoint
+        from openclaw_jax.storage.run_folder import check_free
 
         if not (self.folder / DEFINITION).exists():
-            checkpoint.check_free(self.folder)
-        elif _read(self.folder / DEFINITION) != json.loads(json.dumps(definition)):
+            check_free(self.folder)
+        elif _read(self.folder / DEFINITION, _DEFINITION_FIELDS) != json.loads(
+            json.dumps(definition)
+        ):
             raise InputError(
                 f"{self.folder} holds this job with other settings. Give the changed job a new "
                 "name, or delete that folder."
@@ -76,9 +87,11 @@ class Job(NamedTuple):
 
     def status(self) -> Status:
         """A job that says it is running, and has no process, was interrupted."""
-        alive, path = is_held(self.folder), self.folder / STATUS
-        status = Status(**_read(path)) if path.exists() else Status("waiting")
-        if status.state == "running" and not alive and not is_held(self.folder):
+        alive, path = folders.is_locked(self.folder), self.folder / STATUS
+        status = Status(**_read(path, _STATUS_FIELDS)) if path.exists() else Status("waiting")
+        if status.state not in typing.get_args(State):
+            raise damaged(path, _IF_DAMAGED)
+        if status.state == "running" and not alive and not folders.is_locked(self.folder):
             status = status._replace(state="interrupted")
         if status.state in ("waiting", "interrupted") and (self.folder / CANCEL).exists():
             return status._replace(state="cancelled")
@@ -92,7 +105,7 @@ class Job(NamedTuple):
         """Train, or go on from the checkpoint. If another process is at it, wait for that."""
         if not (self.folder / DEFINITION).exists():
             raise InputError(f"A worker cannot see {self.folder}. Put it on a shared file system.")
-        with exclusive(self.folder):
+        with folders.hold(self.folder, wait=True, reopen=True):
             if (status := self.status()).state in ("done", "cancelled"):
                 return
             self.record(status._replace(state="running"))
@@ -108,17 +121,16 @@ class Job(NamedTuple):
                 note = str(error) if expected else traceback.format_exc()
                 self.record(self.status()._replace(state="failed", note=note))
             else:
+                folders.finish(self.folder)
                 self.record(Status("done", 1.0, note))
 
     def _train(self) -> str:
         """Gives what is to be said of any members that diverged."""
         from openclaw_jax.experiments.recipe import Recipe
-        from openclaw_jax.experiments.sweep import resume_folder
         from openclaw_jax.experiments.variants import grid_points
-        from openclaw_jax.training import checkpoint
         from openclaw_jax.training.callbacks import Callback
 
-        definition = _read(self.folder / DEFINITION)
+        definition = _read(self.folder / DEFINITION, _DEFINITION_FIELDS)
         recipe = Recipe(definition["agent"], definition["env"], Overrides(**definition["given"]))
         job, count = self, len(recipe.seeds) * len(grid_points(recipe.grid))
 
@@ -135,24 +147,19 @@ class Job(NamedTuple):
                 if (job.folder / CANCEL).exists():
                     raise KeyboardInterrupt
 
-        saved = [p / checkpoint.CHECKPOINT for p in checkpoint.run_folders(self.folder)]
-        if len(saved) == count and saved[0].exists():
-            own = None if definition["registered"] else recipe.env
-            callbacks = [*recipe.loggers, Watch()]
-            runs = resume_folder(self.folder, env=own, shards=recipe.shards, callbacks=callbacks)
-        else:
-            for path in saved:  # a kill during a sweep's first saves left some untrained runs
-                checkpoint.discard_untrained(path.parent)
-            runs = list(recipe.train(self.folder, [Watch()]))
+        runs = recipe.train(self.folder, [Watch()])
         return "\n".join(run.diverged for run in runs if run.diverged)
 
 
-def work_in(folder: str) -> None:
-    """What a Dask worker is sent."""
+def work_in(folder: str, registrations: tuple[Any, ...]) -> None:
+    """What a worker is sent: a job's folder, and the user's own names that the job needs."""
+    registry.adopt_registrations(*registrations)
     Job(Path(folder)).work()
 
 
 if __name__ == "__main__":
+    # A scheduler's SIGTERM reaches the whole process group, and must save as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     configure(compilation_cache=True, cpu_devices=int(sys.argv[2]))
     with contextlib.suppress(KeyboardInterrupt):
-        work_in(sys.argv[1])
+        work_in(sys.argv[1], pickle.load(sys.stdin.buffer))  # from the parent, not from a file

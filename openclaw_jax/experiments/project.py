@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +16,10 @@ from openclaw_jax.core.errors import InputError, Interrupted, unknown, whole_num
 from openclaw_jax.core.extras import require
 from openclaw_jax.experiments import job as job_module
 from openclaw_jax.experiments.job import Job, Status
-from openclaw_jax.experiments.settings_file import Overrides, from_table, normalized, read_toml
-from openclaw_jax.io.files import PathLike, safe_name
+from openclaw_jax.experiments.settings_file import Overrides, from_table, normalized
+from openclaw_jax.io.documents import read_toml
+from openclaw_jax.io.files import PathLike, numbered, safe_name
 
-REPORT = "report.html"
 _MAX_JOBS, _ATTEMPTS, _CONNECT_SECONDS, _WORKER_SECONDS = 10_000, 4, 10, 120
 
 
@@ -51,8 +52,11 @@ class Project:
                 'lines such as agent = "ppo" and env = "CartPole-v1".'
             )
         self._jobs = {name: Job(self.folder / safe_name(name)) for name in self._tables}
-        if len({job.folder.name.lower() for job in self._jobs.values()}) < len(self._jobs):
+        places = {job.folder.name.lower() for job in self._jobs.values()}
+        if len(places) < len(self._jobs):
             raise InputError(f"Two jobs in {file} would share a folder. Name them in plain words.")
+        names = (path.name + ".html" for path in numbered(Path("report")))
+        self._report = self.folder / next(name for name in names if name not in places)
 
     def status(self) -> dict[str, Status]:
         """Each job's state, progress and note."""
@@ -84,6 +88,10 @@ class Project:
             raise InputError("Give either workers or a scheduler, which has workers of its own.")
         workers = core_count() if workers is None else whole_number("workers", workers, high=1024)
         definitions = {name: self._definition(name) for name in self._jobs}
+        own = {
+            k: registry.users_registrations(x["agent"], x["env"]) for k, x in definitions.items()
+        }
+        pickled = {name: _pickled(name, own[name]) for name in own if scheduler is None}
         for name, job in self._jobs.items():
             job.check_fits(definitions[name])
         with _cluster(scheduler) if scheduler is not None else contextlib.nullcontext() as client:
@@ -94,9 +102,10 @@ class Project:
             def attend(name: str) -> None:
                 job = self._jobs[name]
                 if client is None:
-                    _work_locally(job, definitions[name]["given"]["run"].get("shards", 1))
+                    shards = definitions[name]["given"]["run"].get("shards", 1)
+                    _work_locally(job, shards, pickled[name])
                 else:
-                    _work_on(client, job)
+                    _work_on(client, job, own[name])
                 if on_end is not None:
                     on_end(name, job.status())
 
@@ -116,13 +125,17 @@ class Project:
 
         if not (started := self._started()):
             raise InputError(f"No job has started in {self.folder}. Run them first.")
-        return report(started, self.folder / REPORT)
+        return report(started, self._report)
+
+    def written_report(self) -> Path | None:
+        """The report, if one has been written."""
+        return self._report if self._report.exists() else None
 
     def _started(self) -> dict[str, Path]:
-        from openclaw_jax.training.checkpoint import CHECKPOINT, run_folders
+        from openclaw_jax.storage.run_folder import has_run, run_folders
 
         folders = {name: job.folder for name, job in self._jobs.items()}
-        return {k: x for k, x in folders.items() if (run_folders(x)[0] / CHECKPOINT).exists()}
+        return {k: x for k, x in folders.items() if has_run(run_folders(x)[0])}
 
     def _definition(self, name: str) -> dict[str, Any]:
         from openclaw_jax.experiments.recipe import Recipe
@@ -151,7 +164,18 @@ class Project:
         return {"agent": agent, "env": env, "registered": registered, "given": given._asdict()}
 
 
-def _work_locally(job: Job, devices: int) -> None:
+def _pickled(job: str, registrations: tuple[Any, ...]) -> bytes:
+    """Classes and functions travel by their names, so the worker must be able to import them."""
+    with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
+        if b"__main__" not in (content := pickle.dumps(registrations)):
+            return content
+    raise InputError(
+        f"Job {job} runs in another process, which cannot import your agent or environment. Define "
+        "it at the top of a module, such as walk.py, and import it from there."
+    )
+
+
+def _work_locally(job: Job, devices: int, registrations: bytes) -> None:
     """A worker that is killed is replaced, and the new one goes on from the checkpoint."""
     command: Sequence[str] = (
         sys.executable,
@@ -162,21 +186,28 @@ def _work_locally(job: Job, devices: int) -> None:
     )
     # Workers share an accelerator, so none may reserve all of it.
     environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     for _ in range(_ATTEMPTS):
         if job.status().state in ("done", "cancelled", "failed"):
             return
         ended = subprocess.run(
-            command, env=environment, capture_output=True, text=True, check=False
+            command, env=environment, input=registrations, capture_output=True, check=False
         )
     if (status := job.status()).state in ("waiting", "interrupted"):
         note = f"Its worker died {_ATTEMPTS} times, last with status {ended.returncode}. "
-        job.record(status._replace(state="failed", note=note + ended.stderr[-2000:]))
+        job.record(
+            status._replace(
+                state="failed", note=note + ended.stderr[-2000:].decode(errors="replace")
+            )
+        )
 
 
-def _work_on(client: Any, job: Job) -> None:
+def _work_on(client: Any, job: Job, registrations: tuple[Any, ...]) -> None:
     """The scheduler hands the job of a killed worker to another."""
     try:
-        client.submit(job_module.work_in, str(job.folder.resolve()), pure=False).result()
+        client.submit(
+            job_module.work_in, str(job.folder.resolve()), registrations, pure=False
+        ).result()
     except Exception as error:
         if (status := job.status()).state in ("waiting", "interrupted"):
             job.record(status._replace(state="failed", note=f"{type(error).__name__}: {error}"))

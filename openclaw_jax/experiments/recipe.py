@@ -7,8 +7,8 @@ from typing import Any
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import structure_of
-from openclaw_jax.execution.compiled import state_types
 from openclaw_jax.execution.loop import iterations_for
+from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.experiments.settings_file import MONITOR_KEYS, Overrides
 from openclaw_jax.experiments.sweep import seed_list, sweep
 from openclaw_jax.experiments.variants import grid_points, variant

@@ -51,7 +51,8 @@ def checked_space(space: Any, agent: Agent, env: Env) -> Space:
 def _range(name: str, entry: Any, hint: Any) -> Range:
     given = entry
     if isinstance(entry, Mapping) and {"low", "high"} <= set(entry) <= set(Range._fields):
-        entry = entry["low"], entry["high"], *["log"] * (entry.get("log") is True)
+        ends = entry["low"], entry["high"]
+        entry = (*ends, "log") if entry.get("log") is True else ends
     ends = tuple(entry)[:2]
     if (
         len(ends) < 2

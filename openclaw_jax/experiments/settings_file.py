@@ -1,16 +1,16 @@
 """Settings as text: TOML files, and the words that stand for values."""
 
 import dataclasses
-import json
 import re
-import tomllib
+import types
 import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import tomli_w
+
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.io.files import read_text
 
 MONITOR_KEYS = ("evaluate_every", "episodes", "patience", "min_gain", "target")
 RUN_KEYS = ("steps", "seed", "seeds", "preset", "shards", "log", *MONITOR_KEYS)
@@ -46,7 +46,7 @@ def typable(kind: Any) -> dict[str, tuple[dataclasses.Field[Any], Any]]:
     """The settings of a class that text can express, each with its field and its type."""
 
     def simple(hint: Any) -> bool:
-        if typing.get_origin(hint) is typing.Literal or str in (parts := typing.get_args(hint)):
+        if _has_choices(hint) or str in (parts := typing.get_args(hint)):
             return True
         plain = (int, float, bool, str, Path, type(None), ...)
         return all(map(simple, parts)) if parts else hint in plain
@@ -57,10 +57,19 @@ def typable(kind: Any) -> dict[str, tuple[dataclasses.Field[Any], Any]]:
     return {f.name: (f, hints[f.name]) for f in dataclasses.fields(kind) if simple(hints[f.name])}
 
 
+def _has_choices(hint: Any) -> bool:
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    hints = typing.get_args(hint) if is_union else (hint,)
+    return any(typing.get_origin(each) is typing.Literal for each in hints)
+
+
 def from_text(text: str, hint: Any) -> Any:
     """What a word stands for in a setting of type `hint`. The setting's class checks it."""
-    if typing.get_origin(hint) is typing.Literal:
-        return text.lower().replace("-", "_")
+    if _has_choices(hint):
+        word = text.lower().replace("-", "_")
+        return None if word == "none" and type(None) in typing.get_args(hint) else word
+    if hint == tuple[str, ...]:
+        return tuple(re.findall(r"[^\s,]+", text))
     if {str, Path} & {hint, *typing.get_args(hint)}:
         return text
     if typing.get_origin(hint) is tuple:
@@ -85,16 +94,6 @@ def hint_of(name: str, agent: Any, env: Any, where: str) -> Any:
     if name not in known and (declares_settings(env) or not name.startswith("env.")):
         raise unknown(f"setting in {where}:", name, known)
     return known.get(name, Any)
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    """A TOML file of up to 1 MB."""
-    try:
-        return tomllib.loads(read_text(path, limit_mb=1))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Write lines like `gamma = 0.9`."
-        ) from None
 
 
 def from_table(
@@ -158,12 +157,10 @@ def normalized(table: dict[str, Any], where: str) -> dict[str, Any]:
 def to_toml(tables: Mapping[str, Mapping[str, Any]]) -> str:
     """The text that `from_table` reads. The table named "" goes on top."""
 
-    def text(value: Any) -> str:
-        return json.dumps("none" if value is None else value, ensure_ascii=False, default=str)
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        return value if isinstance(value, int | float) else str("none" if value is None else value)
 
-    parts = [
-        "\n".join([f"[{title}]"] * bool(title) + [f"{k} = {text(v)}" for k, v in table.items()])
-        for title, table in tables.items()
-        if table
-    ]
-    return "\n\n".join(parts) + "\n"
+    content = {title: {k: plain(x) for k, x in table.items()} for title, table in tables.items()}
+    return tomli_w.dumps(content.pop("", {}) | {k: table for k, table in content.items() if table})

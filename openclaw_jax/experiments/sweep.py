@@ -13,19 +13,16 @@ from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.experiments.variants import (
-    arguments_of,
-    as_setting,
     grid_points,
     point_name,
-    remade,
     variant,
 )
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.training import checkpoint
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.monitor import Monitor
-from openclaw_jax.training.plan import PlannedRun, TrainOptions, resume_runs, start_runs
-from openclaw_jax.training.run import Run, load
+from openclaw_jax.training.plan import TrainOptions, start_runs
+from openclaw_jax.training.planned import PlannedRun
+from openclaw_jax.training.run import Run
 
 MAX_SEEDS = 65_536
 
@@ -59,6 +56,7 @@ def sweep(
             combination is trained, in up to 65,536 runs. Floats share one compiled program; each
             combination of other settings has its own.
         out: A folder, which gets `seed-N` for each run, or with a grid, `NAME=VALUE/seed-N`.
+            After a kill, the same call goes on from there.
         runs_at_once: The most in one batch. By default, as many as fit in half the memory; on
             CPU, no more than 16, or 8 for each device.
 
@@ -73,14 +71,16 @@ def sweep(
             f"{MAX_SEEDS:,} runs. Try seeds={MAX_SEEDS // len(points)}."
         )
     pairs = [variant(agent, env, point) for point in points]
-    members, folders = [PlannedRun(*pair, seed) for pair in pairs for seed in chosen], None
-    if out is not None:
-        checkpoint.check_free(out)
-        folders = [Path(out, point_name(p), f"seed-{seed}") for p in points for seed in chosen]
-        if len(set(folders)) < len(folders):
-            raise InputError("Two values of the grid would share a folder. Try it without out=.")
-    setup = TrainOptions(folders, stop_at, callbacks, device, shards, runs_at_once, progress)
-    return start_runs(Run, members, steps, setup, start_from=start_from, monitor=monitor)
+    members = [
+        PlannedRun(*pair, seed, Path(point_name(point), f"seed-{seed}").as_posix())
+        for point, pair in zip(points, pairs, strict=True)
+        for seed in chosen
+    ]
+    if out is not None and len({member.place for member in members}) < len(members):
+        raise InputError("Two values of the grid would share a folder. Try it without out=.")
+    folder = None if out is None else Path(out)
+    options = TrainOptions(folder, stop_at, callbacks, device, shards, runs_at_once, progress)
+    return start_runs(Run, members, steps, options, start_from=start_from, monitor=monitor)
 
 
 def seed_list(seeds: int | Iterable[int]) -> list[int]:
@@ -96,23 +96,3 @@ def seed_list(seeds: int | Iterable[int]) -> list[int]:
             f"seeds lists {seed} {times} times, which would repeat one run. List it once."
         )
     return chosen
-
-
-def resume_folder(
-    folder: PathLike, steps: int | None = None, *, env: Env | None = None, **options: Any
-) -> list[Run]:
-    """Continue the run or the sweep in a folder, saving to it. `options` go to `TrainOptions`."""
-    folders = checkpoint.run_folders(folder)
-    runs = [load_like(path, env) for path in folders]
-    return resume_runs(runs, steps, TrainOptions(folders, **options))
-
-
-def load_like(folder: PathLike, env: Env | None) -> Run:
-    """`load`, making a user's environment again with the plain arguments that this run's had."""
-    if env is not None:
-        stored = checkpoint.read_history(folder)[0]["env"]["settings"]
-        plain = {k: as_setting(x) for k, x in stored.items() if "{" not in repr(x)}
-        given = arguments_of(env).items()
-        changes = {k: plain[k] for k, x in given if k in plain and as_setting(x) != plain[k]}
-        env = remade(env, changes) if changes else env
-    return load(folder, env=env)

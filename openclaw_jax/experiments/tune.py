@@ -1,13 +1,10 @@
 """A search for good settings, on Optuna, with each batch of trials in one compiled program."""
 
-import contextlib
 import dataclasses
 import json
 import math
-import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -24,23 +21,24 @@ from openclaw_jax.core.errors import (
     whole_number,
 )
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.identity import checksum
+from openclaw_jax.core.fingerprint import code_unchanged
 from openclaw_jax.envs.base import Env, sign_of
 from openclaw_jax.envs.check import check_declarations
-from openclaw_jax.execution.compiled import state_types
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.execution.loop import iterations_for
+from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.experiments import search_space
 from openclaw_jax.experiments.search_space import Range, Space
-from openclaw_jax.experiments.tuning_result import PICTURE, SETTINGS, Trial, Tuning
+from openclaw_jax.experiments.study import FORMAT_VERSION, next_batch, open_study, unfinished_batch
+from openclaw_jax.experiments.tuning_result import Trial, Tuning
 from openclaw_jax.experiments.variants import Point, grid_points, variant
-from openclaw_jax.io.files import PathLike, check_version, exclusive
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.storage import manifest
 from openclaw_jax.training.evaluation import held_out_score
-from openclaw_jax.training.plan import PlannedRun, TrainOptions, resume_runs, start_runs
+from openclaw_jax.training.plan import TrainOptions, resume_runs, start_runs
+from openclaw_jax.training.planned import PlannedRun
 from openclaw_jax.training.run import Run
 
-FORMAT_VERSION, STUDY = 1, "study.sqlite3"
 _SAMPLERS = ("bayesian", "random", "grid")
 _TRIAL_SEEDS, _FRESH_SEEDS = 2**30, 2**31  # where each start; far from the seeds people pick
 
@@ -111,14 +109,18 @@ def tune(
         **{"space": repr(checked), "steps": int(steps), "seeds": seeds, "episodes": episodes},
         **{"sampler": sampler, "prune": bool(prune), "seed": seed},
     }
-    with _study(optuna, out, storage, definition, env.score_direction) as study:
+    with (
+        code_unchanged(),
+        open_study(optuna, out, storage, definition, env.score_direction) as study,
+    ):
         try:
-            while len(done := search.finished(study)) < wanted:
-                size = min(batch, wanted - len(done))
-                study.sampler = _sampler(optuna, sampler, seed, len(study.trials), batch)
-                for point in [p for p in grid if p not in [t.settings for t in done]][:size]:
-                    study.enqueue_trial({name: repr(value) for name, value in point.items()})
-                search.play(study, [study.ask() for _ in range(size)], seeds, seed, prune)
+            while len(done := search.finished(study)) < wanted or unfinished_batch(study):
+                with next_batch(optuna, study, min(batch, wanted - len(done))) as (copy, size):
+                    copy.sampler = _sampler(optuna, sampler, seed, len(copy.trials), batch)
+                    tried = [trial.settings for trial in search.finished(copy)]
+                    for point in [point for point in grid if point not in tried][:size]:
+                        copy.enqueue_trial({name: repr(value) for name, value in point.items()})
+                    search.play(copy, [copy.ask() for _ in range(size)], seeds, seed, prune)
             best = search.winner(done)
             confirmed = search.confirm(study, best, confirm_seeds)
         except Interrupted:
@@ -170,7 +172,7 @@ class _Search:
             study.tell(trial, state=states.PRUNED)
 
         going, members = [], []
-        ends: list[tuple[Any, ...]] = []  # told together, so a kill cannot keep just the pruned
+        ends: list[tuple[Any, ...]] = []  # told last, so that no draw of this batch depends on them
         for trial in asked:
             try:
                 pair = variant(self._agent, self._env, search_space.suggest(trial, self._space))
@@ -197,7 +199,10 @@ class _Search:
             going = [going[i] for i in kept]
             runs = self._trained([runs[i * seeds + k] for i in kept for k in range(seeds)])
         for trial, score in zip(going, self._scores(runs).reshape(-1, seeds).mean(1), strict=True):
-            end(trial, "complete", float(score)) if math.isfinite(score) else end(trial, "diverged")
+            if math.isfinite(score):
+                end(trial, "complete", float(score))
+            else:
+                end(trial, "diverged")
         for details in ends:
             end(*details)
 
@@ -225,7 +230,7 @@ class _Search:
             try:
                 if runs and isinstance(runs[0], PlannedRun):
                     return start_runs(Run, runs, self._steps, setup)
-                return resume_runs(runs, None, setup) if runs else []
+                return resume_runs(list(runs), None, setup) if runs else []
             except DivergedError as error:
                 return error.runs
 
@@ -262,55 +267,3 @@ def _importance(optuna: Any, study: Any) -> dict[str, float]:
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
         shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
     return {name: float(share) for name, share in shares.items()}
-
-
-@contextlib.contextmanager
-def _study(
-    optuna: Any, out: PathLike | None, storage: str | None, definition: dict[str, Any], goal: str
-) -> Iterator[Any]:
-    """The stored study, or a new one. Trials that a kill cut off are marked as failed."""
-    where, definition = "the storage" if storage else out, json.loads(json.dumps(definition))
-    name = "openclaw-jax"
-    if storage is not None:  # which other searches may use too
-        name += f"-{checksum(os.path.abspath(out) if out else json.dumps(definition)):08x}"
-    with contextlib.ExitStack() as stack:
-        stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        if out is not None:
-            taken = any(Path(out, name).exists() for name in (SETTINGS, PICTURE))
-            if taken and not Path(out, STUDY).exists() and not storage:
-                raise InputError(f"{out} holds files that tuning would overwrite. Choose another.")
-            stack.enter_context(exclusive(Path(out), f"Another process is tuning in {out}."))
-        urls, errors = require("sqlalchemy", "tune").URL, require("sqlalchemy.exc", "tune")
-        if storage is None and out is not None:
-            storage = urls.create("sqlite", database=str(Path(out, STUDY))).render_as_string()
-        try:
-            direction = "minimize" if goal == "min" else "maximize"
-            study = optuna.create_study(
-                storage=storage, study_name=name, direction=direction, load_if_exists=True
-            )
-        except (errors.SQLAlchemyError, ImportError) as error:
-            reason = str(error).splitlines()[0]
-            raise InputError(f"Cannot open the study in {where}: {reason}.") from error
-        if "definition" not in study.user_attrs:
-            study.set_user_attr("definition", definition)
-        stored = study.user_attrs["definition"]
-        check_version(stored["format_version"], FORMAT_VERSION, str(where))
-        if changed := [k for k in definition if not _agrees(stored[k], definition[k])]:
-            raise InputError(
-                f"The study in {where} was made with another {changed[0]}. Repeat its call to "
-                "resume it, or choose another folder."
-            )
-        states = optuna.trial.TrialState
-        for _ in study.get_trials(states=[states.WAITING]):
-            study.ask()  # only a running trial can be ended
-        for trial in study.get_trials(states=[states.RUNNING]):
-            study.tell(trial.number, state=states.FAIL)
-        yield study
-
-
-def _agrees(stored: Any, wanted: Any) -> bool:
-    """A setting that is newer than the study does not count."""
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        return all(_agrees(value, wanted.get(name)) for name, value in stored.items())
-    return stored == wanted

@@ -115,7 +115,8 @@ class Tuning:
         """Write the picture, and the winner as a file for `openclaw-jax train --config`."""
 
         def settings(thing: Any) -> dict[str, Any]:
-            return {name: getattr(thing, name) for name in typable(type(thing))}
+            found = {name: getattr(thing, name) for name in typable(type(thing))}
+            return {name: value for name, value in found.items() if not callable(value)}
 
         defaults = {name: field.default for name, (field, _) in typable(type(self.env)).items()}
         given = settings(self.env) or arguments_of(self.env)

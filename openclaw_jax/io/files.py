@@ -1,11 +1,11 @@
 """Reading and writing users' files safely."""
 
-import codecs
 import contextlib
 import gzip
 import itertools
 import os
 import re
+import shutil
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -14,63 +14,61 @@ from pathlib import Path
 from openclaw_jax.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
-_LOCK = ".lock"
 _FORMULA = re.compile(r"'*[=+@\t\r-]")
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replace a file so that a kill or a full disk leaves either the old or the new one whole."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Choose a folder that you can write to."
-        ) from error
-    finally:
-        if os.path.exists(draft):
-            draft.unlink()
+# Left to choose among all encodings, the library misreads short files.
+_USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @contextlib.contextmanager
-def exclusive(folder: Path, refusal: str | None = None) -> Iterator[None]:
-    """Have a folder to this process alone, until the block or the process ends.
-
-    If another has it, raise `refusal`; without one, wait.
-    """
-    import filelock
-
-    lock = filelock.FileLock(folder / _LOCK)
-    try:
-        lock.acquire(timeout=1 if refusal else -1)
-    except filelock.Timeout:
-        raise InputError(f"{refusal} Wait for it, or choose another folder.") from None
+def naming_failures(path: Path) -> Iterator[None]:
+    """Turn a failed write into an error that names the file."""
     try:
         yield
-    finally:
-        lock.release()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Choose a folder that you can write "
+            "to, with room to spare."
+        ) from error
 
 
-def is_held(folder: Path) -> bool:
-    """Whether a living process is inside `exclusive(folder)`."""
-    import filelock
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which then takes the place of `path`.
 
-    if not (folder / _LOCK).exists():
-        return False
+    A kill or a full disk leaves either the old or the new file whole.
+    """
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial") / path.name
     try:
-        with filelock.FileLock(folder / _LOCK, timeout=0):
-            return False
-    except filelock.Timeout:
-        return True
+        with naming_failures(path):
+            draft.parent.mkdir(parents=True)
+            draft.touch()
+            usual_mode = draft.stat().st_mode
+            yield draft
+            draft.chmod(usual_mode)  # safetensors leaves its files to their owner alone
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+    finally:
+        shutil.rmtree(draft.parent, ignore_errors=True)
 
 
-def read_text(path: PathLike, *, limit_mb: int) -> str:
-    """A text file as people save it, gzip or not, with `\\n` line ends and no BOM."""
+def write_atomically(path: Path, content: bytes) -> None:
+    """`replacing`, with these bytes."""
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+def remove_drafts(folder: Path, name: str = "*") -> None:
+    """Clear away what a killed `replacing` left."""
+    for draft in folder.glob(f".{name}.????????.partial"):
+        if draft.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+        else:
+            draft.unlink(missing_ok=True)
+
+
+def read_bytes(path: PathLike, *, limit_mb: int) -> bytes:
+    """A file's content, unpacked if it is gzip."""
     try:
         with open(path, "rb") as file:
             zipped = file.peek(2)[:2] == b"\x1f\x8b"
@@ -79,32 +77,41 @@ def read_text(path: PathLike, *, limit_mb: int) -> str:
         raise InputError(f"{path} is a damaged gzip file. Fetch or pack it again.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    return decode_text(content, path, limit_mb=limit_mb)
+    check_size(content, path, limit_mb)
+    return content
 
 
-def decode_text(content: bytes, path: PathLike, *, limit_mb: int) -> str:
-    """`read_text` for bytes, which messages call `path`."""
+def check_size(content: bytes, path: PathLike, limit_mb: int) -> None:
+    """Refuse content beyond the limit."""
     if len(content) > limit_mb * 2**20:
         raise InputError(f"{path} is larger than the limit of {limit_mb} MB.")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            lines = content.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
-            text = "".join(map(_decode_line, lines))
-    if "\0" in text:
-        raise InputError(f"{path} is not a text file. Save it as plain text in UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode_line(line: bytes) -> str:
-    """Line by line, because files that were joined or edited mix their encodings."""
+def decode_text(
+    content: bytes, path: PathLike, encoding: str | None = None, *, advice: str = ""
+) -> str:
+    """Text in UTF-8, UTF-16, Windows-1252 or the named encoding, with `\\n` line ends and no BOM.
+
+    Args:
+        path: What messages call the content.
+        advice: How the user can name an encoding, where that is possible.
+    """
+    import charset_normalizer
+
     try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", errors="replace")
+        if encoding is None:
+            match = charset_normalizer.from_bytes(content, cp_isolation=_USUAL_ENCODINGS).best()
+            text = None if match is None else str(match)
+        else:
+            text = content.decode(encoding)
+    except LookupError:
+        raise InputError(f"Unknown encoding {encoding!r}. Try cp1251 or shift_jis.") from None
+    except UnicodeError:
+        text = None
+    if text is None or "\0" in text:
+        expected = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise InputError(f"{path} is not a text file in {expected}. Save it in UTF-8{advice}.")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def check_version(version: int, newest: int, path: PathLike) -> None:

@@ -10,12 +10,13 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.files import PathLike, from_spreadsheet_text, read_text
+from openclaw_jax.io.files import PathLike, decode_text, from_spreadsheet_text, read_bytes
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 100  # lines; titles and notes may come first
 _SUMMARY = re.compile(r"\b(total|sum|average|mean|source)\b", re.IGNORECASE)
 _QUOTED = re.compile(r'"([^"]|"")*"')
+_USUAL_RATIO = 10  # between the numbers of one column
 _GROUPING = re.compile(r"(?<=\d)[\s'’_](?=\d{3}\b)")
 
 
@@ -29,6 +30,7 @@ class Table:
     cells: dict[str, list[str]]
     headings: dict[str, str] = dataclasses.field(default_factory=dict)  # as written, with units
     unused: tuple[str, ...] = ()  # the other headings
+    units: dict[str, str] = dataclasses.field(default_factory=dict)  # from a row below the header
 
     def error(self, index: int, problem: str) -> InputError:
         """The error for the record at `index`."""
@@ -54,10 +56,8 @@ class Table:
         if end > 1 and is_trimming(0):
             first = 1
         cells = {name: column[first:end] for name, column in self.cells.items()}
-        headings = {
-            k: " ".join([text, *self.cells[k][:first]]) for k, text in self.headings.items()
-        }
-        return dataclasses.replace(self, rows=self.rows[first:end], cells=cells, headings=headings)
+        units = {name: column[0] for name, column in self.cells.items()} if first else {}
+        return dataclasses.replace(self, rows=self.rows[first:end], cells=cells, units=units)
 
     def numbers(self, column: str) -> list[float]:
         """A column of finite numbers, with a decimal point or comma and any digit grouping."""
@@ -106,9 +106,15 @@ def _decimal_mark(texts: Sequence[str], delimiter: str) -> str | None:
     mark, other = (".", ",") if "." in marked[0] else (",", ".")
     if any(re.fullmatch(r"[-+]?\d{4,}", text) for text in texts):
         return mark  # thousands are not grouped here
-    if mark == "," == delimiter or (delimiter != "," and len(marked) < len(texts)):
-        return other
-    return mark if len(marked) == len(texts) and all(t.endswith("000") for t in marked) else None
+    if len(marked) == len(texts):
+        if mark == "," == delimiter:
+            return other
+        return mark if all(text.endswith("000") for text in marked) else None
+    # 1,250 beside 950 is grouped. 83,333 beside 80 is not, or else is a thousand times as large.
+    plain = max((int(text) for text in texts if text.isdecimal()), default=0)
+    whole = [abs(int(re.sub("[.,]", "", text))) for text in marked]
+    fits = min(whole) <= _USUAL_RATIO * plain and max(whole) / 1000 < plain / _USUAL_RATIO
+    return other if fits and (delimiter != "," or mark == ",") else None
 
 
 def read_table(
@@ -119,6 +125,7 @@ def read_table(
     limit_mb: int,
     may_be_empty: bool = False,
     any_text: bool = False,
+    encoding: str | None = None,
 ) -> Table:
     """Read some columns of a file whose cells are split by commas, semicolons, tabs or bars.
 
@@ -132,8 +139,11 @@ def read_table(
         limit_mb: The largest file to accept, once unpacked.
         may_be_empty: Whether a header without rows is fine.
         any_text: Whether a cell may start with #, so that a full row is never a comment.
+        encoding: The file's, unless it is UTF-8, UTF-16 or Windows-1252.
     """
-    text = unicodedata.normalize("NFC", read_text(path, limit_mb=limit_mb))
+    advice = ', or name its encoding, as in encoding="cp1251" or --encoding shift_jis'
+    text = decode_text(read_bytes(path, limit_mb=limit_mb), path, encoding, advice=advice)
+    text = unicodedata.normalize("NFC", text)
     header_row, delimiter, header, positions = _find_header(path, text, columns, optional)
     table = Table(
         path,
@@ -143,8 +153,7 @@ def read_table(
         {name: header[at] for name, at in positions.items()},
         tuple(text for at, text in enumerate(header) if text and at not in positions.values()),
     )
-    lines = itertools.islice(io.StringIO(text), header_row, None)
-    for row, record in _records(path, lines, delimiter, header_row):
+    for row, record in _records(path, list(io.StringIO(text)), header_row, delimiter, len(header)):
         full = len(record) == len(header) and sum(map(bool, record)) > 1
         if (
             not any(record)
@@ -172,23 +181,42 @@ def _unquoted(cell: str) -> str:
 
 
 def _records(
-    path: PathLike, lines: Iterator[str], delimiter: str, skipped: int
+    path: PathLike, lines: list[str], first: int, delimiter: str, width: int
 ) -> Iterator[tuple[int, list[str]]]:
-    if delimiter == "\t":  # such files often leave quotation marks as they are
-        for row, line in enumerate(lines, skipped + 1):
-            yield row, [_unquoted(cell.strip()) for cell in line.split("\t")]
-        return
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    row = skipped + 1
+    """Each record from the line at index `first` on, with the number of its first row."""
+    at = first
+    while at < len(lines):
+        if '"' not in lines[at]:
+            record, count = lines[at].split(delimiter), 1
+        else:
+            try:
+                record, count = _quoted_record(lines, at, delimiter, width)
+            except csv.Error as error:
+                raise InputError(
+                    f"{path}, row {at + 1}: {error}. Look for a stray quotation mark."
+                ) from None
+        yield at + 1, [cell.strip() for cell in record]
+        at += count
+
+
+def _quoted_record(lines: list[str], at: int, delimiter: str, width: int) -> tuple[list[str], int]:
+    """The cells of a record whose first line holds a quotation mark, and its number of lines."""
+    tabs, following = delimiter == "\t", (lines[i] for i in range(at, len(lines)))
+    reader = csv.reader(following, delimiter=delimiter, skipinitialspace=True, strict=tabs)
     try:
-        for record in reader:
-            # An open quote swallows the rest of the file, up to its last line end.
-            if record and record[-1].endswith("\n") and record[-1].count(delimiter) > 1:
-                raise csv.Error("a quote is never closed")
-            yield row, [cell.strip() for cell in record]
-            row = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, row {row}: {error}. Look for a stray quotation mark.") from None
+        record = next(reader)
+    except csv.Error:
+        if not tabs:
+            raise
+        # Files with tabs often leave quotation marks as they are.
+        return [_unquoted(cell.strip()) for cell in lines[at].split("\t")], 1
+    # An open quote swallows the rest of the file, up to its last line end.
+    if not tabs and record[-1].endswith("\n") and record[-1].count(delimiter) > 1:
+        raise csv.Error("a quote is never closed")
+    like_rows = [line.count(delimiter) == width - 1 for line in lines[at : at + reader.line_num]]
+    if like_rows[0] and any(like_rows[1:]):
+        raise csv.Error(f"a quote joins it with the rows up to {at + reader.line_num} in one cell")
+    return record, reader.line_num
 
 
 def _key(heading: str) -> str:

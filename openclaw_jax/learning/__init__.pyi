@@ -1,5 +1,9 @@
 from .distributions import Categorical as Categorical
 from .distributions import Gaussian as Gaussian
+from .distributions import Joint as Joint
+from .distributions import SquashedGaussian as SquashedGaussian
+from .distributions import distribution_over as distribution_over
+from .distributions import standard_noise as standard_noise
 from .losses import approximate_kl as approximate_kl
 from .losses import clipped_surrogate_loss as clipped_surrogate_loss
 from .losses import policy_gradient_loss as policy_gradient_loss
@@ -8,6 +12,7 @@ from .minibatches import run_epochs as run_epochs
 from .minibatches import shuffled_minibatches as shuffled_minibatches
 from .networks import MLP as MLP
 from .networks import ConvNet as ConvNet
+from .networks import nature_network as nature_network
 from .normalization import Encoder as Encoder
 from .normalization import Moments as Moments
 from .normalization import standardize as standardize
@@ -15,11 +20,13 @@ from .optimizers import Optimizer as Optimizer
 from .q_values import action_value as action_value
 from .q_values import greedy_action as greedy_action
 from .q_values import td_target as td_target
+from .recurrence import Recurrent as Recurrent
+from .recurrence import Sequences as Sequences
 from .replay_buffer import Priorities as Priorities
 from .replay_buffer import Replay as Replay
-from .replay_buffer import n_step_transitions as n_step_transitions
 from .returns import explained_variance as explained_variance
 from .returns import gae as gae
 from .returns import n_step_return as n_step_return
 from .returns import running_returns as running_returns
 from .schedules import schedule_factor as schedule_factor
+from .transition_replay import TransitionReplay as TransitionReplay

@@ -5,6 +5,7 @@ it into an action. A whole rollout's noise can so be drawn at once, or correlate
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,24 +13,35 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from openclaw_jax.core import draws
-from openclaw_jax.core.pytree import Record, static_field
-from openclaw_jax.core.spaces import Box, Choices, Space
+from openclaw_jax.core.pytree import Action, Key, PyTree, Record, static_field, structure_of
+from openclaw_jax.core.spaces import Box, Choices, choice_sizes
 
 # The log probability of an illegal action. It is finite, so 0 * log 0 and its gradient are 0.
 _ILLEGAL = -1e30
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
-def output_size(space: Space) -> int:
+def output_size(space: PyTree) -> int:
     """How many numbers a network must give to define a distribution over `space`."""
-    return sum(space.sizes) if isinstance(space, Choices) else math.prod(space.shape)
+    return sum(choice_sizes(space)) + continuous_size(space)
 
 
-def standard_noise(key: jax.Array, space: Space, batch: tuple[int, ...]) -> jax.Array:
-    """Standard normal noise for a Box, Gumbel noise for choices."""
+def continuous_size(space: PyTree) -> int:
+    """How many numbers the Boxes of a space, or of a dict or tuple of spaces, hold together."""
+    return sum(part.size for part in jax.tree.leaves(space) if isinstance(part, Box))
+
+
+def standard_noise(key: Key, space: PyTree, batch: tuple[int, ...]) -> PyTree:
+    """Standard normal noise for a Box and Gumbel noise for choices, in the space's structure."""
     if isinstance(space, Choices):
         return draws.gumbel(key, (*batch, len(space.sizes), max(space.sizes)))
-    return draws.normal(key, (*batch, output_size(space)))
+    if isinstance(space, Box):
+        return draws.normal(key, (*batch, space.size))
+    parts, structure = jax.tree.flatten(space)
+    keys = draws.split(key, len(parts))
+    return jax.tree.unflatten(
+        structure, [standard_noise(keys[i], part, batch) for i, part in enumerate(parts)]
+    )
 
 
 def correlate(
@@ -52,6 +64,11 @@ class Categorical(Record):
     """Independent softmax heads, padded to one width. A Discrete space is a single head.
 
     Illegal actions have probability exactly 0. A head with no legal action is left unmasked.
+
+    >>> from openclaw_jax import Discrete
+    >>> pi = Categorical.create(Discrete(3), jnp.zeros(3), jnp.array([True, False, True]))
+    >>> jnp.exp(pi.log_probs).tolist()
+    [[0.5, 0.0, 0.5]]
     """
 
     logits: jax.Array  # [..., heads, width]: legal ones peak near 0, illegal ones are _ILLEGAL
@@ -124,10 +141,15 @@ class Categorical(Record):
 
 
 class Gaussian(Record):
-    """A diagonal normal over a flattened Box. It is not squashed: only `to_env` clips."""
+    """A diagonal normal over a flattened Box. It is not squashed: only `to_env` clips.
+
+    >>> pi = Gaussian(jnp.zeros(1), jnp.zeros(1), Box(-1.0, 1.0, (1,)))
+    >>> round(float(pi.log_prob(jnp.ones(1))), 3)
+    -1.419
+    """
 
     mean: jax.Array  # [..., size]
-    log_std: jax.Array  # [size]
+    log_std: jax.Array  # [size], or [..., size]
     space: Box = static_field()
 
     def from_noise(self, normal: jax.Array) -> jax.Array:
@@ -154,9 +176,110 @@ class Gaussian(Record):
         return (0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio).sum(-1)
 
     def to_env(self, action: jax.Array) -> jax.Array:
-        """The action in the Box's shape, clipped to its bounds."""
-        shaped = action.reshape(action.shape[:-1] + self.space.shape)
-        return jnp.clip(shaped, self.space.low, self.space.high)
+        """The action in the Box's shape and dtype, clipped to its bounds."""
+        return self.space.nearest(action.reshape(action.shape[:-1] + self.space.shape))
 
 
-Distribution = Categorical | Gaussian
+class SquashedGaussian(Record):
+    """a = tanh u for a normal u, as in SAC (Haarnoja et al. 2018). Actions lie in (−1, 1).
+
+        log π(a) = log N(u) − Σ log(1 − tanh² u)
+
+    The correction is taken as 2 (log 2 − u − softplus(−2u)), which is exact also where tanh u
+    rounds to ±1.
+
+    >>> action, log_prob = SquashedGaussian(jnp.zeros(1), jnp.zeros(1)).draw(jnp.zeros(1))
+    >>> float(action[0]), round(float(log_prob), 3)
+    (0.0, -0.919)
+    """
+
+    mean: jax.Array  # [..., size], of u
+    log_std: jax.Array  # [..., size]
+
+    def draw(self, normal: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The action that this noise gives, and its log density. Gradients pass through both."""
+        u = self.mean + jnp.exp(self.log_std) * normal
+        correction = 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))
+        return jnp.tanh(u), (-0.5 * normal**2 - self.log_std - _LOG_SQRT_2PI - correction).sum(-1)
+
+    def mode(self) -> jax.Array:
+        """The squashed mean."""
+        return jnp.tanh(self.mean)
+
+
+class Joint(Record):
+    """Independent distributions over the parts of a dict or tuple of actions."""
+
+    parts: PyTree  # a Categorical or a Gaussian in the place of each space
+
+    def _each(self, method: str, *arguments: PyTree) -> PyTree:
+        return jax.tree.map(
+            lambda part, *own: getattr(part, method)(*own),
+            self.parts,
+            *arguments,
+            is_leaf=lambda node: isinstance(node, Record),
+        )
+
+    def _total(self, method: str, *arguments: PyTree) -> Any:
+        return sum(jax.tree.leaves(self._each(method, *arguments)))
+
+    def from_noise(self, noise: PyTree) -> Action:
+        """An exact sample of every part."""
+        return self._each("from_noise", noise)
+
+    def mode(self) -> Action:
+        """The likeliest action of every part."""
+        return self._each("mode")
+
+    def log_prob(self, action: Action) -> jax.Array:
+        """The sum over the parts."""
+        return self._total("log_prob", action)
+
+    def entropy(self) -> jax.Array:
+        """The sum over the parts."""
+        return self._total("entropy")
+
+    def kl(self, other: "Joint") -> jax.Array:
+        """KL(self ‖ other), summed over the parts."""
+        return self._total("kl", other.parts)
+
+    def to_env(self, action: Action) -> Action:
+        """The action as an environment takes it."""
+        return self._each("to_env", action)
+
+
+Distribution = Categorical | Gaussian | Joint
+
+
+def distribution_over(
+    space: PyTree,
+    outputs: jax.Array,
+    log_std: jax.Array | None = None,
+    action_mask: jax.Array | None = None,
+) -> Distribution:
+    """The distribution that a network's outputs define over any action space.
+
+    Args:
+        space: A space, or a dict or tuple of spaces.
+        outputs: `[..., output_size(space)]`: each part's logits or means, end to end.
+        log_std: `[continuous_size(space)]`, if the space has a Box.
+        action_mask: `[..., options]`: the masks of all choices, end to end.
+    """
+    if isinstance(space, Choices):
+        return Categorical.create(space, outputs, action_mask)
+    if isinstance(space, Box):
+        assert log_std is not None
+        return Gaussian(outputs, log_std, space)
+    parts, choices, numbers = [], 0, 0  # how many of either kind of output have been used
+    for part in jax.tree.leaves(space):
+        size = output_size(part)
+        own = outputs[..., choices + numbers : choices + numbers + size]
+        if isinstance(part, Box):
+            assert log_std is not None
+            parts.append(distribution_over(part, own, log_std[numbers : numbers + size]))
+            numbers += size
+        else:
+            mask = None if action_mask is None else action_mask[..., choices : choices + size]
+            parts.append(distribution_over(part, own, action_mask=mask))
+            choices += size
+    return Joint(structure_of(space).unflatten(parts))

@@ -1,85 +1,150 @@
 """Gradient descent over shuffled minibatches."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
 
+from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import PyTree, count_numbers, take
+from openclaw_jax.core.pytree import Key, Params, Record, count_numbers, merge_time_and_batch, take
 from openclaw_jax.core.records import Metrics
 from openclaw_jax.core.shards import over_shards
-from openclaw_jax.learning.optimizers import AdamState, adam_step
+from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
 from openclaw_jax.learning.shuffle import permutations
 
-Batch = TypeVar("Batch")
+Samples = TypeVar("Samples")
 
 # The minibatches of all epochs are gathered at once if they fit in this many numbers.
 _GATHER_AT_ONCE = 2**22
 
 
-class Order(NamedTuple):
-    """The order in which samples are learned from. By default, all at once and one time."""
+class Minibatches(Record):
+    """The order in which samples are learned from."""
 
-    epochs: int = 1
-    indices: jax.Array | None = None  # [epochs, minibatches, size]; None for whole batches
-
-    @classmethod
-    def shuffled(cls, key: jax.Array, samples: int, epochs: int, minibatches: int) -> "Order":
-        """Each epoch visits every sample once."""
-        if minibatches == 1:
-            return cls(epochs)
-        return cls(epochs, permutations(key, epochs, samples).reshape(epochs, minibatches, -1))
+    keys: Key  # [epochs, minibatches]: one for each gradient step
+    indices: jax.Array | None  # [epochs, minibatches, size]; None for whole batches
 
 
-def check_minibatches(name: str, minibatches: int, num_envs: int, rollout_steps: int) -> None:
-    """Refuse a number of minibatches that would leave samples over."""
-    size = num_envs * rollout_steps
-    if size % minibatches:
-        fitting = next(n for n in range(min(minibatches, size, 65_536), 0, -1) if size % n == 0)
+def shuffled_minibatches(key: Key, samples: int, epochs: int, minibatches: int) -> Minibatches:
+    """An order in which each epoch visits every sample once.
+
+    >>> shuffled_minibatches(jax.random.key(0), 12, epochs=2, minibatches=3).indices.shape
+    (2, 3, 4)
+    """
+    check_divides(minibatches, samples, f"{samples} samples")
+    keys = draws.split(draws.split(key, 1)[0], epochs * minibatches).reshape(epochs, minibatches)
+    if minibatches == 1:
+        return Minibatches(keys, None)
+    return Minibatches(keys, permutations(key, epochs, samples).reshape(epochs, minibatches, -1))
+
+
+def check_divides(minibatches: int, count: int, counted: str) -> None:
+    """Refuse a number of minibatches that would leave some of `count` things over."""
+    if count % minibatches:
+        fitting = next(n for n in range(min(minibatches, count, 65_536), 0, -1) if count % n == 0)
         raise InputError(
-            f"{name}={minibatches} does not divide the {size} samples of an iteration "
-            f"(num_envs={num_envs} × rollout_steps={rollout_steps}). Try {name}={fitting}."
+            f"minibatches={minibatches} does not divide the {counted}. Try minibatches={fitting}."
         )
 
 
-def descend(
-    loss: Callable[[PyTree, Batch], tuple[jax.Array, Metrics]],
-    params: PyTree,
-    optimizer: Any,
-    samples: Batch,
-    order: Order,
+def run_epochs(
+    loss: Callable[[Params, Samples, Key], tuple[jax.Array, Metrics]],
+    params: Params,
+    optimizer: Optimizer | Mapping[str, Optimizer],
+    state: OptimizerState,
+    samples: Samples,
+    order: Minibatches,
     *,
-    rate: Any,
-    max_grad_norm: Any,
-    prepare: Callable[[Batch], Batch] | None = None,
-) -> tuple[PyTree, AdamState, Metrics]:
-    """One Adam step per minibatch of `samples`, whose leaves are `[N, ...]`.
+    prepare: Callable[[Samples], Samples] = lambda batch: batch,
+    stop: Callable[[Metrics], jax.Array] | None = None,
+) -> tuple[Params, OptimizerState, Metrics]:
+    """One gradient step for each minibatch: the parameters, the state, and the metrics' means.
 
-    `loss` returns its diagnostics per sample, and their means come back. `prepare` edits each
-    minibatch first; it runs outside the sequential loop, where it costs least.
+    >>> def loss(x, batch, key):
+    ...     return 0.5 * ((x - batch) ** 2).mean(), {"seen": batch}
+    >>> sgd, data = Optimizer("sgd", rate=0.5), jnp.array([2.0, 6.0])
+    >>> order = shuffled_minibatches(jax.random.key(0), 2, epochs=2, minibatches=1)
+    >>> x, _, metrics = run_epochs(loss, jnp.zeros(()), sgd, sgd.init(jnp.zeros(())), data, order)
+    >>> float(x), float(metrics["seen"]), float(metrics["grad_norm"])
+    (3.0, 4.0, 3.0)
+
+    Args:
+        loss: From parameters, a minibatch and a key to one number, and metrics of any shape.
+        params: Where to start.
+        optimizer: One for all; or a dict, with one for each entry of `params` and `state`. The
+            gradient's norm is then reported as `NAME_grad_norm`.
+        state: The optimiser's.
+        samples: Every leaf is `[N, ...]`.
+        order: From `shuffled_minibatches`.
+        prepare: Edits each minibatch first. It runs outside the sequential loop, where it costs
+            least.
+        stop: Given a minibatch's metrics, whether to leave out its step and all later ones. The
+            metrics then also count the `gradient_steps` that were taken.
     """
-    names: list[str] = []
-    prepare = prepare or (lambda batch: batch)
+    sizes: dict[str, int] = {}
 
-    def step(carry: Any, batch: Batch) -> tuple[Any, jax.Array]:
-        grads, metrics = jax.grad(loss, has_aux=True)(carry[0], batch)
-        names[:] = metrics
-        carry = adam_step(carry[0], grads, carry[1], rate=rate, max_grad_norm=max_grad_norm)
-        return carry, jnp.stack(list(metrics.values()))
+    def step(carry: Any, inputs: tuple[Samples, Key]) -> tuple[Any, jax.Array]:
+        params, state, going = carry
+        grads, metrics = jax.grad(loss, has_aux=True)(params, *inputs)
+        *stepped, norms = _step(optimizer, params, grads, state)
+        if stop is not None:
+            going = ~stop(metrics)
+            stepped = optax.tree.where(going, stepped, [params, state])
+            norms |= {"measured": jnp.ones(()), "gradient_steps": going}
+        metrics = {**metrics, **norms}
+        sizes.update({name: jnp.size(x) for name, x in metrics.items()})
+        # One row for all metrics, averaged after the loop, saves kernels inside it.
+        row = jnp.concatenate([jnp.ravel(x) for x in metrics.values()], dtype=jnp.float32)
+        return (*stepped, going), row
 
-    def group(carry: Any, indices: jax.Array) -> tuple[Any, jax.Array]:
-        batches = jax.vmap(lambda rows: prepare(take(samples, rows)))(indices)
-        return jax.lax.scan(step, carry, over_shards(batches, 1))
+    def step_unless_stopped(carry: Any, inputs: tuple[Samples, Key]) -> tuple[Any, jax.Array]:
+        if stop is None:
+            return step(carry, inputs)
+        traced = jax.jit(step)  # so that finding the row's length costs no second trace
+        nothing = jnp.zeros_like(traced.eval_shape(carry, inputs)[1])
+        return jax.lax.cond(carry[2], traced, lambda carry, _: (carry, nothing), carry, inputs)
 
-    carry, indices = (params, optimizer), order.indices
-    if indices is None:
+    def group(carry: Any, part: Minibatches) -> tuple[Any, jax.Array]:
+        batches = jax.vmap(lambda rows: prepare(take(samples, rows)))(part.indices)
+        return jax.lax.scan(step_unless_stopped, carry, (over_shards(batches, 1), part.keys))
+
+    carry = (params, state, None if stop is None else jnp.bool(True))
+    if order.indices is None:
         whole = prepare(samples)
-        carry, table = jax.lax.scan(lambda carry, _: step(carry, whole), carry, length=order.epochs)
-    elif order.epochs * count_numbers(samples) <= _GATHER_AT_ONCE:
-        carry, table = group(carry, indices.reshape(-1, indices.shape[-1]))
+        carry, table = jax.lax.scan(
+            lambda carry, key: step_unless_stopped(carry, (whole, key)), carry, order.keys[:, 0]
+        )
+    elif len(order.keys) * count_numbers(samples) <= _GATHER_AT_ONCE:
+        carry, table = group(carry, merge_time_and_batch(order))
     else:
-        carry, table = jax.lax.scan(group, carry, indices)
-    means = table.reshape(-1, *table.shape[-2:]).mean((0, 2))
-    return *carry, dict(zip(names, means, strict=True))
+        carry, table = jax.lax.scan(group, carry, order)
+    return carry[0], carry[1], _means(table, sizes)
+
+
+def _step(
+    optimizer: Optimizer | Mapping[str, Optimizer], params: Params, grads: Params, state: Any
+) -> tuple[Params, OptimizerState, Metrics]:
+    if isinstance(optimizer, Optimizer):
+        params, state, norm = optimizer.step(params, grads, state)
+        return params, state, {"grad_norm": norm}
+    params, state, norms = dict(params), dict(state), {}
+    for name, own in optimizer.items():
+        params[name], state[name], norms[f"{name}_grad_norm"] = own.step(
+            params[name], grads[name], state[name]
+        )
+    return params, state, norms
+
+
+def _means(table: jax.Array, sizes: dict[str, int]) -> Metrics:
+    """Each metric's mean over the steps that measured it. `table` has a row for every step."""
+    columns = jnp.split(
+        table.reshape(-1, table.shape[-1]).sum(0), np.cumsum([*sizes.values()])[:-1]
+    )
+    totals = {name: x.mean() for name, x in zip(sizes, columns, strict=True)}
+    measured = totals.pop("measured", math.prod(table.shape[:-1]))
+    return {name: x if name == "gradient_steps" else x / measured for name, x in totals.items()}

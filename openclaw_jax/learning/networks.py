@@ -1,168 +1,150 @@
-"""Networks, and the encoding of observations that they all share."""
+"""Torsos: networks from encoded observations to features."""
 
 import math
-from typing import Any, Literal
+import warnings
+from typing import Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import PyTree, Record, structure_of
-from openclaw_jax.core.spaces import Box, Choices, Space, Spec
-from openclaw_jax.learning.normalization import Moments
+from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.learning.layers import dense, orthogonal
 
 Activation = Literal["tanh", "relu", "silu", "elu"]
-
-
-class Encoder(Record):
-    """Turns observations into float32 network inputs of the same pytree structure.
-
-    Choices become one-hot vectors. Boxes keep their shape, and are standardised if the encoder
-    keeps moments.
-    """
-
-    spec: Spec
-    moments: tuple[Moments | None, ...]  # one entry per leaf of the observation
-
-    @classmethod
-    def create(cls, spec: Spec, *, normalize: bool) -> "Encoder":
-        """An encoder that has seen nothing."""
-        spaces = jax.tree.leaves(spec.observation_space)
-        moments = (
-            Moments.create(s.shape) if normalize and isinstance(s, Box) else None for s in spaces
-        )
-        return cls(spec, tuple(moments))
-
-    def __call__(self, obs: PyTree) -> PyTree:
-        """Encode observations with any leading axes."""
-        spaces, structure = (
-            jax.tree.leaves(self.spec.observation_space),
-            structure_of(self.spec.observation_space),
-        )
-        return structure.unflatten(map(_encode, spaces, self.moments, jax.tree.leaves(obs)))
-
-    def update(self, obs: PyTree) -> "Encoder":
-        """Add observations with any leading axes to the moments."""
-        pairs = zip(self.moments, jax.tree.leaves(obs), strict=True)
-        return self.replace(moments=tuple(m and m.update(x) for m, x in pairs))
-
-
-def _encode(space: Space, moments: Moments | None, x: jax.Array) -> jax.Array:
-    if isinstance(space, Choices):
-        heads = space.to_index(x) if space.shape else space.to_index(x)[..., None]
-        codes = [
-            jax.nn.one_hot(heads[..., i], n, dtype=jnp.float32) for i, n in enumerate(space.sizes)
-        ]
-        return jnp.concatenate(codes, axis=-1)
-    x = x.astype(jnp.float32)
-    return x if moments is None else moments.standardize(x)
+ChannelOrder = Literal["auto", "first", "last"]
+Padding = Literal["same", "valid"]
 
 
 def flatten_features(inputs: PyTree) -> jax.Array:
-    """Every leaf `[B, ...]` flattened and joined: `[B, features]`."""
+    """Every leaf `[N, ...]` flattened and joined: `[N, features]`."""
     return jnp.concatenate([x.reshape(len(x), -1) for x in jax.tree.leaves(inputs)], axis=-1)
 
 
-def orthogonal(gain: float) -> nn.initializers.Initializer:
-    """Uniformly drawn orthogonal weights (Saxe et al. 2014), times `gain`."""
-
-    def initialize(
-        key: jax.Array, shape: Any, dtype: Any = jnp.float32, out_sharding: Any = None
-    ) -> jax.Array:
-        rows, columns = math.prod(shape[:-1]), shape[-1]
-        basis = _orthonormalize(draws.normal(key, (min(rows, columns), max(rows, columns))))
-        return (gain * (basis if rows < columns else basis.T)).reshape(shape).astype(dtype)
-
-    return initialize
-
-
-def _orthonormalize(vectors: jax.Array) -> jax.Array:
-    """Gram-Schmidt over rows. LAPACK's QR is slow to load, and can deadlock under `vmap`."""
-
-    def add(index: jax.Array, basis: jax.Array) -> jax.Array:
-        vector = jax.lax.dynamic_index_in_dim(vectors, index, keepdims=False)
-        for _ in range(2):  # the second pass removes the first one's rounding
-            overlaps = jax.lax.dot(basis, vector, precision="highest")
-            vector -= jax.lax.dot(overlaps, basis, precision="highest")
-        unit = vector * jax.lax.rsqrt((vector**2).sum())
-        return jax.lax.dynamic_update_index_in_dim(basis, unit, index, 0)
-
-    return jax.lax.fori_loop(0, len(vectors), add, jnp.zeros_like(vectors))
-
-
-def dense(size: int, gain: float, name: str) -> nn.Dense:
-    """A linear layer with orthogonal weights of the given gain."""
-    return nn.Dense(size, kernel_init=orthogonal(gain), name=name)
-
-
 class MLP(nn.Module):
-    """Dense layers over the flattened inputs."""
+    """Dense layers over the flattened inputs, each perhaps normalised before its activation.
 
-    hidden: tuple[int, ...]
-    activation: Activation
+    >>> MLP((8, 3)).init_with_output(jax.random.key(0), jnp.ones((5, 2, 2)))[0].shape
+    (5, 3)
+    """
+
+    hidden: tuple[int, ...] = (64, 64)
+    activation: Activation = "tanh"
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, inputs: PyTree) -> jax.Array:
         x = flatten_features(inputs)
         for i, size in enumerate(self.hidden):
-            x = getattr(jax.nn, self.activation)(dense(size, math.sqrt(2), f"dense_{i}")(x))
+            x = dense(size, math.sqrt(2), f"dense_{i}")(x)
+            if self.layer_norm:
+                x = nn.LayerNorm(name=f"norm_{i}")(x)
+            x = getattr(jax.nn, self.activation)(x)
         return x
 
 
 class ConvNet(nn.Module):
-    """Convolutions over each image `[B, height, width(, planes)]`, then an MLP over all inputs."""
+    """Convolutions over each image among the inputs, then an MLP over everything.
+
+    An image is `(height, width)`, or has its planes first or last. A stack of colour frames,
+    `(frames, height, width, planes)`, is one image with all their planes.
+
+    >>> network = ConvNet((4,), hidden=())
+    >>> network.init_with_output(jax.random.key(0), jnp.ones((5, 3, 6, 6)))[0].shape
+    (5, 144)
+
+    Attributes:
+        channels: The width of each convolution.
+        kernel_size: The side of the windows; one for all, or one for each convolution.
+        stride: Likewise.
+        hidden: The widths of the dense layers.
+        channel_order: Where an image has its planes. "auto" goes by its shape.
+    """
 
     channels: tuple[int, ...]
-    kernel_size: int
-    stride: int
-    hidden: tuple[int, ...]
-    activation: Activation
+    kernel_size: int | tuple[int, ...] = 3
+    stride: int | tuple[int, ...] = 1
+    hidden: tuple[int, ...] = (64, 64)
+    activation: Activation = "relu"
+    layer_norm: bool = False
+    padding: Padding = "same"
+    channel_order: ChannelOrder = "auto"
 
     @nn.compact
     def __call__(self, inputs: PyTree) -> jax.Array:
         leaves = jax.tree.leaves(inputs)
-        if not any(x.ndim in (3, 4) for x in leaves):
+        images = [_as_image(x, self.channel_order) for x in leaves]
+        if all(image is None for image in images):
             raise InputError(
-                f"channels={self.channels} needs an observation of shape (height, width) or "
-                f"(height, width, planes), got {[x.shape[1:] for x in leaves]}. Try channels=()."
+                "Convolutions need an observation of shape (height, width) or (height, width, "
+                f"planes), got {[x.shape[1:] for x in leaves]}. Try channels=() and network=None."
             )
-        features = [self._convolve(x, i) if x.ndim in (3, 4) else x for i, x in enumerate(leaves)]
-        return MLP(self.hidden, self.activation, name="mlp")(features)
+        features = [
+            x if image is None else self._convolve(image, leaf)
+            for leaf, (x, image) in enumerate(zip(leaves, images, strict=True))
+        ]
+        return MLP(self.hidden, self.activation, self.layer_norm, name="mlp")(features)
 
     def _convolve(self, x: jax.Array, leaf: int) -> jax.Array:
-        x = x.reshape(*x.shape[:3], -1)
-        for i, size in enumerate(self.channels):
-            layer = nn.Conv(
+        windows, strides = (
+            (given,) * len(self.channels) if isinstance(given, int) else given
+            for given in (self.kernel_size, self.stride)
+        )
+        for i, (size, window, stride) in enumerate(
+            zip(self.channels, windows, strides, strict=True)
+        ):
+            if self.padding == "valid" and min(x.shape[1:3]) < window:
+                raise InputError(
+                    f"The image is too small: convolution {i + 1} has a window of {window}, and "
+                    f"gets {x.shape[1]}×{x.shape[2]} pixels. Try padding='same'."
+                )
+            x = nn.Conv(
                 size,
-                (self.kernel_size, self.kernel_size),
-                self.stride,
+                (window, window),
+                stride,
+                self.padding.upper(),
                 kernel_init=orthogonal(math.sqrt(2)),
                 name=f"conv_{leaf}_{i}",
-            )
-            x = getattr(jax.nn, self.activation)(layer(x))
+            )(x)
+            if self.layer_norm:
+                x = nn.LayerNorm(name=f"norm_{leaf}_{i}")(x)
+            x = getattr(jax.nn, self.activation)(x)
         return x
 
 
-class Headed(nn.Module):
-    """A torso with a linear head of `outputs` numbers."""
+def nature_network(*, layer_norm: bool = False, channel_order: ChannelOrder = "auto") -> ConvNet:
+    """The torso of Mnih et al. 2015, for images of at least 36×36 pixels. It gives 512 features.
 
-    torso: nn.Module
-    outputs: int
-    gain: float
-
-    @nn.compact
-    def __call__(self, inputs: PyTree) -> jax.Array:
-        return dense(self.outputs, self.gain, "head")(flatten_features(self.torso(inputs)))
+    >>> nature_network().kernel_size
+    (8, 4, 3)
+    """
+    layers = (32, 64, 64), (8, 4, 3), (4, 2, 1), (512,)
+    return ConvNet(*layers, "relu", layer_norm, "valid", channel_order, parent=None)
 
 
-def init_params(module: nn.Module, key: jax.Array, *inputs: PyTree) -> PyTree:
-    """The parameters of a module, which must have no other variables."""
-    variables = module.init(key, *inputs)
-    if extra := sorted(set(variables) - {"params"}):
-        raise InputError(
-            f"The network keeps {extra} beside its parameters. They would differ between acting "
-            "and learning; use a layer without running statistics, such as nn.LayerNorm."
-        )
-    return variables["params"]
+def _as_image(x: jax.Array, order: ChannelOrder) -> jax.Array | None:
+    """`[N, height, width, planes]`, or None for what is no image."""
+    if x.ndim == 3:
+        return x[..., None]
+    if x.ndim == 4:
+        first = order == "first" or (order == "auto" and _planes_come_first(*x.shape[1:]))
+        return jnp.moveaxis(x, 1, -1) if first else x
+    if x.ndim == 5 and order != "last":
+        frames = jnp.stack([_as_image(frame, order) for frame in jnp.unstack(x, axis=1)], axis=3)  # type: ignore[misc]
+        return frames.reshape(*frames.shape[:3], -1)
+    return None
+
+
+def _planes_come_first(first: int, middle: int, last: int) -> bool:
+    """The planes are on the axis that is not part of a square, or else on the much shorter one."""
+    if first == middle != last or (2 * last <= first and last < middle):
+        return False
+    if first < middle == last or (2 * first <= last and first < middle):
+        return True
+    warnings.warn(
+        f"An image of shape {(first, middle, last)} may have its planes first or last. They are "
+        "taken to be last; settle it with channel_order='last' or channel_order='first'.",
+        stacklevel=2,
+    )
+    return False

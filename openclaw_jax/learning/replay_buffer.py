@@ -9,9 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import Lockstep, PyTree, Record, take
-from openclaw_jax.core.records import Transition
-from openclaw_jax.learning.returns import n_step_return
+from openclaw_jax.core.pytree import Lockstep, PyTree, Record, leading_size, marked_field, take
 from openclaw_jax.learning.sum_tree import SumTree
 
 
@@ -30,7 +28,7 @@ class Replay(Record):
     [5, 2, 3, 4]
     """
 
-    items: PyTree  # [capacity, ...]
+    items: PyTree = marked_field(split_by="replay_capacity", fills_up=True)  # [capacity, ...]
     cursor: Cursor
 
     @classmethod
@@ -42,7 +40,7 @@ class Replay(Record):
     @property
     def capacity(self) -> int:
         """How many items fit."""
-        return _length(self.items)
+        return leading_size(self.items)
 
     def next_slots(self, count: int) -> jax.Array:
         """Where the next `count` items will go."""
@@ -54,7 +52,7 @@ class Replay(Record):
 
     def add(self, batch: PyTree) -> "Replay":
         """Write items `[N, ...]` over the oldest ones."""
-        count = _length(batch)
+        count = leading_size(batch)
         slots = self.next_slots(count)
 
         def write(ring: jax.Array, new: jax.Array) -> jax.Array:
@@ -90,36 +88,14 @@ class Replay(Record):
         return (slots + offsets) % self.capacity, offsets <= newer
 
 
-def n_step_transitions(
-    replay: Replay, slots: jax.Array, *, n: int, num_envs: int, gamma: ArrayLike
-) -> tuple[Transition, jax.Array]:
-    """Stored transitions, each stretched over up to `n` steps, and the discount of its bootstrap.
-
-    The ring must have been filled step by step from `num_envs` environments. A stretch is
-    shorter at an episode's end and among the newest steps. The discount is γ to its length, or 0
-    if it terminated.
-    """
-    first: Transition = replay.get(slots)
-    if n == 1:
-        return first, jnp.where(first.terminated, 0, gamma)
-    window, available = replay.following(slots, n, num_envs)
-    reward, terminated, truncated = take(
-        (replay.items.reward, replay.items.terminated, replay.items.truncated), window
-    )
-    total, length = n_step_return(reward, terminated | truncated, available, gamma=gamma)
-    last: Transition = replay.get((slots + (length - 1) * num_envs) % replay.capacity)
-    stretched = last.replace(
-        obs=first.obs,
-        action_mask=first.action_mask,
-        action=first.action,
-        extras=first.extras,
-        reward=total,
-    )
-    return stretched, jnp.where(last.terminated, 0, jnp.asarray(gamma) ** length)
-
-
 class Priorities(Record):
-    """Proportional prioritisation (Schaul et al. 2016): slot i is drawn with P ∝ priorityᵢ^α."""
+    """Proportional prioritisation (Schaul et al. 2016): slot i is drawn with P ∝ priorityᵢ^α.
+
+    >>> slots = jnp.arange(2)
+    >>> priorities = Priorities.create(8).update(slots, jnp.array([1.0, 3.0]), alpha=1)
+    >>> priorities.sample(jnp.zeros(4, jnp.uint32), beta=1)[0].tolist()
+    [0, 1, 1, 1]
+    """
 
     tree: SumTree  # of priority^α; 0 for a slot that was never written
     highest: jax.Array  # [] the largest priority^α so far, which new items get
@@ -147,7 +123,3 @@ class Priorities(Record):
         slots = self.tree.find((jnp.arange(len(bits), dtype=jnp.float32) + within) / len(bits))
         mass = self.tree.get(slots)
         return slots, (mass.min() / mass) ** beta
-
-
-def _length(tree: PyTree) -> int:
-    return len(jax.tree.leaves(tree)[0])

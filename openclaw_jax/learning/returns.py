@@ -8,26 +8,28 @@ from openclaw_jax.core.shapes import check_shapes
 
 
 def gae(
-    reward: jax.Array,
-    value: jax.Array,
-    next_value: jax.Array,
-    terminated: jax.Array,
-    truncated: jax.Array,
-    *,
-    gamma: ArrayLike,
-    gae_lambda: ArrayLike,
+    reward: ArrayLike,
+    value: ArrayLike,
+    next_value: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: ArrayLike = 0.99,
+    gae_lambda: ArrayLike = 0.95,
 ) -> jax.Array:
     """Generalised advantage estimates (Schulman et al. 2016). All arrays are `[T, ...]`.
 
         δₜ = rₜ + γ (1 − terminatedₜ) V(next_obsₜ) − V(obsₜ)
         Aₜ = δₜ + γ λ (1 − terminatedₜ)(1 − truncatedₜ) Aₜ₊₁
 
-    A truncated step bootstraps from its true final observation, but cuts the trace.
+    A truncated step bootstraps from its true final observation, but cuts the trace. A + V is the
+    λ-return; where V is the highest Q, it is the target of Peng's Q(λ).
 
     >>> zero, no = jnp.zeros(3), jnp.zeros(3, bool)
     >>> gae(jnp.array([1., 1., 100.]), zero, zero, no, no.at[1].set(True), gamma=1, gae_lambda=1)
     Array([  2.,   1., 100.], dtype=float32)
     """
+    reward, value, next_value = (jnp.asarray(x) for x in (reward, value, next_value))
+    terminated, truncated = jnp.asarray(terminated, bool), jnp.asarray(truncated, bool)
     check_shapes(
         "gae",
         least_rank=1,
@@ -37,7 +39,7 @@ def gae(
         terminated=terminated,
         truncated=truncated,
     )
-    delta = reward + gamma * jnp.where(terminated, 0, next_value) - value
+    delta = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
     decay = jnp.where(terminated | truncated, 0, gamma * gae_lambda).astype(delta.dtype)
 
     def step(later: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -73,7 +75,12 @@ def running_returns(
     """Gₜ = γ Gₜ₋₁ + rₜ within each episode: the quantity whose spread scales rewards.
 
     Takes the sum carried from the last rollout `[B]`; returns the next one and G `[T, B]`.
+
+    >>> done = jnp.array([False, True, False])
+    >>> running_returns(jnp.float32(4), jnp.ones(3), done, gamma=0.5)[1].tolist()
+    [3.0, 2.5, 1.0]
     """
+    check_shapes("running_returns", least_rank=1, reward=reward, done=done)
 
     def step(earlier: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         total = gamma * earlier + now[0]
@@ -82,13 +89,12 @@ def running_returns(
     return jax.lax.scan(step, carried, (reward, done))
 
 
-def standardize(advantage: jax.Array) -> jax.Array:
-    """Zero mean and unit deviation along the last axis, which needs two or more entries."""
-    centred = advantage - advantage.mean(-1, keepdims=True)
-    return centred / (jnp.sqrt((centred**2).mean(-1, keepdims=True)) + 1e-8)
-
-
 def explained_variance(value: jax.Array, target: jax.Array) -> jax.Array:
-    """1 − Var(target − value) / Var(target); 0 where the targets do not vary."""
+    """1 − Var(target − value) / Var(target) over samples `[N]`; 0 where the targets do not vary.
+
+    >>> float(explained_variance(jnp.array([0., 1., 2.]), jnp.array([0., 2., 4.])))
+    0.75
+    """
+    check_shapes("explained_variance", rank=1, value=value, target=target)
     spread, error = jnp.stack([target, target - value]).var(1)
     return jnp.where(spread > 1e-12, 1 - error / jnp.maximum(spread, 1e-12), 0)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core.arithmetic import ceil_div
-from openclaw_jax.core.pytree import Record, take
+from openclaw_jax.core.pytree import Record, marked_field, take
 
 # Wide nodes make a shallow tree, and each level is a few kernels.
 _FAN_OUT = 16
@@ -20,7 +20,8 @@ class SumTree(Record):
     [1, 1, 3, 3]
     """
 
-    levels: tuple[jax.Array, ...]  # each [groups, _FAN_OUT]; the values first, one group last
+    # Each is [groups, _FAN_OUT]. The values come first, and the last has one group.
+    levels: tuple[jax.Array, ...] = marked_field(fills_up=True)
 
     @classmethod
     def create(cls, size: int) -> "SumTree":

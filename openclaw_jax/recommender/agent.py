@@ -4,18 +4,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from openclaw_jax.agents.base import Agent
+from openclaw_jax.agents.neural import OptimizingAgent
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import PyTree, Record, merge_time_and_batch, take
-from openclaw_jax.core.records import Clock, Diagnostics, Transition, View
+from openclaw_jax.core.pytree import PyTree, Record, merge_time_and_batch, take, zeros_like
+from openclaw_jax.core.records import Clock, Diagnostics, Metrics, Transition, View
 from openclaw_jax.core.settings import setting
-from openclaw_jax.core.spaces import Spec
-from openclaw_jax.learning.optimizers import AdamState, adam_init, adam_step
+from openclaw_jax.core.spec import Spec
+from openclaw_jax.learning.losses import regression_loss
+from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
 from openclaw_jax.learning.replay_buffer import Replay
 from openclaw_jax.learning.returns import n_step_return
-from openclaw_jax.learning.schedules import ramp, schedule_factor
+from openclaw_jax.learning.schedules import ScheduleName, ramp
 from openclaw_jax.recommender import encoder, policy, shortlists
 from openclaw_jax.recommender.encoder import Graph, Nodes
 from openclaw_jax.recommender.env import Recommend
@@ -40,7 +42,7 @@ class Learner(Record):
 
     policy: RecommenderPolicy
     targets: PyTree  # the slow copies of Q_ask and Q_rec
-    optimizer: AdamState
+    optimizer: OptimizerState
     memories: tuple[Memories, ...]  # by option
     draws: jax.Array  # [nodes]: how often each action was drawn from a tail
 
@@ -52,10 +54,10 @@ class RecommenderState(Record):
     replay: Replay
     graph: Graph
     graph_params: PyTree
-    graph_optimizer: AdamState
+    graph_optimizer: OptimizerState
 
 
-class Recommender(Agent):
+class Recommender(OptimizingAgent):
     """Two dueling double Q networks under an option policy, over a graph encoder (DECREC).
 
     With π = softmax(m / temperature) over the options' values m, both Q(s, a) and the value of
@@ -74,9 +76,11 @@ class Recommender(Agent):
     features: bool = setting(True, "Also read entropies, counts and chances.")
     order_weight: float = setting(0.3, "Q that an entry must gain to move up one place.")
     gamma: float = setting(0.999, "Discount per turn.", high=1)
-    learning_rate: float = setting(2e-3, "Adam's initial rate; it falls linearly to a tenth.")
-    weight_decay: float = setting(3e-3, "L2 penalty on all weights.")
-    max_grad_norm: float | None = setting(1.0, "Limit on the gradient's global norm.", above=0)
+    learning_rate: float = 2e-3
+    schedule: ScheduleName = "linear"
+    schedule_floor: float = 0.1
+    weight_decay: float | None = 3e-3
+    max_grad_norm: float | None = 1.0
     dropout: float = setting(0.3, "Share of the tokens' numbers dropped in learning.", below=1)
     tau: float = setting(0.05, "Share of the way that targets move.", above=0, high=1)
     temperature: float = setting(0.1, "Of the softmax over the two options.", above=0)
@@ -89,7 +93,10 @@ class Recommender(Agent):
     graph_refresh: int = setting(8, "Updates per graph convolution; must divide those.")
     head_after: int | None = setting(30, "Draws after which an action is common; none: never.")
     n_step: int = setting(TURNS, "Turns of real reward in each target.", high=TURNS)
+    priority_alpha: float = setting(0.6, "α: how strongly priorities count.", high=1)
     priority_beta: float = setting(1.0, "β of importance weights at first; rises to 1.", high=1)
+
+    needs_env = True
 
     def validate(self) -> None:
         if self.updates_per_iteration % self.graph_refresh:
@@ -126,16 +133,23 @@ class Recommender(Agent):
         learner = Learner(
             RecommenderPolicy(spec, params, nodes, weight, len(world.types), self.features),
             params["entries"],
-            adam_init(params),
+            self.make_optimizer().init(params),
             (Memories.create(self.replay_capacity),) * 2,
             jnp.zeros(len(nodes.table), jnp.int32),
         )
         turn = Turn(spec.zero_obs(), jnp.int32(0), jnp.int32(0), jnp.float32(0), jnp.bool(False))
         replay = Replay.create(turn, self.replay_capacity)
-        return RecommenderState(learner, replay, graph, graph_params, adam_init(graph_params))
+        return RecommenderState(
+            learner, replay, graph, graph_params, self.make_optimizer().init(graph_params)
+        )
 
     def policy(self, state: RecommenderState) -> RecommenderPolicy:
         return state.learner.policy
+
+    def without_replay(self, state: RecommenderState) -> RecommenderState:
+        empty = (Memories.create(self.replay_capacity),) * 2
+        learner = state.learner.replace(memories=empty)
+        return state.replace(learner=learner, replay=zeros_like(state.replay))
 
     def epsilon(self, clock: Clock) -> jax.Array:
         """The chance of exploring."""
@@ -162,7 +176,7 @@ class Recommender(Agent):
         self, state: RecommenderState, key: jax.Array, rollout: Transition, clock: Clock
     ) -> tuple[RecommenderState, Diagnostics]:
         state = self._remember(state, rollout)
-        rate = self.learning_rate * schedule_factor("linear", clock.progress, decay=0, floor=0.1)
+        optimizer = self.make_optimizer(self.rate_factor(clock))
         beta = self.priority_beta + (1 - self.priority_beta) * clock.progress
 
         def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -173,29 +187,32 @@ class Recommender(Agent):
             return draws.uniform(sample_key, (2, self.batch_size)), kept
 
         def once(carry: tuple[Learner, Nodes], noise: Any) -> Any:
-            learner, grads, losses = self._learn(carry[0], state.replay, noise, rate, beta)
+            learner, grads, losses = self._learn(carry[0], state.replay, noise, optimizer, beta)
             return (learner, jax.tree.map(jnp.add, carry[1], grads)), losses
 
-        def block(carry: tuple[Learner, PyTree, AdamState], keys: jax.Array) -> Any:
-            learner, params, optimizer = carry
+        def block(carry: tuple[Learner, PyTree, OptimizerState], keys: jax.Array) -> Any:
+            learner, params, optimizer_state = carry
             nodes, pull = jax.vjp(lambda params: encoder.convolve(params, state.graph), params)
             learner = learner.replace(policy=learner.policy.replace(nodes=nodes))
             start = learner, jax.tree.map(jnp.zeros_like, nodes)
             (learner, gathered), losses = jax.lax.scan(once, start, jax.vmap(draw)(keys))
             [grads] = pull(jax.tree.map(lambda x: x / self.graph_refresh, gathered))
-            return (learner, *self._step(params, grads, optimizer, rate)), losses
+            params, optimizer_state, norm = optimizer.step(params, grads, optimizer_state)
+            return (learner, params, optimizer_state), losses | {"graph_grad_norm": norm}
 
         keys = draws.split(key, self.updates_per_iteration).reshape(-1, self.graph_refresh)
-        (learner, params, optimizer), losses = jax.lax.scan(
+        (learner, params, optimizer_state), losses = jax.lax.scan(
             block, (state.learner, state.graph_params, state.graph_optimizer), keys
         )
         tail, head = map(sum, zip(*(m.sizes for m in learner.memories), strict=True))
-        return state.replace(learner=learner, graph_params=params, graph_optimizer=optimizer), {
+        return state.replace(
+            learner=learner, graph_params=params, graph_optimizer=optimizer_state
+        ), {
             **jax.tree.map(jnp.mean, losses),
             "asking": (rollout.extras[0] == policy.ASK).mean(),
             "head_share": head / jnp.maximum(tail + head, 1),
             "epsilon": self.epsilon(clock),
-            "learning_rate": rate,
+            "learning_rate": jnp.asarray(optimizer.rate),
         }
 
     def _remember(self, state: RecommenderState, rollout: Transition) -> RecommenderState:
@@ -207,7 +224,7 @@ class Recommender(Agent):
         slots = (old.cursor.position + places) % self.replay_capacity
         ready = (places >= -old.cursor.size) & (places < count - lag)
         memories = tuple(
-            memory.admit(slots, ready & (replay.items.option[slots] == option))
+            memory.admit(slots, ready & (replay.items.option[slots] == option), self.priority_alpha)
             for option, memory in enumerate(state.learner.memories)
         )
         return state.replace(replay=replay, learner=state.learner.replace(memories=memories))
@@ -226,8 +243,23 @@ class Recommender(Agent):
         later = (jax.nn.softmax(pi.options(x) / self.temperature) * values).sum(1)
         return total + jnp.where(ended.any(0), 0, self.gamma**self.n_step * later)
 
+    def critic_loss(
+        self, value: jax.Array, option_value: jax.Array, target: jax.Array, weight: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """The number that the networks minimise, and metrics whose means are logged.
+
+        Args:
+            value: Q of the entry that was put first. Like the others, it is `[N]`.
+            option_value: The value of the option that was taken.
+            target: y.
+            weight: Corrects for prioritised sampling.
+        """
+        entry_loss, option_loss = (2 * regression_loss(x, target) for x in (value, option_value))
+        total = (weight * (entry_loss + option_loss)).mean()
+        return total, {"critic_loss": entry_loss, "option_loss": option_loss}
+
     def _learn(
-        self, learner: Learner, replay: Replay, noise: Any, rate: jax.Array, beta: jax.Array
+        self, learner: Learner, replay: Replay, noise: Any, optimizer: Optimizer, beta: jax.Array
     ) -> tuple[Learner, Nodes, dict[str, jax.Array]]:
         """One update on a batch of each option. Also gives the gradient of the nodes."""
         uniform, keep, pi = noise[0], noise[1] / (1 - self.dropout), learner.policy
@@ -237,7 +269,7 @@ class Recommender(Agent):
         y = self.targets(learner, replay, slots.ravel()).reshape(slots.shape)
         first = turns.entry.reshape(*slots.shape, 1) == jnp.arange(SHORTLIST)
 
-        def loss(params: PyTree, nodes: Nodes) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        def loss(params: PyTree, nodes: Nodes) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
             x = pi.replace(params=params, nodes=nodes).encode(turns.obs, keep)
             m = policy.option_values(params["options"], x).reshape(*slots.shape, 2)
             h, entries, present = (part.reshape(*slots.shape, *part.shape[1:]) for part in x[:3])
@@ -245,11 +277,16 @@ class Recommender(Agent):
                 policy.dueling(params["entries"][o], h[o], entries[o, :, o], present[o, :, o])
                 for o in (0, 1)
             ]
-            errors = (jnp.stack(q) * first).sum(2) - y, jnp.stack([m[0, :, 0], m[1, :, 1]]) - y
-            return (weights * (errors[0] ** 2 + errors[1] ** 2)).mean(), errors
+            value, option_value = (jnp.stack(q) * first).sum(2), jnp.stack([m[0, :, 0], m[1, :, 1]])
+            total, metrics = self.critic_loss(
+                *(x.ravel() for x in (value, option_value, y, weights))
+            )
+            return total, (value - y, metrics)
 
-        (grads, node_grads), errors = jax.grad(loss, (0, 1), has_aux=True)(pi.params, pi.nodes)
-        params, optimizer = self._step(pi.params, grads, learner.optimizer, rate)
+        (grads, node_grads), (errors, metrics) = jax.grad(loss, (0, 1), has_aux=True)(
+            pi.params, pi.nodes
+        )
+        params, optimizer_state, norm = optimizer.step(pi.params, grads, learner.optimizer)
 
         actions = turns.obs["shortlists"][jnp.arange(slots.size), turns.option, turns.entry]
         actions = (actions + turns.option * pi.first_item).reshape(slots.shape)
@@ -260,18 +297,12 @@ class Recommender(Agent):
             promote = counts[actions] > self.head_after
         learner = Learner(
             pi.replace(params=params),
-            jax.tree.map(lambda t, p: t + self.tau * (p - t), learner.targets, params["entries"]),
-            optimizer,
+            optax.incremental_update(params["entries"], learner.targets, self.tau),
+            optimizer_state,
             tuple(
-                memory.learned(slots[o], jnp.abs(errors[0][o]), promote[o])
+                memory.learned(slots[o], jnp.abs(errors[o]), promote[o], self.priority_alpha)
                 for o, memory in enumerate(learner.memories)
             ),
             counts,
         )
-        return learner, node_grads, {"critic_loss": errors[0] ** 2, "option_loss": errors[1] ** 2}
-
-    def _step(
-        self, params: PyTree, grads: PyTree, optimizer: AdamState, rate: jax.Array
-    ) -> tuple[PyTree, AdamState]:
-        grads = jax.tree.map(lambda g, p: g + self.weight_decay * p, grads, params)
-        return adam_step(params, grads, optimizer, rate=rate, max_grad_norm=self.max_grad_norm)
+        return learner, node_grads, metrics | {"critic_grad_norm": norm}

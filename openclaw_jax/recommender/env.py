@@ -27,6 +27,9 @@ ACCEPTED, REFUSED, HIT, MISS, TIMEOUT = 0.01, -0.1, 1.0, -0.1, -0.6
 Observation = dict[str, jax.Array]
 
 
+_ENCODING_HELP = "That of the tables, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."
+
+
 class Visit(Record):
     """A conversation, with what only the simulated user knows."""
 
@@ -53,6 +56,7 @@ class Recommend(Env, Settings):
     trust_user_attributes: bool = setting(
         False, "Keep a user's attribute even if none of their training items has it."
     )
+    encoding: str | None = setting(None, _ENCODING_HELP)
     # Derived from `data`, and stored so that a run opens without it.
     fingerprint: Any = None
     world: Any = None  # a World
@@ -69,12 +73,16 @@ class Recommend(Env, Settings):
             vars(self)["world"] = World(*self.world)
             return
         seed, trust = self.pretraining_seed, self.trust_user_attributes
-        found = _built_in(seed, trust) if self.data is None else _pretrained(self.data, seed, trust)
+        found = (
+            _built_in(seed, trust)
+            if self.data is None
+            else _pretrained(self.data, self.encoding, seed, trust)
+        )
         data = self.data if self.data is None else os.path.abspath(self.data)
         vars(self).update(fingerprint=found[0], world=found[1], data=data)
 
     def replace(self, **changes: Any) -> Self:
-        if {"data", "pretraining_seed", "trust_user_attributes"} & set(changes):
+        if {"data", "encoding", "pretraining_seed", "trust_user_attributes"} & set(changes):
             changes["world"] = None
         return super().replace(**changes)
 
@@ -83,7 +91,7 @@ class Recommend(Env, Settings):
         data = self.data if data is None else data
         if isinstance(data, str) and data == self.data and not os.path.isdir(data):
             raise InputError(f"The run's catalogue is no longer in {data}. Name it with --data.")
-        catalogue = read_catalogue(data)
+        catalogue = read_catalogue(data, self.encoding)
         if catalogue.fingerprint != self.fingerprint:
             raise InputError(
                 f"{data} is not the catalogue that this run was trained on "
@@ -180,9 +188,11 @@ class Recommend(Env, Settings):
         return state.replace(dialogue=dialogue, rank=rank), reward, found | late
 
 
-def _pretrained(data: PathLike | None, seed: int, trust: bool) -> tuple[str, World]:
-    catalogue = read_catalogue(data)
+def _pretrained(
+    data: PathLike | None, encoding: str | None, seed: int, trust: bool
+) -> tuple[str, World]:
+    catalogue = read_catalogue(data, encoding)
     return catalogue.fingerprint, build_world(catalogue, seed=seed, trust_user_attributes=trust)
 
 
-_built_in = functools.lru_cache(4)(functools.partial(_pretrained, None))
+_built_in = functools.lru_cache(4)(functools.partial(_pretrained, None, None))

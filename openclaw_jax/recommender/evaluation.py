@@ -107,7 +107,7 @@ def compare(players: dict[str, tuple[Policy, Recommend]], pairs: np.ndarray, see
                 compiler.as_arrays((*player, pairs, np.uint32(seed))), device
             )
             build = functools.partial(_compile, arguments, device)
-            play = compiler.cached(("converse", compiler.signature(arguments), device), build)
+            play = compiler.cached_for(("converse", pairs.shape, device), *player, build)
             pending[name] = threads.submit(lambda f, x: jax.device_get(f(*x)), play, arguments)
     plays = np.bincount(world.user_items[:, 1], minlength=len(world.item_vectors))
     in_tail = (plays[pairs[:, 1:]] <= np.quantile(plays, 1 - _HEAD_SHARE)).all(1)
@@ -124,8 +124,9 @@ def compare(players: dict[str, tuple[Policy, Recommend]], pairs: np.ndarray, see
     return Results(len(pairs), figures, curves)
 
 
-def _compile(arguments: Any, device: compiler.Device) -> Any:
-    return compiler.compile_lowered(jax.jit(_play).lower(*arguments), device, xla_options.LASTING)
+def _compile(arguments: Any, device: compiler.Device, reuse: bool) -> Any:
+    traced = jax.jit(lambda *given: _play(*given)).trace(*arguments)  # never an earlier trace
+    return compiler.compile_traced(traced, device, xla_options.LASTING, reuse=reuse)
 
 
 def _play(policy: Policy, env: Recommend, pairs: jax.Array, seed: jax.Array) -> Any:

@@ -4,15 +4,14 @@ A transition enters its option's tail. Once its action has been drawn from the t
 it moves to the head, so that common actions do not crowd out rare ones.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from openclaw_jax.core.pytree import Record
 from openclaw_jax.learning.sum_tree import SumTree
 
-_ALPHA, _LEAST_ERROR = 0.6, 0.01
+_LEAST_ERROR = 0.01
 
 
 class Memories(Record):
@@ -32,14 +31,14 @@ class Memories(Record):
         """How many transitions the tail and the head hold."""
         return (self.tail.levels[0] > 0).sum(), (self.head.levels[0] > 0).sum()
 
-    def admit(self, slots: jax.Array, mine: jax.Array) -> "Memories":
+    def admit(self, slots: jax.Array, mine: jax.Array, alpha: ArrayLike = 0.6) -> "Memories":
         """Forget what the slots held, and put those that are `mine` in the tail."""
-        priority = mine * (self.largest_error + _LEAST_ERROR) ** _ALPHA
+        priority = mine * (self.largest_error + _LEAST_ERROR) ** alpha
         return self.replace(
             tail=self.tail.set(slots, priority), head=self.head.set(slots, 0 * priority)
         )
 
-    def sample(self, uniform: jax.Array, beta: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def sample(self, uniform: jax.Array, beta: ArrayLike) -> tuple[jax.Array, jax.Array, jax.Array]:
         """B slots from equal strata, their importance weights, and which are from the head.
 
         The head gives ⌊B |H| / |T|⌋ of them once it holds B, but at most half; all, if the tail
@@ -60,10 +59,12 @@ class Memories(Record):
         weights = jnp.where(tail + head >= size, (least / priority) ** beta, 0)
         return slots, weights, in_head
 
-    def learned(self, slots: jax.Array, error: jax.Array, promote: jax.Array) -> "Memories":
+    def learned(
+        self, slots: jax.Array, error: jax.Array, promote: jax.Array, alpha: ArrayLike = 0.6
+    ) -> "Memories":
         """Give drawn slots the priority of their |TD error|, and move some to the head."""
         in_tail, in_head = self.tail.get(slots) > 0, self.head.get(slots) > 0
-        priority = (in_tail | in_head) * (error + _LEAST_ERROR) ** _ALPHA
+        priority = (in_tail | in_head) * (error + _LEAST_ERROR) ** alpha
         return Memories(
             self.tail.set(slots, priority * ~(in_head | promote)),
             self.head.set(slots, priority * (in_head | promote)),

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.io import folders
 from openclaw_jax.io.files import PathLike, spreadsheet_text, write_atomically
 from openclaw_jax.io.tables import Table, read_table
 from openclaw_jax.recommender import reading
@@ -29,23 +31,36 @@ _HETREC = {
 }
 
 
-def prepare(source: PathLike | None, out: PathLike) -> dict[str, Any]:
+def prepare(
+    source: PathLike | None, out: PathLike, *, encoding: str | None = None
+) -> dict[str, Any]:
     """Write a catalogue with its splits and target pairs, and return its counts.
 
     Args:
         source: A folder of tables, the unpacked HetRec 2011 Last.fm download, or None for the
             built-in catalogue. Of the download, artists without a tag or a name are left out.
-        out: A new or empty folder.
+        out: A new or empty folder. After a kill, the same call finishes it.
+        encoding: That of the tables, such as "cp1251", unless it is UTF-8, UTF-16 or Windows-1252.
     """
     out = Path(out)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty. Name a new folder.")
+
+    def check_free() -> None:
+        if folders.contents(out):
+            raise InputError(f"{out} is not empty. Name a new folder.")
+
+    with folders.hold(out):
+        plan = {"kind": "catalogue", "source": None if source is None else os.path.abspath(source)}
+        folders.begin(out, plan, check_free)
+        return _write(source, out, encoding)
+
+
+def _write(source: PathLike | None, out: Path, encoding: str | None) -> dict[str, Any]:
     notes: dict[str, Any] = {}
     if source is not None and Path(source, _HETREC["interactions"][0]).exists():
         tables, left_out = _hetrec_tables(Path(source))
         catalogue, notes = reading.assemble(tables), {"left_out": left_out, "credit": CREDIT}
     else:
-        catalogue = reading.read_catalogue(source)
+        catalogue = reading.read_catalogue(source, encoding)
     for name, rows in _rows(catalogue).items():
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")

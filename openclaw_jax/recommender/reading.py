@@ -1,6 +1,5 @@
 """A catalogue from a folder of plain tables."""
 
-import json
 import re
 import warnings
 from collections.abc import Mapping
@@ -9,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.files import PathLike, check_version, read_text
+from openclaw_jax.io.documents import read_versioned
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.folders import unfinished_plan
 from openclaw_jax.io.tables import Table, read_table
 from openclaw_jax.recommender import catalogue as parts
 from openclaw_jax.recommender.catalogue import SPLITS, Catalogue, distinct, in_order
@@ -30,19 +31,17 @@ _OTHER_HEADINGS = {"split": ("set",), "name": ("title",), "type": ("category",)}
 _SPLIT_WORDS = {"training": "train", "val": "valid", "validation": "valid", "testing": "test"}
 
 
-def read_catalogue(folder: PathLike | None) -> Catalogue:
+def read_catalogue(folder: PathLike | None, encoding: str | None = None) -> Catalogue:
     """The catalogue in a folder; for None, the built-in one."""
     if folder is None:
         return assemble(demo_tables())
     folder = Path(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is no folder. Name one that holds a catalogue's tables.")
+    if unfinished_plan(folder) is not None:
+        raise InputError(f"{folder} is unfinished. Repeat the call that was preparing it.")
     if (marker := folder / MARKER).exists():
-        try:
-            version = int(json.loads(read_text(marker, limit_mb=1))["format_version"])
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{marker} is damaged. Delete it; the tables suffice.") from None
-        check_version(version, FORMAT_VERSION, marker)
+        read_versioned(marker, FORMAT_VERSION, "Delete it; the tables suffice.", limit_mb=1)
     tables = {}
     for name, columns in COLUMNS.items():
         if path := _find(folder, name):
@@ -57,6 +56,7 @@ def read_catalogue(folder: PathLike | None) -> Catalogue:
                 limit_mb=LIMIT_MB,
                 may_be_empty=name not in ("interactions", "item_attributes"),
                 any_text=True,
+                encoding=encoding,
             )
             absent, unused = (
                 [c for c in columns if c not in tables[name].cells],

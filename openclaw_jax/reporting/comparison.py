@@ -26,12 +26,14 @@ class Comparison:
         scores: `scores[env][agent]` holds each seed's mean score over greedy episodes.
         random_scores: The score of uniformly random actions in each environment.
         episodes: How many episodes each score is the mean of.
+        untuned: Each `(env, agent)` that had no preset, and so ran with its default settings.
     """
 
     runs: dict[str, dict[str, Sequence[Run]]]
     scores: dict[str, dict[str, np.ndarray]]
     random_scores: dict[str, float]
     episodes: int
+    untuned: tuple[tuple[str, str], ...] = ()
 
     def __repr__(self) -> str:
         return self.table()
@@ -54,6 +56,7 @@ class Comparison:
                     "seeds": [run.seed for run in runs],
                     "scores": scores.tolist(),
                     "diverged": [run.seed for run in runs if run.diverged],
+                    "untuned": (env, agent) in self.untuned,
                 }
         summary = {"episodes": self.episodes, "results": results, "random": self.random_scores}
         if aggregates := self._aggregates():
@@ -74,17 +77,21 @@ class Comparison:
         notes = [f"Each seed's score is its mean over {self.episodes:,} greedy episodes."]
         for env, by_agent in self.summary()["results"].items():
             for agent, r in by_agent.items():
-                score = r["score"]["name"] + " (lower is better)" * (self._sign(env) < 0)
+                score = r["score"]["name"]
+                if self._sign(env) < 0:
+                    score += " (lower is better)"
                 rows.append(
                     [
                         env,
                         score,
-                        agent,
+                        f"{agent} (untuned)" if r["untuned"] else agent,
                         format_estimate([r["iqm"], *r["interval"]]),
                         format_number(r["worst"]),
                         f"{r['steps']:,}",
                     ]
                 )
+                if r["untuned"]:
+                    notes.append(f"{agent} has no preset for {env}, and ran with its defaults.")
                 if r["diverged"]:
                     notes.append(
                         f"{agent} on {env} reached NaN with seeds {r['diverged']}, "
@@ -110,7 +117,7 @@ class Comparison:
     def plot(self, path: PathLike | None = None) -> Figure:
         """Learning curves; with several environments, also aggregates and a performance profile."""
         normalized = self._normalized()
-        count = len(self.runs) + 2 * bool(normalized)
+        count = len(self.runs) + (2 if normalized else 0)
         figure, panels = style.new_figure(count, columns=2 if count == 4 else 3)
         for axes, (env, by_agent) in zip(panels, self.runs.items(), strict=False):
             curves = [dataclasses.replace(curve, env=env) for curve in curves_of(by_agent)]

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from matplotlib.figure import Figure
 
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.folders import warn_if_unfinished
 from openclaw_jax.reporting import style
+from openclaw_jax.storage import run_folder
 from openclaw_jax.storage.history import History
 from openclaw_jax.storage.manifest import joined_settings
 from openclaw_jax.training import checkpoint
@@ -81,7 +84,8 @@ def curves_of(source: Any) -> list[Curve]:
     if isinstance(source, Snapshot):
         return [_curve(checkpoint.describe(source, {}), source.history)]
     if isinstance(source, str | os.PathLike):
-        return [_curve(*checkpoint.read_history(x)) for x in checkpoint.run_folders(source)]
+        warn_if_unfinished(Path(source))
+        return [_curve(*run_folder.read_history(x)) for x in run_folder.run_folders(source)]
     if isinstance(source, Mapping):
         return [
             dataclasses.replace(curve, label=str(label))

@@ -15,7 +15,7 @@ from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import is_key, named_leaves
 from openclaw_jax.execution import compiler
-from openclaw_jax.io.files import PathLike, spreadsheet_text, write_atomically
+from openclaw_jax.io.files import PathLike, naming_failures, spreadsheet_text, write_atomically
 from openclaw_jax.storage.history import Row
 from openclaw_jax.storage.manifest import settings_of
 from openclaw_jax.training.callbacks import Callback
@@ -50,6 +50,11 @@ class _Logger(Callback):
         return folder
 
 
+def _append(path: Path, text: str) -> None:
+    with naming_failures(path), open(path, "a", encoding="utf-8") as file:
+        file.write(text)
+
+
 def _rows_so_far(run: Snapshot) -> list[Row]:
     rows = run.history.rows(run.agent.steps_per_iteration, 0, run.iterations // run.history.stride)
     rows += [{"steps": steps, "evaluation": score} for steps, score in run.evaluations]
@@ -65,8 +70,8 @@ class JsonLinesLogger(_Logger):
 
     def on_metrics(self, run: Snapshot, rows: list[Row]) -> None:
         finite = ({k: x if math.isfinite(x) else None for k, x in row.items()} for row in rows)
-        with open(self._places[run.run_id] / "log.jsonl", "a", encoding="utf-8") as file:
-            file.write("".join(f"{json.dumps(row)}\n" for row in finite))
+        text = "".join(f"{json.dumps(row)}\n" for row in finite)
+        _append(self._places[run.run_id] / "log.jsonl", text)
 
 
 class CsvLogger(_Logger):
@@ -95,8 +100,7 @@ class CsvLogger(_Logger):
         if new:
             write_atomically(path, text.getvalue().encode())
         else:
-            with open(path, "a", encoding="utf-8") as file:
-                file.write(text.getvalue())
+            _append(path, text.getvalue())
 
 
 class TensorBoardLogger(_Logger):

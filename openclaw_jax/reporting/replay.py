@@ -57,11 +57,13 @@ def episode(policy: Policy, env: Env, key: jax.Array) -> tuple[Any, jax.Array, j
     """The state, reward and termination after each of `max_steps` greedy steps."""
 
     def step(carry: Any, key: jax.Array) -> Any:
-        state, obs, reward, terminated = env.step(key, carry[0], policy.act(carry[1]))
-        return (state, obs), (state, reward, terminated)
+        state, obs, memory = carry
+        action, memory = policy.step(memory, obs)
+        state, obs, reward, terminated = env.step(key, state, action)
+        return (state, obs, memory), (state, reward, terminated)
 
     keys = jax.random.split(key, env.max_steps + 1)
-    return jax.lax.scan(step, env.reset(keys[0]), keys[1:])[1]
+    return jax.lax.scan(step, (*env.reset(keys[0]), policy.initial_memory()), keys[1:])[1]
 
 
 def replay(run: Snapshot, path: PathLike | None = None, *, seed: int = 0) -> Animation:

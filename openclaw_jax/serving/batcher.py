@@ -1,6 +1,7 @@
 """Single requests from many threads, answered in batches."""
 
 import math
+import operator
 import queue
 import threading
 import time
@@ -13,7 +14,7 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.core.spaces import Spec
+from openclaw_jax.core.spec import Spec
 
 
 class _Request(NamedTuple):
@@ -106,4 +107,4 @@ class MicroBatcher:
                 one.answer.set_exception(error)
             return
         for index, one in enumerate(batch):
-            one.answer.set_result(actions[index, ...])
+            one.answer.set_result(jax.tree.map(operator.itemgetter((index, ...)), actions))

@@ -11,7 +11,7 @@ import numpy as np
 
 from openclaw_jax.core.errors import whole_number
 from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.core.spaces import Spec
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.serving.batcher import one_observation
 
 
@@ -47,11 +47,11 @@ class ActionCache:
             if key in self._actions:
                 self.hits += 1
                 self._actions.move_to_end(key)
-                return self._actions[key].copy()
+                return jax.tree.map(np.copy, self._actions[key])
             self.misses += 1
-        action = np.array(self._act(*inputs))
+        action = jax.tree.map(np.array, self._act(*inputs))
         with self._lock:
-            self._actions[key] = action.copy()
+            self._actions[key] = jax.tree.map(np.copy, action)
             if len(self._actions) > self._capacity:
                 self._actions.popitem(last=False)
         return action

@@ -9,11 +9,11 @@ import jax
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import named_leaves
+from openclaw_jax.core.pytree import PyTree, named_leaves
+from openclaw_jax.core.spaces import Box
 from openclaw_jax.io.files import PathLike, write_atomically
-from openclaw_jax.learning.distributions import output_size
 from openclaw_jax.serving.policy_file import Stored
-from openclaw_jax.training.checkpoint import CHECKPOINT
+from openclaw_jax.storage.run_folder import CHECKPOINT
 
 ENDINGS = (".safetensors", ".onnx", ".jaxexport")
 
@@ -35,17 +35,35 @@ def write(stored: Stored, path: PathLike) -> None:
     write_atomically(Path(path), make(stored))
 
 
-def _greedy(policy: Policy) -> tuple[Callable[..., jax.Array], dict[str, Any]]:
-    """The function to export, and its inputs by name, for any size of batch."""
-    spec, [batch] = policy.spec, jax.export.symbolic_shape("batch")
-    spaces = spec.observation_space
+def _greedy(policy: Policy) -> tuple[Callable[..., PyTree], dict[str, Any]]:
+    """The function to export, and its inputs by name, for any size of batch.
+
+    A recurrent policy takes its memory first, and gives the action and the next memory.
+    """
+    spec, [batch] = policy.acting_spec, jax.export.symbolic_shape("batch")
+    mask = Box(0, 1, (spec.mask_size,), bool) if spec.masked else None
+    parts = {"memory": policy.initial_memory(), "obs": spec.observation_space, "action_mask": mask}
     inputs = {
-        "obs": jax.tree.map(lambda s: jax.ShapeDtypeStruct((batch, *s.shape), s.dtype), spaces)
+        name: jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch, *x.shape), x.dtype), part)
+        for name, part in parts.items()
+        if jax.tree.leaves(part)
     }
-    if spec.masked:
-        inputs["action_mask"] = jax.ShapeDtypeStruct((batch, output_size(spec.action_space)), bool)
+
+    def step(*arguments: PyTree) -> PyTree:
+        if "memory" in inputs:
+            return policy.step(*arguments)
+        return policy.step(parts["memory"], *arguments)[0]
+
     # Under vmap, a network's own code sees a batch of one, and no symbolic size.
-    return jax.vmap(lambda *one: policy.act(*one)), inputs
+    return jax.vmap(step), inputs
+
+
+def _flat_names(trees: dict[str, PyTree]) -> list[str]:
+    return [
+        f"{name}.{path.replace('/', '.')}" if path else name
+        for name, tree in trees.items()
+        for path in named_leaves(tree)
+    ]
 
 
 def _jax_export(stored: Stored) -> bytes:
@@ -60,9 +78,6 @@ def _onnx(stored: Stored) -> bytes:
     from openclaw_jax.serving.onnx_graph import to_onnx
 
     function, inputs = _greedy(stored.policy)
-    names = [
-        f"{name}.{path.replace('/', '.')}" if path else name
-        for name, tree in inputs.items()
-        for path in named_leaves(tree)
-    ]
-    return to_onnx(jax.make_jaxpr(function)(*inputs.values()), names, stored.bits)
+    outputs = {"action": stored.policy.spec.action_space, "next_memory": inputs.get("memory")}
+    closed = jax.make_jaxpr(function)(*inputs.values())
+    return to_onnx(closed, _flat_names(inputs), _flat_names(outputs), stored.bits)

@@ -1,4 +1,4 @@
-"""A jaxpr as an ONNX graph, for the primitives that dense and convolutional policies use.
+"""A jaxpr as an ONNX graph, for the primitives of dense, convolutional and recurrent policies.
 
 One dimension, the batch, may be symbolic. Whatever does not depend on an input is computed here.
 """
@@ -35,18 +35,21 @@ _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "c
 Value = str | np.ndarray  # the name of a node's output, or a constant
 
 
-def to_onnx(closed: Any, input_names: Sequence[str], bits: int) -> bytes:
-    """The model's file, with one output `action`. With 8 or 16 bits, matrices are kept packed."""
+def to_onnx(
+    closed: Any, input_names: Sequence[str], output_names: Sequence[str], bits: int
+) -> bytes:
+    """The model's file. With 8 or 16 bits, matrices are kept packed."""
 
     def described(name: str, aval: Any) -> Any:
         return helper.make_tensor_value_info(name, _type(aval.dtype), ["batch", *aval.shape[1:]])
 
     graph = _Graph(input_names[0], bits)
-    [result] = graph.run(closed.jaxpr, closed.consts, list(input_names))
-    graph.nodes.append(helper.make_node("Identity", [graph.name(result)], ["action"]))
+    results = graph.run(closed.jaxpr, closed.consts, list(input_names))
+    for name, result in zip(output_names, results, strict=True):
+        graph.nodes.append(helper.make_node("Identity", [graph.name(result)], [name]))
     inputs, outputs = (
         map(described, input_names, closed.in_avals),
-        [described("action", closed.out_avals[0])],
+        list(map(described, output_names, closed.out_avals)),
     )
     model = helper.make_model(
         helper.make_graph(graph.nodes, "policy", list(inputs), outputs, graph.constants),
@@ -151,6 +154,10 @@ class _Graph:
             self.op,
         )
         one = np.ones((), out.dtype)
+        if name in ("min", "max") and (out.dtype.itemsize < 4 or out.dtype.kind == "u"):
+            # ONNX Runtime compares few of the small types.
+            wide = (op("Cast", operand, to=_type(np.float64)) for operand in x)
+            return op("Cast", op(_ELEMENTWISE[name], *wide), to=_type(out.dtype))
         if name in _ELEMENTWISE:
             return op(_ELEMENTWISE[name], *x)
         if name.removeprefix("reduce_") in _REDUCTIONS:

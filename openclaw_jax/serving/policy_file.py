@@ -10,13 +10,12 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import filled_from, named_leaves, structure_of
-from openclaw_jax.core.spaces import Spec
+from openclaw_jax.core.policy import Policy, forget_policy_traces
+from openclaw_jax.core.pytree import filled_from, leaf_marks, named_leaves, structure_of
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.execution import compiler
-from openclaw_jax.storage import manifest, tensor_file
+from openclaw_jax.storage import manifest, run_folder, tensor_file
 from openclaw_jax.storage.stored_spaces import describe_spec, rebuild_spec
-from openclaw_jax.training import checkpoint
 from openclaw_jax.training.run import load
 from openclaw_jax.training.snapshot import Snapshot
 
@@ -39,11 +38,6 @@ def packed(x: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray | None]:
     return whole.astype(f"int{bits}"), scale
 
 
-def _is_statistic(path: str) -> bool:
-    """A normaliser's moments are never rounded: they differ by orders of magnitude."""
-    return "moments" in path
-
-
 class Stored(NamedTuple):
     """A policy, the agent that gives it its structure, and the bits in which it is kept."""
 
@@ -53,11 +47,10 @@ class Stored(NamedTuple):
 
     def tensors(self) -> manifest.Tensors:
         """The policy's leaves by path, with `PATH/scale` beside each packed one."""
-        tensors = {}
-        for path, leaf in named_leaves(compiler.as_arrays(self.policy)).items():
-            tensors[path], scale = packed(
-                np.asarray(leaf), 32 if _is_statistic(path) else self.bits
-            )
+        tensors, policy = {}, compiler.as_arrays(self.policy)
+        leaves = zip(named_leaves(policy).items(), leaf_marks(policy, "exact"), strict=True)
+        for (path, leaf), exact in leaves:
+            tensors[path], scale = packed(np.asarray(leaf), 32 if exact else self.bits)
             if scale is not None:
                 tensors[f"{path}/scale"] = scale
         return tensors
@@ -80,7 +73,7 @@ class Stored(NamedTuple):
     def to_bytes(self) -> bytes:
         """The content of a policy file."""
         tensors, spec = self.tensors(), describe_spec(self.policy.spec)
-        if spec is None or _needs_env(type(self.agent)):
+        if spec is None or self.agent.needs_env:
             raise InputError(
                 "This policy cannot be rebuilt from its spaces alone. Keep the run's folder, or "
                 "save it as policy.jaxexport."
@@ -102,10 +95,6 @@ def _unpacked(tensors: manifest.Tensors, paths: Any) -> dict[str, np.ndarray]:
     }
 
 
-def _needs_env(kind: type[Agent]) -> bool:
-    return kind.init_in is not Agent.init_in
-
-
 def read(source: Any, agent: Agent | None) -> Stored:
     """The policy of a run, a run's folder or a policy file."""
     if agent is not None:
@@ -114,16 +103,17 @@ def read(source: Any, agent: Agent | None) -> Stored:
         return Stored(source.policy, source.agent)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Cannot load a policy from {source!r}. Pass a run, a folder or a file.")
-    if Path(source).is_file() and Path(source).name != checkpoint.CHECKPOINT:
+    if Path(source).is_file() and Path(source).name != run_folder.CHECKPOINT:
         record, tensors = tensor_file.read(Path(source), FORMAT_VERSION)
     else:
-        record, tensors = checkpoint.open_folder(source)
+        record, tensors = run_folder.open_folder(source)
     agent = manifest.rebuild(record["agent"], "agent", tensors, agent)
-    if not record.get("spec") or _needs_env(type(agent)):
+    if not record.get("spec") or agent.needs_env:
         return read(load(source, agent=agent), None)
+    forget_policy_traces()
     state = _state_types(agent, rebuild_spec(record["spec"]))
     if record.get("kind") == "policy":
-        types = jax.eval_shape(agent.policy, state)
+        types = jax.eval_shape(lambda state: agent.policy(state), state)
         leaves = _unpacked(tensors, named_leaves(types))
         return Stored(filled_from(types, leaves, f"{source}"), agent, record["bits"])
     own = {

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from openclaw_jax.core.errors import whole_number
-from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.execution import compiler, xla_options
+from openclaw_jax.core.policy import Policy, conform_memory, needs_memory
+from openclaw_jax.core.pytree import Action, Memory, PyTree
+from openclaw_jax.core.spaces import zeros_in
+from openclaw_jax.execution import compiler
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.learning.distributions import output_size
 from openclaw_jax.serving import policy_file
 from openclaw_jax.serving.batcher import MicroBatcher
 from openclaw_jax.serving.cache import ActionCache
@@ -49,8 +49,10 @@ class Predictor:
         self, stored: policy_file.Stored, device: str | compiler.Device | None = None
     ) -> None:
         self._stored, self.policy = stored, stored.policy
-        self._device, self._spec = compiler.find_devices(device)[0], stored.policy.spec
-        self._programs: dict[tuple[int, bool], Callable[..., jax.Array]] = {}
+        self._device, self._spec = compiler.find_devices(device)[0], stored.policy.acting_spec
+        self._initial = jax.tree.map(np.asarray, self.policy.initial_memory())
+        self._is_recurrent = bool(jax.tree.leaves(self._initial))
+        self._programs: dict[tuple[int, bool], Callable[..., Any]] = {}
         self._compiling = threading.Lock()
 
     def __repr__(self) -> str:
@@ -64,29 +66,61 @@ class Predictor:
                 self._program(size, masked)(*self._example(size, masked))
         return self
 
-    def act(self, obs: PyTree, action_mask: Any = None) -> np.ndarray:
+    def act(self, obs: PyTree, action_mask: Any = None) -> Action:
         """The greedy legal action for one observation, or for a batch with any leading axes."""
+        self._check_has_no_memory()
+        return self._greedy((), *self._spec.on_host(obs, action_mask))[0]
+
+    def initial_memory(self) -> Memory:
+        """The memory at the start of an episode. That of a feed-forward policy is empty."""
+        return jax.tree.map(np.copy, self._initial)
+
+    def step(
+        self, memory: Memory, obs: PyTree, action_mask: Any = None, *, key: jax.Array | None = None
+    ) -> tuple[Action, Memory]:
+        """`Policy.step`: the action and the next memory. With a key, it compiles for each shape."""
+        if key is not None:
+            with jax.default_device(self._device):
+                return jax.device_get(self.policy.step(memory, obs, action_mask, key=key))
         obs, mask, batch = self._spec.on_host(obs, action_mask)
+        return self._greedy(conform_memory(self._initial, memory, batch), obs, mask, batch)
+
+    def _greedy(
+        self, memory: Memory, obs: PyTree, mask: np.ndarray | None, batch: tuple[int, ...]
+    ) -> tuple[Action, Memory]:
         if not batch:
-            return np.asarray(self._program(1, mask is not None)(obs, mask))
-        count, space = math.prod(batch), self._spec.action_space
-        rows = jax.tree.map(lambda x: x.reshape(count, *x.shape[len(batch) :]), (obs, mask))
-        actions = np.empty((count, *space.shape), space.dtype)
+            action, memory = self._program(1, mask is not None)(memory, obs, mask)
+            if isinstance(action, jax.Array) and memory is None:
+                return np.asarray(action), ()  # the usual case, kept quick
+            return jax.tree.map(np.asarray, (action, () if memory is None else memory))
+        count = math.prod(batch)
+        rows = jax.tree.map(lambda x: x.reshape(count, *x.shape[len(batch) :]), (memory, obs, mask))
+        results = jax.tree.map(
+            lambda like: np.empty((count, *like.shape), like.dtype),
+            (self._spec.action_space, self._initial),
+        )
         for first in range(0, count, _SIZES[-1]):
             size = _size_for(count - first)
             index = np.minimum(np.arange(first, first + size), count - 1) if size > 1 else first
             part = jax.tree.map(lambda x, index=index: x[index], rows)
-            found = np.asarray(self._program(size, mask is not None)(*part))
-            actions[first : first + size] = found.reshape(size, *space.shape)[: count - first]
-        return actions.reshape(*batch, *space.shape)
+            found = jax.tree.leaves(self._program(size, mask is not None)(*part))
+            for whole, x in zip(jax.tree.leaves(results), found, strict=True):
+                whole[first : first + size] = np.reshape(x, (size, *whole.shape[1:]))[
+                    : count - first
+                ]
+        return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), results)
+
+    def _check_has_no_memory(self) -> None:
+        if self._is_recurrent:
+            raise needs_memory()
 
     def sample(
         self, key: jax.Array, obs: PyTree, action_mask: Any = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[Action, np.ndarray]:
         """`Policy.sample`, which compiles once for each shape."""
         with jax.default_device(self._device):
             action, log_prob = self.policy.sample(key, obs, action_mask)
-        return np.asarray(action), np.asarray(log_prob)
+        return jax.device_get((action, log_prob))
 
     def value(self, obs: PyTree, action_mask: Any = None) -> np.ndarray:
         """`Policy.value`, which compiles once for each shape."""
@@ -95,12 +129,14 @@ class Predictor:
 
     def batcher(self, *, max_batch: int = 64, max_wait: float = 0.002) -> MicroBatcher:
         """Joins the requests of many threads. None waits over `max_wait` seconds for company."""
+        self._check_has_no_memory()
         batcher = MicroBatcher(self.act, self._spec, max_batch, max_wait)
         self.warm_up(max_batch)
         return batcher
 
     def cached(self, capacity: int = 10_000) -> ActionCache:
         """Remembers the actions for the last `capacity` distinct observations."""
+        self._check_has_no_memory()
         return ActionCache(self.act, self._spec, capacity)
 
     def quantize(
@@ -118,20 +154,20 @@ class Predictor:
 
         `.safetensors` is for `load_policy`, `.onnx` for ONNX Runtime, and `.jaxexport` for
         `jax.export.deserialize`. The last two map a batch of raw observations, and masks if the
-        environment has them, to actions.
+        environment has them, to actions. For a recurrent policy they also take the memory and give
+        the next one.
         """
         from openclaw_jax.serving.export import write
 
         write(self._stored, path)
 
-    def _example(self, size: int, masked: bool) -> tuple[PyTree, np.ndarray | None]:
-        axes = (size,) * (size > 1)
-        obs = jax.tree.map(
-            lambda s: np.zeros(axes + s.shape, s.dtype), self._spec.observation_space
-        )
-        return obs, np.ones((*axes, output_size(self._spec.action_space)), bool) if masked else None
+    def _example(self, size: int, masked: bool) -> tuple[Memory, PyTree, np.ndarray | None]:
+        axes = (size,) if size > 1 else ()
+        obs = zeros_in(self._spec.observation_space, *axes, library=np)
+        mask = np.ones((*axes, self._spec.mask_size), bool) if masked else None
+        return conform_memory(self._initial, self._initial, axes), obs, mask
 
-    def _program(self, size: int, masked: bool) -> Callable[..., jax.Array]:
+    def _program(self, size: int, masked: bool) -> Callable[..., Any]:
         if (size, masked) not in self._programs:
             with self._compiling, jax.default_device(self._device):
                 if (size, masked) not in self._programs:
@@ -141,10 +177,14 @@ class Predictor:
         return self._programs[size, masked]
 
 
-def _compile(policy: Policy, example: Any, device: compiler.Device) -> Callable[..., jax.Array]:
+def _compile(policy: Policy, example: Any, device: compiler.Device) -> Callable[..., Any]:
     """The weights are constants of the program: passing them would take longer than using them."""
-    traced = jax.jit(lambda obs, mask: policy.act(obs, mask)).trace(*example)
-    return compiler.compile_lowered(traced.lower(), device, xla_options.for_training(traced.jaxpr))
+
+    def step(memory: Memory, obs: PyTree, mask: jax.Array | None) -> tuple[Action, Memory]:
+        action, memory = policy.step(memory, obs, mask)
+        return action, memory if jax.tree.leaves(memory) else None
+
+    return compiler.compile_traced(jax.jit(step).trace(*example), device)
 
 
 def _size_for(count: int) -> int:

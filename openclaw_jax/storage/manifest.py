@@ -1,5 +1,6 @@
 """Agents and environments as JSON, for checkpoints. Nothing here runs stored code."""
 
+import inspect
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.identity import checksum
 from openclaw_jax.core.pytree import Node, attributes, detached, is_key
+from openclaw_jax.core.settings import Settings, fixed_by_storage
 
 Tensors = dict[str, np.ndarray]
 
@@ -46,20 +48,13 @@ def describe(thing: Node, role: str, tensors: Tensors) -> dict[str, Any]:
 
 def rebuild(stored: dict[str, Any], role: str, tensors: Tensors, given: Any) -> Any:
     """The stored agent or environment, or the one `given` in its place."""
+    if isinstance(given, Settings):
+        fixed = fixed_by_storage(type(given), stored["settings"])
+        if any(getattr(given, name) != value for name, value in fixed.items()):
+            given = given.replace(**fixed)
     if given is not None:
         return detached(given)
-    example = (
-        f"In Python: openclaw_jax.load(folder, {role}={stored['class']}(...)). "
-        f"In a command: --{role} module:{stored['class']}."
-    )
-    if stored["name"] is None:
-        raise InputError(f"This run used your own {role} class, which must be passed. {example}")
-    if not registry.is_safe_to_load(stored["name"]):
-        raise InputError(
-            f"This run's {role} {stored['name']!r} is not registered, and a stored run cannot "
-            f"import anything. Import the module that registers it (in a command: --import "
-            f"MODULE), or pass it. {example}"
-        )
+    make = maker(stored, role)
 
     def decode(value: Any) -> Any:
         match value:
@@ -69,14 +64,49 @@ def rebuild(stored: dict[str, Any], role: str, tensors: Tensors, given: Any) -> 
                 return tensors[path]
             case {"float": text}:
                 return float(text)
-            case {"object": kind}:
+            case {"object": held}:
                 raise InputError(
-                    f"This run's {role} holds your own {kind}, so it must be passed. {example}"
+                    f"This run's {role} holds your own {held}, so it must be passed. "
+                    + _how_to_pass(stored, role)
                 )
         return value
 
-    lookup = registry.agent_class if role == "agent" else registry.env_class
-    return lookup(stored["name"])(**{key: decode(v) for key, v in stored["settings"].items()})
+    settings, kind = stored["settings"], getattr(make, "func", make)
+    if isinstance(kind, type) and issubclass(kind, Settings):
+        settings = settings | fixed_by_storage(kind, settings)
+    elif ":" not in stored["name"]:
+        # A user's class may keep more attributes than it has arguments, and under other names.
+        taken = inspect.signature(make).parameters
+        settings = {key: value for key, value in settings.items() if key in taken}
+    return make(**{key: decode(value) for key, value in settings.items()})
+
+
+def known_name(stored: dict[str, Any]) -> str | None:
+    """The stored name of an agent or environment, if using it imports nothing that it names."""
+    return stored["name"] if stored["name"] and registry.is_safe_to_load(stored["name"]) else None
+
+
+def maker(stored: dict[str, Any], role: str) -> Any:
+    """The class or function that makes a stored agent or environment."""
+    if name := known_name(stored):
+        return (registry.agent_class if role == "agent" else registry.env_class)(name)
+    if stored["name"] is not None:
+        raise InputError(
+            f"This run's {role} {stored['name']!r} is not registered, and a stored run cannot "
+            f"import anything. Import the module that registers it (in a command: --import "
+            f"MODULE), or pass it. {_how_to_pass(stored, role)}"
+        )
+    if role == "agent" and (kind := registry.named_agent_class(stored["class"])):
+        return kind
+    raise InputError(
+        f"This run used your own {role} class, which must be passed. {_how_to_pass(stored, role)}"
+    )
+
+
+def _how_to_pass(stored: dict[str, Any], role: str) -> str:
+    kind = stored["class"]
+    flag = "--import MODULE" if role == "agent" else f"--env module:{kind}"
+    return f"In Python: openclaw_jax.load(folder, {role}={kind}(...)). In a command: {flag}."
 
 
 def differences(stored: dict[str, Any], thing: Node, role: str) -> list[str]:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from openclaw_jax.core.spaces import Box, Discrete, MultiDiscrete, Spec
+from openclaw_jax.core.spaces import Box, Discrete, MultiDiscrete
+from openclaw_jax.core.spec import Spec
 
 
 def describe_spec(spec: Spec) -> dict[str, Any] | None:
@@ -21,9 +22,10 @@ def describe_spec(spec: Spec) -> dict[str, Any] | None:
         if isinstance(space, Box):
             return {"box": [bound(space.low), bound(space.high), space.shape, space.dtype.name]}
         if isinstance(space, Discrete):
-            return {"discrete": [space.n, space.start]}
+            return {"discrete": [space.n, space.start, space.dtype.name]}
         if isinstance(space, MultiDiscrete):
-            return {"multi_discrete": [space.nvec, space.start]}
+            sizes, starts = (np.reshape(x, space.shape).tolist() for x in (space.nvec, space.start))
+            return {"multi_discrete": [sizes, starts, space.dtype.name]}
         if type(space) is dict and all(isinstance(name, str) for name in space):
             return {"dict": {name: describe(inner) for name, inner in space.items()}}
         if type(space) in (tuple, list):
@@ -50,7 +52,9 @@ def rebuild_spec(stored: dict[str, Any]) -> Spec:
             low, high, shape, dtype = parts
             return Box(bound(low, shape), bound(high, shape), shape, dtype)
         if kind in ("discrete", "multi_discrete"):
-            return (Discrete if kind == "discrete" else MultiDiscrete)(parts[0], start=parts[1])
+            sizes, start, dtype = [*parts, "int32"][:3]
+            choices: Any = Discrete if kind == "discrete" else MultiDiscrete
+            return choices(sizes, start=start, dtype=dtype)
         if kind == "dict":
             return {name: rebuild(inner) for name, inner in parts.items()}
         return (tuple if kind == "tuple" else list)(map(rebuild, parts))

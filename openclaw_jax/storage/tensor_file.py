@@ -1,6 +1,5 @@
 """A safetensors file with a version, a JSON manifest and a checksum in its header."""
 
-import json
 import zlib
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,30 @@ import safetensors
 import safetensors.numpy
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.files import check_version
+from openclaw_jax.io.documents import parse_json
+from openclaw_jax.io.files import check_version, replacing
 from openclaw_jax.storage.manifest import Tensors
 
 
 def to_bytes(text: str, tensors: Tensors, version: int) -> bytes:
     """The file's content, for a manifest's text."""
+    return safetensors.numpy.save(*_with_header(text, tensors, version))
+
+
+def write(path: Path, text: str, tensors: Tensors, version: int) -> None:
+    """Replace a file with `to_bytes`, without a copy of the tensors in memory."""
+    tensors, header = _with_header(text, tensors, version)
+    with replacing(path) as draft:
+        try:
+            safetensors.numpy.save_file(tensors, draft, header)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error).rpartition(": ")[2]) from error
+
+
+def _with_header(text: str, tensors: Tensors, version: int) -> tuple[Tensors, dict[str, str]]:
     tensors = {name: np.asarray(x, order="C") for name, x in tensors.items()}
-    header = {"format_version": str(version), "manifest": text, "crc32": _checksum(text, tensors)}
-    return safetensors.numpy.save(tensors, header)
+    crc = _checksum(text, tensors)
+    return tensors, {"format_version": str(version), "manifest": text, "crc32": crc}
 
 
 def read(path: Path, newest: int, *, header_only: bool = False) -> tuple[dict[str, Any], Tensors]:
@@ -35,7 +49,7 @@ def read(path: Path, newest: int, *, header_only: bool = False) -> tuple[dict[st
             tensors = {name: file.get_tensor(name) for name in names}
         if not header_only and header["crc32"] != _checksum(header["manifest"], tensors):
             raise InputError(damaged)
-        return json.loads(header["manifest"]), tensors
+        return parse_json(header["manifest"], path, "Restore it from a copy."), tensors
     except InputError:
         raise
     except OSError as error:
@@ -47,5 +61,7 @@ def read(path: Path, newest: int, *, header_only: bool = False) -> tuple[dict[st
 def _checksum(text: str, tensors: Tensors) -> str:
     crc = zlib.crc32(text.encode())
     for name in sorted(tensors):
-        crc = zlib.crc32(tensors[name].tobytes(), zlib.crc32(name.encode(), crc))
+        crc = zlib.crc32(
+            tensors[name].reshape(-1).view(np.uint8).data, zlib.crc32(name.encode(), crc)
+        )
     return f"{crc:08x}"

@@ -11,7 +11,8 @@ from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Node, Record, select, take
 from openclaw_jax.core.settings import Settings, setting
-from openclaw_jax.core.spaces import Box, Discrete, Spec
+from openclaw_jax.core.spaces import Box, Discrete
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
 from openclaw_jax.territory import grid, maps
 from openclaw_jax.territory.bots import BOTS, Bot
@@ -87,7 +88,7 @@ class Territory(Settings, Env):
         return Box(0.0, np.inf, (self.size, self.size, PLANES))
 
     @property
-    def action_space(self) -> Discrete:  # type: ignore[override]
+    def action_space(self) -> Discrete:
         return Discrete(pass_action(self.size) + 1)
 
     def bot(self, name: str) -> Policy:

@@ -9,8 +9,11 @@ import jax.numpy as jnp
 
 from openclaw_jax.agents.on_policy import OnPolicyAgent
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.spaces import Box, Discrete, Spec
-from openclaw_jax.learning.networks import MLP, Activation, Headed, dense, orthogonal
+from openclaw_jax.core.spaces import Box, Discrete
+from openclaw_jax.core.spec import Spec
+from openclaw_jax.learning.heads import Headed
+from openclaw_jax.learning.layers import dense, orthogonal
+from openclaw_jax.learning.networks import MLP, Activation
 from openclaw_jax.territory.features import features_of
 from openclaw_jax.territory.rules import pass_action
 from openclaw_jax.territory.sight import PLANES
@@ -53,7 +56,7 @@ class ConvCritic(nn.Module):
     head: Headed
 
     def __call__(self, planes: jax.Array) -> jax.Array:
-        return self.head(self.trunk(planes).mean((1, 2)))
+        return self.head(self.trunk(planes).mean((1, 2))).main
 
 
 class PathActor(nn.Module):
@@ -100,7 +103,7 @@ class PathCritic(nn.Module):
     head: Headed
 
     def __call__(self, planes: jax.Array) -> jax.Array:
-        return self.head(features_of(planes).board)
+        return self.head(features_of(planes).board).main
 
 
 def convolutional(agent: OnPolicyAgent, spec: Spec) -> tuple[nn.Module, nn.Module]:
@@ -134,10 +137,10 @@ def _check(agent: OnPolicyAgent, spec: Spec) -> None:
             f"architecture={agent.architecture!r} is for the territory game, not for {space} and "
             f"{spec.action_space}. Try architecture='dense'."
         )
-    if (agent.kernel_size, agent.stride) != (3, 1):
+    if (agent.kernel_size, agent.stride, agent.padding) != (3, 1, "same"):
         raise InputError(
             f"architecture={agent.architecture!r} has windows of its own. "
-            "Try kernel_size=3 and stride=1."
+            "Try kernel_size=3, stride=1 and padding='same'."
         )
     if not agent.channels:
         raise InputError(

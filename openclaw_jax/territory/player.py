@@ -1,8 +1,8 @@
 """One player for all modes. docs/formats.md describes its folder."""
 
 import json
+import re
 import shutil
-import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -12,17 +12,21 @@ import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.identity import checksum
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.registry import label_of
-from openclaw_jax.io.files import PathLike, check_version, read_text, safe_name, write_atomically
+from openclaw_jax.io import folders
+from openclaw_jax.io.documents import damaged, read_versioned
+from openclaw_jax.io.files import PathLike, safe_name, write_atomically
+from openclaw_jax.storage import run_folder
 from openclaw_jax.territory.env import Territory
 from openclaw_jax.territory.grid import pillars
 from openclaw_jax.territory.sight import PLANES, Sight
-from openclaw_jax.training.checkpoint import check_free
 from openclaw_jax.training.run import Run, load
 
 FORMAT_VERSION = 1
 INDEX = "player.json"
+_RUN_NAME = re.compile(r"(open|maze)-\d+-[0-9a-f]{8}")
 
 
 def mode_of(env: Any) -> str:
@@ -83,25 +87,37 @@ class Player:
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Store all modes at once. A folder that holds a player is refused, unless `overwrite`."""
         folder = Path(folder)
-        check_free(folder)
-        if (folder / INDEX).exists() and not overwrite:
-            raise InputError(
-                f"{folder} already holds a player. Choose another folder, or pass overwrite=True."
+        # A name that follows from the weights lets a repeated call reuse what it had written.
+        marks = {mode: checksum(jax.tree.leaves(run.policy)) for mode, run in self.runs.items()}
+        names = {mode: f"{mode}-{mark:08x}" for mode, mark in marks.items()}
+
+        def check_free() -> None:
+            run_folder.check_free(folder)
+            if (folder / INDEX).exists() and not overwrite:
+                raise InputError(
+                    f"{folder} already holds a player. Choose another folder, or pass "
+                    "overwrite=True."
+                )
+
+        with folders.hold(folder):
+            if overwrite:
+                check_free()
+            folders.begin(
+                folder, {"kind": "player", "modes": names}, None if overwrite else check_free
             )
-        earlier = _read_index(folder) if (folder / INDEX).exists() else []
-        names = {mode: f"{mode}-{uuid.uuid4().hex[:8]}" for mode in self.runs}
-        for mode, name in names.items():
-            self.runs[mode].save(folder / name)
-        index = {"format_version": FORMAT_VERSION, "modes": names}
-        write_atomically(folder / INDEX, json.dumps(index, indent=2).encode())
-        for path in earlier:
-            shutil.rmtree(path, ignore_errors=True)
+            for mode, name in names.items():
+                self.runs[mode].save(folder / name, overwrite=True)
+            index = {"format_version": FORMAT_VERSION, "modes": names}
+            write_atomically(folder / INDEX, json.dumps(index, indent=2).encode())
+            for name in set(folders.contents(folder)) - set(names.values()):
+                if _RUN_NAME.fullmatch(name):
+                    shutil.rmtree(folder / name, ignore_errors=True)
 
     @classmethod
     def load(cls, folder: PathLike) -> "Player":
         """Open a saved player, or one run as a player of its mode."""
-        folders = _read_index(Path(folder)) if Path(folder, INDEX).exists() else [Path(folder)]
-        return cls(map(load, folders))
+        places = _read_index(Path(folder)) if Path(folder, INDEX).exists() else [Path(folder)]
+        return cls(map(load, places))
 
 
 @jax.jit
@@ -111,11 +127,8 @@ def _choose(policy: Policy, planes: jax.Array, key: jax.Array | None) -> jax.Arr
 
 
 def _read_index(folder: Path) -> list[Path]:
-    path = folder / INDEX
-    text = read_text(path, limit_mb=1)
-    try:
-        index = json.loads(text)
-        check_version(index["format_version"], FORMAT_VERSION, path)
-        return [folder / safe_name(name) for name in index["modes"].values()]
-    except (json.JSONDecodeError, KeyError, TypeError, AttributeError):
-        raise InputError(f"{path} is truncated or damaged. Restore it from a copy.") from None
+    path, advice = folder / INDEX, "Restore it from a copy."
+    modes = read_versioned(path, FORMAT_VERSION, advice, limit_mb=1).get("modes")
+    if not modes or not isinstance(modes, dict) or {type(x) for x in modes.values()} != {str}:
+        raise damaged(path, advice)
+    return [folder / safe_name(name) for name in modes.values()]

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.spaces import Spec
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.traffic.env import Traffic
 
 

@@ -6,13 +6,13 @@ import datetime as dt
 import itertools
 import math
 import numbers
-import re
 
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.tables import Table, read_table
+from openclaw_jax.traffic.count_columns import counting_period, holidays
 from openclaw_jax.traffic.dates import DateOrder, read_clock, read_times
 
 MAX_FLOW = 100_000  # veh/h
@@ -30,23 +30,6 @@ _COLUMNS = {
     "time": ("time", "hour", "time_of_day"),
     "holiday": ("holiday", "is_holiday"),
 }
-_NO_HOLIDAY = (
-    "",
-    "0",
-    "0.0",
-    "0,0",
-    "0.00",
-    "0,00",
-    "no",
-    "n",
-    "false",
-    "none",
-    "na",
-    "n/a",
-    "nan",
-    "null",
-    "-",
-)
 _HOUR = dt.timedelta(hours=1)
 
 
@@ -68,6 +51,7 @@ def read_counts(
     ramp_share: float = 0.2,
     date_order: DateOrder | None = None,
     skip_gaps: bool = False,
+    encoding: str | None = None,
 ) -> Days:
     """Read a CSV file of evenly spaced counts, of up to 20 MB, as demand by the minute.
 
@@ -85,6 +69,7 @@ def read_counts(
         ramp_share: The share of them that enters by the ramp.
         date_order: "dmy" or "mdy", where the dates alone do not tell.
         skip_gaps: Leave out days with a missing or contradicted count, instead of refusing.
+        encoding: The file's, such as "cp1251", unless it is UTF-8, UTF-16 or Windows-1252.
     """
     first, last = read_clock(start), read_clock(end)
     if first is None or last is None or last - first < dt.timedelta(minutes=1):
@@ -101,13 +86,12 @@ def read_counts(
                 f"{name} must be from 0 to {high}, got {value!r}. Try {name}={example}."
             )
 
-    table = read_table(path, _COLUMNS, optional=("time", "holiday"), limit_mb=20)
+    table = read_table(path, _COLUMNS, optional=("time", "holiday"), limit_mb=20, encoding=encoding)
     table = table.without_trimmings()
     times, counts = read_times(table, "date_time", "time", date_order), table.numbers("volume")
     rows = _distinct_rows(table, times, counts, skip_gaps)
     interval = _interval(table, times, rows, skip_gaps)
-    hourly = re.search(r"/\s*h|per hour|vph", table.headings["volume"], re.IGNORECASE)
-    rates = np.array(counts) * (1 if hourly else _HOUR / interval)
+    rates = np.array(counts) * (_HOUR / (counting_period(table, "volume") or interval))
     if rates.max() > MAX_FLOW:
         row = int(rates.argmax())
         raise table.error(
@@ -115,12 +99,11 @@ def read_counts(
             f"{counts[row]:g} vehicles are {rates[row]:,.0f} an hour; the limit is {MAX_FLOW:,}.",
         )
 
-    marks = zip(times, table.cells.get("holiday", ()), strict=False)
-    holidays = {time.date() for time, mark in marks if mark.lower() not in _NO_HOLIDAY}
+    days_off = set() if all_days else holidays(table, "holiday", times)
     dates = [
         d
         for d in sorted({t.date() for t in times})
-        if all_days or (d.weekday() < 5 and d not in holidays)
+        if all_days or (d.weekday() < 5 and d not in days_off)
     ]
     seconds = np.array([(times[row] - times[rows[0]]).total_seconds() for row in rows])
     step, offsets = (

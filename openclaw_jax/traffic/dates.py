@@ -5,12 +5,13 @@ import functools
 import re
 from typing import Literal
 
+import dateutil.parser
+
 from openclaw_jax.core.errors import unknown
 from openclaw_jax.io.tables import Table
 
 DateOrder = Literal["dmy", "mdy"]
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _CLOCK = r"(\d{1,2})(?:[:h](\d\d)(?::(\d\d)(?:[.,]\d+)?)?)?\s*(?:([ap])\.?m\.?)?"
 # The end of a cell that is a time of day, perhaps with a zone.
 _ENDING = re.compile(
@@ -40,29 +41,36 @@ def _readings(text: str) -> dict[str, dt.datetime]:
     if re.fullmatch(r"[2-7]\d{4}([.,]\d+)?", text):
         minutes = round(float(text.replace(",", ".")) * 1440)
         return {"any": _SPREADSHEET_EPOCH + dt.timedelta(minutes=minutes)}
-    parts = re.findall(r"\d+", re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text))
-    months = [
-        i + 1
-        for word in re.findall(r"[a-z]+", text)
-        for i, m in enumerate(_MONTHS)
-        if word.startswith(m)
-    ]
-    options: dict[str, tuple[str, str | int, str]] = {}
-    if len(months) == 1 and len(parts) == 2:
-        year, day = parts if len(parts[0]) == 4 else reversed(parts)
-        options = {"any": (year, months[0], day)}
-    elif not months and len(parts) == 3:
-        a, b, c = parts
-        options = {"any": (a, b, c)} if len(a) == 4 else {"dmy": (c, b, a), "mdy": (c, a, b)}
-    readings = {}
-    for order, (year, month, day) in options.items():
-        if len(year) in (2, 4) and len(day) <= 2 and len(str(month)) <= 2:
-            full = int(year) if len(year) == 4 else int(year) + (2000 if int(year) < 69 else 1900)
-            try:
-                readings[order] = dt.datetime(min(full, 9998), int(month), int(day))
-            except ValueError:
-                continue
-    return readings
+    numbers = re.findall(r"\d+", text)
+    if len(numbers) != 3 or len(numbers[0]) > 2:  # the year is first, or the month is a word
+        date = _parsed(text, day_first=len(numbers) == 2 and len(numbers[0]) <= 2)
+        return {} if date is None else {"any": date}
+    # The parser swaps a day and a month that fit only the other way round.
+    dmy, mdy = (_parsed("/".join(numbers), day_first=first) for first in (True, False))
+    readings = {"dmy": dmy} if dmy and dmy.day == int(numbers[0]) else {}
+    return readings | ({"mdy": mdy} if mdy and mdy.month == int(numbers[0]) else {})
+
+
+class _MonthsByTheirStart(dateutil.parser.parserinfo):
+    """Also reads such names as Januar and septembre."""
+
+    def month(self, name: str) -> int | None:
+        return super().month(name[:3])
+
+
+_PARSER = dateutil.parser.parser(_MonthsByTheirStart())
+
+
+def _parsed(text: str, *, day_first: bool) -> dt.datetime | None:
+    """None unless the text gives all of year, month and day, and nothing of the time."""
+    try:
+        one, other = (
+            _PARSER.parse(text[:100], default, True, dayfirst=day_first, fuzzy=True)
+            for default in (dt.datetime(2000, 1, 1), dt.datetime(2004, 3, 2))
+        )
+    except (ValueError, OverflowError):
+        return None
+    return one if one == other and one.time() == dt.time() and one.year < 9999 else None
 
 
 def read_times(

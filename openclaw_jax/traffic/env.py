@@ -72,7 +72,7 @@ class Traffic(Env, Road):
         return Box(-np.inf, np.inf, (self.cells + len(self.zones) + 4,))
 
     @property
-    def action_space(self) -> MultiDiscrete:  # type: ignore[override]
+    def action_space(self) -> MultiDiscrete:
         return MultiDiscrete([self.levels] * len(self.zones))
 
     def reset(self, key: jax.Array) -> tuple[TrafficState, jax.Array]:

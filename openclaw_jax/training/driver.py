@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import signal
-import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,16 +11,19 @@ from typing import Any, Generic, Literal
 import jax
 import numpy as np
 
-from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError, Interrupted
 from openclaw_jax.core.identity import checksum
 from openclaw_jax.core.pytree import is_key
 from openclaw_jax.execution import compiler
-from openclaw_jax.execution.compiled import MAX_CHUNK, CompiledExecutor, Log
+from openclaw_jax.execution.executor import MAX_CHUNK, Executor, Log
+from openclaw_jax.execution.layout import host_copy
+from openclaw_jax.execution.loop import EMPTY_MASKS
+from openclaw_jax.storage.history import History
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.evaluation import held_out_score
-from openclaw_jax.training.monitor import judged
+from openclaw_jax.training.interrupts import Interrupts
+from openclaw_jax.training.monitor import is_due, judged, period_of
 from openclaw_jax.training.progress import Progress
 from openclaw_jax.training.snapshot import R, Snapshot, describe_platform
 
@@ -57,25 +58,36 @@ class Driver(Generic[R]):
 
     `runs` always holds the last good copy of each. A run that reaches NaN or stops early stays
     at that copy, while the others go on.
+
+    Args:
+        runs: All runs of the call. The driver replaces its own ones in this list.
+        lanes: For each place in the executor's batch that is used, the index of its run.
+        folders: One for each of `runs`.
     """
 
     def __init__(
         self,
-        program: CompiledExecutor,
-        runs: Sequence[R],
+        executor: Executor,
+        runs: list[R],
+        lanes: dict[int, int],
         folders: Sequence[Path] | None,
         callbacks: Sequence[Callback],
     ) -> None:
-        self.runs = list(runs)
-        self._program, self._folders, self._callbacks = program, folders, callbacks
-        self._state = program.layout.stack([run.state for run in runs])
-        self._histories = {i: run.history for i, run in enumerate(runs)}  # of the runs going on
-        self._rows_told = [run.iterations // run.history.stride for run in runs]
-        self._iteration, self._seconds = runs[0].iterations, runs[0].seconds
-        self._size = runs[0].agent.steps_per_iteration
-        self._platform = describe_platform(program.layout.home)
+        self._executor, self._runs = executor, runs
+        self._folders, self._callbacks = folders, callbacks
+        self._lane_of = {index: lane for lane, index in lanes.items()}
+        self._first = min(lanes.values())
+        self._batch = [lanes.get(lane, self._first) for lane in range(executor.layout.runs)]
+        self._state = executor.layout.stack([runs[i].state for i in self._batch])
+        self._histories = {i: runs[i].history for i in self._lane_of}  # of the runs going on
+        self._rows_told = {i: x.iterations // x.stride for i, x in self._histories.items()}
+        first = runs[self._first]
+        self._iteration, self._seconds = first.iterations, first.seconds
+        self._size = first.agent.steps_per_iteration
+        self._platform = describe_platform(executor.layout.home)
         self._copying, self._saving = Throttle(0), Throttle(SAVE_SECONDS)
-        self._interrupts: list[int] = []
+        self._interrupts = Interrupts()
+        self._raised: BaseException | None = None  # by a callback
 
     def advance_to(self, iteration: int, progress: Progress, *, last: bool) -> None:
         """Train up to `iteration`, saving at the start, now and then, and however it ends.
@@ -83,26 +95,36 @@ class Driver(Generic[R]):
         A Ctrl-C that comes too late to stop anything is let go if this is the `last` work to do.
         """
         self._check_hosts_agree()
-        with _deferred_interrupts(self._interrupts), self._program.placed(self.runs) as placed:
+        placing = self._executor.placed([self._runs[i] for i in self._batch])
+        with self._interrupts.deferred(), placing as placed:
             self._save()
             try:
-                for i, run in enumerate(self.runs):
-                    self._tell("on_start", run, self._folders[i] if self._folders else None)
+                for i in self._lane_of:
+                    self._tell("on_start", i, self._folders[i] if self._folders else None)
+                self._evaluate()  # one that an earlier call was stopped in
                 self._train(placed, iteration, progress)
                 self._copy()
                 self._save()
                 self._tell_metrics(finished=self._iteration == iteration)
             finally:
-                for run in self.runs:
-                    self._tell("on_end", run)
-        if (self._iteration < iteration and self._histories) or (self._interrupts and not last):
+                for i in self._lane_of:
+                    self._tell("on_end", i)
+        if isinstance(self._raised, Exception):
+            raise self._raised
+        left = self._iteration < iteration or self._due()
+        if (left and self._histories) or (self._stopping and not last):
             raise Interrupted(f"Stopped at step {self._steps(self._iteration):,}.")
 
+    @property
+    def _stopping(self) -> bool:
+        return self._interrupts.received or self._raised is not None
+
     def _train(self, placed: Any, iteration: int, progress: Progress) -> None:
-        monitor, idle = self.runs[0].monitor, self.runs[0].agent.idle_iterations
-        period = ceil_div(monitor.evaluate_every, self._size) if monitor else iteration
-        last, pace, stop = self.runs[0].budget // self._size, 1, False
-        while self._iteration < iteration and self._histories and not stop:
+        first = self._runs[self._first]
+        idle, period = first.agent.idle_iterations, period_of(first) if first.monitor else iteration
+        del first  # which would keep an old copy of a replay in memory
+        pace, stop = 1, False
+        while self._iteration < iteration and self._histories and not (stop or self._due()):
             # The speed of a warm-up says nothing about the learning that follows it.
             until = min(iteration, idle) if self._iteration < idle else iteration
             until = min(until, (self._iteration // period + 1) * period)
@@ -111,24 +133,22 @@ class Driver(Generic[R]):
             self._tell_metrics()
             histories = list(self._histories.values())
             progress.show(self._iteration, self._size, histories, count / elapsed)
-            elapsed, copy, stop = self._program.layout.largest(  # type: ignore[assignment]
-                elapsed, self._copying.due, bool(self._interrupts)
+            elapsed, copy, stopping = self._executor.layout.largest(
+                elapsed, self._copying.due, self._stopping
             )
-            pace = int(np.clip(count * CHUNK_SECONDS / elapsed, 1, MAX_CHUNK))
-            judge = monitor and (self._iteration % period == 0 or self._iteration == last)
-            if copy or judge:
+            pace, stop = int(np.clip(count * CHUNK_SECONDS / elapsed, 1, MAX_CHUNK)), stopping > 0
+            if copy or self._due():
                 self._copy()
-                if judge:
-                    self._evaluate()
+                self._evaluate()
                 if self._saving.due:
                     self._save(on_failure="warn")
 
     def _chunk(self, placed: Any, count: int) -> float:
         began = time.perf_counter()
-        self._state, logs = self._program.advance(placed, self._state, count)
+        self._state, logs = self._executor.advance(placed, self._state, count)
         elapsed = time.perf_counter() - began
         for i, history in list(self._histories.items()):
-            log = logs[i]
+            log = logs[self._lane_of[i]]
             if fault := first_fault(log):
                 self._stop(i, self._iteration + fault[0] + 1, *fault[1:])
             else:
@@ -137,35 +157,47 @@ class Driver(Generic[R]):
         self._seconds += elapsed
         return elapsed
 
+    def _due(self) -> list[int]:
+        """The runs that await their evaluation."""
+        return [i for i in self._histories if is_due(self._runs[i], self._iteration)]
+
     def _evaluate(self) -> None:
-        layout = self._program.layout
-        for i in list(self._histories):
-            run, monitor = self.runs[i], self.runs[i].monitor
-            assert monitor is not None
-            [score] = layout.largest(held_out_score(run, monitor.episodes, layout.home))
-            self.runs[i] = run = judged(run, score)
-            self._tell("on_metrics", run, [{"steps": run.steps, "evaluation": score}])
-            if run.stopped:
+        layout = self._executor.layout
+        for i in self._due():
+            run, score = self._runs[i], None
+            assert run.monitor is not None
+            if layout.across_hosts:  # which must all stop at the same point
+                [score] = layout.largest(held_out_score(run, run.monitor.episodes, layout.home))
+            elif not self._interrupts.received:
+                with self._interrupts.abandoned_on_signal():
+                    score = held_out_score(run, run.monitor.episodes, layout.home)
+            if score is None:
+                return
+            self._runs[i] = judged(run, score)
+            self._tell("on_metrics", i, [{"steps": run.steps, "evaluation": score}])
+            if self._runs[i].stopped:
                 del self._histories[i]
 
-    def _tell(self, event: str, *details: Any) -> None:
+    def _tell(self, event: str, index: int, *details: Any) -> None:
+        """What a callback raises waits until the runs are saved."""
         for callback in self._callbacks:
             try:
-                getattr(callback, event)(*details)
-            except KeyboardInterrupt:
-                self._interrupts.append(signal.SIGINT)
+                getattr(callback, event)(self._runs[index], *details)
+            except (Exception, KeyboardInterrupt) as error:
+                if not isinstance(self._raised, Exception):
+                    self._raised = error
 
     def _tell_metrics(self, *, finished: bool = False) -> None:
         """Pass on the rows that are complete; at the end of the budget, a partial one too."""
         for i, history in self._histories.items() if self._callbacks else ():
-            run, end = self.runs[i], history.iterations // history.stride
-            end = len(history.sums) if finished and run.steps == run.budget else end
+            at_end = finished and self._runs[i].steps == self._runs[i].budget
+            end = len(history.sums) if at_end else history.iterations // history.stride
             if end > self._rows_told[i]:
-                self._tell("on_metrics", run, history.rows(self._size, self._rows_told[i], end))
+                self._tell("on_metrics", i, history.rows(self._size, self._rows_told[i], end))
                 self._rows_told[i] = end
 
     def _check_hosts_agree(self) -> None:
-        run, layout = self.runs[0], self._program.layout
+        run, layout = self._runs[self._first], self._executor.layout
         if layout.across_hosts:
             described = run.agent, run.env, run.seed, run.iterations, run.budget, run.monitor
             mark = checksum(described) % 2**24  # exact in float32
@@ -177,29 +209,31 @@ class Driver(Generic[R]):
                 )
 
     def _copy(self) -> None:
-        if all(self.runs[i].iterations == self._iteration for i in self._histories):
+        if all(self._runs[i].iterations == self._iteration for i in self._histories):
             return
         with self._copying.doing():
-            states = self._program.layout.unstack(self._state)
-        for i, history in list(self._histories.items()):
-            run = dataclasses.replace(
-                self.runs[i],
-                state=states[i],
-                history=history,
-                seconds=self._seconds,
-                platform=self._platform,
-            )
-            # Diagnostics precede the last gradient step, so they can miss what it did.
-            if count_non_finite(run) > count_non_finite(self.runs[i]):
-                self._stop(i, self._iteration, "the policy's parameters", _IN_AGENT)
-            else:
-                self.runs[i] = run
+            views = self._executor.layout.views(self._state)
+            for i, history in list(self._histories.items()):
+                changes: dict[str, Any] = {
+                    "history": history,
+                    "seconds": self._seconds,
+                    "platform": self._platform,
+                }
+                run = dataclasses.replace(self._runs[i], state=views[self._lane_of[i]], **changes)
+                # Diagnostics precede the last gradient step, so they can miss what it did.
+                if count_non_finite(run) > count_non_finite(self._runs[i]):
+                    self._stop(i, self._iteration, "the policy's parameters", _IN_AGENT)
+                    continue
+                self._runs[i] = run  # which frees the old copy before the new one is made
+                self._runs[i] = dataclasses.replace(run, state=host_copy(run.state))
 
     def _save(self, on_failure: Literal["raise", "warn"] = "raise") -> None:
+        if not self._folders:
+            return
         with self._saving.doing():
             try:
-                for run, folder in zip(self.runs, self._folders or (), strict=False):
-                    checkpoint.write(run, folder)
+                for i in self._lane_of:
+                    checkpoint.write(self._runs[i], self._folders[i])
             except InputError as error:
                 if on_failure == "raise":
                     raise
@@ -209,15 +243,29 @@ class Driver(Generic[R]):
         return iterations * self._size
 
     def _stop(self, index: int, iteration: int, what: str, advice: str) -> None:
-        run = self.runs[index]
+        run = self._runs[index]
         kept = f"is saved in {self._folders[index]}" if self._folders else "is kept"
         message = (
             f"Training reached NaN or infinity in {what}, at iteration {iteration:,} (step "
             f"{self._steps(iteration):,}) of seed {run.seed}. {advice} The last good state, from "
             f"step {run.steps:,}, {kept}."
         )
-        self.runs[index] = dataclasses.replace(run, diverged=message)
+        self._runs[index] = dataclasses.replace(run, diverged=message)
         del self._histories[index]
+
+
+def warn_of_empty_masks(history: History) -> bool:
+    """Warn if an action mask ever allowed nothing, and say whether one did."""
+    if EMPTY_MASKS not in history.names:
+        return False
+    if count := int(history.sums[:, 0, history.names.index(EMPTY_MASKS)].sum()):
+        warnings.warn(
+            f"In {count:,} steps, the action mask allowed nothing, so all actions counted as "
+            f"legal. The metric {EMPTY_MASKS} shows when. Keep one action legal, such as a pass.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return count > 0
 
 
 def count_non_finite(run: Snapshot) -> int:
@@ -237,28 +285,3 @@ def first_fault(log: Log) -> tuple[int, str, str] | None:
     if log.table[row, 0] > 0:
         return row, "the observations", _IN_ENV
     return (row, "the reward", _IN_ENV) if "reward" in names else (row, ", ".join(names), _IN_AGENT)
-
-
-@contextlib.contextmanager
-def _deferred_interrupts(received: list[int]) -> Iterator[None]:
-    """Collect Ctrl-C in a list, to be acted on between chunks. A second one acts at once."""
-
-    def note(number: int, frame: Any) -> None:
-        if received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    # Only signals that would raise KeyboardInterrupt: a program's own handlers stay its own.
-    in_main = threading.current_thread() is threading.main_thread()
-    signals = [
-        s
-        for s in (signal.SIGINT, signal.SIGTERM)
-        if in_main and signal.getsignal(s) is signal.default_int_handler
-    ]
-    for number in signals:
-        signal.signal(number, note)
-    try:
-        yield
-    finally:
-        for number in signals:
-            signal.signal(number, signal.default_int_handler)

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import math
+import time
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -16,11 +18,21 @@ from openclaw_jax.core.errors import (
     checked_episodes,
     checked_seed,
 )
-from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import count_numbers, select
+from openclaw_jax.core.policy import Policy, memory_for
+from openclaw_jax.core.pytree import (
+    Memory,
+    PyTree,
+    Record,
+    count_numbers,
+    select,
+    strongly_typed,
+    structure_of,
+    zeros_like,
+)
 from openclaw_jax.core.records import Metrics
+from openclaw_jax.core.spaces import Box, Choices, Space
 from openclaw_jax.envs import vectorized
-from openclaw_jax.envs.base import Env, definition, has_hook, with_changes
+from openclaw_jax.envs.base import NO_LIMIT, Env, has_hook, with_changes
 from openclaw_jax.envs.check import check_declarations, check_types
 from openclaw_jax.envs.python_env import PythonEnv
 from openclaw_jax.execution import compiler, xla_options
@@ -29,6 +41,7 @@ from openclaw_jax.execution import compiler, xla_options
 _BRIEF_WORK = 10**8
 _MAX_BATCH = {"cpu": 256}  # elsewhere 4,096
 _HOST_BATCH = 16
+_FIRST_STEPS, _CALL_SECONDS = 32, 0.25
 
 
 def evaluate(
@@ -67,11 +80,13 @@ def evaluate(
     observed = sum(math.prod(space.shape) for space in jax.tree.leaves(env.observation_space))
     brief = episodes * env.max_steps * (count_numbers(placed) + 64 * observed) <= _BRIEF_WORK
 
-    def build() -> Any:
+    def build(reuse: bool) -> tuple[Any, "_Playing"]:
         check_types(env, policy)
-        function = compiler.on_leaves(functools.partial(_play, size, bool(greedy)), shared)
+        start = compiler.on_leaves(functools.partial(_start, size), shared)
+        play = compiler.on_leaves(functools.partial(_play, size, bool(greedy)), shared)
         try:
-            lowered = jax.jit(function).lower(placed, np.uint32(0))
+            unstarted = zeros_like(jax.eval_shape(start, placed, np.uint32(0)))
+            traced = jax.jit(play).trace(placed, np.uint32(0), unstarted, np.uint32(0))
         except (TypeError, AttributeError) as error:
             if not has_hook(env):
                 raise
@@ -79,13 +94,23 @@ def evaluate(
                 f"{type(env).__name__} cannot be played before its between_iterations has run "
                 f"({error}). Try run.current_env."
             ) from error
-        return compiler.compile_lowered(
-            lowered, target, xla_options.BRIEF if brief else xla_options.LASTING
-        )
+        options = xla_options.BRIEF if brief else xla_options.LASTING
+        return compiler.compile_traced(traced, target, options, reuse=reuse), unstarted
 
-    key = (compiler.signature(shared), definition(env), size, bool(greedy), target, brief)
-    play = compiler.cached(("evaluate", *key), build)
-    batches = [jax.device_get(play(placed, np.uint32(first))) for first in range(0, episodes, size)]
+    key = "evaluate", size, bool(greedy), target, brief
+    play, unstarted = compiler.cached_for(key, policy, env, build, policy)
+
+    def play_batch(first: int) -> Metrics:
+        """In short calls, between which Ctrl-C is heard."""
+        playing, steps = unstarted, _FIRST_STEPS
+        while True:
+            began = time.perf_counter()
+            playing, results = play(placed, np.uint32(first), playing, np.uint32(steps))
+            if np.asarray(playing.done).all():
+                return jax.device_get(results)
+            steps = int(np.clip(steps * _CALL_SECONDS / (time.perf_counter() - began), 1, 2**24))
+
+    batches = [play_batch(first) for first in range(0, episodes, size)]
     names = dict.fromkeys(["return", "length", *batches[0]])
     return {
         name: np.concatenate([results[name] for results in batches])[:episodes] for name in names
@@ -112,15 +137,32 @@ def check_policy(policy: Policy, env: Env) -> None:
     def shapes(spaces: Any) -> Any:
         return jax.tree.map(lambda space: getattr(space, "sizes", space.shape), spaces)
 
-    spec = policy.spec
-    if spec.action_space != env.action_space or shapes(spec.observation_space) != shapes(
-        env.observation_space
+    spec, seen = policy.acting_spec, env.observation_space
+    if isinstance(seen, Mapping):
+        seen = {key: space for key, space in seen.items() if key not in spec.ignored_keys}
+    if shapes(spec.observation_space) != shapes(seen) or not _same_actions(
+        spec.action_space, env.action_space
     ):
         raise InputError(
             f"The policy maps {spec.observation_space} to {spec.action_space}, but "
             f"{type(env).__name__} has {env.observation_space} and {env.action_space}. "
             "Evaluate it in an environment like the one it was trained in."
         )
+
+
+def _same_actions(ours: PyTree, theirs: PyTree) -> bool:
+    """Whether two action spaces hold the same actions, apart from dtypes and their rounding."""
+
+    def same(a: Space, b: Space) -> bool:
+        if isinstance(a, Choices) and isinstance(b, Choices):
+            return (type(a), a.sizes, a.start) == (type(b), b.sizes, b.start)
+        if isinstance(a, Box) and isinstance(b, Box) and a.shape == b.shape:
+            return np.allclose([a.low, a.high], [b.low, b.high], rtol=1e-6, atol=0)
+        return False
+
+    return structure_of(ours) == structure_of(theirs) and jax.tree.all(
+        jax.tree.map(same, ours, theirs)
+    )
 
 
 def _play_on_host(
@@ -131,43 +173,73 @@ def _play_on_host(
     shares = (episodes + np.arange(count)[::-1]) // count
     ended: list[list[np.ndarray]] = [[] for _ in shares]
     totals, key = np.zeros((count, 2)), jax.random.key(np.uint32(seed))
+    memory = initial = memory_for(policy, count)
     with contextlib.closing(env.open(count, seed)) as simulators:
         while any(len(own) < share for own, share in zip(ended, shares, strict=True)):
-            if greedy:
-                action = policy.act(*simulators.look())
-            else:
-                key, now = jax.random.split(key)
-                action, _ = policy.sample(now, *simulators.look())
-            outcome = simulators.step(np.array(action))
+            key, now = (key, None) if greedy else jax.random.split(key)
+            action, memory = policy.step(memory, *simulators.look(), key=now)
+            outcome = simulators.step(jax.tree.map(np.array, action))
             totals += np.stack([outcome.reward, np.ones(count)], 1)
-            for i in np.flatnonzero(outcome.terminated | outcome.truncated):
+            starting = outcome.terminated | outcome.truncated
+            for i in np.flatnonzero(starting):
                 ended[i].append(totals[i].astype(np.float32))
-                totals[i] = 0
+            if outcome.resetting is not None:
+                starting |= outcome.resetting
+            totals[starting] = 0
+            memory = select(starting, initial, memory) if starting.any() else memory
+            if totals[:, 1].max() > max(env.max_steps, NO_LIMIT):
+                raise InputError(
+                    f"An episode has not ended after {totals[:, 1].max() - 1:,.0f} steps, and a "
+                    "vector environment cannot be cut short from outside. Give its environments a "
+                    "time limit, as in gymnasium.wrappers.TimeLimit(env, 1000)."
+                )
     played = np.array([x for own, share in zip(ended, shares, strict=True) for x in own[:share]])
     return {"return": played[:, 0], "length": played[:, 1]}
 
 
-def _play(
-    size: int, greedy: bool, shared: tuple[Policy, Env, jax.Array], first: jax.Array
-) -> Metrics:
-    policy, env, seed = shared
+class _Playing(Record):
+    """A batch of episodes under evaluation. Those that are done stay in their last state."""
+
+    time: jax.Array  # [] uint32: steps played
+    episodes: vectorized.Episodes
+    memory: Memory
+    done: jax.Array
+
+
+def _episode_words(size: int, seed: jax.Array, first: jax.Array) -> jax.Array:
+    """`[2, size, 2]`: the data of each episode's key for starting, and of its keys for steps."""
     # A key's data is (episode, seed), complemented to differ from every `jax.random.key(seed)`.
     data = jnp.stack([~(first + jnp.arange(size, dtype=jnp.uint32)), jnp.full(size, seed)], axis=1)
-    starts, clocks = jax.vmap(lambda words: draws.bits(draws.as_keys(words), (2, 2)), out_axes=1)(
-        data
-    )
+    return jax.vmap(lambda words: draws.bits(draws.as_keys(words), (2, 2)), out_axes=1)(data)
 
-    def step(carry: tuple[jax.Array, vectorized.Episodes, jax.Array]) -> Any:
-        time, episodes, done = carry
-        now = jax.vmap(lambda words: draws.split(draws.as_keys(words + time), 2))(clocks)
-        if greedy:
-            action = policy.act_batch(episodes.obs, episodes.action_mask)
-        else:
-            action, _ = policy.sample_batch(now[0, 1], episodes.obs, episodes.action_mask)
-        stepped, transition = vectorized.step(env, now[:, 0], episodes, action)
-        return time + 1, select(done, episodes, stepped), done | transition.done
 
-    carry = (jnp.uint32(0), vectorized.start(env, draws.as_keys(starts)), jnp.zeros(size, bool))
-    return vectorized.results(
-        env, jax.lax.while_loop(lambda carry: ~carry[2].all(), step, carry)[1]
-    )
+def _start(size: int, shared: tuple[Policy, Env, jax.Array], first: jax.Array) -> _Playing:
+    policy, env, seed = shared
+    episodes = vectorized.start(env, draws.as_keys(_episode_words(size, seed, first)[0]))
+    memory = strongly_typed(memory_for(policy, size))
+    return _Playing(jnp.uint32(0), episodes, memory, jnp.zeros(size, bool))
+
+
+def _play(
+    size: int,
+    greedy: bool,
+    shared: tuple[Policy, Env, jax.Array],
+    first: jax.Array,
+    playing: _Playing,
+    steps: jax.Array,
+) -> tuple[_Playing, Metrics]:
+    """Play on for at most `steps` steps, or start if no step has been played."""
+    policy, env, seed = shared
+    words, until = _episode_words(size, seed, first)[1], playing.time + steps
+
+    def step(now: _Playing) -> _Playing:
+        keys = jax.vmap(lambda words: draws.split(draws.as_keys(words + now.time), 2))(words)
+        episodes, key = now.episodes, None if greedy else keys[0, 1]
+        action, memory = policy.step_batch(now.memory, episodes.obs, episodes.action_mask, key)
+        stepped, transition = vectorized.step(env, keys[:, 0], episodes, action)
+        episodes = select(now.done, episodes, stepped)
+        return _Playing(now.time + 1, episodes, memory, now.done | transition.done)
+
+    playing = select(playing.time == 0, _start(size, shared, first), playing)
+    playing = jax.lax.while_loop(lambda now: (now.time < until) & ~now.done.all(), step, playing)
+    return playing, vectorized.results(env, playing.episodes)

@@ -1,9 +1,11 @@
 """Watching runs as they train: periodic evaluation, early stopping and callbacks."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import MAX_EPISODES, InputError
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.envs.base import sign_of
@@ -41,15 +43,33 @@ def verdict(monitor: Monitor, scores: Sequence[float], sign: int) -> str | None:
     return None
 
 
+def is_at_its_best(run: Any) -> bool:
+    """Whether a run has just been evaluated, and beat all its earlier scores."""
+    if not run.evaluations or run.evaluations[-1][0] != run.steps:
+        return False
+    *earlier, last = (sign_of(run.env.score_direction) * score for _, score in run.evaluations)
+    return not earlier or not (math.isnan(last) or any(score >= last for score in earlier))
+
+
+def period_of(run: Any) -> int:
+    """The iterations between the evaluations of a run with a monitor."""
+    return ceil_div(run.monitor.evaluate_every, run.agent.steps_per_iteration)
+
+
+def is_due(run: Any, iteration: int) -> bool:
+    """Whether a run is still to be evaluated at this iteration."""
+    steps = iteration * run.agent.steps_per_iteration
+    if run.monitor is None or not steps or (run.evaluations and run.evaluations[-1][0] == steps):
+        return False
+    return iteration % period_of(run) == 0 or steps == run.budget
+
+
 def judged(run: Any, score: float) -> Any:
     """A run with one more evaluation."""
-    sign = sign_of(run.env.score_direction)
-    scores = [earlier for _, earlier in run.evaluations]
-    is_best = not any(sign * earlier >= sign * score for earlier in scores) and score == score
-    is_best = is_best or run.best is None
     run = dataclasses.replace(run, evaluations=(*run.evaluations, (run.steps, score)))
-    best = dataclasses.replace(run, best=None) if is_best else run.best
-    return dataclasses.replace(run, best=best, stopped=verdict(run.monitor, [*scores, score], sign))
+    best = dataclasses.replace(run, best=None) if is_at_its_best(run) else run.best
+    scores, sign = [score for _, score in run.evaluations], sign_of(run.env.score_direction)
+    return dataclasses.replace(run, best=best, stopped=verdict(run.monitor, scores, sign))
 
 
 def check_monitor(monitor: Monitor | None) -> None:

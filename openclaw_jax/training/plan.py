@@ -1,15 +1,17 @@
 """Many runs in few programs: grouped by their shapes, and batched to fit the memory."""
 
 import collections
+import contextlib
 import dataclasses
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
 from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.core import fingerprint
 from openclaw_jax.core.errors import (
     DivergedError,
     InputError,
@@ -19,167 +21,277 @@ from openclaw_jax.core.errors import (
 )
 from openclaw_jax.core.pytree import detached
 from openclaw_jax.core.registry import label_of
-from openclaw_jax.envs.base import Env, definition
+from openclaw_jax.envs.base import declarations
 from openclaw_jax.envs.check import check_declarations
+from openclaw_jax.envs.python_env import PythonEnv
 from openclaw_jax.execution import compiler, hosts
-from openclaw_jax.execution.compiled import state_types
+from openclaw_jax.execution.executor import Executor
 from openclaw_jax.execution.loop import iterations_for
-from openclaw_jax.execution.sizing import fitting_program
+from openclaw_jax.execution.sizing import check_fits_host, fitting_executor
+from openclaw_jax.execution.state_types import state_types
+from openclaw_jax.io import folders
+from openclaw_jax.storage import run_folder
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.callbacks import Callback, check_callbacks
-from openclaw_jax.training.driver import Driver
-from openclaw_jax.training.monitor import Monitor, check_monitor
+from openclaw_jax.training.driver import Driver, warn_of_empty_masks
+from openclaw_jax.training.monitor import Monitor, check_monitor, is_at_its_best, is_due
+from openclaw_jax.training.planned import PlannedRun, plan_of
 from openclaw_jax.training.progress import Progress
 from openclaw_jax.training.snapshot import R, Snapshot, new_run
-
-
-class PlannedRun(NamedTuple):
-    """A run that is yet to start."""
-
-    agent: Agent
-    env: Env
-    seed: int
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainOptions:
     """How one call trains. None of it changes a result, beyond rounding."""
 
-    folders: Sequence[Path] | None = None  # one per run
+    out: Path | None = None
     stop_at: int | None = None
     callbacks: Sequence[Callback] = ()
     device: str | compiler.Device | None = None
     shards: int = 1
     runs_at_once: int | None = None
     progress: bool = False
+    only_start: bool = False  # save the runs before their first step, and train none
     more_to_do: bool = False  # after this call, so that no Ctrl-C may be let go
+
+    @property
+    def leads(self) -> bool:
+        """Of several hosts, the first alone saves, logs and shows progress."""
+        return self.shards == 1 or jax.process_index() == 0
+
+    def checked(self) -> "TrainOptions":
+        """The options as they apply on this host."""
+        check_callbacks(self.callbacks, has_folder=self.out is not None)
+        options = dataclasses.replace(self, shards=whole_number("shards", self.shards, example=2))
+        hosts.devices_for(options.device, options.shards)
+        if options.leads:
+            return options
+        return dataclasses.replace(options, callbacks=(), progress=False)
+
+    @contextlib.contextmanager
+    def in_effect(self) -> Iterator[None]:
+        """The block in which a call has its folder alone."""
+        with fingerprint.code_unchanged(), contextlib.ExitStack() as stack:
+            if self.out is not None and self.leads:
+                stack.enter_context(folders.hold(self.out))
+            yield
 
 
 def start_runs(
     kind: type[R],
     members: Sequence[PlannedRun],
     steps: int,
-    setup: TrainOptions,
+    options: TrainOptions,
     *,
     start_from: Snapshot | None = None,
     monitor: Monitor | None = None,
 ) -> list[R]:
-    """Train new runs. All are checked before the first one compiles."""
-    check_monitor(monitor)
-    check_callbacks(setup.callbacks, has_folder=bool(setup.folders))
-    if not isinstance(start_from, Snapshot | None):
-        raise InputError(f"start_from must be a run, got {start_from!r}. Try load(folder).")
-    for agent, env in {(id(m.agent), id(m.env)): m[:2] for m in members}.values():
-        check_agent(agent)
-        check_declarations(env)
-        _pause(agent, setup.stop_at, iterations_for(agent, steps))
-    envs = {key: detached(env) for key, env in {id(m.env): m.env for m in members}.items()}
-    members = [PlannedRun(agent, envs[id(env)], checked_seed(seed)) for agent, env, seed in members]
-    setup = _on_this_host(setup)
-    for folder in setup.folders or ():
-        checkpoint.check_free(folder)
-    groups = _grouped(map(_shapes, members))
-    if len(groups) > 1 or start_from is not None:
-        for agent, env, _ in (members[group[0]] for group in groups):
-            state = state_types(agent, env, shards=setup.shards)
-            if start_from is not None:
-                agent.adopt(state.agent, start_from.policy)
+    """Train new runs, or finish those that the same call left unfinished.
 
-    def started(program: Any, agent: Agent, env: Env, seed: int) -> R:
-        state = program.start(agent, env, seed, iterations_for(agent, steps))
-        if start_from is not None:
-            state = state.replace(agent=agent.adopt(state.agent, start_from.policy))
-        return new_run(kind, agent, env, seed, state, program.layout.home, monitor)
-
-    runs: list[Any] = [None] * len(members)
-    programs = []
-    with Progress(members[0].agent, members[0].env, shown=setup.progress) as bar:
-        for group in groups:
-            programs.append(_program([members[i] for i in group], setup))
-            _warn_if_idle(members[group[0]].agent, steps)
-            for i in group:
-                runs[i] = started(programs[-1], *members[i])
-        return _advance(runs, list(zip(groups, programs, strict=True)), setup, bar)
+    All are checked before the first one compiles.
+    """
+    options, members = options.checked(), _checked(members, steps, options, start_from, monitor)
+    out, groups = options.out, _grouped(map(_shapes, members))
+    places = None if out is None else [out / member.place for member in members]
+    with options.in_effect():
+        _check_groups(members, groups, options, monitor, start_from)
+        runs: list[Any] = [None] * len(members)
+        if out is not None and places:
+            plan = plan_of(members, steps, monitor, start_from)
+            if _begin(out, plan | _batching(options), places, options):
+                runs = [_stored(kind, *pair) for pair in zip(members, places, strict=True)]
+        with Progress(members[0].agent, members[0].env, shown=options.progress) as bar:
+            work = [(group, _executor([members[i] for i in group], options)) for group in groups]
+            for group, executor in work:
+                _warn_if_idle(members[group[0]].agent, steps)
+                for i in group:
+                    runs[i] = runs[i] or started(
+                        kind, executor, members[i], steps, monitor, start_from
+                    )
+            return _advance(runs, work, places, options, bar)
 
 
-def resume_runs(runs: Sequence[R], steps: int | None, setup: TrainOptions) -> list[R]:
-    """Continue runs, up to their budgets or to `steps` in all.
+def started(
+    kind: type[R],
+    executor: Executor,
+    member: PlannedRun,
+    steps: int,
+    monitor: Monitor | None,
+    start_from: Snapshot | None,
+) -> R:
+    """A planned run before its first step."""
+    agent, env, seed, _ = member
+    state = executor.start(agent, env, seed, iterations_for(agent, steps))
+    if start_from is not None:
+        state = state.replace(agent=agent.adopt(state.agent, start_from.policy))
+    return new_run(kind, agent, env, seed, state, executor.layout.home, monitor)
+
+
+def resume_runs(
+    runs: list[R], steps: int | None, options: TrainOptions, places: Sequence[Path] | None = None
+) -> list[R]:
+    """Continue runs, up to their budgets or to `steps` in all, replacing them in their list.
 
     A run that stopped early goes on only if `steps` is given, and then without stopping early.
+    `places` are their folders, within `options.out`.
     """
-    check_callbacks(setup.callbacks, has_folder=bool(setup.folders))
-    setup, runs = _on_this_host(setup), [_reopened(run, steps) for run in runs]
-    for run, folder in zip(runs, setup.folders or (), strict=False):
-        checkpoint.check_free(folder, run)
-    hosts.devices_for(setup.device, setup.shards)
-    keys = [
-        (_shapes(run), run.iterations, int(run.state.clock.horizon), run.budget, repr(run.monitor))
-        if not run.stopped and run.iterations < _until(run, setup)
-        else None
-        for run in runs
-    ]
-    for run, key, folder in zip(runs, keys, setup.folders or (), strict=False):
-        if key is None:
-            checkpoint.write(run, folder)
-    groups = [group for group in _grouped(keys) if keys[group[0]] is not None]
-    with Progress(runs[0].agent, runs[0].env, shown=setup.progress and bool(groups)) as bar:
-        work = [(group, _program([runs[i] for i in group], setup)) for group in groups]
-        return _advance(runs, work, setup, bar)
+    options = options.checked()
+    runs[:] = [_reopened(run, steps) for run in runs]
+    with options.in_effect():
+        for i, place in enumerate(places or () if options.leads else ()):
+            folders.check_not_in_use(place)
+            run_folder.check_free(place, runs[i].run_id, runs[i].steps)
+        # Finished runs keep their places in the batches, so that no run's rounding changes.
+        groups = _grouped(map(_shapes, runs))
+        groups = [group for group in groups if any(_has_work(runs[i], options) for i in group)]
+        _check_groups(runs, groups, options, runs[0].monitor, None)
+        with Progress(runs[0].agent, runs[0].env, shown=options.progress and bool(groups)) as bar:
+            work = [(group, _executor([runs[i] for i in group], options)) for group in groups]
+            return _advance(runs, work, places, options, bar)
 
 
 def _advance(
-    runs: list[R], work: Sequence[tuple[list[int], Any]], setup: TrainOptions, bar: Progress
+    runs: list[R],
+    work: Sequence[tuple[list[int], Executor]],
+    places: Sequence[Path] | None,
+    options: TrainOptions,
+    bar: Progress,
 ) -> list[R]:
-    folders = setup.folders
+    places = places if options.leads else None
     batches = [
-        (group[first : first + program.layout.runs], program)
-        for group, program in work
-        for first in range(0, len(group), program.layout.runs)
+        (executor, lanes)
+        for group, executor in work
+        for first in range(0, len(group), executor.layout.runs)
+        for lanes in _in_step(runs, group[first : first + executor.layout.runs], options)
     ]
-    # Runs that wait their turn are saved too, so that a kill leaves the whole sweep to resume.
-    for i in (i for batch, _ in batches[1:] for i in batch if folders):
-        checkpoint.write(runs[i], folders[i])  # type: ignore[index]
-    bar.expect(sum(_until(runs[batch[0]], setup) for batch, _ in batches))
-    for batch, program in batches:
-        own = folders and [folders[i] for i in batch]
-        driver = Driver(program, [runs[i] for i in batch], own, setup.callbacks)
-        until = _until(runs[batch[0]], setup)
-        try:
-            with hosts.noticing_lost_peers(program.layout):
-                driver.advance_to(until, bar, last=batch is batches[-1][0] and not setup.more_to_do)
-        except (Interrupted, InputError) as error:
-            error.runs = runs
-            raise
-        finally:
-            for i, run in zip(batch, driver.runs, strict=True):
-                runs[i] = run
-        bar.passed(until)
+    untils = [_until(runs[min(lanes.values())], options) for _, lanes in batches]
+    bar.expect(sum(untils))
+    try:
+        # Runs that wait their turn are saved too, so that each can be resumed from its folder.
+        first_batch = set(batches[0][1].values()) if batches else set()
+        for i, place in enumerate(places or ()):
+            if i not in first_batch:
+                checkpoint.write(runs[i], place)
+        for (executor, lanes), until in zip(batches, untils, strict=True):
+            last = lanes is batches[-1][1] and not options.more_to_do
+            with hosts.noticing_lost_peers(executor.layout):
+                Driver(executor, runs, lanes, places, options.callbacks).advance_to(
+                    until, bar, last=last
+                )
+            bar.passed(until)
+    except (Interrupted, InputError) as error:
+        error.runs = runs
+        raise
     if all(run.diverged for run in runs):
         raise DivergedError(str(runs[0].diverged), runs)
     for run in runs:
+        warn_of_empty_masks(run.history)
         if run.diverged:
             warnings.warn(run.diverged, RuntimeWarning, stacklevel=4)
     return runs
 
 
-def _program(group: Sequence[PlannedRun | Snapshot], setup: TrainOptions) -> Any:
-    devices = hosts.devices_for(setup.device, setup.shards)
+def _in_step(
+    runs: Sequence[Snapshot], batch: list[int], options: TrainOptions
+) -> list[dict[int, int]]:
+    """The runs of a batch that have work left, by lane, in parts that stand at the same point.
+
+    A kill in the middle of a save leaves more than one part.
+    """
+    parts: dict[Hashable, dict[int, int]] = collections.defaultdict(dict)
+    for lane, index in enumerate(batch):
+        if _has_work(run := runs[index], options):
+            key = run.iterations, int(run.state.clock.horizon), run.budget, repr(run.monitor)
+            parts[key][lane] = index
+    return list(parts.values())
+
+
+def _has_work(run: Snapshot, options: TrainOptions) -> bool:
+    if run.stopped or run.diverged or options.only_start:
+        return False
+    return run.iterations < _until(run, options) or is_due(run, run.iterations)
+
+
+def _checked(
+    members: Sequence[PlannedRun],
+    steps: int,
+    options: TrainOptions,
+    start_from: Snapshot | None,
+    monitor: Monitor | None,
+) -> list[PlannedRun]:
+    """The members, with environments that the user's later changes do not reach."""
+    check_monitor(monitor)
+    if not isinstance(start_from, Snapshot | None):
+        raise InputError(f"start_from must be a run, got {start_from!r}. Try load(folder).")
+    for agent, env in {(id(m.agent), id(m.env)): m[:2] for m in members}.values():
+        check_agent(agent)
+        check_declarations(env)
+        _pause(agent, options.stop_at, iterations_for(agent, steps))
+    envs = {key: detached(env) for key, env in {id(m.env): m.env for m in members}.items()}
+    return [m._replace(env=envs[id(m.env)], seed=checked_seed(m.seed)) for m in members]
+
+
+def _check_groups(
+    members: Sequence[PlannedRun | Snapshot],
+    groups: list[list[int]],
+    options: TrainOptions,
+    monitor: Monitor | None,
+    start_from: Snapshot | None,
+) -> None:
+    states = []
+    for group in groups:
+        agent, env = members[group[0]].agent, members[group[0]].env
+        states.append((state_types(agent, env, shards=options.shards), len(group)))
+        if start_from is not None:
+            agent.adopt(states[-1][0].agent, start_from.policy)
+        if monitor is not None and isinstance(env, PythonEnv):
+            env.check_can_open_twice()
+    if states:
+        devices = hosts.devices_for(options.device, options.shards)
+        check_fits_host(states, devices, copies=1 if monitor is None else 2)
+
+
+def _batching(options: TrainOptions) -> folders.Plan:
+    given = {"stop_at": options.stop_at, "runs_at_once": options.runs_at_once}
+    return {name: x and whole_number(name, x, high=2**62) for name, x in given.items()}
+
+
+def _begin(out: Path, plan: folders.Plan, places: Sequence[Path], options: TrainOptions) -> bool:
+    """Whether the folder holds unfinished work of the same call."""
+    if not options.leads:
+        return folders.is_planned(out, plan)
+
+    def check_free() -> None:
+        for place in (out, *places):
+            run_folder.check_free(place)
+
+    for place in places:
+        folders.check_not_in_use(place)
+    return folders.begin(out, plan, check_free)
+
+
+def _stored(kind: type[R], member: PlannedRun, place: Path) -> R | None:
+    if not run_folder.has_run(place):
+        return None
+    run = checkpoint.read(kind, place, member.agent, member.env)
+    if 0 < run.steps < run.budget and fingerprint.holds_users_code(member[:2]):
+        warnings.warn(
+            "This call goes on from the checkpoints of an unfinished one with the same settings. "
+            "If you have changed your code since then, stop it and choose another folder.",
+            stacklevel=5,
+        )
+    return run
+
+
+def _executor(group: Sequence[PlannedRun | Snapshot], options: TrainOptions) -> Executor:
+    devices = hosts.devices_for(options.device, options.shards)
     pairs = [(member.agent, member.env) for member in group]
-    return fitting_program(pairs, devices, setup.shards, setup.runs_at_once)
-
-
-def _on_this_host(setup: TrainOptions) -> TrainOptions:
-    """Of several hosts, the first alone saves, logs and shows progress."""
-    shards = whole_number("shards", setup.shards, example=2)
-    if shards == 1 or jax.process_index() == 0:
-        return dataclasses.replace(setup, shards=shards)
-    return dataclasses.replace(setup, shards=shards, folders=None, callbacks=(), progress=False)
+    return fitting_executor(pairs, devices, options.shards, options.runs_at_once)
 
 
 def _shapes(member: PlannedRun | Snapshot) -> Hashable:
-    return compiler.signature(compiler.as_arrays((member.agent, member.env))), definition(
-        member.env
-    )
+    types = compiler.signature(compiler.as_arrays((member.agent, member.env)))
+    return types, declarations(member.env)
 
 
 def _grouped(keys: Iterable[Hashable]) -> list[list[int]]:
@@ -207,11 +319,14 @@ def _reopened(run: R, steps: int | None) -> R:
     monitor = run.monitor
     if monitor is not None and run.stopped and not stopped:
         monitor = monitor.replace(patience=None, target=None)
-    return dataclasses.replace(run, budget=budget, diverged=None, stopped=stopped, monitor=monitor)
+    best = run if run.best is None and is_at_its_best(run) else run.best
+    return dataclasses.replace(
+        run, budget=budget, diverged=None, stopped=stopped, monitor=monitor, best=best
+    )
 
 
-def _until(run: Snapshot, setup: TrainOptions) -> int:
-    return _pause(run.agent, setup.stop_at, run.budget // run.agent.steps_per_iteration)
+def _until(run: Snapshot, options: TrainOptions) -> int:
+    return _pause(run.agent, options.stop_at, run.budget // run.agent.steps_per_iteration)
 
 
 def _pause(agent: Agent, stop_at: int | None, budget: int) -> int:

@@ -1,19 +1,24 @@
 """Training from the outside: `train`, `load`, and the `Run` that they return."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.errors import whole_number
 from openclaw_jax.core.registry import SUMMARIES, label_of
 from openclaw_jax.envs.base import Env, with_changes
 from openclaw_jax.execution.compiler import Device
+from openclaw_jax.io import folders
 from openclaw_jax.io.files import PathLike
+from openclaw_jax.storage import run_folder
 from openclaw_jax.training import checkpoint, evaluation
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.monitor import Monitor
-from openclaw_jax.training.plan import PlannedRun, TrainOptions, resume_runs, start_runs
+from openclaw_jax.training.plan import TrainOptions, resume_runs, start_runs
+from openclaw_jax.training.planned import PlannedRun
 from openclaw_jax.training.snapshot import Snapshot
 
 
@@ -62,9 +67,20 @@ class Run(Snapshot):
         """The environment as its `between_iterations` hook has left it."""
         return with_changes(self.env, self.state.env_changes)
 
-    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Store the run. A folder that holds another run is refused, unless `overwrite`."""
-        checkpoint.write(self, folder, overwrite=overwrite)
+    def save(self, folder: PathLike, *, overwrite: bool = False, replay: bool = True) -> None:
+        """Store the run. A folder that holds another run is refused, unless `overwrite`.
+
+        With `replay=False`, an off-policy agent's replay is left out. The saved run acts the
+        same, and resumes with an empty replay.
+        """
+        with folders.hold(Path(folder)):
+            run = self if replay else self._without_replay()
+            checkpoint.write(run, Path(folder), overwrite=overwrite)
+
+    def _without_replay(self) -> "Run":
+        state = self.state.replace(agent=self.agent.without_replay(self.state.agent))
+        best = None if self.best is None else self.best._without_replay()
+        return dataclasses.replace(self, state=state, best=best)
 
     def resume(
         self,
@@ -82,9 +98,21 @@ class Run(Snapshot):
         Schedules keep the horizon of the first budget, and stay at their last value beyond it.
         A run that stopped early goes on only if given `steps`. The other arguments are `train`'s.
         """
-        folders = None if out is None else [Path(out)]
-        setup = TrainOptions(folders, stop_at, callbacks, device, shards, progress=progress)
-        return resume_runs([self], steps, setup)[0]
+        folder = None if out is None else Path(out)
+        options = TrainOptions(folder, stop_at, callbacks, device, shards, progress=progress)
+        options = options.checked()
+        if folder is None:
+            return resume_runs([self], steps, options)[0]
+        budget = self.budget if steps is None else whole_number("steps", steps, high=2**62)
+        plan = {"kind": "training", "resumes": [self.run_id, self.steps], "steps": budget}
+        with options.in_effect():
+            again, run = folders.is_planned(folder, plan) and run_folder.has_run(folder), self
+            if again:
+                run = checkpoint.read(Run, folder, self.agent, self.env)
+            if options.leads:
+                run_folder.check_free(folder, run.run_id, run.steps)
+                folders.begin(folder, plan)
+            return resume_runs([run], steps, options, [folder])[0]
 
 
 def train(
@@ -113,6 +141,7 @@ def train(
         stop_at: Pause after this many steps of the budget; `resume` finishes it.
         monitor: Evaluates during training, keeps the best state, and may stop early.
         out: A folder to save to: at the start, about every 10 s, on Ctrl-C and at the end.
+            After a kill, the same call goes on from there.
         callbacks: Loggers, or your own `Callback`s.
         device: "cpu", "gpu", "tpu", "gpu:1" or a `jax.Device`; by default, JAX's choice.
         shards: Split the environments and the replay over this many devices.
@@ -124,10 +153,10 @@ def train(
         DivergedError: If training reaches NaN. The last good state is saved, and in `.runs`.
         Interrupted: On Ctrl-C. The state is saved, and in `.runs`.
     """
-    folders = None if out is None else [Path(out)]
-    setup = TrainOptions(folders, stop_at, callbacks, device, shards, progress=progress)
+    folder = None if out is None else Path(out)
+    options = TrainOptions(folder, stop_at, callbacks, device, shards, progress=progress)
     members = [PlannedRun(agent, env, seed)]
-    return start_runs(Run, members, steps, setup, start_from=start_from, monitor=monitor)[0]
+    return start_runs(Run, members, steps, options, start_from=start_from, monitor=monitor)[0]
 
 
 def load(folder: PathLike, *, agent: Agent | None = None, env: Env | None = None) -> Run:

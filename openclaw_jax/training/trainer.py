@@ -1,6 +1,7 @@
 """Any agent, driven from a loop that a simulator owns."""
 
 import dataclasses
+import time
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core.errors import DivergedError, InputError, checked_seed
-from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.core.pytree import Action, PyTree
 from openclaw_jax.core.spaces import Space
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.python_env import External, Outcome, PythonEnv
@@ -17,7 +18,12 @@ from openclaw_jax.execution.layout import Layout
 from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.execution.stepping import Collector, SteppingExecutor
 from openclaw_jax.storage.history import History
-from openclaw_jax.training.driver import Throttle, count_non_finite, first_fault
+from openclaw_jax.training.driver import (
+    Throttle,
+    count_non_finite,
+    first_fault,
+    warn_of_empty_masks,
+)
 from openclaw_jax.training.run import Run
 from openclaw_jax.training.snapshot import new_run
 
@@ -68,7 +74,8 @@ class Trainer:
         return trainer
 
     def _hold(self, run: Any, layout: Layout) -> None:
-        self._run, self._history = run, run.history
+        self._run, self._history, self._seconds = run, run.history, run.seconds
+        self._warned = False
         self._program = SteppingExecutor.get(run.agent, run.env, layout)
         self._collector = Collector(self._program, run.agent)
         self._collector.hold(layout.stack([run.state]))
@@ -80,7 +87,9 @@ class Trainer:
         if self._run.iterations < self._history.iterations:
             with self._copying.doing():
                 [state] = self._program.layout.unstack(self._collector.state)
-            run = dataclasses.replace(self._run, state=state, history=self._history)
+            run = dataclasses.replace(
+                self._run, state=state, history=self._history, seconds=self._seconds
+            )
             if count_non_finite(run) > count_non_finite(self._run):
                 self._diverge("the policy's parameters", "Try a lower learning_rate.")
             self._run = run
@@ -95,11 +104,13 @@ class Trainer:
         self._hold(self._run, self._program.layout)
         raise DivergedError(message, [dataclasses.replace(self._run, diverged=message)])
 
-    def act(self, obs: PyTree, action_mask: Any = None) -> np.ndarray:
+    def act(self, obs: PyTree, action_mask: Any = None) -> Action:
         """An exploring action. Calling it again before `record` replaces that action."""
         obs, mask, batched = self._checked(obs, action_mask, "action_mask")
+        began = time.perf_counter()
         action, self._acted = self._collector.act(obs, mask), True
-        return action if batched else action[0]
+        self._seconds += time.perf_counter() - began
+        return action if batched else jax.tree.map(lambda x: x[0], action)
 
     def record(
         self,
@@ -122,15 +133,18 @@ class Trainer:
             if np.shape(x) not in ((), (count,)) or not np.isfinite(np.asarray(x, float)).all():
                 raise InputError(f"{name} must be finite, and of shape ({count},); got {x!r}.")
         ends = np.full(count, terminated, bool), np.full(count, truncated, bool)
-        self._acted = False
+        self._acted, began = False, time.perf_counter()
         log = self._collector.record(
             Outcome(np.full(count, reward, np.float32), next_obs, *ends, mask)
         )
+        self._seconds += time.perf_counter() - began
         if log is None:
             return None
         if fault := first_fault(log):
             self._diverge(*fault[1:])
         self._history = self._history.extended(log.names, log.averages)
+        if not self._warned:
+            self._warned = warn_of_empty_masks(self._history)
         if self._copying.due:
             self._run = self.run
         size = self._run.agent.steps_per_iteration

@@ -9,7 +9,7 @@ import openclaw_jax as oc
 from openclaw_jax.agents.off_policy import Batch
 from openclaw_jax.agents.td3 import to_env
 from openclaw_jax.core.records import Clock, View
-from openclaw_jax.core.spaces import Spec
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.execution import loop
 from openclaw_jax.execution.compiled import CompiledExecutor
 from openclaw_jax.execution.layout import Layout

@@ -8,7 +8,7 @@ from probes import BOX, DISCRETE, Counter, Probe, assert_identical, small_ppo
 import openclaw_jax as oc
 from openclaw_jax.agents.on_policy import Samples
 from openclaw_jax.core.records import Clock, View
-from openclaw_jax.core.spaces import Spec
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.execution import loop
 
 KEY = jax.random.key(0)

@@ -9,7 +9,7 @@ import pytest
 import openclaw_jax as oc
 from openclaw_jax.core import registry
 from openclaw_jax.core.settings import fields, type_hints
-from openclaw_jax.execution.compiled import state_types
+from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.io.files import safe_name
 
 CLASSES = [*map(registry.agent_class, registry.AGENTS), *map(registry.env_class, registry.ENVS)]

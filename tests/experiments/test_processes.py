@@ -19,7 +19,7 @@ import pytest
 
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
-from openclaw_jax.training.checkpoint import read_history
+from openclaw_jax.storage.run_folder import read_history
 
 SETTINGS = {"num_envs": 2, "rollout_steps": 4, "hidden": (4,)}
 JOBS = """

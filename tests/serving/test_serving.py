@@ -10,7 +10,7 @@ import pytest
 
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
-from openclaw_jax.core.spaces import Spec
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.distributions import output_size
 from openclaw_jax.serving.policy_file import Stored
 from openclaw_jax.serving.predictor import Predictor

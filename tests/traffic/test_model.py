@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import openclaw_jax as oc
-from openclaw_jax.core.spaces import Spec
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.check import RandomPolicy
 from openclaw_jax.reporting.replay import episode
 from openclaw_jax.traffic import Traffic, baselines, plot_density, total_time_spent

@@ -12,7 +12,8 @@ import openclaw_jax as oc
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.identity import checksum, value_key
 from openclaw_jax.envs.cartpole import CartPole
-from openclaw_jax.execution.compiled import CompiledExecutor, state_types
+from openclaw_jax.execution.compiled import CompiledExecutor
+from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.traffic import Traffic
 from openclaw_jax.training import checkpoint, driver
 

@@ -66,7 +66,7 @@ class Brax(Env, Adapter):
         return _observation_space(self._inner)
 
     @property
-    def action_space(self) -> Any:  # type: ignore[override]
+    def action_space(self) -> Any:
         return Box(-1.0, 1.0, (self._inner.action_size,))
 
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:

@@ -1,76 +1,113 @@
 """Gymnasium environments, which step in Python between compiled calls."""
 
 import copy
-import functools
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
+import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.identity import value_key
-from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.core.spaces import Choices, Space
+from openclaw_jax.core.pytree import attributes
+from openclaw_jax.core.spaces import choice_sizes
+from openclaw_jax.core.spec import Spec
+from openclaw_jax.envs.adapters.gymnasium_simulators import Singles, Vector, called_masks, mask_of
 from openclaw_jax.envs.adapters.gymnasium_spaces import ours, stacked
-from openclaw_jax.envs.base import Adapter
-from openclaw_jax.envs.python_env import Outcome, PythonEnv, Simulators
+from openclaw_jax.envs.base import NO_LIMIT, Adapter
+from openclaw_jax.envs.python_env import PythonEnv, Simulators
 
-_NO_LIMIT = 100_000  # steps, after which an environment without a time limit is truncated
+_COMPARED_STEPS = 100
+_USE_A_FACTORY = "Pass a function that makes it, as in Gymnasium(lambda: MyEnv())"
 
 
 class _Source:
-    """How to make the environment, and what it declares. It is static, and equal only to itself."""
+    """How to get at the environment, and what it declares. Sources that declare the same are equal.
 
-    __slots__ = "busy", "given", "limit", "masked", "options", "spaces", "vector"
+    Attributes:
+        busy: Holds the user's own instance while it is being stepped.
+    """
+
+    __slots__ = "busy", "given", "is_instance", "is_vector", "limit", "options", "spec"
 
     def __init__(self, given: Any, options: dict[str, Any]) -> None:
         gymnasium = require("gymnasium", "gymnasium")
-        self.given, self.options, self.busy = given, options, False
-        self.vector = isinstance(given, gymnasium.vector.VectorEnv)
-        env = given if self.vector else self.make()
-        prefix = "single_" * self.vector
-        observation, action = (
-            getattr(env, f"{prefix}{x}_space") for x in ("observation", "action")
-        )
-        self.spaces = ours(observation), ours(action, action=True)
-        self.limit = getattr(env.spec, "max_episode_steps", None) or _NO_LIMIT
+        self.given, self.options = given, options
+        self.busy: list[Any] = []
+        self.is_vector = isinstance(given, gymnasium.vector.VectorEnv)
+        self.is_instance = self.is_vector or isinstance(given, gymnasium.Env)
+        if self.is_instance and options:
+            raise InputError(
+                f"{', '.join(options)} cannot change an environment that exists. {_USE_A_FACTORY}."
+            )
+        env = given if self.is_instance else self.make()
+        spaces = self.spaces_of(env)
+        self.limit = getattr(env.spec, "max_episode_steps", None) or NO_LIMIT
         obs, info = env.reset(seed=0)
-        self.masked = isinstance(self.spaces[1], Choices) and (
-            _mask(env, obs, info) is not None or _called_masks(env) is not None
-        )
-        if not self.vector:
+        mask = mask_of(env, obs, info)
+        mask = called_masks(env) if mask is None and self.is_vector else mask
+        self.spec = Spec(*spaces, bool(choice_sizes(spaces[1])) and mask is not None)
+        if not self.is_instance:
             env.close()
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Source) and (self.spec, self.limit) == (other.spec, other.limit)
+
+    def __hash__(self) -> int:
+        return hash(self.spec)
+
+    def spaces_of(self, env: Any) -> tuple[Any, Any]:
+        """Our forms of an environment's observation and action spaces."""
+        if self.is_vector:
+            return ours(env.single_observation_space), ours(env.single_action_space, action=True)
+        return ours(env.observation_space), ours(env.action_space, action=True)
+
     def make(self, limit: int | None = None) -> Any:
-        gymnasium, options = require("gymnasium", "gymnasium"), self.options
-        if isinstance(self.given, gymnasium.Env):
-            return copy.deepcopy(self.given)
+        """One more environment."""
+        gymnasium = require("gymnasium", "gymnasium")
+        if self.is_instance:
+            return self._copy()
         if callable(self.given):
-            return self.given(**options)
+            return self.given(**self.options)
         try:
-            return gymnasium.make(self.given, **{"max_episode_steps": limit} | options)
+            return gymnasium.make(self.given, **{"max_episode_steps": limit} | self.options)
         except (gymnasium.error.Error, TypeError, ImportError) as error:
             raise InputError(f"Gymnasium cannot make {self.given!r}: {error}") from error
 
+    def _copy(self) -> Any:
+        try:
+            duplicate = copy.deepcopy(self.given)
+        except Exception as error:
+            raise self._cannot_copy(str(error)) from error
+        # Some environments are copied by calling their constructor again, which forgets changes.
+        plain = int | float | str | np.generic
+        own = vars(self.given.unwrapped).items()
+        vars(duplicate.unwrapped).update({name: x for name, x in own if isinstance(x, plain)})
+        return duplicate
 
-class _Key:
-    """Compares by the source's identity or name, and by the options' values."""
+    def check_copies(self) -> None:
+        """Refuse an instance whose copies would play differently from it."""
+        duplicate = self._copy()
+        if isinstance(duplicate.unwrapped, require("gymnasium", "gymnasium").utils.EzPickle):
+            actions = [duplicate.action_space.sample() for _ in range(_COMPARED_STEPS)]
+            played = (self._play(env, actions) for env in (self.given, duplicate))
+            if not all(map(np.array_equal, *played)):
+                raise self._cannot_copy("a copy plays differently")
+        duplicate.close()
 
-    def __init__(self, given: Any, options: dict[str, Any]) -> None:
-        self.parts, self._key = (given, options), (given, value_key(options))
+    def _play(self, env: Any, actions: list[Any]) -> list[Any]:
+        seen = [stacked(self.spec.observation_space, [env.reset(seed=0)[0]])]
+        for action in actions:
+            obs, reward, terminated, truncated, _ = env.step(action)
+            seen += [stacked(self.spec.observation_space, [obs]), reward]
+            if terminated or truncated:
+                break
+        return jax.tree.leaves(seen)
 
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Key) and self._key == other._key
-
-
-@functools.lru_cache(16)
-def _source(key: _Key) -> _Source:
-    """Equal environments share one, and so share their compiled programs."""
-    return _Source(*key.parts)
+    def _cannot_copy(self, reason: str) -> InputError:
+        return InputError(
+            f"More than one {type(self.given.unwrapped).__name__} is needed, and this instance "
+            f"cannot be copied: {reason}. {_USE_A_FACTORY}, or try num_envs=1 without a monitor."
+        )
 
 
 class Gymnasium(PythonEnv, Adapter):
@@ -80,8 +117,9 @@ class Gymnasium(PythonEnv, Adapter):
     a method `action_masks()`.
 
     Args:
-        source: A registered id; a function that makes an environment; an environment, which is
-            copied; or a vector environment in any auto-reset mode, which is used as it is.
+        source: A registered id; a function that makes an environment; an environment; or a
+            vector environment in any auto-reset mode. The last two are stepped themselves. Where
+            more than one is needed, a single environment is copied, if that can be done truly.
         max_steps: The time limit. By default the environment's own, or else 100,000. One that
             is already wrapped in a limit can only be cut shorter, and a vector one not at all.
         options: For `gymnasium.make`, or for the function.
@@ -91,181 +129,59 @@ class Gymnasium(PythonEnv, Adapter):
 
     def __init__(self, source: Any, *, max_steps: int | None = None, **options: Any) -> None:
         self.source = source
-        self._made = _source(_Key(source, options))
+        self._made = _Source(source, options)
         vars(self).update(options)
         limit = self._made.limit if max_steps is None else max_steps
         self.max_steps = whole_number("max_steps", limit, example=1000)
-        if self._made.vector and self.max_steps != self._made.limit:
+        if self._made.is_vector and self.max_steps != self._made.limit:
             raise InputError("A vector environment keeps its own time limit. Leave max_steps out.")
 
     @property
     def observation_space(self) -> Any:
-        return self._made.spaces[0]
+        return self._made.spec.observation_space
 
     @property
-    def action_space(self) -> Any:  # type: ignore[override]
-        return self._made.spaces[1]
+    def action_space(self) -> Any:
+        return self._made.spec.action_space
 
     @property
     def masked(self) -> bool:  # type: ignore[override]
-        return self._made.masked
+        return self._made.spec.masked
+
+    def __repr__(self) -> str:
+        return f"Gymnasium({self.source!r})"
+
+    def replace(self, **changes: Any) -> Self:
+        """The environment made again, with other options."""
+        arguments = {name: x for name, x in attributes(self).items() if name != "_made"}
+        return type(self)(**arguments | changes)
 
     def batch_for(self, wanted: int) -> int:
-        return self.source.num_envs if self._made.vector else wanted
+        if self._made.is_vector:
+            return self.source.num_envs
+        return 1 if self._made.is_instance else wanted
+
+    def check_can_open_twice(self) -> None:
+        if self._made.is_vector:
+            raise InputError(
+                "A monitor cannot evaluate in the vector environment that is being trained in. "
+                f"{_USE_A_FACTORY}, or its id."
+            )
+        if self._made.is_instance:
+            self._made.check_copies()
 
     def open(self, count: int, seed: int) -> Simulators:
-        seeds = np.random.SeedSequence(seed).generate_state(count).tolist()
-        if self._made.vector:
-            return _Vector(self._made, seeds)
-        return _Singles(self._made, self.max_steps, seeds)
-
-
-def _mask(env: Any, obs: Any, info: Mapping[str, Any]) -> Any:
-    for holder in (info, obs):
-        if isinstance(holder, Mapping) and "action_mask" in holder:
-            return holder["action_mask"]
-    if hasattr(env, "has_wrapper_attr") and env.has_wrapper_attr("action_masks"):
-        return env.get_wrapper_attr("action_masks")()
-    return None
-
-
-def _called_masks(env: Any) -> Any:
-    """Each environment's `action_masks()`, if a vector environment's have that method."""
-    inner = env.unwrapped
-    if hasattr(inner, "call") and all(inner.call("has_wrapper_attr", "action_masks")):
-        return inner.call("action_masks")
-    return None
-
-
-def _flat(mask: Any, space: Space) -> np.ndarray:
-    """One environment's mask. At the end of an episode it may give none."""
-    assert isinstance(space, Choices)
-    if mask is None:
-        return np.ones(sum(space.sizes), bool)
-    flat = np.concatenate(mask if isinstance(mask, tuple) else [mask], axis=None).astype(bool)
-    if len(flat) != sum(space.sizes):
-        raise InputError(
-            f"An action mask for {space} has {sum(space.sizes)} entries, got {len(flat)}."
-        )
-    return flat
-
-
-def _for_env(action: np.ndarray, space: Any) -> np.ndarray:
-    return action.astype(space.dtype).reshape(len(action), *space.shape)
-
-
-class _Singles:
-    """Environments stepped one after another, and reset here."""
-
-    def __init__(self, source: _Source, limit: int, seeds: list[int]) -> None:
-        self._source, self._limit, self._lengths = source, limit, np.zeros(len(seeds), int)
-        self._envs = [source.make(limit) for _ in seeds]
-        self._now = [
-            self._seen(e, *e.reset(seed=s)) for e, s in zip(self._envs, seeds, strict=True)
-        ]
-        self._view = self._batch(self._now)
-
-    def _seen(self, env: Any, obs: Any, info: Mapping[str, Any]) -> tuple[Any, Any]:
-        return obs, _flat(
-            _mask(env, obs, info), self._source.spaces[1]
-        ) if self._source.masked else None
-
-    def _batch(self, seen: list[tuple[Any, Any]]) -> tuple[PyTree, np.ndarray | None]:
-        obs, masks = zip(*seen, strict=True)
-        return stacked(self._source.spaces[0], obs), np.array(
-            masks
-        ) if self._source.masked else None
-
-    def look(self) -> tuple[PyTree, np.ndarray | None]:
-        return self._view
-
-    def step(self, action: np.ndarray) -> Outcome:
-        actions = _for_env(action, self._envs[0].action_space)
-        results = [env.step(one) for env, one in zip(self._envs, actions, strict=True)]
-        self._now = [self._seen(e, x[0], x[4]) for e, x in zip(self._envs, results, strict=True)]
-        _, reward, terminated, truncated, _ = zip(*results, strict=True)
-        self._lengths += 1
-        obs, mask = self._view = self._batch(self._now)
-        late = np.array(truncated, bool) | (self._lengths >= self._limit)
-        outcome = Outcome(
-            np.array(reward, np.float32).ravel(), obs, np.array(terminated, bool), late, mask
-        )
-        if len(ended := np.flatnonzero(outcome.terminated | late)):
-            self._lengths[ended] = 0
-            for i in ended:
-                self._now[i] = self._seen(self._envs[i], *self._envs[i].reset())
-            self._view = self._batch(self._now)
-        return outcome
-
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
-
-
-class _Vector:
-    """A user's vector environment. Unless it resets within the step, it is told to at once."""
-
-    def __init__(self, source: _Source, seeds: list[int]) -> None:
-        self._source, self._env = source, source.given
-        self._tools = require("gymnasium", "gymnasium").vector
-        mode = self._env.metadata.get("autoreset_mode", self._tools.AutoresetMode.NEXT_STEP)
-        self._same_step = self._tools.AutoresetMode(mode) is self._tools.AutoresetMode.SAME_STEP
-        resettable = self._tools.SyncVectorEnv, self._tools.AsyncVectorEnv
-        if len(seeds) != self._env.num_envs:
+        source, seeds = self._made, np.random.SeedSequence(seed).generate_state(count).tolist()
+        if source.is_vector:
+            if source.busy:
+                self.check_can_open_twice()
+            return Vector(source.given, source.spec, seeds, source.busy)
+        own = [source.given] if source.is_instance and not source.busy else []
+        if own and count > 1:
+            source.check_copies()
+        envs = own + [source.make(self.max_steps) for _ in range(count - len(own))]
+        if Spec(*source.spaces_of(envs[0]), self.masked) != source.spec:
             raise InputError(
-                f"The vector environment has {self._env.num_envs} environments, and the agent "
-                f"{len(seeds)}. Try num_envs={self._env.num_envs}."
+                f"The spaces of {self.source!r} have changed since it was wrapped. Wrap it again."
             )
-        if mode == self._tools.AutoresetMode.NEXT_STEP and not isinstance(
-            self._env.unwrapped, resettable
-        ):
-            raise InputError(
-                f"{type(self._env.unwrapped).__name__} cannot reset single environments, so it "
-                "would spend steps on resets. Try make_vec(..., vectorization_mode='sync')."
-            )
-        if source.busy:
-            raise InputError(
-                "The vector environment is in use. To evaluate in training, give an id."
-            )
-        self._now, source.busy = self._seen(*self._env.reset(seed=seeds[0])), True
-
-    def _seen(self, obs: Any, info: Mapping[str, Any]) -> list[tuple[Any, Any]]:
-        each = list(self._tools.utils.iterate(self._env.observation_space, copy.deepcopy(obs)))
-        if (
-            self._source.masked
-            and "action_mask" not in info
-            and (masks := _called_masks(self._env))
-        ):
-            info = {"action_mask": masks}
-        return [(one, self._lane_mask(one, info, i)) for i, one in enumerate(each)]
-
-    def _lane_mask(self, obs: Any, info: Mapping[str, Any], lane: int) -> np.ndarray | None:
-        if not self._source.masked:
-            return None
-        given = "action_mask" in info and info.get("_action_mask", [True] * (lane + 1))[lane]
-        mask = info["action_mask"][lane] if given else _mask(None, obs, {})
-        return _flat(mask, self._source.spaces[1])
-
-    _batch = _Singles._batch
-
-    def look(self) -> tuple[PyTree, np.ndarray | None]:
-        return self._batch(self._now)  # type: ignore[misc]
-
-    def step(self, action: np.ndarray) -> Outcome:
-        obs, reward, *ends, info = self._env.step(_for_env(action, self._env.single_action_space))
-        self._now = self._seen(obs, info)
-        terminated, truncated = np.array(ends, bool)
-        last, ended = list(self._now), terminated | truncated
-        if ended.any() and not self._same_step:
-            fresh = self._seen(*self._env.reset(options={"reset_mask": ended}))
-        for i in np.flatnonzero(ended).tolist():
-            if self._same_step:
-                final = info["final_obs"][i]
-                last[i] = final, self._lane_mask(final, info.get("final_info", {}), i)
-            else:
-                self._now[i] = fresh[i]
-        obs, mask = self._batch(last)  # type: ignore[misc]
-        return Outcome(np.array(reward, np.float32), obs, terminated, truncated, mask)
-
-    def close(self) -> None:
-        self._source.busy = False
+        return Singles(envs, source.spec, self.max_steps, seeds, source.busy if own else None)

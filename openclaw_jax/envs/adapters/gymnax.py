@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.spaces import Box, Discrete
-from openclaw_jax.envs.base import Adapter, Env, typed_like
+from openclaw_jax.envs.base import NO_LIMIT, Adapter, Env, typed_like
 
 
 @functools.cache
@@ -60,6 +61,12 @@ class Gymnax(Env, Adapter):
         for name in set(changes) - set(fields):
             raise unknown("gymnax parameter", name, fields)
         given = {} if params is None else {name: getattr(params, name) for name in fields}
+        if (
+            given.get("max_steps_in_episode")
+            == self._inner.default_params.max_steps_in_episode
+            == 1
+        ):
+            del given["max_steps_in_episode"]  # it was not chosen, and may mean nothing
         # Each parameter is an attribute, so that its whole numbers stay static.
         vars(self).update(given | changes)
 
@@ -88,12 +95,25 @@ class Gymnax(Env, Adapter):
         return self._spaces[0]
 
     @property
-    def action_space(self) -> Any:  # type: ignore[override]
+    def action_space(self) -> Any:
         return self._spaces[1]
 
     @property
     def max_steps(self) -> int:  # type: ignore[override]
+        if self._ignores_its_limit:
+            return int(getattr(self._inner, "max_steps_in_episode", NO_LIMIT))
         return int(self._params.max_steps_in_episode)
+
+    @property
+    def _ignores_its_limit(self) -> bool:
+        """Whether the limit is the 1 of gymnax's base class, which an environment that ends its
+        episodes by a limit of its own leaves as it is."""
+        params, inner = self._params, self._inner
+        if params.max_steps_in_episode != 1 or "max_steps_in_episode" in vars(self):
+            return False
+        declared = "max_steps_in_episode" in inspect.get_annotations(type(params))
+        used = declared and hasattr(inner, "is_truncated")
+        return hasattr(inner, "max_steps_in_episode") or not used
 
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
         obs, state = self._inner.reset_env(key, self._params)
@@ -104,9 +124,11 @@ class Gymnax(Env, Adapter):
 
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, PyTree, Any, Any]:
         inner, params = self._inner, self._params
-        obs, after, reward, done, _ = inner.step_env(key, state, action, params)
+        obs, after, reward, done, info = inner.step_env(key, state, action, params)
         done = jnp.asarray(done, bool).reshape(())
-        if hasattr(after, "time") and not hasattr(inner, "is_truncated"):
+        if hasattr(inner, "max_steps_in_episode") and "truncated" in info:
+            done &= ~jnp.asarray(info["truncated"], bool).reshape(())  # its own limit is in `done`
+        elif hasattr(after, "time") and not hasattr(inner, "is_truncated"):
             # The five-value step counts the time limit as done. Ask again without a limit.
             unlimited = params.replace(max_steps_in_episode=2**31 - 1)
             done &= (after.time < self.max_steps) | inner.is_terminal(after, unlimited)

@@ -1,41 +1,48 @@
 """Our environments as Gymnasium's."""
 
+import functools
+from collections.abc import Hashable
 from typing import Any
 
 import jax
 import numpy as np
 
-from openclaw_jax.core import registry
+from openclaw_jax.core import fingerprint, registry
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.core.spaces import Choices, Spec
+from openclaw_jax.core.pytree import Action, PyTree
+from openclaw_jax.core.spaces import Choices, Space
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.adapters.gymnasium_spaces import theirs
-from openclaw_jax.envs.base import Env, call_hook, with_changes
+from openclaw_jax.envs.base import Env, call_hook, declarations, with_changes
 from openclaw_jax.envs.check import RandomPolicy, check_types
 
 
-@jax.jit
-def _reset(env: Env, seed: jax.Array) -> vectorized.Episodes:
-    return vectorized.start(env, jax.random.key(seed)[None])
-
-
-@jax.jit
-def _step(env: Env, seed: jax.Array, episodes: vectorized.Episodes, action: jax.Array) -> Any:
-    episodes, step = vectorized.step(env, jax.random.key(seed)[None], episodes, action[None])
-    return episodes, (
-        step.reward,
-        step.terminated,
-        step.truncated,
-        vectorized.results(env, episodes),
-    )
-
-
-@jax.jit
-def _hooked(env: Env, key: jax.Array) -> Env:
+def _reset(env: Env, hook_seed: jax.Array, seed: jax.Array) -> tuple[Env, vectorized.Episodes]:
     policy = RandomPolicy(Spec(env.observation_space, env.action_space))
-    return with_changes(env, call_hook(env, key, jax.numpy.int32(0), policy))
+    env = with_changes(env, call_hook(env, jax.random.key(hook_seed), jax.numpy.int32(0), policy))
+    return env, vectorized.start(env, jax.random.key(seed)[None])
+
+
+def _step(env: Env, seed: jax.Array, episodes: vectorized.Episodes, action: Action) -> Any:
+    action = jax.tree.map(lambda x: x[None], action)
+    episodes, step = vectorized.step(env, jax.random.key(seed)[None], episodes, action)
+    results = vectorized.results(env, episodes)
+    return episodes, (step.reward, step.terminated, step.truncated, results)
+
+
+@functools.lru_cache(16)
+def _compiled(key: Hashable) -> tuple[Any, Any]:
+    """Environments with the same code share these. New functions see code that was edited."""
+    return jax.jit(lambda *args: _reset(*args)), jax.jit(lambda *args: _step(*args))
+
+
+def _checked_action(space: Space, action: Any) -> np.ndarray:
+    fits = np.shape(action) == space.shape and np.isfinite(action).all()
+    if not fits or (isinstance(space, Choices) and not space.contains(action)):
+        raise InputError(f"The action {action!r} is not in {space}.")
+    return np.asarray(action, space.dtype)
 
 
 def to_gymnasium(env: Env | str) -> Any:
@@ -46,7 +53,8 @@ def to_gymnasium(env: Env | str) -> Any:
     """
     gymnasium = require("gymnasium", "gymnasium")
     source: Env = registry.make_env(env) if isinstance(env, str) else env
-    check_types(source)
+    traced = check_types(source)
+    reset, step = _compiled((traced and fingerprint.trace_key(traced), declarations(source)))
     placed = jax.device_put(source)
 
     class OpenClawEnv(gymnasium.Env):  # type: ignore[name-defined]
@@ -57,18 +65,13 @@ def to_gymnasium(env: Env | str) -> Any:
 
         def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[PyTree, dict]:
             super().reset(seed=seed)
-            self._env = _hooked(placed, jax.random.key(self._seed()))
-            self._episodes = _reset(self._env, self._seed())
+            self._env, self._episodes = reset(placed, self._seed(), self._seed())
             return self._seen()
 
         def step(self, action: Any) -> tuple[PyTree, float, bool, bool, dict]:
-            space = source.action_space
             self.action_masks()
-            fits = np.shape(action) == space.shape and np.isfinite(action).all()
-            if not fits or (isinstance(space, Choices) and not space.contains(action)):
-                raise InputError(f"The action {action!r} is not in {space}.")
-            action = np.asarray(action, space.dtype)
-            self._episodes, outcome = _step(self._env, self._seed(), self._episodes, action)
+            action = jax.tree.map(_checked_action, source.action_space, action)
+            self._episodes, outcome = step(self._env, self._seed(), self._episodes, action)
             reward, terminated, truncated, metrics = jax.tree.map(lambda x: x.item(), outcome)
             obs, info = self._seen()
             return (

@@ -1,0 +1,76 @@
+"""The policy of the on-policy agents."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from openclaw_jax.agents.neural import NeuralPolicy
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, leading_size, static_field
+from openclaw_jax.learning.distributions import Distribution, distribution_over, standard_noise
+from openclaw_jax.learning.heads import Outputs, run_network
+from openclaw_jax.learning.normalization import Moments
+from openclaw_jax.learning.recurrence import Sequences
+
+
+class ActorCriticPolicy(NeuralPolicy):
+    """A softmax or Gaussian actor, and a critic of the state's value.
+
+    With a shared torso, the torso is among the actor's parameters, and the critic is one head.
+    """
+
+    actor: Params  # {"network": ...}, and with continuous actions "log_std"
+    critic: Params
+    return_moments: Moments | None  # present if rewards are normalised
+    actor_network: nn.Module = static_field()
+    critic_network: nn.Module = static_field()
+    shared_torso: bool = static_field()
+
+    def run_actor(
+        self,
+        obs: Obs,
+        action_mask: jax.Array | None,
+        sequences: Sequences | None = None,
+        key: Key | None = None,
+    ) -> tuple[Distribution, Outputs]:
+        """π(· | obs) for observations `[N, ...]`, and all that the actor's network gives."""
+        inputs = self.encoder(obs, self.actor_keys)
+        outputs = run_network(self.actor_network, self.actor["network"], inputs, sequences, key)
+        log_std = self.actor.get("log_std")
+        return distribution_over(
+            self.spec.action_space, outputs.main, log_std, action_mask
+        ), outputs
+
+    def run_critic(
+        self, obs: Obs, sequences: Sequences | None = None, key: Key | None = None
+    ) -> Outputs:
+        """V(obs) as the main output `[N, 1]`, in units of `reward_scale`."""
+        if self.shared_torso:
+            return self.run_value_head(self.run_actor(obs, None, sequences, key)[1])
+        return run_network(self.critic_network, self.critic, self.encoder(obs), sequences, key)
+
+    def run_value_head(self, actor_outputs: Outputs) -> Outputs:
+        """`run_critic` with a shared torso, from the features that the actor has computed."""
+        value = run_network(self.critic_network, self.critic, actor_outputs.features).main
+        return actor_outputs.replace(main=value)
+
+    @property
+    def reward_scale(self) -> jax.Array | float:
+        """What rewards are divided by for learning."""
+        if self.return_moments is None:
+            return 1.0
+        # Returns that have hardly varied (a constant reward in one-step episodes) must not blow up.
+        return jnp.maximum(self.return_moments.std, 0.1 * jnp.abs(self.return_moments.mean))
+
+    def choose(
+        self, memory: Memory, obs: Obs, action_mask: jax.Array | None, key: Key | None
+    ) -> tuple[Action, jax.Array, Memory]:
+        sequences = Sequences.of_one_step(memory) if self.memory_size else None
+        pi, outputs = self.run_actor(obs, action_mask, sequences)
+        memory = outputs.memory if self.memory_size else ()
+        if key is None:
+            return pi.to_env(pi.mode()), jnp.zeros(leading_size(obs), jnp.float32), memory
+        action = pi.from_noise(standard_noise(key, self.spec.action_space, (leading_size(obs),)))
+        return pi.to_env(action), pi.log_prob(action), memory
+
+    def value_batch(self, obs: Obs, action_mask: jax.Array | None) -> jax.Array:
+        return self.run_critic(obs).main[:, 0] * self.reward_scale

@@ -1,0 +1,219 @@
+"""What all built-in agents share: their networks, their optimiser, and what their losses see."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.policy import Policy, needs_memory
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree, Record, static_field
+from openclaw_jax.core.records import Clock
+from openclaw_jax.core.settings import setting
+from openclaw_jax.core.spec import Spec
+from openclaw_jax.learning.heads import Outputs
+from openclaw_jax.learning.networks import (
+    MLP,
+    Activation,
+    ChannelOrder,
+    ConvNet,
+    Padding,
+    nature_network,
+)
+from openclaw_jax.learning.normalization import Encoder
+from openclaw_jax.learning.optimizers import Optimizer, OptimizerFactory, OptimizerName
+from openclaw_jax.learning.schedules import ScheduleName, schedule_factor
+
+
+class Prediction(Record):
+    """What the network that is being trained gives for a batch of `N` samples.
+
+    Gradients pass through all of it. A field that a network does not have is None.
+
+    Attributes:
+        policy: The policy with the weights that are being trained, for a penalty on them or to
+            run it on other observations.
+        key: For any randomness in the loss.
+        outputs: The main head `[N, outputs]`: logits, means, or every action's Q.
+        features: The torso's last layer `[N, features]`.
+        heads: The outputs of `auxiliary_heads` by name, each `[N, size]`.
+        distribution: An actor's π(· | obs), with `log_prob(action)`, `entropy()` and `mode()`.
+        value: `[N]`. A critic's V(obs), or its Q of the batch's action. For the actor of TD3 and
+            SAC, the critics' Q of the action that it would take.
+        log_prob: `[N]`. For the actor of SAC, that of the action that it would take.
+        temperature: For the actor of SAC, the present α.
+    """
+
+    policy: Any
+    key: Key
+    outputs: jax.Array
+    features: Any
+    heads: dict[str, jax.Array]
+    distribution: Any = None
+    value: Any = None
+    log_prob: Any = None
+    temperature: Any = None
+
+    @classmethod
+    def of(cls, policy: Policy, key: Key, outputs: Outputs, **more: Any) -> "Prediction":
+        """From a network's outputs."""
+        return cls(policy, key, outputs.main, outputs.features, outputs.heads, **more)
+
+
+class NeuralPolicy(Policy):
+    """A policy that encodes its observations, and may have a memory. It implements `choose`."""
+
+    encoder: Encoder
+    actor_keys: tuple[str, ...] = static_field(default=(), kw_only=True)  # none means all
+    memory_size: int = static_field(default=0, kw_only=True)
+
+    @property
+    def acting_spec(self) -> Spec:
+        return self.spec.only(self.actor_keys)
+
+    def choose(
+        self, memory: Memory, obs: Obs, action_mask: jax.Array | None, key: Key | None
+    ) -> tuple[Action, jax.Array, Memory]:
+        """For `[B]` observations: the drawn or the greedy action, its log probability, and the
+        next memory."""
+        raise NotImplementedError
+
+    def initial_memory(self) -> Memory:
+        return np.zeros(self.memory_size, np.float32) if self.memory_size else ()
+
+    def act_batch(self, obs: Obs, action_mask: jax.Array | None) -> Action:
+        self._check_has_no_memory()
+        return self.choose((), obs, action_mask, None)[0]
+
+    def sample_batch(
+        self, key: Key, obs: Obs, action_mask: jax.Array | None
+    ) -> tuple[Action, jax.Array]:
+        self._check_has_no_memory()
+        return self.choose((), obs, action_mask, key)[:2]
+
+    def step_batch(
+        self, memory: Memory, obs: Obs, action_mask: jax.Array | None, key: Key | None
+    ) -> tuple[Action, Memory]:
+        action, _, memory = self.choose(memory, obs, action_mask, key)
+        return action, memory
+
+    def _check_has_no_memory(self) -> None:
+        if self.memory_size:
+            raise needs_memory()
+
+
+class OptimizingAgent(Agent):
+    """The settings of an agent that learns by gradient descent."""
+
+    learning_rate: float = setting(3e-4, "The optimiser's initial rate.")
+    optimizer: OptimizerName | OptimizerFactory = setting(
+        "adam",
+        "The optimiser, or in Python any function from a rate to an optax transformation.",
+        static=True,
+    )
+    weight_decay: float | None = setting(
+        None, "An L2 penalty for adam, rmsprop and sgd; else decoupled. adamw's default is 1e-4."
+    )
+    max_grad_norm: float | None = setting(0.5, "Limit on the gradient's global norm.", above=0)
+    schedule: ScheduleName = setting("constant", "How learning rates fall over the budget.")
+    schedule_decay: float = setting(4.0, "k of the exponential, step and inverse_time schedules.")
+    schedule_floor: float = setting(0.0, "Lowest share of the initial rates.", high=1)
+
+    def rate_factor(self, clock: Clock) -> jax.Array:
+        """What the schedule multiplies the learning rates by."""
+        return schedule_factor(
+            self.schedule, clock.progress, decay=self.schedule_decay, floor=self.schedule_floor
+        )
+
+    def make_optimizer(self, factor: ArrayLike = 1.0, rate: ArrayLike | None = None) -> Optimizer:
+        """The optimiser, with `rate` or else `learning_rate` times the schedule's `factor`."""
+        rate = factor * (self.learning_rate if rate is None else rate)
+        return Optimizer(self.optimizer, rate, self.weight_decay, self.max_grad_norm)
+
+    def stops_at_horizon(self) -> bool:
+        return self.schedule in ("linear", "cosine") and self.schedule_floor == 0
+
+
+class NeuralAgent(OptimizingAgent):
+    """The settings of an agent's networks."""
+
+    gamma: float = setting(0.99, "Discount per step.", high=1)
+    hidden: tuple[int, ...] = setting((64, 64), "Widths of the dense layers.", high=65_536)
+    activation: Activation = setting("tanh", "Nonlinearity after each layer.")
+    layer_norm: bool = setting(False, "Normalise each layer before its activation.")
+    channels: tuple[int, ...] = setting(
+        (), "Widths of convolutions over image observations.", high=65_536
+    )
+    kernel_size: int = setting(3, "Side of each convolution's window.")
+    stride: int = setting(1, "Stride of each convolution.")
+    padding: Padding = setting(
+        "same", "Whether convolutions pad an image with zeros, or shrink it."
+    )
+    channel_order: ChannelOrder = setting(
+        "auto", "Where an image has its planes; auto goes by its shape.", if_not_stored="last"
+    )
+    network: Literal["nature"] | Callable[..., Any] | None = setting(
+        None,
+        "A torso in place of the layers above: the Nature DQN network, or in Python your own Flax "
+        "module (linen or NNX) from observations to features.",
+        static=True,
+    )
+    normalize_obs: bool = setting(False, "Standardise observations by their running moments.")
+    scale_pixels: bool = setting(
+        True, "Divide observations that are bytes from 0 to 255 by 255.", if_not_stored=False
+    )
+
+    def torso(self) -> nn.Module:
+        """The module from encoded observations to features. Each network gets its own copy."""
+        if isinstance(self.network, nn.Module):
+            return self.network
+        if isinstance(self.network, type) and issubclass(self.network, nn.Module):
+            raise InputError(f"network must be an instance. Try {self.network.__name__}().")
+        if callable(self.network):
+            from openclaw_jax.learning.nnx_torso import NNXTorso  # NNX is slow to import
+
+            return NNXTorso(self.network, parent=None)
+        if self.network == "nature":
+            return nature_network(layer_norm=self.layer_norm, channel_order=self.channel_order)
+        if not self.channels:
+            return MLP(self.hidden, self.activation, self.layer_norm, parent=None)
+        return ConvNet(
+            self.channels,
+            self.kernel_size,
+            self.stride,
+            self.hidden,
+            self.activation,
+            self.layer_norm,
+            self.padding,
+            self.channel_order,
+            parent=None,
+        )
+
+    def auxiliary_heads(self, spec: Spec) -> dict[str, int]:
+        """Override it to add linear heads: the size of each, by name.
+
+        They read the features of the actor, or of the Q network where there is no actor, and its
+        loss finds their outputs in `prediction.heads`.
+        """
+        return {}
+
+    def init_extras(self, key: Key, spec: Spec) -> PyTree:
+        """Override it to keep arrays of your own in `state.extras`, such as counts of visits.
+
+        They are saved, swept and resumed with the run. Change them in `update`.
+        """
+        return ()
+
+    def make_encoder(self, spec: Spec) -> Encoder:
+        """What turns observations into the networks' inputs."""
+        return Encoder.create(spec, normalize=self.normalize_obs, scale_pixels=self.scale_pixels)
+
+
+def certain(action: jax.Array) -> jax.Array:
+    """The log probability of actions `[B, ...]` that were not drawn at random."""
+    return jnp.zeros(len(action), jnp.float32)

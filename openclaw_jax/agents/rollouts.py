@@ -1,0 +1,224 @@
+"""What the agents without replay share: memory, and learning from one rollout in minibatches."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from openclaw_jax.agents.neural import NeuralAgent, NeuralPolicy
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.pytree import (
+    Action,
+    Key,
+    Obs,
+    Params,
+    PyTree,
+    Record,
+    filled_from,
+    merge_time_and_batch,
+)
+from openclaw_jax.core.records import Metrics, Transition
+from openclaw_jax.core.settings import setting
+from openclaw_jax.core.shards import over_shards
+from openclaw_jax.learning.heads import Headed, memory_size
+from openclaw_jax.learning.minibatches import (
+    Minibatches,
+    check_divides,
+    run_epochs,
+    shuffled_minibatches,
+)
+from openclaw_jax.learning.normalization import standardize
+from openclaw_jax.learning.optimizers import Optimizer
+from openclaw_jax.learning.recurrence import Cell, Recurrent, Sequences
+
+# A larger rollout is valued step by step, or the critic's activations would be most of the memory.
+_VALUED_AT_ONCE = 2**16
+
+# From observations with their masks, and how they follow each other, to values and memories.
+ValueFunction = Callable[[tuple[Obs, jax.Array | None], Sequences | None], tuple[jax.Array, Any]]
+
+
+class RolloutBatch(Record):
+    """Samples of a rollout, as the losses of PPO, A2C, TRPO and PQN see them. Each is `[N, ...]`.
+
+    Attributes:
+        obs: As the environment gave it. `prediction.policy.encoder(obs)` is the networks' input.
+        action_mask: True for each legal action, or None.
+        action: As drawn: before clipping, and counted from 0.
+        log_prob: Of the action, when it was drawn. PQN has None.
+        reward: Divided by the spread of returns, if `normalize_reward` is set.
+        next_obs: Of the same episode.
+        terminated: Whether the episode ended for good.
+        truncated: Whether it was cut off.
+        value: The critic's estimate before this update.
+        advantage: Standardised, as `advantage_normalization` says.
+        target: The λ-return, on which the critic regresses.
+        sequences: For recurrent networks, by name: how the samples follow each other.
+    """
+
+    obs: Obs
+    action_mask: jax.Array | None
+    action: Action
+    log_prob: Any
+    reward: jax.Array
+    next_obs: Obs
+    terminated: jax.Array
+    truncated: jax.Array
+    value: jax.Array
+    advantage: jax.Array
+    target: jax.Array
+    sequences: dict[str, Sequences]
+
+    def standardized(self) -> "RolloutBatch":
+        """The same samples, with advantages of zero mean and unit deviation."""
+        return self.replace(advantage=standardize(self.advantage))
+
+    def map_samples(self, function: Callable[[jax.Array], jax.Array]) -> "RolloutBatch":
+        """Apply a function to every array that has a row for each sample."""
+        mapped = jax.tree.map(function, self.replace(sequences={}))
+        return mapped.replace(sequences=self.sequences)
+
+
+class Acted(Record):
+    """What `act` keeps of each step, in `Transition.extras`."""
+
+    action: Action  # as drawn
+    log_prob: jax.Array | None
+    memory: jax.Array | None  # of a recurrent policy, before this step
+    first: jax.Array | None  # with it, whether this step starts an episode
+
+    def sequences(self, memory: jax.Array | None = None) -> Sequences:
+        """Each environment's steps of a rollout, from the policy's stored memory or another."""
+        assert self.memory is not None
+        assert self.first is not None
+        return Sequences(self.memory[0] if memory is None else memory, self.first.T)
+
+
+class RolloutAgent(NeuralAgent):
+    """Learns from each rollout, and then drops it. With memory, it learns from whole sequences."""
+
+    recurrent: Cell | None = setting(None, "A recurrent layer after the torso, which gives memory.")
+    memory_size: int = setting(64, "Width of the recurrent layer.", high=65_536)
+
+    def headed(
+        self, outputs: int, gain: float, heads: Mapping[str, int] | None = None
+    ) -> nn.Module:
+        """The torso and any recurrent layer, with a main head and auxiliary ones."""
+        layer = None
+        if self.recurrent is not None:
+            layer = Recurrent(self.recurrent, self.memory_size, parent=None)
+        return Headed(self.torso(), outputs, gain, layer, tuple((heads or {}).items()), parent=None)
+
+    def empty_memory(self, network: nn.Module) -> jax.Array | None:
+        """A network's memory in each environment before the first step; None if it has none."""
+        size = memory_size(network)
+        return jnp.zeros((self.num_envs, size), jnp.float32) if size else None
+
+    def adopt(self, state: PyTree, policy: Policy) -> PyTree:
+        adopted = filled_from(state.policy, policy, "The run to start from")
+        assert isinstance(policy, NeuralPolicy)
+        if policy.encoder.scaled_spaces != adopted.encoder.scaled_spaces:
+            raise InputError(
+                "The run to start from scales its images in another way. "
+                f"Try scale_pixels={policy.encoder.scale_pixels}."
+            )
+        return state.replace(policy=adopted)
+
+    def check_minibatches(self, minibatches: int) -> None:
+        """Refuse a number of minibatches that would leave samples over, or cut sequences."""
+        if self.recurrent is not None:
+            whole = f"num_envs={self.num_envs} sequences, which a recurrent network learns whole"
+            check_divides(minibatches, self.num_envs, whole)
+        counted = (
+            f"{self.steps_per_iteration} samples of an iteration (num_envs={self.num_envs} × "
+            f"rollout_steps={self.rollout_steps})"
+        )
+        check_divides(minibatches, self.steps_per_iteration, counted)
+
+    def shuffle(self, key: Key, epochs: int, minibatches: int) -> Minibatches:
+        """An order of the samples; with memory, of the sequences."""
+        count = self.steps_per_iteration if self.recurrent is None else self.num_envs
+        return shuffled_minibatches(key, count, epochs, minibatches)
+
+    def values_of(
+        self, value_of: ValueFunction, rollout: Transition, sequences: Sequences | None
+    ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+        """The values of `obs` and of `next_obs`, each `[T, B]`, and the memory at the end.
+
+        A next observation is valued with the memory of its own episode, also at that one's end.
+        """
+        now = rollout.obs, rollout.action_mask
+        later = rollout.next_obs, rollout.next_action_mask
+        steps, envs = rollout.reward.shape
+        if sequences is not None:
+            value, memories = value_of(self._flatten(now), sequences)
+            next_value, _ = value_of(self._flatten(later), Sequences.of_one_step(memories))
+            value, next_value = (x.reshape(envs, steps).T for x in (value, next_value))
+            return value, next_value, memories.reshape(envs, steps, -1)[:, -1]
+
+        def values(observed: Any) -> jax.Array:
+            if rollout.reward.size > _VALUED_AT_ONCE:
+                return jax.lax.map(lambda x: value_of(x, None)[0], over_shards(observed, 1))
+            return value_of(over_shards(merge_time_and_batch(observed)), None)[0].reshape(-1, envs)
+
+        both = values(jax.tree.map(lambda *x: jnp.concatenate(x), now, later))
+        return both[:steps], both[steps:], None
+
+    def make_batch(
+        self,
+        rollout: Transition,
+        value: jax.Array,
+        advantage: jax.Array,
+        target: jax.Array,
+        sequences: dict[str, Sequences],
+    ) -> RolloutBatch:
+        """All samples of a rollout, from arrays `[T, B]`."""
+        batch = RolloutBatch(
+            obs=rollout.obs,
+            action_mask=rollout.action_mask,
+            action=rollout.extras.action,
+            log_prob=rollout.extras.log_prob,
+            reward=rollout.reward,
+            next_obs=rollout.next_obs,
+            terminated=rollout.terminated,
+            truncated=rollout.truncated,
+            value=value,
+            advantage=advantage,
+            target=target,
+            sequences=sequences,
+        )
+        return batch.map_samples(self._flatten)
+
+    def fit(
+        self,
+        loss: Callable[[Params, RolloutBatch, Key], tuple[jax.Array, Metrics]],
+        params: Params,
+        optimizers: Mapping[str, Optimizer],
+        states: PyTree,
+        batch: RolloutBatch,
+        order: Minibatches,
+        *,
+        standardize: bool = False,
+        stop: Callable[[Metrics], jax.Array] | None = None,
+    ) -> tuple[Params, PyTree, Metrics]:
+        """`run_epochs` in an order from `shuffle`, perhaps standardising each minibatch."""
+
+        def prepare(minibatch: RolloutBatch) -> RolloutBatch:
+            if self.recurrent is not None:
+                minibatch = minibatch.map_samples(merge_time_and_batch)
+            return minibatch.standardized() if standardize else minibatch
+
+        if self.recurrent is not None:
+            batch = batch.map_samples(lambda x: x.reshape(self.num_envs, -1, *x.shape[1:]))
+        return run_epochs(
+            loss, params, optimizers, states, batch, order, prepare=prepare, stop=stop
+        )
+
+    def _flatten(self, tree: PyTree) -> PyTree:
+        """`[T, B, ...]` to `[N, ...]`. With memory, each environment's steps stay together."""
+        if self.recurrent is not None:
+            tree = jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
+        return over_shards(merge_time_and_batch(tree))

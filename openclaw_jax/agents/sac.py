@@ -1,0 +1,238 @@
+"""Soft actor-critic."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from openclaw_jax.agents.neural import Prediction
+from openclaw_jax.agents.off_policy import OffPolicyState, ReplayBatch
+from openclaw_jax.agents.twin_critics import TwinCriticAgent, TwinCriticPolicy, from_unit
+from openclaw_jax.core import draws
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, Record, leading_size
+from openclaw_jax.core.records import Clock, Diagnostics, Metrics, View
+from openclaw_jax.core.settings import setting
+from openclaw_jax.core.spaces import Box, Discrete
+from openclaw_jax.core.spec import Spec
+from openclaw_jax.learning.distributions import (
+    Categorical,
+    SquashedGaussian,
+    correlate,
+    legal_or_all,
+    standard_noise,
+)
+from openclaw_jax.learning.heads import Outputs
+from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
+from openclaw_jax.learning.q_values import action_value, td_target
+
+_LOG_STD_RANGE = (-20.0, 2.0)
+
+
+class SoftPolicy(TwinCriticPolicy):
+    """A squashed Gaussian actor; for Discrete actions, a softmax."""
+
+    def distribution(
+        self, outputs: Outputs, action_mask: jax.Array | None
+    ) -> Categorical | SquashedGaussian:
+        """π for the actor's outputs."""
+        if self.is_discrete:
+            return Categorical.create(self.spec.action_space, outputs.main, action_mask)
+        size = outputs.main.shape[1] // 2
+        log_std = jnp.clip(outputs.main[:, size:], *_LOG_STD_RANGE)
+        return SquashedGaussian(outputs.main[:, :size], log_std)
+
+    def expected(
+        self, pi: Categorical | SquashedGaussian, obs: Obs, key: Key
+    ) -> tuple[jax.Array, jax.Array]:
+        """The lower critic's Q and log π, each `[N]`, over the actions of π.
+
+        Over choices these are exact means. Otherwise they are those of one drawn action.
+        """
+        if isinstance(pi, Categorical):
+            q = jnp.minimum(*self.twin_q(obs, None))
+            return (jnp.exp(pi.log_probs[:, 0]) * q).sum(1), -pi.entropy()
+        action, log_prob = pi.draw(draws.normal(key, pi.mean.shape))
+        return jnp.minimum(*self.twin_q(obs, action))[:, 0], log_prob
+
+    def choose(
+        self, memory: Memory, obs: Obs, action_mask: jax.Array | None, key: Key | None
+    ) -> tuple[Action, jax.Array, Memory]:
+        self.check_unmasked(action_mask)
+        space, count = self.spec.action_space, leading_size(obs)
+        pi = self.distribution(self.run_actor(obs), action_mask)
+        if isinstance(pi, Categorical):
+            index = (
+                pi.mode() if key is None else pi.from_noise(standard_noise(key, space, (count,)))
+            )
+            return pi.to_env(index), pi.log_prob(index), memory
+        if key is None:
+            return from_unit(space, pi.mode()), jnp.zeros(count, jnp.float32), memory
+        unit, log_prob = pi.draw(draws.normal(key, pi.mean.shape))
+        if isinstance(space, Box):  # stretching an action thins its density
+            reach = space.high / 2 - space.low / 2
+            log_prob -= float(np.log(reach[reach > 0]).sum())
+        return from_unit(space, unit), log_prob, memory
+
+    def value_batch(self, obs: Obs, action_mask: jax.Array | None) -> jax.Array:
+        """The critics' mean Q of the greedy action. It includes the entropy still to be earned."""
+        action = self.distribution(self.run_actor(obs), action_mask).mode()
+        first, second = self.twin_q(obs, action)
+        q = (first + second) / 2
+        return action_value(q, action) if self.is_discrete else q[:, 0]
+
+
+class SACLearner(Record):
+    """The networks, the critics' slow copies, the temperature, and their optimisers."""
+
+    policy: SoftPolicy
+    target_critics: tuple[Params, Params]
+    log_temperature: jax.Array  # [1]
+    actor_optimizer: OptimizerState
+    critic_optimizers: tuple[OptimizerState, ...]
+    temperature_optimizer: OptimizerState
+
+
+class SAC(TwinCriticAgent):
+    """SAC (Haarnoja et al. 2018) for a bounded Box or MultiDiscrete levels, and for Discrete
+    actions with masks (Christodoulou 2019).
+
+    With the temperature α, both critics regress on
+
+        r + γⁿ (minᵢ Qᵢ_target(s′, a′) − α log π(a′ | s′)),  a′ ~ π,
+
+    and the actor minimises α log π(a | s) − minᵢ Qᵢ(s, a). α is learned, so that the entropy
+    approaches its target. Entropy is that of actions stretched to [−1, 1]. With `n_step` above 1,
+    the steps in between earn no entropy.
+
+    >>> fixed_temperature = SAC(temperature=0.2, learn_temperature=False)
+    """
+
+    temperature: float = setting(1.0, "α at first: the weight of the entropy.", above=0)
+    learn_temperature: bool = setting(True, "Adjust α so that the entropy meets its target.")
+    target_entropy: float | None = setting(
+        None,
+        "The entropy that α aims at. By default, minus the number of continuous actions.",
+        low=-float("inf"),
+    )
+    target_entropy_share: float = setting(
+        0.5, "For Discrete actions, that default as a share of log(legal actions).", high=1
+    )
+    noise_correlation: float = setting(
+        0.0, "Correlation of continuous exploration noise between consecutive steps.", below=1
+    )
+
+    def check(self, spec: Spec) -> None:
+        if not isinstance(spec.action_space, Discrete):
+            super().check(spec)
+
+    def init_learner(self, key: Key, spec: Spec) -> SACLearner:
+        space = spec.action_space
+        outputs = space.n if isinstance(space, Discrete) else 2 * self.stored_action(spec).size
+        policy = self.init_policy(SoftPolicy, key, spec, outputs)
+        log_temperature = jnp.log(jnp.full(1, self.temperature, jnp.float32))
+        return SACLearner(
+            policy,
+            policy.critics,
+            log_temperature,
+            self.make_optimizer().init(policy.actor),
+            tuple(map(self.make_critic_optimizer().init, policy.critics)),
+            Optimizer().init(log_temperature),
+        )
+
+    def init_memory(self, spec: Spec) -> jax.Array | None:
+        """The last step's Gaussian noise."""
+        if isinstance(spec.action_space, Discrete):
+            return None
+        return jnp.zeros((self.num_envs, *self.stored_action(spec).shape), jnp.float32)
+
+    def draw(self, key: Key, spec: Spec) -> jax.Array:
+        if isinstance(spec.action_space, Discrete):
+            return standard_noise(key, spec.action_space, (self.num_envs,))
+        return draws.normal(key, (self.num_envs, *self.stored_action(spec).shape))
+
+    def act(
+        self, state: OffPolicyState, memory: Memory, noise: jax.Array, view: View, clock: Clock
+    ) -> tuple[Action, Memory, jax.Array]:
+        policy, warming_up = state.learner.policy, self.warming_up(clock)
+        pi = policy.distribution(policy.run_actor(view.obs), view.action_mask)
+        if isinstance(pi, Categorical):
+            index = pi.mixed_with_uniform(warming_up.astype(jnp.float32)).from_noise(noise)
+            return pi.to_env(index), memory, index
+        noise = correlate(memory, noise, view.first, self.noise_correlation)
+        unit = jnp.where(warming_up, jax.lax.erf(noise / math.sqrt(2)), pi.draw(noise)[0])
+        return from_unit(policy.spec.action_space, unit), noise, unit
+
+    def targets(self, learner: SACLearner, key: Key, batch: ReplayBatch) -> jax.Array:
+        """What Q(s, a) should be `[N]`."""
+        slow = learner.policy.replace(critics=learner.target_critics)
+        pi = slow.distribution(slow.run_actor(batch.next_obs), batch.next_action_mask)
+        q, log_prob = slow.expected(pi, batch.next_obs, key)
+        next_value = q - jnp.exp(learner.log_temperature) * log_prob
+        return td_target(batch.reward, batch.discount, next_value)
+
+    def actor_loss(self, prediction: Prediction, batch: ReplayBatch) -> tuple[jax.Array, Metrics]:
+        """The number that the actor minimises, and metrics whose means are logged."""
+        loss = prediction.temperature * prediction.log_prob - prediction.value
+        return loss.mean(), {"actor_loss": loss}
+
+    def entropy_target(self, policy: SoftPolicy, batch: ReplayBatch) -> jax.Array | float:
+        """The entropy that the temperature aims at, for each sample or for all."""
+        if self.target_entropy is not None:
+            return self.target_entropy
+        if not policy.is_discrete:
+            return -float(batch.action.shape[1])
+        mask = batch.action_mask
+        legal = policy.spec.mask_size if mask is None else legal_or_all(mask).sum(1)
+        return self.target_entropy_share * jnp.log(legal)
+
+    def learn(
+        self,
+        learner: SACLearner,
+        key: Key,
+        batch: ReplayBatch,
+        factor: jax.Array,
+        move_targets: jax.Array,
+    ) -> tuple[SACLearner, jax.Array, Diagnostics]:
+        target_key, critic_key, actor_key, action_key = draws.split(key, 4)
+        batch = batch.replace(target=self.targets(learner, target_key, batch))
+        learner, error, metrics = self.update_critics(learner, critic_key, batch, factor)
+        temperature = jnp.exp(learner.log_temperature[0])
+
+        def loss(actor: Params) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
+            policy = learner.policy.replace(actor=actor)
+            outputs = policy.run_actor(batch.obs, actor_key)
+            pi = policy.distribution(outputs, batch.action_mask)
+            q, log_prob = policy.expected(pi, batch.obs, action_key)
+            prediction = Prediction.of(
+                policy,
+                actor_key,
+                outputs,
+                distribution=pi,
+                value=q,
+                log_prob=log_prob,
+                temperature=temperature,
+            )
+            total, metrics = self.actor_loss(prediction, batch)
+            return total, (-log_prob, metrics)
+
+        grads, (entropy, actor_metrics) = jax.grad(loss, has_aux=True)(learner.policy.actor)
+        actor, optimizer, norm = self.make_optimizer(factor).step(
+            learner.policy.actor, grads, learner.actor_optimizer
+        )
+        learner = learner.replace(
+            policy=learner.policy.replace(actor=actor),
+            actor_optimizer=optimizer,
+            target_critics=self.update_target(learner.target_critics, learner.policy.critics),
+        )
+        if self.learn_temperature:
+            # The gradient of log α × (entropy − target) with respect to log α.
+            surplus = (entropy - self.entropy_target(learner.policy, batch)).mean(keepdims=True)
+            log_temperature, optimizer, _ = Optimizer("adam", self.learning_rate * factor).step(
+                learner.log_temperature, surplus, learner.temperature_optimizer
+            )
+            learner = learner.replace(
+                log_temperature=log_temperature, temperature_optimizer=optimizer
+            )
+        measured = {"actor_grad_norm": norm, "entropy": entropy, "temperature": temperature}
+        return learner, error, actor_metrics | metrics | measured

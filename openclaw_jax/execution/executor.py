@@ -1,0 +1,60 @@
+"""What the driver asks of a way to run the loop, and the log that it gets back."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.pytree import Record, static_field
+from openclaw_jax.envs.base import Env
+from openclaw_jax.execution import loop
+from openclaw_jax.execution.layout import Layout
+from openclaw_jax.execution.loop import TrainState
+
+# The most iterations in one call. The count is an argument, so any smaller one compiles nothing.
+MAX_CHUNK = 1024
+
+
+class Log(Record):
+    """What happened in a chunk: a row per iteration, of which only the first ones are filled."""
+
+    table: Any  # [MAX_CHUNK, columns]: bad observations, each name's total, each name's count
+    results: tuple[str, ...] = static_field()
+    diagnostics: tuple[str, ...] = static_field()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What was averaged, in the order of the columns."""
+        return self.results + self.diagnostics
+
+    @property
+    def averages(self) -> np.ndarray:
+        """`[iterations, 2, names]`: totals, then counts."""
+        return self.table[:, 1:].reshape(len(self.table), 2, -1)
+
+
+def log_row(report: loop.Report) -> jax.Array:
+    """One iteration's row of a `Log`."""
+    averages = [*report.results.values(), *report.diagnostics.values()]
+    return jnp.stack([report.bad_obs, *(a.total for a in averages), *(a.count for a in averages)])
+
+
+class Executor(Protocol):
+    """Runs the loop for one structure of agent and environment: compiled, or from Python."""
+
+    layout: Layout
+
+    def start(self, agent: Agent, env: Env, seed: int, horizon: int) -> TrainState:
+        """A seed's state before training, on the host."""
+
+    def placed(self, runs: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
+        """What `advance` needs of these runs beside their states, for as long as they train."""
+
+    def advance(
+        self, placed: Any, state: TrainState, iterations: int
+    ) -> tuple[TrainState, list[Log]]:
+        """Run up to `MAX_CHUNK` iterations, using up `state`. Each run's log is on the host."""

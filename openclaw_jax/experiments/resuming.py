@@ -1,0 +1,86 @@
+"""Going on with a folder of runs from what it stores, without the call that started it."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.envs.base import Env
+from openclaw_jax.experiments.variants import arguments_of, as_setting, remade
+from openclaw_jax.io import folders
+from openclaw_jax.io.documents import damaged
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.storage import manifest, run_folder
+from openclaw_jax.training import planned
+from openclaw_jax.training.monitor import Monitor
+from openclaw_jax.training.plan import TrainOptions, resume_runs, start_runs
+from openclaw_jax.training.run import Run, load
+
+
+def members_of(folder: Path) -> dict[Path, dict[str, Any]]:
+    """The folder of each run that is there or is planned, with its `agent`, `env` and `seed`."""
+    plan = folders.unfinished_plan(folder) or {}
+    if "runs" not in plan:
+        return {place: run_folder.read_manifest(place) for place in run_folder.run_folders(folder)}
+    try:
+        return planned.described_runs(plan, folder)
+    except (KeyError, TypeError):
+        raise damaged(folder / folders.UNFINISHED, folders.IF_DAMAGED) from None
+
+
+def start_missing(folder: Path, env: Env | None, options: TrainOptions) -> None:
+    """Save the planned runs that a kill came too early for, as they are before their first step."""
+    members = members_of(folder)
+    saved = [place for place in members if run_folder.has_run(place)]
+    if len(saved) == len(members) or not (plan := folders.unfinished_plan(folder)):
+        return
+    tensors = run_folder.open_folder(saved[0])[1] if saved else {}
+    runs = []
+    try:
+        for place, record in members.items():
+            agent = manifest.rebuild(record["agent"], "agent", tensors, None)
+            own = manifest.rebuild(record["env"], "env", tensors, _env_like(record, env))
+            name = "/".join(place.relative_to(folder).parts)
+            runs.append(planned.PlannedRun(agent, own, record["seed"], name))
+        monitor = Monitor(**plan["monitor"]) if plan["monitor"] else None
+        faithful = folders.agrees(plan, planned.plan_of(runs, plan["steps"], monitor, None))
+    except KeyError:  # an array that no saved run holds
+        faithful = False
+    if not faithful:
+        raise InputError(
+            f"{len(members) - len(saved):,} of the {len(members):,} runs in {folder} have not "
+            "started, and need data that is not stored there. Repeat the call that began them."
+        )
+    options = dataclasses.replace(options, only_start=True, runs_at_once=plan.get("runs_at_once"))
+    with folders.hold(folder, reopen=True):
+        start_runs(Run, runs, plan["steps"], options, monitor=monitor)
+
+
+def resume_folder(steps: int | None, env: Env | None, options: TrainOptions) -> list[Run]:
+    """Continue the run or the sweep in `options.out`, saving to it."""
+    options, folder = options.checked(), options.out
+    assert folder is not None
+    with options.in_effect():
+        start_missing(folder, env, options)
+        plan = folders.unfinished_plan(folder) or {"kind": "training"}
+        places = list(members_of(folder))
+        runs = [load_like(place, env) for place in places]
+        steps = plan.get("resumed_to") if steps is None else steps
+        if options.leads:
+            folders.begin(folder, plan if steps is None else plan | {"resumed_to": steps})
+        options = dataclasses.replace(options, runs_at_once=plan.get("runs_at_once"))
+        return resume_runs(runs, steps, options, places)
+
+
+def load_like(folder: PathLike, env: Env | None) -> Run:
+    """`load`, making a user's environment again with the plain arguments that this run's had."""
+    return load(folder, env=_env_like(run_folder.read_manifest(folder), env))
+
+
+def _env_like(record: dict[str, Any], env: Env | None) -> Env | None:
+    if env is None:
+        return None
+    plain = {k: as_setting(x) for k, x in record["env"]["settings"].items() if "{" not in repr(x)}
+    given = arguments_of(env).items()
+    changes = {k: plain[k] for k, x in given if k in plain and as_setting(x) != plain[k]}
+    return remade(env, changes) if changes else env

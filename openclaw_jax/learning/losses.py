@@ -1,0 +1,60 @@
+"""Losses for each sample. Take their mean, or weight them first."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+from openclaw_jax.core.shapes import check_shapes
+
+
+def policy_gradient_loss(log_prob: jax.Array, advantage: jax.Array) -> jax.Array:
+    """−log π(a | s) A, whose gradient is the policy gradient (Williams 1992). Both are `[N]`.
+
+    >>> policy_gradient_loss(jnp.array([-0.5]), jnp.array([4.0])).tolist()
+    [2.0]
+    """
+    check_shapes("policy_gradient_loss", rank=1, log_prob=log_prob, advantage=advantage)
+    return -log_prob * jax.lax.stop_gradient(advantage)
+
+
+def clipped_surrogate_loss(
+    ratio: jax.Array, advantage: jax.Array, clip: ArrayLike = 0.2
+) -> jax.Array:
+    """PPO's loss (Schulman et al. 2017), for ratios ρ = π(a | s) / π_old(a | s) `[N]`:
+
+        −min(ρ A, clip(ρ, 1 − ε, 1 + ε) A)
+
+    >>> clipped_surrogate_loss(jnp.array([2.0, 2.0]), jnp.array([1.0, -1.0]), clip=0.25).tolist()
+    [-1.25, 2.0]
+    """
+    check_shapes("clipped_surrogate_loss", rank=1, ratio=ratio, advantage=advantage)
+    advantage = jax.lax.stop_gradient(advantage)
+    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+
+
+def approximate_kl(log_ratio: jax.Array) -> jax.Array:
+    """ρ − 1 − log ρ, which is never negative. Over actions drawn from π_old, its mean is an
+    unbiased estimate of KL(π_old ‖ π) (Schulman 2020).
+
+    >>> approximate_kl(jnp.zeros(2)).tolist()
+    [0.0, 0.0]
+    """
+    return jnp.exp(log_ratio) - 1 - log_ratio
+
+
+def regression_loss(
+    value: jax.Array, target: jax.Array, huber_delta: ArrayLike | None = None
+) -> jax.Array:
+    """½ (value − target)² for `[N]` samples. No gradient flows into the target.
+
+    With `huber_delta`, the loss grows only linearly beyond that error.
+
+    >>> regression_loss(jnp.array([1.0, 4.0]), jnp.zeros(2), huber_delta=1.0).tolist()
+    [0.5, 3.5]
+    """
+    check_shapes("regression_loss", rank=1, value=value, target=target)
+    target = jax.lax.stop_gradient(target)
+    if huber_delta is None:
+        return optax.l2_loss(value, target)
+    return optax.huber_loss(value, target, delta=huber_delta)

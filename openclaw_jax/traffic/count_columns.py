@@ -1,0 +1,53 @@
+"""What the unit of a column of counts, and the cells of a column of holidays, say."""
+
+import collections
+import datetime as dt
+import re
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.io.tables import Table
+
+_VEHICLES = r"vehicles?|vehs?|cars?|counts?|kfz|fz|number|total|all|of|in|no|n|v"
+_SECONDS = {"s|secs?|seconds?": 1, "mins?|minutes?": 60, "h|hrs?|hours?|std|stunde": 3600}
+_OTHER_SPELLINGS = {r"\bvph\b|\bhourly\b|\bhr?\s*\^?[-−⁻][1¹]": " per h", r"/|\bpro\b": " per "}
+_NO = "no n false f none na n/a nan null nil nein falsch non faux falso nee onwaar nej nei não nie"
+_YES = "1 yes y true t x holiday ja wahr oui vrai sí si sim verdadero vero waar"
+
+
+def counting_period(table: Table, column: str) -> dt.timedelta | None:
+    """The time that a count is per, by the column's unit. None means the spacing of the rows."""
+    heading = table.headings[column]
+    unit = " ".join([*re.findall(r"[(\[](.*?)[)\]]", heading), table.units.get(column, "")]).lower()
+    for spelling, plain in _OTHER_SPELLINGS.items():
+        unit = re.sub(spelling, plain, unit)
+    what, _, period = " ".join(re.findall(r"[^\W\d]+|\d+|%", unit)).partition("per")
+    if re.fullmatch(rf"(({_VEHICLES})\b ?)*", what):
+        if period.strip() in ("", "interval"):
+            return None
+        for names, seconds in _SECONDS.items():
+            if match := re.fullmatch(rf" ([1-9]\d{{0,3}} )?({names})", period):
+                return dt.timedelta(seconds=seconds * int(match[1] or 1))
+    written = " ".join([heading, table.units.get(column, "")]).strip()
+    raise InputError(
+        f"{table.path} has a column {written!r}, whose unit is not known. Head it `volume` for the "
+        "vehicles in each interval, or `volume (veh/h)` for a rate."
+    )
+
+
+def holidays(table: Table, column: str, times: list[dt.datetime]) -> set[dt.date]:
+    """The days on which some cell says yes, or names a holiday."""
+    days: dict[str, set[dt.date]] = collections.defaultdict(set)
+    for time, cell in zip(times, table.cells.get(column, ()), strict=False):
+        if re.search(r"[^\W0_]", cell) and cell.lower() not in _NO.split():
+            days[cell].add(time.date())
+    for cell, marked in days.items():
+        if (
+            cell.lower() not in _YES.split()
+            and 2 * len(marked) >= len({x.date() for x in times}) > 2
+        ):
+            raise table.error(
+                table.cells[column].index(cell),
+                f"{column} is {cell[:40]!r} on half of the days or more, so it may mean that there "
+                "is none. Write yes or no in that column, or set all_days.",
+            )
+    return set().union(*days.values())

@@ -1,0 +1,66 @@
+"""Runs that are yet to start, and the record of them that an unfinished folder keeps."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.identity import checksum
+from openclaw_jax.core.settings import values
+from openclaw_jax.envs.base import Env
+from openclaw_jax.io.folders import Plan
+from openclaw_jax.storage import manifest
+from openclaw_jax.training.monitor import Monitor
+from openclaw_jax.training.snapshot import Snapshot
+
+_ROLES = ("agent", "env")
+
+
+class PlannedRun(NamedTuple):
+    """A run that is yet to start. `place` is its folder within that of its sweep."""
+
+    agent: Agent
+    env: Env
+    seed: int
+    place: str = ""
+
+
+def plan_of(
+    members: Sequence[PlannedRun], steps: int, monitor: Monitor | None, start_from: Snapshot | None
+) -> Plan:
+    """All that decides these runs. Each lists only the settings in which it leaves the first."""
+    things = {id(x): (x, role) for m in members for x, role in zip(m[:2], _ROLES, strict=True)}
+    described = {key: manifest.describe(x, role, {}) for key, (x, role) in things.items()}
+    first = {role: described[id(getattr(members[0], role))] for role in _ROLES}
+
+    def entry(member: PlannedRun) -> dict[str, Any]:
+        changes = {}
+        for role in _ROLES:
+            usual, own = first[role]["settings"], described[id(getattr(member, role))]["settings"]
+            changes[role] = {name: x for name, x in own.items() if usual.get(name) != x}
+        return {"place": member.place, "seed": member.seed, **changes}
+
+    return {
+        "kind": "training",
+        **first,
+        "steps": int(steps),
+        "monitor": None if monitor is None else values(monitor),
+        "start_from": None if start_from is None else checksum(jax.tree.leaves(start_from.policy)),
+        "parts": sorted({part for member in members for part in Path(member.place).parts[:1]}),
+        "runs": list(map(entry, members)),
+    }
+
+
+def described_runs(plan: Plan, folder: Path) -> dict[Path, dict[str, Any]]:
+    """For the folder of each planned run, its `agent`, `env` and `seed` as a manifest has them."""
+    runs = {}
+    for entry in plan["runs"]:
+        if (place := Path(entry["place"])).is_absolute() or ".." in place.parts:
+            raise InputError(f"The plan in {folder} names a run outside that folder.")
+        runs[folder / place] = {"seed": entry["seed"]} | {
+            role: plan[role] | {"settings": plan[role]["settings"] | entry[role]} for role in _ROLES
+        }
+    return runs
