@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup notebooks train test lint bench returns
+.PHONY: setup notebooks train test lint docs bench returns
 
 setup: .venv/installed
 
@@ -26,6 +26,9 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: setup
+	$(BIN)/mkdocs build
 
 bench: setup
 	$(BIN)/python bench/speed.py $(ARGS)

@@ -1,8 +1,11 @@
 """Each peer library in a virtual environment of its own, with this Python and this JAX."""
 
+import compileall
 import importlib.metadata
+import io
 import subprocess
 import sys
+import tarfile
 import venv
 from pathlib import Path
 
@@ -48,7 +51,7 @@ def _requirements(peer: str) -> list[str]:
 
 def python_for(library: str) -> Path:
     """The interpreter that has a library, installing it first if need be."""
-    if library == "ours":
+    if library == "ours" or library not in WORKERS:
         return Path(sys.executable)
     folder = ROOT / ".envs" / f"{library}-python{sys.version_info.major}.{sys.version_info.minor}"
     python, stamp, wanted = folder / "bin" / "python", folder / "installed", _requirements(library)
@@ -64,9 +67,29 @@ def python_for(library: str) -> Path:
 
 
 def command(library: str, *arguments: str) -> list[str]:
-    """The command that starts a library's worker."""
-    return [
-        str(python_for(library)),
-        str(ROOT / "bench" / "workers" / WORKERS[library]),
-        *arguments,
-    ]
+    """The command that starts the worker of a library, an ablation or a commit of ours."""
+    worker = ROOT / "bench" / "workers" / WORKERS.get(library, WORKERS["ours"])
+    words = [str(python_for(library)), str(worker), *arguments]
+    if library in WORKERS or library.startswith("without-"):
+        return words
+    return ["env", f"PYTHONPATH={_source_at(library)}", *words]
+
+
+def _source_at(revision: str) -> Path:
+    """A folder with this package as it was at a git revision."""
+    found = subprocess.run(
+        ["git", "rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}"],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if not (commit := found.stdout.strip()):
+        sys.exit(f"{revision} is neither a peer nor a commit. Try rejax, sbx, sb3 or HEAD~1.")
+    folder = ROOT / ".envs" / f"commit-{commit}"
+    if not folder.exists():
+        packed = subprocess.check_output(["git", "archive", commit, "openclaw_jax"], cwd=ROOT)
+        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+            archive.extractall(folder, filter="data")
+        compileall.compile_dir(folder, quiet=1)
+    return folder

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import peers
 import tyro
@@ -146,14 +146,15 @@ def time_to_solve(peer: str, pairs: int, *, filled: bool) -> None:
 
 def main(
     workloads: tyro.conf.Positional[tuple[str, ...]] = (*WORKLOADS, *FROM_START),
-    against: tuple[Literal["rejax", "sbx", "sb3"], ...] = ("rejax", "sbx", "sb3"),
+    against: tuple[str, ...] = ("rejax", "sbx", "sb3"),
     pairs: int = 8,
 ) -> None:
     """Time the workloads against each peer. A cell `a / b` is ours, then the peer's.
 
     Args:
         workloads: Which to run; docs/benchmarks.md describes them.
-        against: The peers. Each is installed in .envs/ on first use.
+        against: The peers. Each is installed in .envs/ on first use. A git revision stands
+            for ourselves at that commit, and without-NAME for ourselves without a speed trick.
         pairs: Timed pairs per row.
     """
     if unknown := set(workloads) - set(known := (*WORKLOADS, *FROM_START)):
@@ -175,7 +176,9 @@ def main(
         workload = WORKLOADS[name]
         if machine["platform"] != "cpu":
             workload = workload.filling_an_accelerator()
-        for peer in (peer for peer in against if peer in workload.peers):
+        for peer in (
+            peer for peer in against if peer in workload.peers or peer not in peers.WORKERS
+        ):
             steady(name, workload, peer, pairs, machine["flops"])
     if set(FROM_START) & set(workloads):
         header("Workload", "Peer", "Sooner by (range)", "Seconds", "Solved")

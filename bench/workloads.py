@@ -4,7 +4,9 @@ import dataclasses
 import itertools
 from typing import Any
 
-SIZES = {"CartPole-v1": (4, 2), "Pendulum-v1": (3, 1)}  # observation, policy outputs
+BREAKOUT = "gymnax:Breakout-MinAtar"
+# The numbers in an observation, and the policy's outputs.
+SIZES = {"CartPole-v1": (4, 2), "Pendulum-v1": (3, 1), BREAKOUT: (400, 3)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,19 +24,30 @@ class Workload:
 
     def flops_per_step(self) -> float | None:
         """Matrix-product FLOPs that the algorithm needs per environment step."""
-        if self.env not in SIZES:
+        if self.env not in SIZES or "recurrent" in self.settings:
             return None
         s, (inputs, outputs) = self.settings, SIZES[self.env]
 
         def passes(first: int, last: int) -> tuple[int, int]:
             """Forward, and forward with backward; the first layer needs no input gradient."""
-            layers = [2 * a * b for a, b in itertools.pairwise((first, *s["hidden"], last))]
+            layers = []
+            for channels in s.get("channels", ()):  # one 3×3 layer over MinAtar's 10×10×4
+                layers.append(2 * 100 * 36 * channels)
+                first = 100 * channels
+            layers += [2 * a * b for a, b in itertools.pairwise((first, *s["hidden"], last))]
             return sum(layers), 3 * sum(layers) - layers[0]
 
         actor, actor_learning = passes(inputs, outputs)
         if self.agent == "ppo":
             critic, critic_learning = passes(inputs, 1)
             return actor + critic + s["epochs"] * (actor_learning + critic_learning)
+        if self.agent == "pqn":  # acting finds the values that the targets need
+            return actor + s["epochs"] * actor_learning
+        if self.agent == "sac":
+            actor, actor_learning = passes(inputs, 2 * outputs)
+            critic, critic_learning = passes(inputs + outputs, 1)
+            per_sample = actor + 2 * critic + 2 * critic_learning + actor_learning + 4 * critic
+            return actor + s["batch_size"] * per_sample / s["num_envs"]
         if self.agent == "dqn":  # one target pass, one learning pass
             return actor + s["batch_size"] * (actor + actor_learning) / s["num_envs"]
         if self.agent == "td3":
@@ -85,6 +98,25 @@ _W6 = {
     "learning_rate": 1e-3,
 }
 _LANDER = _PPO | {"num_envs": 16, "rollout_steps": 1024, "minibatches": 256}
+_S1 = {name: value for name, value in _W4.items() if name != "policy_delay"}
+_Q1 = _PPO | {"num_envs": 32, "rollout_steps": 32, "minibatches": 4}
+_CONVOLUTIONAL = {
+    "num_envs": 128,
+    "rollout_steps": 32,
+    "epochs": 2,
+    "minibatches": 32,
+    "channels": (16,),
+    "hidden": (128,),
+    "activation": "relu",
+    "learning_rate": 5e-4,
+}
+# The LSTM reads the observation and feeds the head, which both libraries can do.
+_L1 = _PPO | {"num_envs": 16, "rollout_steps": 32, "minibatches": 4, "hidden": ()}
+_L1 |= {"recurrent": "lstm", "memory_size": 64}
+_R1 = _PPO | {"num_envs": 4, "rollout_steps": 1024, "epochs": 2, "minibatches": 16}
+_R1 |= {"activation": "relu", "gamma": 0.9, "normalize_obs": True}
+_M1 = _PPO | {"num_envs": 64, "rollout_steps": 128, "minibatches": 8, "activation": "relu"}
+_M1 |= {"learning_rate": 5e-3, "schedule": "linear"}
 _ALL = ("rejax", "sbx", "sb3")
 
 WORKLOADS = {
@@ -97,6 +129,17 @@ WORKLOADS = {
     "W5": Workload("DQN, CartPole", "dqn", "CartPole-v1", 100_000, _W5, _ALL, host_steps=5_000),
     "W6": Workload(
         "TRPO, Pendulum", "trpo", "Pendulum-v1", 102_400, _W6, ("sb3",), host_steps=4_096
+    ),
+    "R1": Workload("PPO, Pendulum, long rollouts", "ppo", "Pendulum-v1", 303_104, _R1, ("rejax",)),
+    "M1": Workload("PPO, Breakout, dense", "ppo", BREAKOUT, 98_304, _M1, ("rejax",)),
+    "M2": Workload("PPO, Breakout, convolutional", "ppo", BREAKOUT, 16_384, _CONVOLUTIONAL, ()),
+    "S1": Workload("SAC, Pendulum", "sac", "Pendulum-v1", 300, _S1, ("rejax",)),
+    "Q1": Workload("PQN, CartPole", "pqn", "CartPole-v1", 307_200, _Q1, ("rejax",)),
+    "Q2": Workload(
+        "PQN, Breakout, convolutional", "pqn", BREAKOUT, 24_576, _CONVOLUTIONAL, ("rejax",)
+    ),
+    "L1": Workload(
+        "PPO with an LSTM, CartPole", "ppo", "CartPole-v1", 51_200, _L1, ("sb3",), host_steps=2_048
     ),
     "G1": Workload(
         "PPO, Gymnasium's LunarLander",

@@ -3,7 +3,6 @@ from .agents.a2c import A2C as A2C
 from .agents.base import Agent as Agent
 from .agents.dqn import DQN as DQN
 from .agents.neural import Prediction as Prediction
-from .agents.off_policy import OffPolicyAgent as OffPolicyAgent
 from .agents.off_policy import ReplayBatch as ReplayBatch
 from .agents.on_policy import OnPolicyAgent as OnPolicyAgent
 from .agents.ppo import PPO as PPO

@@ -18,6 +18,7 @@ AGENTS = {
 
 ENVS = {
     "CartPole-v1": ("envs.cartpole:CartPole", "Balance a pole; 2 actions"),
+    "CartPoleNoVel-v1": ("envs.cartpole:CartPoleWithoutVelocities", "The same without velocities"),
     "Acrobot-v1": ("envs.acrobot:Acrobot", "Swing a two-link chain up; 3 actions"),
     "Pendulum-v1": ("envs.pendulum:Pendulum", "Swing a rod upright; continuous"),
     "MountainCar-v0": ("envs.mountain_car:MountainCar", "Rock out of a valley; 3 actions"),
@@ -26,6 +27,7 @@ ENVS = {
         "Rock out of a valley; continuous",
     ),
     "Alignment-v0": ("alignment.env:Alignment", "Suit a simulated user; 4 choices a task"),
+    "Alignment-v1": ("alignment.env:AlignmentV1", "The same, with the users of `align simulate`"),
     "Traffic-v0": ("traffic.env:Traffic", "Freeway speed limits; 3 zones of 9 levels"),
     "Recommend-v0": ("recommender.env:Recommend", "Find a simulated user's item by asking"),
     "Territory-OpenDuel-v0": ("territory.env:OpenDuel", "Conquest under fog; 2 on 10×10"),
@@ -47,6 +49,7 @@ ARCHITECTURES = {
 
 SCENES = {
     "CartPole-v1": "reporting.scenes:cartpole",
+    "CartPoleNoVel-v1": "reporting.scenes:cartpole",
     "Acrobot-v1": "reporting.scenes:acrobot",
     "Pendulum-v1": "reporting.scenes:pendulum",
     "MountainCar-v0": "reporting.scenes:mountain_car",

@@ -108,3 +108,15 @@ def assert_close(first, second, tolerance=1e-4):
     assert first.keys() == second.keys()
     for path in first:
         np.testing.assert_allclose(first[path], second[path], tolerance, tolerance, err_msg=path)
+
+
+class Lamp(oc.Env):
+    observation_space = oc.Box(0, 255, (2, 6, 6), np.uint8)
+    action_space = oc.Discrete(2)
+    max_steps = 3
+
+    def reset(self, key):
+        return np.int32(0), jax.random.randint(key, (2, 6, 6), 0, 256).astype(np.uint8)
+
+    def step(self, key, state, action):
+        return state + 1, self.reset(key)[1], 1.0 * action, (state == 1) & (action == 1)

@@ -1,6 +1,7 @@
 """The layers hold, and docs/api.md is the public interface."""
 
 import ast
+import graphlib
 import importlib
 import inspect
 import pkgutil
@@ -15,34 +16,91 @@ ROOT = Path(__file__).parent.parent
 APPLICATIONS = ("alignment", "traffic", "territory", "recommender")
 LAYERS = [
     ("core",),
+    ("io",),
+    ("learning",),
     ("agents", "envs"),
+    ("execution", "storage"),
     ("training",),
     ("experiments", "reporting", "serving"),
     APPLICATIONS,
     ("cli",),
 ]
+SOURCES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text()
+    for path in (ROOT / "openclaw_jax").rglob("*.py")
+}
 HEIGHT = {package: height for height, layer in enumerate(LAYERS) for package in layer}
 SECTIONS = dict(
     re.findall(r"^## `(.*?)`\n(.*?)(?=^## |\Z)", (ROOT / "docs/api.md").read_text(), re.M | re.S)
 )
 
 
-def imported_packages(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imported_modules(source):
+    """Wherever the import stands, also inside a function."""
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for parts in (f"{prefix}{alias.name}".split(".") for alias in node.names):
-                if parts[0] == "openclaw_jax" and parts[1:]:
-                    yield parts[1]
+            for name in (f"{prefix}{alias.name}" for alias in node.names):
+                if name.startswith("openclaw_jax."):
+                    yield name if name in SOURCES else name.rpartition(".")[0]
+
+
+def sources_of(package):
+    return {name: text for name, text in SOURCES.items() if name.split(".")[1] == package}
+
+
+def test_every_package_is_in_a_layer():
+    assert {name.split(".")[1] for name in SOURCES if name.count(".") > 1} == HEIGHT.keys()
 
 
 @pytest.mark.parametrize("package", HEIGHT)
 def test_imports_point_down(package):
-    paths = list((ROOT / "openclaw_jax" / package).rglob("*.py"))
-    used = {name for path in paths for name in imported_packages(path)} - {package}
-    assert paths
+    modules = {name for text in sources_of(package).values() for name in imported_modules(text)}
+    used = {name.split(".")[1] for name in modules if "." in name} - {package}
     assert {name for name in used if HEIGHT[name] > HEIGHT[package]} == set()
     assert package not in APPLICATIONS or used.isdisjoint(APPLICATIONS)
+
+
+def test_imports_form_no_circle():
+    graph = {name: set(imported_modules(text)) for name, text in SOURCES.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= SOURCES.keys()
+
+
+@pytest.mark.parametrize("package", [p for p in HEIGHT if HEIGHT[p] < HEIGHT["traffic"]])
+def test_no_lower_layer_names_an_application(package):
+    words = re.compile(r"alignment|traffic|territory|recommend|freeway|catalogue", re.IGNORECASE)
+    assert [name for name, text in sources_of(package).items() if words.search(text)] == []
+
+
+def test_only_storage_and_messages_see_the_paths_of_leaves():
+    """Elsewhere, what is split, rounded or left out is declared by a type or a field."""
+    reading = re.compile(r"named_leaves\(|path_name\(|_with_path\(|keystr\(")
+    assert {name for name, text in SOURCES.items() if reading.search(text)} == {
+        f"openclaw_jax.{name}"
+        for name in (
+            "core.pytree",
+            "envs.check",
+            "reporting.loggers",
+            "serving.export",
+            "serving.policy_file",
+            "training.checkpoint",
+        )
+    }
+
+
+def test_no_method_is_compared_by_identity():
+    def is_member(node):
+        return isinstance(node, ast.Attribute) and re.match(r"[A-Z]\w+\.|type\(", ast.unparse(node))
+
+    compared = [
+        f"{name}: {ast.unparse(node)}"
+        for name, text in SOURCES.items()
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Compare)
+        and isinstance(node.ops[0], ast.Is | ast.IsNot)
+        and any(map(is_member, [node.left, *node.comparators]))
+    ]
+    assert compared == []
 
 
 def shown_signature(function):
@@ -61,7 +119,9 @@ def classes():
     return found
 
 
-@pytest.mark.parametrize("name", ["openclaw_jax", *(f"openclaw_jax.{a}" for a in APPLICATIONS)])
+@pytest.mark.parametrize(
+    "name", ["openclaw_jax", *(f"openclaw_jax.{a}" for a in ("learning", *APPLICATIONS))]
+)
 def test_the_page_lists_every_export_with_its_signature(name, classes):
     module, listed = importlib.import_module(name), set()
     for head, member, signature in re.findall(r"`(\w+)(?:\.(\w+))?(\(.*?\))?`", SECTIONS[name]):

@@ -10,9 +10,9 @@ import re
 import shutil
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
+from probes import Lamp
 
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
@@ -122,18 +122,6 @@ def test_a_sweep_folder_resumes_with_its_monitor(tmp_path):
         run = oc.load(folder / f"gamma={gamma}/seed-1")
         assert (run.steps, run.agent.gamma, len(run.evaluations)) == (64, gamma, 4)
         assert run.best.evaluations[-1][1] == max(score for _, score in run.evaluations)
-
-
-class Lamp(oc.Env):
-    observation_space = oc.Box(0, 255, (2, 6, 6), np.uint8)
-    action_space = oc.Discrete(2)
-    max_steps = 3
-
-    def reset(self, key):
-        return np.int32(0), jax.random.randint(key, (2, 6, 6), 0, 256).astype(np.uint8)
-
-    def step(self, key, state, action):
-        return state + 1, self.reset(key)[1], 1.0 * action, (state == 1) & (action == 1)
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])

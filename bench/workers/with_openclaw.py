@@ -12,11 +12,32 @@ SAME_AS_PEERS = {
     "ppo": {"entropy_bonus": 0.01, "max_grad_norm": 0.5, "critic_max_grad_norm": 0.5},
     "trpo": {},
     "td3": {},
+    "sac": {},
+    "pqn": {"q_lambda": 0.9},
     "dqn": {"double": False, "max_grad_norm": 10.0},
 }
 
 
+def leave_out(trick: str) -> None:
+    """Put the plain way in the place of one of our speed tricks."""
+    import jax
+
+    from openclaw_jax.core import draws
+    from openclaw_jax.learning import minibatches
+
+    def sorted_shuffles(key: jax.Array, count: int, size: int) -> jax.Array:
+        return jax.vmap(lambda k: jax.random.permutation(k, size))(jax.random.split(key, count))
+
+    replacements = {
+        "hash": (draws, "bits", jax.random.bits),
+        "shuffle": (minibatches, "permutations", sorted_shuffles),
+    }
+    setattr(*replacements[trick])
+
+
 def prepare(job: Job) -> Callable[[int], int]:
+    if job["library"].startswith("without-"):
+        leave_out(job["library"].removeprefix("without-"))
     if job["seeds"] > 1:
         oc.configure(cpu_devices=core_count())
     agent = getattr(oc, job["agent"].upper())(**SAME_AS_PEERS[job["agent"]], **job["settings"])

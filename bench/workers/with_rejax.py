@@ -3,15 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import rejax
 from protocol import Job, compile_clock, serve
+from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
 
 
 def create(kind: Any, env: str, steps: int, **settings: Any) -> Any:
     agent = kind.create(
-        env=env, total_timesteps=steps, eval_freq=steps, skip_initial_evaluation=True, **settings
+        env=env.removeprefix("gymnax:"),
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+        **settings,
     )
     return agent.replace(eval_callback=lambda *_: ())
 
@@ -27,8 +33,47 @@ def ppo(env: str, steps: int, s: dict[str, Any]) -> Any:
         num_minibatches=s["minibatches"],
         learning_rate=s["learning_rate"],
         max_grad_norm=0.5,
-        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": tuple(s["hidden"])},
+        gamma=s.get("gamma", 0.99),
+        normalize_observations=s.get("normalize_obs", False),
+        agent_kwargs={
+            "activation": s.get("activation", "tanh"),
+            "hidden_layer_sizes": tuple(s["hidden"]),
+        },
     )
+
+
+class ConvolutionalQ(DiscreteQNetwork):
+    """rejax has no convolutions, so this is the network that a user of it would write."""
+
+    channels: int = 16
+
+    @nn.compact
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        x = self.activation(nn.Conv(self.channels, (3, 3))(obs)).reshape(len(obs), -1)
+        for size in self.hidden_layer_sizes:
+            x = self.activation(nn.Dense(size)(x))
+        return nn.Dense(self.action_dim)(x)
+
+
+def pqn(env: str, steps: int, s: dict[str, Any]) -> Any:
+    agent = create(
+        rejax.PQN,
+        env,
+        steps,
+        num_envs=s["num_envs"],
+        num_steps=s["rollout_steps"],
+        num_epochs=s["epochs"],
+        num_minibatches=s["minibatches"],
+        learning_rate=s["learning_rate"],
+        max_grad_norm=10.0,
+    )
+    if "channels" not in s:
+        assert tuple(s["hidden"]) == (64, 64), "rejax's PQN has no other size"
+        return agent
+    network = EpsilonGreedyPolicy(ConvolutionalQ)(
+        tuple(s["hidden"]), agent.agent.activation, agent.agent.action_dim, *s["channels"]
+    )
+    return agent.replace(agent=network)
 
 
 def replay_settings(s: dict[str, Any]) -> dict[str, Any]:
@@ -43,6 +88,13 @@ def td3(env: str, steps: int, s: dict[str, Any]) -> Any:
     # `create` ignores layer sizes.
     layers = {"hidden_layer_sizes": tuple(s["hidden"]), "activation": jax.nn.relu}
     return agent.replace(actor=agent.actor.clone(**layers), critic=agent.critic.clone(**layers))
+
+
+def sac(env: str, steps: int, s: dict[str, Any]) -> Any:
+    layers = tuple(s["hidden"])
+    return create(
+        rejax.SAC, env, steps, **replay_settings(s), hidden_layer_sizes=layers, polyak=0.995
+    )
 
 
 def dqn(env: str, steps: int, s: dict[str, Any]) -> Any:
@@ -64,7 +116,7 @@ def dqn(env: str, steps: int, s: dict[str, Any]) -> Any:
 
 
 def prepare(job: Job) -> Callable[[int], int]:
-    agent = {"ppo": ppo, "td3": td3, "dqn": dqn}[job["agent"]](
+    agent = {"ppo": ppo, "pqn": pqn, "td3": td3, "sac": sac, "dqn": dqn}[job["agent"]](
         job["env"], job["steps"], job["settings"]
     )
     seeds = job["seeds"]

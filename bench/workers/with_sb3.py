@@ -10,17 +10,13 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 
 def create(job: Job, agent: str, env: str, num_envs: int, **settings: Any) -> Any:
-    module = (
-        "sbx"
-        if job["library"] == "sbx"
-        else "sb3_contrib"
-        if agent == "trpo"
-        else "stable_baselines3"
-    )
-    kind = getattr(importlib.import_module(module), agent.upper())
+    recurrent = "lstm_hidden_size" in settings.get("policy_kwargs", {})
+    module = "sb3_contrib" if recurrent or agent == "trpo" else "stable_baselines3"
+    library = importlib.import_module("sbx" if job["library"] == "sbx" else module)
+    kind = library.RecurrentPPO if recurrent else getattr(library, agent.upper())
     seed = job.get("seed", 0)
     return kind(
-        "MlpPolicy",
+        "MlpLstmPolicy" if recurrent else "MlpPolicy",
         make_vec_env(env.removeprefix("gymnasium:"), num_envs, seed=seed),
         seed=seed,
         **settings,
@@ -32,6 +28,8 @@ def translate(agent: str, s: dict[str, Any]) -> dict[str, Any]:
         "learning_rate": s["learning_rate"],
         "policy_kwargs": {"net_arch": list(s["hidden"])},
     }
+    if "recurrent" in s:
+        settings["policy_kwargs"]["lstm_hidden_size"] = s["memory_size"]
     if agent in ("ppo", "trpo"):
         settings |= {
             "n_steps": s["rollout_steps"],

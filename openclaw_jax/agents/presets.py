@@ -136,6 +136,12 @@ PRESETS = {
             epsilon_fraction=0.1,
         ),
     },
+    "pqn": {
+        "CartPole-v1": tuned(500_000),
+    },
+    "sac": {
+        "Pendulum-v1": tuned(50_000),
+    },
     "td3": {
         "Pendulum-v1": tuned(
             120_000,

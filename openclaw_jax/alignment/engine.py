@@ -121,6 +121,9 @@ class AlignmentEngine:
                 action=task.advice | used, workflow=outcome.workflow, facts=outcome.facts()
             )
             scorer = log.scorer()
+            if task.complained_at is not None:
+                scorer = _rebuild_scorer(log, scorer.tasks).after_complaint()
+                log.revise(task, task := task._replace(complained_at=scorer.tasks))
             task = _scored(task, scorer, _past_rewards(log, task))
             log.add_outcome(task, result_key)
             log.set_scorer(scorer.after_task(task.reward))
@@ -161,8 +164,9 @@ class AlignmentEngine:
                 rating=verdict.rating or old.rating, correction=old.correction | named
             )
             if task.complained_at is None and (corrected or (verdict.rating or 5) <= 2):
-                task, scorer = task._replace(complained_at=scorer.tasks), scorer.after_complaint()
-                log.set_scorer(scorer)
+                task = task._replace(complained_at=scorer.tasks)
+                if task.outcome is not None:  # otherwise it counts once the task is completed
+                    log.set_scorer(scorer := scorer.after_complaint())
             elif (old.rating or 5) <= 2 < (task.rating or 5) and not (corrected or task.correction):
                 log.revise(old, task := task._replace(complained_at=None))  # it is withdrawn
                 scorer = _rebuild_scorer(log, scorer.tasks)

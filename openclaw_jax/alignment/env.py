@@ -113,3 +113,9 @@ class Alignment(Settings, Env):
 
     def metrics(self, state: Desk) -> dict[str, Any]:
         return {"alignment": state.gained / jnp.maximum(state.possible, 1e-9)}
+
+
+class AlignmentV1(Alignment):
+    """`Alignment` with the kind of simulated user that `simulate` also meets by default."""
+
+    family: Family = "habits"

@@ -13,6 +13,7 @@ import safetensors.numpy
 from openclaw_jax.alignment.database import Damaged, now
 from openclaw_jax.alignment.learner import Model
 from openclaw_jax.alignment.reward import Scorer
+from openclaw_jax.alignment.stored_json import is_well_formed
 from openclaw_jax.alignment.terms import TASK, TASK_TYPES, Facts
 from openclaw_jax.core.errors import InputError
 
@@ -75,7 +76,7 @@ class Log:
     def note(self, name: str) -> Any:
         """A stored piece of JSON, or None."""
         row = self._run("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
-        return row and self._decode(row[0])
+        return row and self._decode(name, row[0])
 
     def set_note(self, name: str, value: Any) -> None:
         """Store a piece of JSON."""
@@ -95,13 +96,17 @@ class Log:
         row = self._run("SELECT recipe, crc32 FROM models WHERE name = ?", (name,)).fetchone()
         return row and tuple(row)
 
+    def is_intact(self, name: str) -> bool:
+        """Whether a stored model passes its checksum."""
+        query = "SELECT crc32, arrays FROM models WHERE name = ?"
+        crc, arrays = self._run(query, (name,)).fetchone()
+        return isinstance(arrays, bytes) and zlib.crc32(arrays) == crc
+
     def model(self, name: str) -> Model:
         """A stored model."""
-        crc, arrays = self._run(
-            "SELECT crc32, arrays FROM models WHERE name = ?", (name,)
-        ).fetchone()
-        if not isinstance(arrays, bytes) or zlib.crc32(arrays) != crc:
-            raise Damaged(self._path, "its model fails the checksum")
+        if not self.is_intact(name):
+            raise Damaged(self._path, f"its {name} model fails the checksum")
+        [arrays] = self._run("SELECT arrays FROM models WHERE name = ?", (name,)).fetchone()
         return dict(safetensors.numpy.load(arrays))
 
     def set_model(self, name: str, recipe: str, model: Model) -> tuple[str, int]:
@@ -176,8 +181,10 @@ class Log:
         return self._tasks(query, after, -1 if newest is None else newest)[::-1]
 
     def complaints(self) -> list[int]:
-        """`complained_at` of all tasks that have one, in order."""
-        query = "SELECT complained_at FROM decisions WHERE complained_at >= 0 ORDER BY 1"
+        """`complained_at` of all completed tasks that have one, in order."""
+        query = (
+            "SELECT complained_at FROM decisions WHERE complained_at >= 0 AND NOT open ORDER BY 1"
+        )
         return [row[0] for row in self._run(query)]
 
     def last_decision(self) -> int:
@@ -220,12 +227,15 @@ class Log:
 
     def _tasks(self, query: str, *values: Any) -> list[Task]:
         return [
-            Task(**dict(row) | {name: self._decode(row[name] or "{}") for name in _JSON})
+            Task(**dict(row) | {name: self._decode(name, row[name] or "{}") for name in _JSON})
             for row in self._run(query, values)
         ]
 
-    def _decode(self, text: str) -> Any:
+    def _decode(self, name: str, text: str) -> Any:
         try:
-            return json.loads(text)
-        except ValueError as error:
-            raise Damaged(self._path, error) from None
+            value = json.loads(text)
+            if is_well_formed(name, value):
+                return value
+        except (ValueError, RecursionError, TypeError):
+            pass
+        raise Damaged(self._path, f"an entry of {name} is not as it was written")

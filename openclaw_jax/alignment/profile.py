@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -142,6 +143,10 @@ class Profile:
         if label is None or label[0] != adviser.recipe:
             return self.keep(log, self.replayed(log))
         if label != self._cached[0]:
+            if not log.is_intact("current"):
+                message = f"The model in {self.database.path} was damaged, and is learned anew."
+                warnings.warn(message, stacklevel=3)
+                return self.keep(log, self.replayed(log))
             self._cached = label, log.model("current")
         return adviser._replace(model=self._cached[1])
 

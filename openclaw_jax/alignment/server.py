@@ -107,8 +107,6 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
     @server.tool(annotations=reads)
     def report() -> Fields:
         """What has been learned about the person, in plain words."""
-        return ask(
-            lambda e: {k: x for k, x in e.report().items() if k not in ("rewards", "groups")}
-        )
+        return ask(AlignmentEngine.report)
 
     return server

@@ -143,7 +143,7 @@ class Report(Common):
         picture = self.out or store.with_name("report.png")
         plot_report(report, picture)
         print(*report["findings"], f"See {picture}", sep="\n", file=sys.stderr)
-        return {k: x for k, x in report.items() if k != "rewards"} | {"picture": picture}
+        return report | {"picture": picture}
 
 
 @dataclasses.dataclass

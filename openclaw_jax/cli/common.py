@@ -74,7 +74,7 @@ def parse_known(kind: type[T], argv: Sequence[str], command: str) -> tuple[T, li
 
 
 def _parse(kind: type[T], argv: Sequence[str], command: str) -> T:
-    complaint = io.StringIO()
+    complaint = io.StringIO()  # tyro's explanation becomes the error, so that --json has it too
     try:
         with contextlib.redirect_stderr(complaint):
             return tyro.cli(
@@ -86,11 +86,7 @@ def _parse(kind: type[T], argv: Sequence[str], command: str) -> T:
     except SystemExit as stop:
         if not stop.code:
             raise
-        # The parser draws a box round its message; ours are one line, also under --json.
-        lines = re.sub(r"\x1b\[[\d;]*m", "", complaint.getvalue()).splitlines()
-        words = [line.strip("│ ") for line in lines if line.startswith("│")] or lines
-        text = " ".join(" ".join(words).split()).split("─")[0].split("For full helptext")[0]
-        raise InputError(f"{text.strip(' .')}. See `openclaw-jax {command} --help`.") from None
+        raise InputError(f"The arguments are not usable.\n{complaint.getvalue().strip()}") from None
 
 
 def dispatch(

@@ -1,12 +1,14 @@
 """An agent's and an environment's settings, from flags."""
 
+import dataclasses
 import re
 import typing
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
+
+import tyro
 
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.settings import setting_help
 from openclaw_jax.experiments.settings_file import (
     Overrides,
     declares_settings,
@@ -27,32 +29,44 @@ def from_flags(words: Sequence[str], agent: Any, env: Any, other_flags: Sequence
     Values are only converted here. The classes check them, so that a mistake gets the same
     message from a flag, a file and Python.
     """
-    given = Overrides.nothing()
+    given, typed = Overrides.nothing(), [word.partition("=")[0] for word in words]
     known = {flag(name): (given.agent, name, hint) for name, (_, hint) in typable(agent).items()}
-    known |= {
-        flag(name, "env."): (given.env, name, hint) for name, (_, hint) in typable(env).items()
+    for name, (_, hint) in typable(env).items():
+        known[flag(name, "env.")] = given.env, name, hint
+    for word in typed if not declares_settings(env) else ():  # which takes any name
+        if word.lower().startswith("--env."):
+            known[flag(word[2:].lower())] = given.env, word[6:].replace("-", "_"), Any
+    negations = {
+        re.sub(r"^--(env\.)?", r"--\1no-", name): name
+        for name, (_, _, hint) in known.items()
+        if hint is bool
     }
-    groups: list[list[str]] = []
-    for word in words:
-        if word.startswith("--"):
-            groups.append(word.split("=", 1))
-        else:
-            groups[-1].append(word)
-    for typed, *values in groups:
-        name = typed.replace("_", "-").lower()
-        positive = re.sub(r"^--(env\.)?no-", r"--\1", name)
-        if name not in known and known.get(positive, [None])[-1] is bool and not values:
-            name, values = positive, ["false"]
-        if name.startswith("--env.") and not declares_settings(env):
-            known[name] = given.env, typed[6:].replace("-", "_"), Any
-        if name not in known:
-            raise unknown("option", typed, [*other_flags, *known])
+    for name, values in _words_by_flag(words, [*known, *negations], other_flags).items():
+        if name in negations:
+            name, values = negations[name], ("false", *values)
         target, setting, hint = known[name]
         target[setting] = _from_words(name, values, hint)
     return given
 
 
-def _from_words(name: str, words: list[str], hint: Any) -> Any:
+def _words_by_flag(
+    words: Sequence[str], flags: list[str], other_flags: Sequence[str]
+) -> dict[str, tuple[str, ...]]:
+    """The words after each of these flags that is given, in any letter case."""
+    fields: Any = [
+        (f"flag_{i}", Annotated[tuple[str, ...] | None, tyro.conf.arg(name=name[2:])], None)
+        for i, name in enumerate(flags)
+    ]
+    lowered = [re.sub(r"^--[^=]*", lambda name: name[0].lower(), word) for word in words]
+    kind = tyro.conf.DisallowNone[dataclasses.make_dataclass("Settings", fields)]  # type: ignore[misc]
+    parsed, others = tyro.cli(kind, args=lowered, return_unknown_args=True)
+    if others:
+        raise unknown("option", others[0].partition("=")[0], [*other_flags, *flags])
+    found = zip(flags, dataclasses.astuple(parsed), strict=True)
+    return {name: values for name, values in found if values is not None}
+
+
+def _from_words(name: str, words: Sequence[str], hint: Any) -> Any:
     if hint in (bool, Any) and not words:
         return True
     if len(words) != 1 and typing.get_origin(hint) is not tuple:
@@ -87,6 +101,8 @@ def _as_typed(value: Any, separator: str = " ") -> str:
 
 def describe(title: str, kind: Any, values: dict[str, Any], prefix: str = "") -> str:
     """Help for the settings of a class, showing the `values` that would apply."""
+    from openclaw_jax.core.settings import setting_help
+
     lines = [f"{title}:"]
     for name, (field, _) in typable(kind).items():
         value = values.get(name, field.default)

@@ -1,6 +1,7 @@
 """CartPole-v1."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,3 +51,21 @@ class CartPole(Env, Settings):
         )
         fallen = (jnp.abs(state[0]) > _TRACK_LIMIT) | (jnp.abs(state[2]) > _ANGLE_LIMIT)
         return state, state, 1.0, fallen
+
+
+class CartPoleWithoutVelocities(CartPole):
+    """CartPole that shows only the cart's position and the pole's angle, so it needs memory."""
+
+    observation_space = Box(
+        CartPole.observation_space.low[::2], CartPole.observation_space.high[::2]
+    )
+
+    def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        state, obs = super().reset(key)
+        return state, obs[::2]
+
+    def step(
+        self, key: jax.Array, state: jax.Array, action: jax.Array
+    ) -> tuple[jax.Array, jax.Array, Any, jax.Array]:
+        state, obs, reward, terminated = super().step(key, state, action)
+        return state, obs[::2], reward, terminated

@@ -31,6 +31,7 @@ def open_study(
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         if out is not None:
             stack.enter_context(folders.hold(Path(out)))
+            folders.check_no_other_work(Path(out), "study")
             taken = any(Path(out, name).exists() for name in (SETTINGS, PICTURE))
             if taken and not Path(out, STUDY).exists() and not storage:
                 raise InputError(f"{out} holds files that tuning would overwrite. Choose another.")

@@ -89,23 +89,28 @@ def begin(folder: Path, plan: Plan, check_free: Callable[[], None] | None = None
     `check_free` refuses a folder that is taken by other work. Without it, the caller has made
     sure that what the folder holds is its own.
     """
-    own, stored = _holds.get()[folder.resolve()], unfinished_plan(folder)
-    same = is_planned(folder, plan)
+    own, same = _holds.get()[folder.resolve()], is_planned(folder, plan)
     if check_free is None:
         own.reopen = True
     elif not (same or own.reopen):
         check_free()
-    ours = same or stored is None or (own.reopen and stored["kind"] == plan["kind"])
-    if stored is not None and not ours and contents(folder):
-        raise InputError(
-            f"{folder} holds an unfinished {stored['kind']} of another call. Repeat that call to "
-            f"finish it, or choose another folder, such as {unused_folder(folder)}."
-        )
+    if not same:
+        check_no_other_work(folder, plan["kind"] if own.reopen else None)
     own.begun, own.reopen = True, same or own.reopen
     if not same:
         text = json.dumps({"format_version": FORMAT_VERSION, **plan})
         write_atomically(folder / UNFINISHED, text.encode())
     return own.reopen
+
+
+def check_no_other_work(folder: Path, own_kind: str | None) -> None:
+    """Refuse a folder that holds unfinished work, unless that is of the caller's own kind."""
+    stored = unfinished_plan(folder)
+    if stored is not None and stored["kind"] != own_kind and contents(folder):
+        raise InputError(
+            f"{folder} holds an unfinished {stored['kind']} of another call. Repeat that call to "
+            f"finish it, or choose another folder, such as {unused_folder(folder)}."
+        )
 
 
 def unfinished_plan(folder: Path) -> Plan | None:

@@ -126,12 +126,9 @@ class _Graph:
             dtype = x.aval.dtype
             return np.asarray(x.val, dtype) if isinstance(x, core.Literal) else known[x]
 
-        for equation in jaxpr.eqns:
-            values, primitive, params = (
-                list(map(read, equation.invars)),
-                equation.primitive,
-                equation.params,
-            )
+        for equation in _needed_equations(jaxpr):
+            values = list(map(read, equation.invars))
+            primitive, params = equation.primitive, equation.params
             fixed = all(isinstance(size, int) for x in equation.outvars for size in x.aval.shape)
             if primitive.name in _CALLS:
                 inner = params.get("jaxpr", params.get("call_jaxpr"))
@@ -262,3 +259,13 @@ class _Graph:
         picked = equation.primitive.bind(places.astype(np.float32), indices, **params)
         rows = self.op("Reshape", operand, self.shape((source[0], places.size)))
         return self.op("Gather", rows, np.asarray(picked[0], np.int64), axis=1)
+
+
+def _needed_equations(jaxpr: Any) -> list[Any]:
+    """Those that lead to an output. Others, such as for an unused key, need no translation."""
+    needed, kept = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if needed.intersection(map(id, equation.outvars)):
+            kept.append(equation)
+            needed.update(map(id, equation.invars))
+    return kept[::-1]

@@ -142,7 +142,13 @@ class Territory(Settings, Env):
                 return BOTS[name](key, sight)
             if self.rival is None:  # nothing has been learned yet
                 return BOTS["random"](key, sight)
-            return self.rival.sample_batch(key, sight.planes[None], sight.action_mask[None])[0][0]
+            if jax.tree.leaves(self.rival.initial_memory()):
+                raise InputError(
+                    "Only the first seat has a memory, so a recurrent policy cannot be an "
+                    "opponent. Train against bots, as with opponents=('expander', 'hunter'), and "
+                    "in a match, name the recurrent player first."
+                )
+            return self.rival.step_batch((), sight.planes[None], sight.action_mask[None], key)[0][0]
 
         actions = {name: action_of(name) for name in dict.fromkeys(self.opponents)}
         return jnp.stack([actions[name] for name in self.opponents])[kind]

@@ -8,8 +8,8 @@ import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, checked_seed, unknown, whole_number
-from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import Node, PyTree, take
+from openclaw_jax.core.policy import Policy, memory_for
+from openclaw_jax.core.pytree import Action, Key, Memory, Node, Obs
 from openclaw_jax.core.registry import make_env
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting.animation import Animation
@@ -43,8 +43,13 @@ class _Greedy(Policy):
 
     policy: Policy
 
-    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
-        return self.policy.act_batch(obs, action_mask)
+    def initial_memory(self) -> Memory:
+        return self.policy.initial_memory()
+
+    def step_batch(
+        self, memory: Memory, obs: Obs, action_mask: jax.Array | None, key: Key | None
+    ) -> tuple[Action, Memory]:
+        return self.policy.step_batch(memory, obs, action_mask, None)
 
 
 def match(
@@ -136,10 +141,10 @@ def _record(policy: Policy, env: Territory, key: jax.Array) -> tuple[Any, jax.Ar
     """The board at each tick up to the limit, and whether the game is over by then."""
 
     def tick(carry: Any, key: jax.Array) -> tuple[Any, Any]:
-        (state, obs, over), (act_key, step_key) = carry, draws.split(key, 2)
-        action, _ = take(policy.sample_batch(act_key, obs[None], env.action_mask(state)[None]), 0)
-        after, obs, _, ended = env.step(step_key, state, action)
-        return (after, obs, ended), (state.board, over)
+        (state, obs, over, memory), (act_key, step_key) = carry, draws.split(key, 2)
+        action, memory = policy.step_batch(memory, obs[None], env.action_mask(state)[None], act_key)
+        after, obs, _, ended = env.step(step_key, state, action[0])
+        return (after, obs, ended, memory), (state.board, over)
 
     keys = draws.split(key, env.max_steps + 2)
-    return jax.lax.scan(tick, (*env.reset(keys[0]), False), keys[1:])[1]
+    return jax.lax.scan(tick, (*env.reset(keys[0]), False, memory_for(policy, 1)), keys[1:])[1]

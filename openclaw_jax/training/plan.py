@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +91,7 @@ def start_runs(
     All are checked before the first one compiles.
     """
     options, members = options.checked(), _checked(members, steps, options, start_from, monitor)
-    out, groups = options.out, _grouped(map(_shapes, members))
+    out, groups = options.out, _grouped(members)
     places = None if out is None else [out / member.place for member in members]
     with options.in_effect():
         _check_groups(members, groups, options, monitor, start_from)
@@ -142,7 +142,7 @@ def resume_runs(
             folders.check_not_in_use(place)
             run_folder.check_free(place, runs[i].run_id, runs[i].steps)
         # Finished runs keep their places in the batches, so that no run's rounding changes.
-        groups = _grouped(map(_shapes, runs))
+        groups = _grouped(runs)
         groups = [group for group in groups if any(_has_work(runs[i], options) for i in group)]
         _check_groups(runs, groups, options, runs[0].monitor, None)
         with Progress(runs[0].agent, runs[0].env, shown=options.progress and bool(groups)) as bar:
@@ -289,15 +289,16 @@ def _executor(group: Sequence[PlannedRun | Snapshot], options: TrainOptions) -> 
     return fitting_executor(pairs, devices, options.shards, options.runs_at_once)
 
 
-def _shapes(member: PlannedRun | Snapshot) -> Hashable:
-    types = compiler.signature(compiler.as_arrays((member.agent, member.env)))
-    return types, declarations(member.env)
-
-
-def _grouped(keys: Iterable[Hashable]) -> list[list[int]]:
-    groups = collections.defaultdict(list)
-    for index, key in enumerate(keys):
-        groups[key].append(index)
+def _grouped(members: Sequence[PlannedRun | Snapshot]) -> list[list[int]]:
+    """The indices of the members that can share one program."""
+    groups: dict[Hashable, list[int]] = collections.defaultdict(list)
+    group_of: dict[tuple[int, int], list[int]] = {}  # many seeds share the very same objects
+    for index, member in enumerate(members):
+        agent, env = member.agent, member.env
+        if (id(agent), id(env)) not in group_of:
+            types = compiler.signature(compiler.as_arrays((agent, env)))
+            group_of[id(agent), id(env)] = groups[types, declarations(env)]
+        group_of[id(agent), id(env)].append(index)
     return list(groups.values())
 
 

@@ -35,10 +35,12 @@ class Trainer:
 
     Args:
         agent: Such as `PPO(num_envs=1)`.
-        observation_space, action_space: As an `Env` declares them.
+        observation_space: As an `Env` declares it.
+        action_space: Likewise.
         steps: The budget over which schedules run. Your loop decides when to stop.
         masked: Whether `act` will be given action masks.
-        seed, device: As in `train`.
+        seed: As in `train`.
+        device: As in `train`.
     """
 
     def __init__(

@@ -26,6 +26,7 @@ OFF_POLICY = SHARED | {
     "warmup_steps": 40,
     "learning_rate": 0.01,
 }
+MEMORY = {"memory_size": 8, "minibatches": 2}
 # Each agent with the iterations in which it learns a probe, and its spaces.
 CASES = {
     "ppo": (
@@ -45,6 +46,23 @@ CASES = {
     "dqn": (
         oc.DQN(**OFF_POLICY, target_period=5, dueling=True, prioritized=True, n_step=2),
         1500,
+        [DISCRETE],
+    ),
+    # With hardly any weight on entropy, its values are those of the others.
+    "sac": (
+        oc.SAC(**OFF_POLICY, tau=0.2, temperature=0.02, learn_temperature=False),
+        2000,
+        BEST,
+    ),
+    "pqn": (oc.PQN(**SHARED, rollout_steps=16, minibatches=2, learning_rate=0.01), 300, [DISCRETE]),
+    "ppo-lstm": (
+        oc.PPO(**ON_POLICY, **MEMORY, recurrent="lstm", epochs=2, learning_rate=0.01),
+        300,
+        [DISCRETE, BOX],
+    ),
+    "pqn-gru": (
+        oc.PQN(**SHARED, **MEMORY, recurrent="gru", rollout_steps=16, learning_rate=0.01),
+        300,
         [DISCRETE],
     ),
 }
@@ -76,7 +94,8 @@ def cases(masked_only=False):
         )
         for name, (agent, iterations, spaces) in CASES.items()
         for space in spaces
-        if (masked := space != BOX and name != "td3") or not masked_only
+        if (masked := space == DISCRETE or (space == MULTI and name not in ("td3", "sac")))
+        or not masked_only
     ]
 
 
@@ -84,7 +103,8 @@ every_case = pytest.mark.parametrize("case", cases())
 
 
 def test_every_registered_agent_is_covered():
-    assert CASES.keys() == AGENTS.keys() - {"recommender"}  # which has tests of its own
+    built_in = {name for name, entry in AGENTS.items() if entry.built_in}
+    assert built_in - CASES.keys() == {"recommender"}  # which has tests of its own
 
 
 @every_case
@@ -97,13 +117,14 @@ def test_a_time_limit_is_bootstrapped_through(case):
 def test_a_termination_is_not(case):
     policy = case.learn(constant=1.0, ends_at=2.0, clock=1.0).policy
     assert policy.value(probe_obs(time=0)) == pytest.approx(1.9, abs=0.1)
-    assert policy.value(probe_obs(time=1)) == pytest.approx(1.0, abs=0.1)
+    if not getattr(case.agent, "recurrent", None):  # whose `value` is that of a first step
+        assert policy.value(probe_obs(time=1)) == pytest.approx(1.0, abs=0.1)
 
 
 @every_case
 def test_it_learns_the_best_action_of_each_context(case):
     policy = case.learn(stakes=1.0, ends_at=1.0).policy
-    actions = [policy.act(probe_obs(context)) for context in (0, 1)]
+    actions = [policy.step(policy.initial_memory(), probe_obs(context))[0] for context in (0, 1)]
     np.testing.assert_allclose(actions, BEST[case.space], atol=0.25)
     assert all(case.space.contains(action) for action in actions)
 
@@ -155,7 +176,8 @@ def test_seeds_floats_and_budgets_share_one_program(case, compilations):
     other = oc.train(
         case.agent.replace(learning_rate=0.5, gamma=1), case.env(stakes=2.0), case.steps(20), seed=1
     )
-    assert compilations == []
+    # A user's environment is traced again, to see whether its code has changed.
+    assert [event for event in compilations if "trace" not in event] == []
     assert np.nanmin(other.metrics["reward"]) < np.nanmin(first.metrics["reward"])
 
 
@@ -184,8 +206,9 @@ def test_step_counts_pass_32_bits(case, boundary):
 @pytest.mark.parametrize(
     ("name", "env"),
     [
-        *((name, "Pendulum-v1") for name in ("ppo", "trpo", "a2c", "td3")),
+        *((name, "Pendulum-v1") for name in ("ppo", "trpo", "a2c", "td3", "sac")),
         ("dqn", "CartPole-v1"),
+        ("pqn", "CartPole-v1"),
         ("td3", "Traffic-v0"),
         ("ppo", "Alignment-v0"),
         ("ppo", "Territory-MazeDuel-v0"),

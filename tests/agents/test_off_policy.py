@@ -4,10 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from probes import BOX, DISCRETE, MULTI, Counter, Probe, assert_close, assert_identical
+from scipy import stats
 
 import openclaw_jax as oc
-from openclaw_jax.agents.off_policy import Batch
-from openclaw_jax.agents.td3 import to_env
+from openclaw_jax.agents.twin_critics import from_unit
 from openclaw_jax.core.records import Clock, View
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.execution import loop
@@ -26,8 +26,9 @@ def head(bias, kernel=None):
 
 def batch_of(action, next_mask=None, discount=0.5):
     n = len(action)
-    return Batch(
+    return oc.ReplayBatch(
         jnp.zeros((n, 1)),
+        None,
         jnp.array(action),
         jnp.ones(n),
         jnp.full(n, discount),
@@ -41,11 +42,13 @@ def view_of(count, mask=None, first=True):
     return View(jnp.zeros((count, 1)), mask, jnp.full(count, first))
 
 
-@pytest.mark.parametrize(("kind", "space"), [(oc.DQN, DISCRETE), (oc.TD3, MULTI)])
+@pytest.mark.parametrize(("kind", "space"), [(oc.DQN, DISCRETE), (oc.TD3, MULTI), (oc.SAC, BOX)])
 def test_replay_holds_true_transitions_after_wrapping(kind, space):
-    agent = kind(num_envs=3, hidden=(4,), replay_capacity=20, batch_size=4, warmup_steps=7)
+    agent = kind(
+        num_envs=3, hidden=(4,), replay_capacity=20, replay_spare=9, batch_size=4, warmup_steps=7
+    )
     run = oc.train(agent, Counter(space), 90)
-    items = run.state.agent.replay.items
+    items, _ = run.state.agent.replay.get(jnp.arange(20), gamma=1.0)
     np.testing.assert_array_equal(items.next_obs, items.obs + 1)
     np.testing.assert_array_equal(items.truncated, items.obs[:, 0] == 2)
     assert items.truncated.any()
@@ -67,13 +70,13 @@ def test_dqn_targets_by_hand(double, expected):
         policy=learner.policy.replace(params=head([9, 1, 3])), target=head([2, 7, 5])
     )
     masks = jnp.array([[1, 1, 1], [0, 0, 1], [0, 0, 0]], bool)
-    np.testing.assert_allclose(agent.targets(learner, batch_of([0, 0, 0], masks)), expected)
+    np.testing.assert_allclose(agent.targets(learner, KEY, batch_of([0, 0, 0], masks)), expected)
 
 
 def test_dueling_values_by_hand():
     policy = oc.DQN(hidden=(), dueling=True).init_learner(KEY, Spec(OBS, DISCRETE)).policy
     np.testing.assert_allclose(
-        policy.q_values(head([10, 1, 2, 6]), jnp.zeros((1, 1))), [[8, 9, 13]]
+        policy.replace(params=head([10, 1, 2, 6])).run(jnp.zeros((1, 1))).main, [[8, 9, 13]]
     )
 
 
@@ -85,7 +88,7 @@ def test_the_dqn_loss_and_soft_target_by_hand(delta, loss):
         policy=learner.policy.replace(params=head([5, 0, 0])), target=head([0, 0, 0])
     )
     after, error, diagnostics = jax.jit(agent.learn)(learner, KEY, batch_of([0]), 1.0, True)
-    assert (error[0], diagnostics["critic_loss"]) == (4, loss)
+    assert (error[0], diagnostics["critic_loss"][0]) == (4, loss)
     assert_close((after.policy.params, after.target), (head([4.9, 0, 0]), head([4.9 / 4, 0, 0])))
 
 
@@ -170,7 +173,7 @@ def test_td3_noise_is_independent_and_scales_with_each_range():
 
 def test_td3_rounds_to_the_nearest_level():
     unit = jnp.array([[-1, -1], [-0.876, -0.01], [-0.874, 0.01], [0, 0.5], [0.874, 1], [1, 1]])
-    assert to_env(oc.MultiDiscrete([9, 2]), unit).T.tolist() == [
+    assert from_unit(oc.MultiDiscrete([9, 2]), unit).T.tolist() == [
         [0, 0, 1, 4, 7, 8],
         [0, 0, 1, 1, 1, 1],
     ]
@@ -239,3 +242,57 @@ def test_replay_is_updated_in_place(agent, seeds):
 def test_settings_that_cannot_work_are_refused(make, message):
     with pytest.raises(oc.InputError, match=message):
         make()
+
+
+def soft_learner(agent, space, actor, critics, masked=False):
+    learner = agent.init_learner(KEY, Spec(OBS, space, masked))
+    policy = learner.policy.replace(actor=actor, critics=critics)
+    return learner.replace(policy=policy, target_critics=critics)
+
+
+def test_discrete_sac_targets_by_hand():
+    """The actor is uniform over the legal actions, and the lower critic gives 1, 2 and 3."""
+    agent = oc.SAC(hidden=(), temperature=0.5)
+    critics = head([1, 5, 3]), head([4, 2, 9])
+    learner = soft_learner(agent, DISCRETE, head([0, 0, 0]), critics, masked=True)
+    masks = jnp.array([[1, 1, 1], [1, 0, 1], [0, 1, 0]], bool)
+    soft_values = 2 + 0.5 * np.log([3, 2, 1])
+    targets = agent.targets(learner, KEY, batch_of([0, 0, 0], masks))
+    np.testing.assert_allclose(targets, 1 + 0.5 * soft_values, rtol=1e-6)
+
+
+def test_the_squashed_density_is_that_of_the_actions_in_their_own_bounds():
+    space = oc.Box(-1.0, 5.0, (1,))
+    critics = (head([0], [[0], [0]]),) * 2
+    policy = soft_learner(oc.SAC(hidden=()), space, head([0.4, -0.3]), critics).policy
+    action, log_prob = policy.sample(KEY, np.zeros((50_000, 1)))
+    unit = (np.asarray(action, float)[:, 0] - 2) / 3
+    density = stats.norm.pdf(np.arctanh(unit), 0.4, np.exp(-0.3)) / (1 - unit**2) / 3
+    np.testing.assert_allclose(log_prob, np.log(density), atol=2e-3)
+    assert np.arctanh(unit).std() == pytest.approx(np.exp(-0.3), rel=0.02)
+
+
+def test_the_squashed_density_stays_exact_where_tanh_saturates():
+    pi = oc.learning.SquashedGaussian(jnp.array([[30.0]]), jnp.zeros((1, 1)))
+    # log(1 − tanh² u) tends to log 4 − 2u.
+    expected = -0.5 * np.log(2 * np.pi) - (np.log(4) - 60)
+    assert pi.draw(jnp.zeros((1, 1)))[1][0] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(("space", "target"), [(BOX, -1.0), (DISCRETE, 0.6)])
+def test_the_temperature_brings_the_entropy_to_its_target(space, target):
+    agent = oc.SAC(
+        hidden=(16,), batch_size=32, warmup_steps=50, learning_rate=0.01, target_entropy=target
+    )
+    metrics = oc.train(agent, Probe(space, stakes=1.0, ends_at=1.0), 2000).metrics
+    assert metrics["entropy"][-300:].mean() == pytest.approx(target, abs=0.1)
+
+
+def test_pqn_targets_by_hand():
+    """Steps 0 and 1 end at a time limit, step 2 terminates, and step 3 ends the rollout."""
+    reward, next_value = jnp.array([[1.0], [2], [3], [4]]), jnp.array([[10.0], [20], [30], [40]])
+    step = jnp.arange(4)[:, None]
+    rollout = oc.Transition(None, None, None, reward, None, None, step == 2, step == 1, ())
+    value = jnp.array([[7.0], [10], [-5], [6]])
+    targets = oc.PQN(gamma=0.5, q_lambda=0.25).targets(rollout, value, next_value)
+    np.testing.assert_allclose(targets[:, 0], [1 + 0.5 * (0.75 * 10 + 0.25 * 12), 12, 3, 24])

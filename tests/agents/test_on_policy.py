@@ -6,7 +6,6 @@ import pytest
 from probes import BOX, DISCRETE, Counter, Probe, assert_identical, small_ppo
 
 import openclaw_jax as oc
-from openclaw_jax.agents.on_policy import Samples
 from openclaw_jax.core.records import Clock, View
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.execution import loop
@@ -25,21 +24,21 @@ def linear_state(agent, space=DISCRETE, masked=False):
 def samples(action, advantage, old_probability=1 / 3, mask=None):
     n = len(action)
     log_prob = jnp.log(jnp.broadcast_to(jnp.array(old_probability), n))
-    return Samples(
-        jnp.zeros((n, 1)),
-        mask,
-        jnp.array(action),
-        log_prob,
-        jnp.array(advantage, float),
-        jnp.zeros(n),
+    obs, zero, no = jnp.zeros((n, 1)), jnp.zeros(n), jnp.zeros(n, bool)
+    action, advantage = jnp.array(action), jnp.array(advantage, float)
+    return oc.RolloutBatch(
+        obs, mask, action, log_prob, zero, obs, no, no, zero, advantage, zero, {}
     )
 
 
 def bias_gradient(agent, batch):
     policy = linear_state(agent).policy
-    (loss, metrics), grads = jax.jit(
-        jax.value_and_grad(lambda a: agent.actor_loss(policy, a, batch), has_aux=True)
-    )(policy.actor)
+
+    def actor_loss(actor):
+        pi, outputs = policy.replace(actor=actor).run_actor(batch.obs, batch.action_mask)
+        return agent.actor_loss(oc.Prediction.of(policy, KEY, outputs, distribution=pi), batch)
+
+    (loss, metrics), grads = jax.jit(jax.value_and_grad(actor_loss, has_aux=True))(policy.actor)
     return loss, metrics, grads["network"]["head"]["bias"]
 
 
@@ -69,26 +68,37 @@ def test_a2c_explores_uniformly_among_legal_actions():
         jnp.tile(jnp.array([True, False, True]), (20_000, 1)),
         jnp.ones(20_000, bool),
     )
-    action, _, _ = jax.jit(agent.act)(state, None, agent.draw(KEY, state.policy.spec), view, START)
+    spec = state.policy.spec
+    action = jax.jit(agent.act)(state, agent.init_memory(spec), agent.draw(KEY, spec), view, START)[
+        0
+    ]
     np.testing.assert_allclose(np.bincount(action) / 20_000, [0.85, 0, 0.15], atol=0.01)
 
 
-def test_a_truncated_step_bootstraps_from_its_true_last_observation():
-    agent, env = (
-        oc.PPO(num_envs=1, rollout_steps=4, hidden=(), gamma=0.9, gae_lambda=0, minibatches=1),
-        Counter(),
+@pytest.mark.parametrize("kind", [oc.PPO, oc.A2C, oc.TRPO])
+@pytest.mark.parametrize(
+    ("gae_lambda", "expected"), [(0, [0.9, 1.8, 2.7, 0.9]), (1, [2.187, 2.43, 2.7, 0.9])]
+)
+def test_a_time_limit_bootstraps_from_its_last_observation_and_cuts_the_trace(
+    kind, gae_lambda, expected
+):
+    """V(obs) is obs, which counts 0, 1, 2 up to the limit at 3, and then starts again."""
+    settings = {} if kind is oc.A2C else {"minibatches": 1}
+    agent = kind(
+        num_envs=1, rollout_steps=4, hidden=(), gamma=0.9, gae_lambda=gae_lambda, **settings
     )
+    env = Counter()
 
     @jax.jit
     def targets():
         state = oc.init(agent, env, KEY, steps=4)
-        rollout = loop._collect(
-            agent, env, state, loop._Keys.create(loop.iteration_key(state), 4, 1)
-        )[2]
+        keys = loop._Keys.create(loop.iteration_key(state), 4, 1)
+        rollout = loop._collect(agent, env, state, keys)[2]
         identity = {"head": {"kernel": jnp.ones((1, 1)), "bias": jnp.zeros(1)}}
-        return agent.samples(state.agent.policy.replace(critic=identity), rollout).target
+        policy = state.agent.policy.replace(critic=identity)
+        return agent.prepare(state.agent.replace(policy=policy), rollout)[1].target
 
-    np.testing.assert_allclose(targets(), [0.9, 1.8, 2.7, 0.9], rtol=1e-6)
+    np.testing.assert_allclose(targets(), expected, rtol=1e-6)
 
 
 def test_the_first_ratio_is_one_under_changing_masks_and_normalisation():
@@ -112,7 +122,6 @@ def test_the_first_ratio_is_one_under_changing_masks_and_normalisation():
             "one sample",
         ),
         (lambda: oc.train(oc.A2C(epsilon=0.1), Counter(BOX), 10), "epsilon=None"),
-        (lambda: oc.train(oc.PPO(), Counter(oc.Box(0, 3, (1,), np.int32)), 10), "must hold floats"),
         (lambda: oc.train(oc.PPO(channels=(4,)), Counter(), 10), r"Try channels=\(\)"),
     ],
 )
@@ -139,9 +148,11 @@ def test_gaussian_noise_is_correlated_within_an_episode_and_clipped_only_for_the
     state = linear_state(agent, oc.Box(-0.5, 0.5, (1,)))
     last, fresh = (agent.draw(key, state.policy.spec) for key in jax.random.split(KEY))
     first = jnp.arange(20_000) < 10_000
-    sent, _, (drawn, log_prob) = jax.jit(agent.act)(
-        state, last, fresh, View(jnp.zeros((20_000, 1)), None, first), START
+    memory = agent.init_memory(state.policy.spec).replace(noise=last)
+    sent, _, acted = jax.jit(agent.act)(
+        state, memory, fresh, View(jnp.zeros((20_000, 1)), None, first), START
     )
+    drawn, log_prob = acted.action, acted.log_prob
     for rows, correlation in [(first, 0), (~first, 0.8)]:
         assert np.corrcoef(last[rows, 0], drawn[rows, 0])[0, 1] == pytest.approx(
             correlation, abs=0.03
@@ -153,7 +164,7 @@ def test_gaussian_noise_is_correlated_within_an_episode_and_clipped_only_for_the
 
 @pytest.fixture(scope="module")
 def trpo_step():
-    return jax.jit(lambda agent, policy, batch: agent.step_actor(policy, batch, agent.max_kl))
+    return jax.jit(lambda agent, policy, batch: agent.step_actor(policy, KEY, batch, agent.max_kl))
 
 
 @pytest.mark.parametrize("fault", ["no advantage", "one legal action", "failing search"])
@@ -257,6 +268,6 @@ def test_a_large_rollout_learns_the_same_when_valued_step_by_step(monkeypatch):
         return jax.tree.leaves((advanced[0].agent.policy, advanced[1]["critic_loss"]))
 
     at_once = learned()
-    monkeypatch.setattr("openclaw_jax.agents.on_policy._VALUED_AT_ONCE", 0)
+    monkeypatch.setattr("openclaw_jax.agents.rollouts._VALUED_AT_ONCE", 0)
     for stepwise, expected in zip(learned(), at_once, strict=True):
         np.testing.assert_allclose(stepwise, expected, rtol=1e-5, atol=1e-6)

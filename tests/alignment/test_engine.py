@@ -378,3 +378,49 @@ def test_a_kill_loses_no_acknowledged_task(tmp_path):
         worker.send_signal(signal.SIGKILL)
         acknowledged += worker.communicate()[0].split()
         check_whole(tmp_path, acknowledged)
+
+
+def edit(engine, statement):
+    path = store(engine)
+    engine.close()
+    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
+        assert connection.execute(statement).rowcount
+    return lambda: AlignmentEngine(path.parent.parent, 0)
+
+
+def test_a_model_that_fails_its_checksum_is_learned_anew(engine):
+    do(engine, GOOD)
+    before = model(engine)
+    reopen = edit(engine, "UPDATE models SET arrays = zeroblob(9)")
+    with pytest.warns(UserWarning, match="learned anew"):
+        assert model(reopen()) == before
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "key"),
+    [
+        ("notes", "value", "weights"),
+        ("outcomes", "facts", "duration"),
+        ("outcomes", "signals", "bug_count"),
+        ("outcomes", "action", "agent"),
+        ("decisions", "chances", "agent"),
+    ],
+)
+def test_a_changed_key_in_the_store_gets_a_message(engine, table, column, key):
+    do(engine, GOOD | {"duration": 60})
+    reopen = edit(engine, f"UPDATE {table} SET {column} = replace({column}, '{key}', 'other')")
+    with pytest.raises(InputError, match="not as it was written"):
+        reopen().report() and reopen().get_training_progress()
+
+
+def test_a_complaint_shifts_the_weights_only_once_its_task_is_completed(engine):
+    def weight():
+        return engine.get_training_progress()["weights"]["user_rating"]
+
+    before, decision = weight(), engine.on_task_start()["decision_id"]
+    engine.record_feedback(decision, rating=1)
+    engine.forget(do(engine, GOOD)["decision_id"])
+    assert weight() == before
+    engine.on_task_complete(None, GOOD | {"decision_id": decision})
+    # 0.225 of 1.18 at first; then times 1.3, while the sum grows by 0.0675 + 0.06 − 0.02.
+    assert (before, weight()) == pytest.approx((0.225 / 1.18, 0.2925 / 1.2875))

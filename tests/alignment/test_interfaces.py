@@ -84,7 +84,7 @@ def test_json_comes_from_standard_input_or_a_file(align, tmp_path):
     assert (stats["decision_id"], stats["signals"]["task_time"]) == (advice["decision_id"], 0.5)
     for stdin, message in (
         (b"{", "not valid JSON"),
-        (b"[" * 100_000, "not valid JSON"),
+        (b"[" * 100_000, "limit of 32 levels"),
         (b"[]", "JSON object"),
         (b" " * 2**21, "limit of 1 MB"),
         (b'{"duration": NaN}', "duration should be a finite number"),

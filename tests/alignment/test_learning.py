@@ -81,17 +81,18 @@ def test_it_finds_out_which_signals_tell():
 
 
 def test_the_engine_learns_a_person_and_follows_a_change(tmp_path):
+    """One person's score varies by 0.10 to 0.16, so that a mean over five says too little."""
     scores = []
-    for seed in range(5):
+    for seed in range(25):
         engine, person = AlignmentEngine(tmp_path, seed, profile=f"p{seed}"), Person(seed)
         scores.append([person.work(engine, 50), person.work(engine, 50)])
         person.change()
         scores[-1] += [person.work(engine, 10), person.work(engine, 40), person.work(engine, 50)]
     first, second, upset, _, recovered = np.mean(scores, 0)
     assert first > 0.35
-    assert second > max(first, 0.6)
+    assert second > 0.7
     assert upset < 0.5
-    assert recovered > 0.6
+    assert recovered > 0.65
 
 
 @pytest.mark.optimized
@@ -107,6 +108,10 @@ def test_ppo_learns_one_simulated_user_through_the_common_loop():
     score = oc.train(agent, env, 60_000).metrics["alignment"]
     assert abs(score[0]) < 0.1
     assert score[-1] > 0.6
+
+
+def test_the_newest_environment_has_the_default_users_of_simulate():
+    assert oc.make_env("Alignment-v1").family == simulate(users=1, tasks=1)["family"]
 
 
 def test_thousands_of_users_differ_and_their_tastes_change():

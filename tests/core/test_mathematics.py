@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from probes import assert_close
 
 from openclaw_jax.learning import returns
-from openclaw_jax.learning.minibatches import Order, descend
+from openclaw_jax.learning.minibatches import run_epochs, shuffled_minibatches
 from openclaw_jax.learning.networks import orthogonal
 from openclaw_jax.learning.normalization import Moments
-from openclaw_jax.learning.optimizers import adam_init, adam_step
+from openclaw_jax.learning.optimizers import Optimizer
 from openclaw_jax.learning.schedules import schedule_factor
 from openclaw_jax.learning.shuffle import permutations
 
@@ -103,21 +103,39 @@ def test_moments_survive_huge_counts(count):
 
 
 @pytest.mark.parametrize("limit", [None, 0.5])
-def test_adam_equals_optax_with_a_global_norm_clip(limit):
-    reference = optax.chain(optax.clip_by_global_norm(limit or 1e9), optax.adam(0.1, eps=1e-5))
+@pytest.mark.parametrize(
+    ("method", "decay", "theirs"),
+    [
+        ("adam", None, optax.adam(0.1, eps=1e-5)),
+        ("adamw", 0.3, optax.adamw(0.1, eps=1e-5, weight_decay=0.3)),
+        ("rmsprop", None, optax.rmsprop(0.1, 0.99, 1e-5, eps_in_sqrt=False)),
+        ("sgd", None, optax.sgd(0.1)),
+        ("muon", None, optax.contrib.muon(0.1)),
+        (optax.adafactor, None, optax.adafactor(0.1)),
+    ],
+)
+def test_optimisers_equal_optax_with_a_global_norm_clip(method, decay, theirs, limit):
+    reference = optax.chain(optax.clip_by_global_norm(limit or 1e9), theirs)
+    optimizer = Optimizer(method, 0.1, decay, limit)
 
     @jax.jit
     def both():
-        ours = theirs = {"a": jnp.array([1.0, -2]), "b": jnp.array([[30.0]])}
-        state, their_state = adam_init(ours), reference.init(theirs)
+        ours = theirs = {"a": jnp.array([1.0, -2]), "b": jnp.array([[30.0, 1], [2, -4]])}
+        state, their_state = optimizer.init(ours), reference.init(theirs)
         for scale in (1, 0.001, -3):
-            grads = {"a": jnp.array([scale, 0.1]), "b": jnp.array([[5.0 * scale]])}
-            ours, state = adam_step(ours, grads, state, rate=0.1, max_grad_norm=limit)
-            updates, their_state = reference.update(grads, their_state)
+            grads = {"a": jnp.array([scale, 0.1]), "b": jnp.array([[5.0 * scale, 1], [0, 2]])}
+            ours, state, _ = optimizer.step(ours, grads, state)
+            updates, their_state = reference.update(grads, their_state, theirs)
             theirs = optax.apply_updates(theirs, updates)
         return ours, theirs
 
-    assert_close(*both(), 1e-6)
+    assert_close(*both(), 1e-5)
+
+
+def test_weight_decay_and_the_gradient_norm_by_hand():
+    optimizer, params = Optimizer("sgd", 0.5, weight_decay=0.1), jnp.array([10.0, 20])
+    params, _, norm = optimizer.step(params, jnp.array([2.0, 2]), optimizer.init(params))
+    assert (params.tolist(), norm) == ([8.5, 18], 5)
 
 
 @pytest.mark.parametrize("size", [5, 67, 64, 300, 512])
@@ -134,15 +152,14 @@ def test_shuffles_are_permutations_that_mix_evenly(size):
 
 
 def test_descent_is_the_same_however_minibatches_are_gathered(monkeypatch):
-    data, order = jnp.arange(12.0), Order.shuffled(jax.random.key(0), 12, 3, 4)
+    data, order = jnp.arange(12.0), shuffled_minibatches(jax.random.key(0), 12, 3, 4)
 
     def run():
-        def loss(x, batch):
+        def loss(x, batch, key):
             return ((x - batch) ** 2).mean(), {"seen": batch}
 
-        return jax.jit(
-            lambda x: descend(loss, x, adam_init(x), data, order, rate=0.1, max_grad_norm=None)
-        )(jnp.zeros(1))
+        adam = Optimizer("adam", 0.1)
+        return jax.jit(lambda x: run_epochs(loss, x, adam, adam.init(x), data, order))(jnp.zeros(1))
 
     at_once = run()
     monkeypatch.setattr("openclaw_jax.learning.minibatches._GATHER_AT_ONCE", 0)

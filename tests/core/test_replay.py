@@ -1,3 +1,6 @@
+import functools
+
+import hypothesis
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +10,9 @@ from hypothesis import strategies as st
 
 import openclaw_jax as oc
 from openclaw_jax.core.records import Transition
-from openclaw_jax.learning.replay_buffer import Priorities, Replay, n_step_transitions
+from openclaw_jax.learning.replay_buffer import Priorities, Replay
 from openclaw_jax.learning.sum_tree import SumTree
+from openclaw_jax.learning.transition_replay import TransitionReplay
 
 
 def bits(count, seed=0):
@@ -32,33 +36,40 @@ def test_the_newest_items_of_any_pytree_remain():
         replay.add({"id": np.zeros(9), "pair": (np.zeros((9, 2)),)})
 
 
-stretch = jax.jit(
-    lambda replay: n_step_transitions(replay, jnp.arange(11), n=3, num_envs=2, gamma=0.5)
+stretch = jax.jit(lambda replay: replay.get(jnp.arange(11), n_step=3, gamma=0.5))
+intact = jax.jit(lambda replay: replay.intact(jnp.arange(11)))
+add = jax.jit(TransitionReplay.add)
+
+
+@hypothesis.settings(max_examples=200)
+@given(
+    st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=60),
+    st.sampled_from([0, 11]),
 )
-add = jax.jit(Replay.add)
-
-
-@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=14))
-def test_n_step_transitions_match_a_plain_walk(codes):
+def test_n_step_transitions_match_a_plain_walk(codes, spare):
     """Code 0 terminates and code 1 truncates. Item i has observation i and reward i + 1."""
     codes, ids = np.ravel(codes), np.arange(2 * len(codes), dtype=np.float32)
-    steps = Transition(ids, None, -ids, ids + 1, ids + 0.5, None, codes == 0, codes == 1, ())
-    replay = Replay.create(jax.tree.map(lambda x: x[0], steps), 11)
-    for i in range(0, len(ids), 2):
-        replay = add(replay, jax.tree.map(lambda x, i=i: x[i : i + 2], steps))
+    following = np.where(codes > 1, ids + 2, ids + 0.5).astype(np.float32)
+    steps = Transition(ids, None, -ids, ids + 1, following, None, codes == 0, codes == 1, ())
+    rollouts = [
+        jax.tree.map(lambda x, i=i: x[None, i : i + 2], steps) for i in range(0, len(ids), 2)
+    ]
+    replay = functools.reduce(add, rollouts, TransitionReplay.create(rollouts[0], 11, spare))
     drawn, discount = jax.device_get(stretch(replay))
-    for first in range(max(0, len(ids) - 11), len(ids)):
+    kept, whole = range(max(0, len(ids) - 11), len(ids)), np.asarray(intact(replay))
+    for slot in (i % 11 for i in kept):
+        first = int(drawn.obs[slot])
+        assert first in kept
+        assert first % 11 == slot or not whole[slot]
         walk = [first]
         while len(walk) < 3 and codes[walk[-1]] > 1 and walk[-1] + 2 < len(ids):
             walk.append(walk[-1] + 2)
-        slot = first % 11
-        assert (drawn.obs[slot], drawn.action[slot], drawn.next_obs[slot]) == (
-            first,
-            -first,
-            walk[-1] + 0.5,
-        )
+        assert drawn.action[slot] == -first
+        assert drawn.next_obs[slot] == following[walk[-1]] or codes[walk[-1]] == 0
         assert drawn.reward[slot] == sum(0.5**k * (i + 1) for k, i in enumerate(walk))
         assert discount[slot] == pytest.approx(0 if codes[walk[-1]] == 0 else 0.5 ** len(walk))
+    # Steps are lost early only to time limits, and only without spare room.
+    assert whole[[i % 11 for i in kept]].all() or (not spare and (codes == 1).any())
 
 
 def test_importance_weights_by_hand():

@@ -58,3 +58,43 @@ def test_brax_keeps_truncation_apart_from_termination_and_trains(tmp_path):
     assert oc.load(tmp_path).metrics["length"].tolist() == [2]
     with pytest.raises(oc.InputError, match="get_environment"):
         oc.Brax(envs.create("inverted_pendulum", backend="spring"))
+
+
+def test_gymnaxs_unused_limit_of_one_step_is_not_taken_for_a_limit():
+    from gymnax.environments import environment
+    from gymnax.environments.classic_control import pendulum
+
+    class OwnLimit(pendulum.Pendulum):
+        """Like the environments of popgym-arcade, it keeps its limit outside its parameters."""
+
+        max_steps_in_episode = 200
+
+        @property
+        def default_params(self):
+            return environment.EnvParams()
+
+        def reset_env(self, key, params):
+            return super().reset_env(key, pendulum.EnvParams())
+
+        def step_env(self, key, state, action, params):
+            return super().step_env(key, state, action, pendulum.EnvParams())
+
+        def action_space(self, params=None):
+            return super().action_space(pendulum.EnvParams())
+
+        def observation_space(self, params):
+            return super().observation_space(pendulum.EnvParams())
+
+    run = oc.train(oc.A2C(num_envs=1, rollout_steps=200, hidden=()), oc.Gymnax(OwnLimit()), 400)
+    assert run.metrics["length"].tolist() == [200, 200]
+
+
+@pytest.mark.parametrize("name", ["gymnax:CartPole-v1", "brax:inverted_pendulum"])
+def test_a_time_limit_is_bootstrapped_through(name):
+    """The pole cannot fall within two steps. Taking their limit for the end would give 1.9."""
+    pytest.importorskip(name.partition(":")[0])
+    agent = oc.A2C(num_envs=4, hidden=(), gamma=0.9, learning_rate=0.0, critic_learning_rate=0.1)
+    env = oc.make_env(name, max_steps=2)
+    run = oc.train(agent, env, 10_000)
+    assert np.nanmean(run.metrics["length"]) > 1.99
+    assert run.policy.value(run.state.episodes.obs).mean() == pytest.approx(10, abs=0.5)

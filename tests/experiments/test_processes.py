@@ -195,7 +195,7 @@ def test_an_unreachable_scheduler_is_an_error_and_nothing_runs(project, monkeypa
         (JOBS + "gama = 0.9", "job long: .* Did you mean 'gamma'"),
         (JOBS + "grid = { gamma = [0.5, 2] }", "job long: gamma must be"),
         (JOBS + "shards = 3", "Try num_envs=3"),
-        (JOBS + 'agent = "td3"', "job long: TD3 needs"),
+        (JOBS + 'agent = "td3"', "job long: TD3 cannot act"),
         ("[job.a]", "Did you mean 'jobs'"),
         ("[jobs.a]", "needs lines such as"),
     ],

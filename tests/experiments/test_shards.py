@@ -39,7 +39,7 @@ def test_two_devices_do_what_one_does_and_stay_identical(name):
         np.testing.assert_array_equal(first, second)
     assert state.episodes.obs.addressable_shards[0].data.shape[0] == 2
     if name in ("td3", "dqn"):
-        assert state.agent.replay.items.reward.addressable_shards[0].data.shape == (32,)
+        assert state.agent.replay.steps.items.reward.addressable_shards[0].data.shape == (32,)
     assert "all-reduce" in program._chunk.as_text()
 
 

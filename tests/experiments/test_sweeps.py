@@ -33,7 +33,7 @@ def programs(monkeypatch):
     made, build = [], compiled.CompiledExecutor.__init__
     monkeypatch.setattr(compiler, "_programs", type(compiler._programs)())
     monkeypatch.setattr(
-        compiled.CompiledExecutor, "__init__", lambda *a: made.append(a[2]) or build(*a)
+        compiled.CompiledExecutor, "__init__", lambda *a: made.append(a[3]) or build(*a)
     )
     return made
 
@@ -59,7 +59,7 @@ def test_shapes_are_grouped_batches_are_padded_and_a_paused_sweep_resumes(progra
 
 
 def test_a_sweep_too_big_for_memory_runs_in_batches(programs, monkeypatch):
-    monkeypatch.setattr(compiler, "memory_bytes", lambda devices: 200_000)
+    monkeypatch.setattr(compiler, "memory_bytes", lambda devices: 300_000)
     runs = oc.sweep(AGENT, ENV, 32, seeds=41, runs_at_once=64)
     assert 1 < programs[-1].runs < 41
     close(runs[40].state, oc.train(AGENT, ENV, 32, seed=40).state)

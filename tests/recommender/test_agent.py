@@ -124,6 +124,7 @@ def test_it_learns_and_the_command_reports_it(run, tmp_path, capsys):
     assert (tmp_path / "run/success_by_turn.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.optimized
 def test_resuming_equals_one_run_and_the_graph_learns(run, tmp_path):
     oc.train(SMALL, run.env, 8192, seed=1, stop_at=7168, out=tmp_path)
     resumed = oc.load(tmp_path).resume()

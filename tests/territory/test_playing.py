@@ -12,7 +12,7 @@ from PIL import Image
 import openclaw_jax as oc
 from openclaw_jax import territory
 from openclaw_jax.cli.main import main
-from openclaw_jax.core.pytree import merge_time_and_batch, named_leaves, take
+from openclaw_jax.core.pytree import named_leaves, take
 from openclaw_jax.envs.base import spec_of, with_changes
 from openclaw_jax.execution import loop
 from openclaw_jax.territory.sight import Sight
@@ -66,11 +66,24 @@ def test_the_pool_holds_earlier_selves_and_maps_are_new(runs):
 
 
 @pytest.mark.optimized
-def test_a_saved_run_resumes_exactly_and_learns(runs, tmp_path):
+def test_a_saved_run_resumes_exactly(runs, tmp_path):
     runs[3].save(tmp_path / "run")
     assert same(oc.load(tmp_path / "run").resume(stop_at=runs[-1].steps).state, runs[-1].state)
-    entropy = runs[-1].resume().metrics["entropy"]
-    assert entropy[-10:].mean() < 0.8 * entropy[:10].mean()
+
+
+@pytest.mark.optimized
+def test_it_learns_to_beat_the_random_bot(runs):
+    trained = oc.train(AGENT, ENV, 200 * AGENT.steps_per_iteration)
+    before, after = (territory.match(run, "random", ENV, 128) for run in (runs[0], trained))
+    assert before.intervals["wins"][1] < 0.5 < after.intervals["wins"][0]
+
+
+def test_a_recurrent_policy_plays_the_first_seat_only():
+    agent = oc.PPO(recurrent="gru", hidden=(4,), memory_size=4, num_envs=4, rollout_steps=2)
+    with pytest.raises(oc.InputError, match="Only the first seat has a memory"):
+        oc.train(agent, ENV, 8)
+    run = oc.train(agent, env := ENV.replace(opponents=("random",), max_steps=4), 8)
+    assert territory.match(run, "random", env, 2, greedy=True).draws == 2
 
 
 @pytest.mark.optimized
@@ -80,14 +93,16 @@ def test_sampled_moves_are_legal_and_the_first_ratio_is_one(runs):
         keys = loop._Keys.create(loop.iteration_key(state), 32, 16)
         rollout = loop._collect(AGENT, with_changes(ENV, state.env_changes), state, keys)[2]
         policy = state.agent.policy
-        _, measured = AGENT.actor_loss(policy, policy.actor, AGENT.samples(policy, rollout))
-        flat = merge_time_and_batch(rollout)
-        pi = policy.distribution(policy.actor, flat.obs, flat.action_mask)
+        flat = AGENT.prepare(state.agent, rollout)[1]
+        pi, outputs = policy.run_actor(flat.obs, flat.action_mask)
+        _, measured = AGENT.actor_loss(
+            oc.Prediction.of(policy, None, outputs, distribution=pi), flat
+        )
         drawn = jax.lax.map(
             lambda key: pi.from_noise(AGENT.replace(num_envs=512).draw(key, policy.spec)),
             jax.random.split(jax.random.key(0), 2000),
         )
-        return flat, drawn, pi.log_prob(flat.action) - flat.extras[1], measured["clip_fraction"]
+        return flat, drawn, pi.log_prob(flat.action) - flat.log_prob, measured["clip_fraction"]
 
     flat, drawn, log_ratio, clipped = jax.device_get(collect(runs[-1].state))
     assert drawn.size > 1_000_000

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from probes import Counter, Probe, assert_identical, small_ppo
+from probes import Counter, Lamp, Probe, assert_identical, small_ppo
 
 import openclaw_jax as oc
-from openclaw_jax.core.registry import AGENTS
+from openclaw_jax.cli.main import main
 from openclaw_jax.storage.history import History
 
 ENV = Probe(stakes=1.0)
@@ -31,7 +31,7 @@ def contents(folder):
 def test_a_folder_records_the_run(run, tmp_path):
     record = json.loads((tmp_path / "run.json").read_text())
     assert (record["format_version"], record["seed"], record["steps"], record["budget"]) == (
-        1,
+        2,
         4,
         64,
         320,
@@ -51,7 +51,7 @@ def test_a_metric_name_cannot_become_a_formula():
     assert text == "steps,episodes,return,length,'=1+1\n8,0,,,1\n"
 
 
-@pytest.mark.parametrize("name", [name for name in AGENTS if name != "recommender"])
+@pytest.mark.parametrize("name", ["ppo", "trpo", "a2c", "td3", "dqn"])
 def test_version_1_samples_open_act_as_they_did_and_resume(name):
     run, expected = (
         oc.load(SAMPLES / name),
@@ -61,6 +61,37 @@ def test_version_1_samples_open_act_as_they_did_and_resume(name):
     np.testing.assert_allclose(run.policy.value(expected["obs"]), expected["value"], rtol=1e-4)
     np.testing.assert_allclose(run.policy.act(expected["obs"]), expected["action"], rtol=1e-4)
     assert run.resume().steps == 2 * run.steps
+
+
+@pytest.mark.parametrize("folder", ["run-v1/dqn", "run-v1/td3", "images-v1/dqn"])
+def test_the_replay_of_version_1_keeps_every_transition_in_its_slot(folder):
+    folder = SAMPLES.parent / folder
+    stored = safetensors.numpy.load_file(folder / "checkpoint.safetensors")
+    size = int(stored["state/agent/replay/cursor/size"])
+    old = {name.rpartition("/")[2]: x[:size] for name, x in stored.items() if "/items/" in name}
+    run = oc.load(folder, env=Lamp() if "images" in str(folder) else None)
+    new, _ = run.state.agent.replay.get(np.arange(size), gamma=1.0)
+    assert size > 10
+    for name in ("obs", "action", "reward", "terminated", "truncated"):
+        np.testing.assert_array_equal(getattr(new, name), old[name], strict=True)
+    going_on = ~old["terminated"]
+    np.testing.assert_array_equal(new.next_obs[going_on], old["next_obs"][going_on])
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn", "td3", "sac", "pqn"])
+def test_version_2_samples_open_act_as_they_did_and_resume(name):
+    folder = SAMPLES.with_name("run-v2")
+    run, expected = oc.load(folder / name), json.loads((folder / "expected.json").read_text())[name]
+    action, _ = run.policy.step(run.policy.initial_memory(), expected["obs"])
+    np.testing.assert_allclose(action, expected["action"], rtol=1e-4)
+    np.testing.assert_allclose(run.policy.value(expected["obs"]), expected["value"], rtol=1e-4)
+    assert run.resume().steps == 2 * expected["steps"]
+
+
+def test_the_plan_of_version_1_is_finished(tmp_path):
+    folder = shutil.copytree(SAMPLES.with_name("unfinished-v1"), tmp_path / "sweep")
+    assert main(["train", "--resume", str(folder), "--episodes", "2"]) == 0
+    assert [oc.load(folder / f"seed-{seed}").steps for seed in (0, 1)] == [32, 32]
 
 
 def test_nothing_of_another_run_is_overwritten(run, tmp_path):
@@ -111,8 +142,8 @@ def test_a_newer_format_is_refused(run, tmp_path):
         oc.load(tmp_path, env=ENV)
     (tmp_path / "run.json").unlink()
     assert_identical(oc.load(tmp_path, env=ENV).state, run.state)
-    safetensors.numpy.save_file({}, tmp_path / "checkpoint.safetensors", {"format_version": "2"})
-    with pytest.raises(oc.InputError, match=r"version 2.*Upgrade"):
+    safetensors.numpy.save_file({}, tmp_path / "checkpoint.safetensors", {"format_version": "3"})
+    with pytest.raises(oc.InputError, match=r"version 3.*Upgrade"):
         oc.load(tmp_path, env=ENV)
 
 

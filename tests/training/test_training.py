@@ -145,15 +145,15 @@ def test_one_diverging_seed_does_not_harm_the_others():
 
 
 def test_ctrl_c_saves_a_run_that_resumes_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "openclaw_jax.training.progress.Progress.show",
-        lambda *_: signal.raise_signal(signal.SIGINT),
-    )
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(oc.Interrupted, match="step 32") as caught:
-        oc.train(small_ppo(), ENV, 320, out=tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "openclaw_jax.training.progress.Progress.show",
+            lambda *_: signal.raise_signal(signal.SIGINT),
+        )
+        with pytest.raises(oc.Interrupted, match="step 32") as caught:
+            oc.train(small_ppo(), ENV, 320, out=tmp_path)
     assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
-    monkeypatch.undo()
     assert_identical(caught.value.runs[0].state, oc.load(tmp_path, env=ENV).state)
     assert_identical(caught.value.runs[0].resume().state, oc.train(small_ppo(), ENV, 320).state)
 

@@ -1,0 +1,40 @@
+site_name: openclaw_jax
+strict: true
+theme:
+  name: material
+  font: false
+hooks: [docs/site_hooks.py]
+exclude_docs: |
+  site_hooks.py
+  __pycache__/
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions: [pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options: { warn_missing_types: false }
+            heading_level: 3
+            inherited_members: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - Start: index.md
+  - Using it:
+      - training.md
+      - agents.md
+      - changing.md
+      - environments.md
+      - adapters.md
+      - experiments.md
+      - serving.md
+      - migrating.md
+  - Applications: [alignment.md, traffic.md, recommender.md, territory.md]
+  - Look-up: [settings.md, api.md, reference.md, formats.md, benchmarks.md]
+  - The project: [architecture.md, contributing.md]

@@ -1,0 +1,43 @@
+"""What each piece of JSON in a profile's store must look like."""
+
+from collections.abc import Callable
+from typing import Any
+
+from openclaw_jax.alignment.reward import SIGNALS, Scorer
+from openclaw_jax.alignment.terms import HEADS, STATE_SIZE, Facts
+
+
+def _numbers(values: Any, count: int | None = None) -> bool:
+    return all(isinstance(x, int | float) for x in values) and count in (None, len(values))
+
+
+def _options(action: Any) -> bool:
+    return action.keys() <= set(HEADS) and all(isinstance(x, str | bool) for x in action.values())
+
+
+# An empty object stands for what a task does not have yet.
+_CHECKS: dict[str, Callable[[Any], bool]] = {
+    "state": lambda x: _numbers(x, STATE_SIZE),
+    "advice": _options,
+    "action": _options,
+    "correction": _options,
+    "chances": lambda x: x == {} or all(_numbers(x[head].values()) for head in HEADS),
+    "facts": lambda x: x.keys() <= set(Facts._fields) and _numbers(x.values()),
+    "signals": lambda x: tuple(x) in ((), SIGNALS) and _numbers(x.values()),
+    "scorer": lambda x: (
+        x.keys() == set(Scorer._fields)
+        and _numbers([*x["weights"], x["tasks"], x["performance"]], len(SIGNALS) + 2)
+    ),
+    "preferences": lambda x: (
+        isinstance(x["tech_stack"]["primary"], str) and _numbers([x["workflow"]["test_ratio"]])
+    ),
+    "imported": lambda x: _numbers([x["after"], x["performance"]]) and "metadata" in x,
+}
+
+
+def is_well_formed(name: str, value: Any) -> bool:
+    """Whether a value can be that of the column or the note of this name."""
+    try:
+        return name not in _CHECKS or _CHECKS[name](value)
+    except (KeyError, TypeError, AttributeError):
+        return False
