@@ -105,9 +105,8 @@ class Predictor:
             part = jax.tree.map(lambda x, index=index: x[index], rows)
             found = jax.tree.leaves(self._program(size, mask is not None)(*part))
             for whole, x in zip(jax.tree.leaves(results), found, strict=True):
-                whole[first : first + size] = np.reshape(x, (size, *whole.shape[1:]))[
-                    : count - first
-                ]
+                filled = np.asarray(x).reshape(size, *whole.shape[1:])
+                whole[first : first + size] = filled[: count - first]
         return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), results)
 
     def _check_has_no_memory(self) -> None:

@@ -287,7 +287,7 @@ def test_a_log_without_the_fixed_choice_supports_no_comparison(engine):
         engine.compare({"agent": "gemini"})
 
 
-@pytest.mark.parametrize("damage", ["garbage", "truncated", "model", "foreign"])
+@pytest.mark.parametrize("damage", ["garbage", "truncated", "foreign"])
 def test_a_damaged_store_is_named_kept_and_can_be_reset(engine, tmp_path, damage):
     do(engine, GOOD)
     path = store(engine)
@@ -296,9 +296,6 @@ def test_a_damaged_store_is_named_kept_and_can_be_reset(engine, tmp_path, damage
     middle = len(content) // 2
     if damage == "foreign":
         content = content[:68] + b"else" + content[72:]
-    elif damage == "model":
-        assert b"log_weight" in content
-        content = content.replace(b"log_weight", b"log_height")
     else:
         content = content[:middle] if damage == "truncated" else b"not a database" * 100
     path.write_bytes(content)

@@ -22,7 +22,8 @@ def test_every_numeric_setting_refuses_bad_values_and_offers_a_good_one(kind):
     ]
     assert numeric
     for name in numeric:
-        for bad in (-1, float("nan"), float("inf"), "1", True, [1]):
+        negative = () if name == "target_entropy" else (-1,)  # a density's entropy may be
+        for bad in (*negative, float("nan"), float("inf"), "1", True, [1]):
             with pytest.raises(oc.InputError, match=f"^{name} must be .* Try {name}=") as caught:
                 kind(**{name: bad})
         kind(**{name: float(str(caught.value).rpartition("=")[2][:-1])})

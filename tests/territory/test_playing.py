@@ -72,9 +72,9 @@ def test_a_saved_run_resumes_exactly(runs, tmp_path):
 
 
 @pytest.mark.optimized
-def test_it_learns_to_beat_the_random_bot(runs):
+def test_it_learns_to_beat_the_hunter(runs):
     trained = oc.train(AGENT, ENV, 200 * AGENT.steps_per_iteration)
-    before, after = (territory.match(run, "random", ENV, 128) for run in (runs[0], trained))
+    before, after = (territory.match(run, "hunter", ENV, 128) for run in (runs[0], trained))
     assert before.intervals["wins"][1] < 0.5 < after.intervals["wins"][0]
 
 
