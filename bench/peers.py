@@ -3,9 +3,11 @@
 import compileall
 import importlib.metadata
 import io
+import re
 import subprocess
 import sys
 import tarfile
+import tomllib
 import venv
 from pathlib import Path
 
@@ -19,10 +21,12 @@ WORKERS = {
 }
 
 
+def _installed() -> dict[str, str]:
+    return {d.name.lower().replace("_", "-"): d.version for d in importlib.metadata.distributions()}
+
+
 def _requirements(peer: str) -> list[str]:
-    installed = {
-        d.name.lower().replace("_", "-"): d.version for d in importlib.metadata.distributions()
-    }
+    installed = _installed()
     # JAX with its accelerator plugins, and what decides how fast it imports.
     shared = [
         n
@@ -88,8 +92,20 @@ def _source_at(revision: str) -> Path:
         sys.exit(f"{revision} is neither a peer nor a commit. Try rejax, sbx, sb3 or HEAD~1.")
     folder = ROOT / ".envs" / f"commit-{commit}"
     if not folder.exists():
-        packed = subprocess.check_output(["git", "archive", commit, "openclaw_jax"], cwd=ROOT)
+        archiving = ["git", "archive", commit, "openclaw_jax", "pyproject.toml"]
+        packed = subprocess.check_output(archiving, cwd=ROOT)
         with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
             archive.extractall(folder, filter="data")
         compileall.compile_dir(folder, quiet=1)
+        _add_dropped_dependencies(folder)
     return folder
+
+
+def _add_dropped_dependencies(folder: Path) -> None:
+    """Install beside an earlier commit what it needed and we no longer do."""
+    project = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["project"]
+    installed = _installed()
+    for requirement in project["dependencies"]:
+        if re.split(r"[^\w-]", requirement)[0] not in installed:
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+            subprocess.run([*pip, "--target", folder, requirement], check=True)
