@@ -10,7 +10,7 @@ import hypothesis
 import jax
 import pytest
 
-from openclaw_jax.execution import xla_options
+from openclaw_jax.execution import sizing, xla_options
 
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None
@@ -22,6 +22,13 @@ hypothesis.settings.load_profile("quick")
 def _quick_compiles(request, monkeypatch):
     if not request.node.get_closest_marker("optimized"):
         monkeypatch.setattr(xla_options, "LASTING", xla_options.BRIEF)
+
+
+@pytest.fixture(autouse=True)
+def _cores(request, monkeypatch):
+    """The tests' workers fill the cores, so a run takes a second one only where a test asks."""
+    cores = 2 if request.node.get_closest_marker("second_core") else 1
+    monkeypatch.setattr(sizing, "core_count", lambda: cores)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -36,9 +36,9 @@ def leave_out(trick: str) -> None:
 
 
 def prepare(job: Job) -> Callable[[int], int]:
-    if job["library"].startswith("without-"):
+    if job["library"] in ("without-hash", "without-shuffle"):
         leave_out(job["library"].removeprefix("without-"))
-    if job["seeds"] > 1:
+    if job["library"] != "without-second-core":
         oc.configure(cpu_devices=core_count())
     agent = getattr(oc, job["agent"].upper())(**SAME_AS_PEERS[job["agent"]], **job["settings"])
     env, train, sweep = oc.make_env(job["env"]), oc.train, oc.sweep

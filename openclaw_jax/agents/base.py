@@ -34,6 +34,11 @@ class Agent(Settings):
         """How many iterations at the start learn nothing."""
         return 0
 
+    @property
+    def can_use_second_core(self) -> bool:
+        """Whether `update` has independent pieces of work, as a separate actor and critic are."""
+        return False
+
     def check(self, spec: Spec) -> None:
         """Raise `InputError` if the agent cannot act in these spaces."""
 

@@ -201,8 +201,10 @@ class OffPolicyAgent(NeuralAgent):
 
         learning = (state.learner.replace(policy=policy), priorities, state.phase)
         nothing = jax.tree.map(jnp.zeros_like, once.eval_shape(bits[0], *learning)[1])
-        # A loop of no turns skips the warm-up. A `cond` would copy the priorities.
-        turns = jnp.where(self.warming_up(clock), 0, self.updates_per_iteration)
+        turns: jax.Array | int = self.updates_per_iteration
+        if self.idle_iterations:
+            # A loop of no turns skips the warm-up. A `cond` would copy the priorities.
+            turns = jnp.where(self.warming_up(clock), 0, turns)
         (learner, priorities, phase), diagnostics = jax.lax.fori_loop(
             0, turns, step, (learning, nothing)
         )

@@ -15,6 +15,7 @@ from openclaw_jax.core import draws, registry
 from openclaw_jax.core.errors import InputError, MissingMethodError
 from openclaw_jax.core.pytree import Action, Key, Params, PyTree, Record
 from openclaw_jax.core.records import Clock, Metrics, Transition, View
+from openclaw_jax.core.second_core import side_by_side
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, Space
 from openclaw_jax.core.spec import Spec
@@ -34,6 +35,9 @@ from openclaw_jax.learning.normalization import Moments
 from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
 from openclaw_jax.learning.recurrence import Sequences
 
+# For "actor", "critic" or both: the parameters and the optimiser's state after gradient steps.
+Learned = dict[str, tuple[Params, OptimizerState]]
+
 
 class OnPolicyState(Record):
     """Everything an on-policy agent carries between iterations."""
@@ -44,6 +48,12 @@ class OnPolicyState(Record):
     running_return: jax.Array | None  # [B], present if rewards are normalised
     critic_memory: jax.Array | None  # [B, memory], present if the critic is recurrent
     extras: PyTree  # from `init_extras`
+
+    def with_learned(self, learned: Learned) -> "OnPolicyState":
+        """The state with new parameters and optimiser states."""
+        params = {name: new for name, (new, _) in learned.items()}
+        optimizers = {f"{name}_optimizer": new for name, (_, new) in learned.items()}
+        return self.replace(policy=self.policy.replace(**params), **optimizers)
 
 
 class ActingMemory(Record):
@@ -85,6 +95,10 @@ class OnPolicyAgent(RolloutAgent):
                 "With a shared torso, the critic cannot see more than the actor. "
                 "Try shared_torso=False, or actor_obs=()."
             )
+
+    @property
+    def can_use_second_core(self) -> bool:
+        return not self.shared_torso
 
     def check(self, spec: Spec) -> None:
         spec.only(self.actor_obs)
@@ -295,21 +309,23 @@ class OnPolicyAgent(RolloutAgent):
             critic_loss, critic_metrics = self.critic_loss(prediction, batch)
             return total + self.critic_weight * critic_loss, metrics | critic_metrics
 
-        learned, metrics = self._fit_parts(
-            loss, optimizers, state, batch, order, standardize=standardize, stop=stop
-        )
-        if not self.shared_torso:
-            with_critic, critic_metrics = self.fit_critic(state, batch, order, clock)
-            learned = learned.replace(
-                policy=learned.policy.replace(critic=with_critic.policy.critic),
-                critic_optimizer=with_critic.critic_optimizer,
+        def fit_actor() -> tuple[Learned, Metrics]:
+            options = {"standardize": standardize, "stop": stop}
+            return self._fit_parts(loss, optimizers, state, batch, order, **options)
+
+        if self.shared_torso:
+            learned, metrics = fit_actor()
+        else:
+            (actor, metrics), (critic, critic_metrics) = side_by_side(
+                fit_actor, lambda: self.fit_critic(state, batch, order, clock)
             )
-            metrics |= critic_metrics
-        return learned, metrics | {"learning_rate": jnp.asarray(optimizers["actor"].rate)}
+            learned, metrics = actor | critic, metrics | critic_metrics
+        metrics["learning_rate"] = jnp.asarray(optimizers["actor"].rate)
+        return state.with_learned(learned), metrics
 
     def fit_critic(
         self, state: OnPolicyState, batch: RolloutBatch, order: Minibatches, clock: Clock
-    ) -> tuple[OnPolicyState, Metrics]:
+    ) -> tuple[Learned, Metrics]:
         """Gradient steps on the loss of a critic that has a network of its own."""
 
         def loss(params: Params, batch: RolloutBatch, key: Key) -> tuple[jax.Array, Metrics]:
@@ -329,12 +345,11 @@ class OnPolicyAgent(RolloutAgent):
         batch: RolloutBatch,
         order: Minibatches,
         **options: Any,
-    ) -> tuple[OnPolicyState, Metrics]:
+    ) -> tuple[Learned, Metrics]:
         """`fit` for those of "actor" and "critic" that have an optimiser."""
         params = {name: getattr(state.policy, name) for name in optimizers}
         states = {name: getattr(state, f"{name}_optimizer") for name in optimizers}
         params, states, metrics = self.fit(
             loss, params, optimizers, states, batch, order, **options
         )
-        changes = {f"{name}_optimizer": own for name, own in states.items()}
-        return state.replace(policy=state.policy.replace(**params), **changes), metrics
+        return {name: (params[name], states[name]) for name in optimizers}, metrics

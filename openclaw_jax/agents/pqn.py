@@ -14,7 +14,7 @@ from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.losses import regression_loss
 from openclaw_jax.learning.networks import Activation
 from openclaw_jax.learning.optimizers import OptimizerState
-from openclaw_jax.learning.q_values import action_value
+from openclaw_jax.learning.q_values import action_value, greedy_action
 from openclaw_jax.learning.recurrence import Sequences
 from openclaw_jax.learning.returns import gae
 
@@ -71,7 +71,8 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
         sequences = None if memory is None else Sequences.of_one_step(memory, view.first)
         outputs = state.policy.run(view.obs, sequences)
         index = self.explore(outputs.main, view.action_mask, noise, clock)
-        acted = Acted(index, None, memory, None if memory is None else view.first)
+        value = action_value(outputs.main, greedy_action(outputs.main, view.action_mask))
+        acted = Acted(index, None, memory, None if memory is None else view.first, value)
         return state.policy.spec.action_space.from_index(index), outputs.memory, acted
 
     def targets(self, rollout: Transition, value: jax.Array, next_value: jax.Array) -> jax.Array:

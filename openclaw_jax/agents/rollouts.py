@@ -17,10 +17,12 @@ from openclaw_jax.core.pytree import (
     Params,
     PyTree,
     Record,
+    count_numbers,
     filled_from,
     merge_time_and_batch,
 )
 from openclaw_jax.core.records import Metrics, Transition
+from openclaw_jax.core.second_core import side_by_side
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.shards import over_shards
 from openclaw_jax.learning.heads import Headed, memory_size
@@ -36,6 +38,8 @@ from openclaw_jax.learning.recurrence import Cell, Recurrent, Sequences
 
 # A larger rollout is valued step by step, or the critic's activations would be most of the memory.
 _VALUED_AT_ONCE = 2**16
+# So is one whose observations hold more numbers than fit in a core's cache.
+_WIDE = 2**19
 
 # From observations with their masks, and how they follow each other, to values and memories.
 ValueFunction = Callable[[tuple[Obs, jax.Array | None], Sequences | None], tuple[jax.Array, Any]]
@@ -89,6 +93,7 @@ class Acted(Record):
     log_prob: jax.Array | None
     memory: jax.Array | None  # of a recurrent policy, before this step
     first: jax.Array | None  # with it, whether this step starts an episode
+    value: jax.Array | None = None  # of the observation, where acting has found it anyway
 
     def sequences(self, memory: jax.Array | None = None) -> Sequences:
         """Each environment's steps of a rollout, from the policy's stored memory or another."""
@@ -159,12 +164,15 @@ class RolloutAgent(NeuralAgent):
             value, next_value = (x.reshape(envs, steps).T for x in (value, next_value))
             return value, next_value, memories.reshape(envs, steps, -1)[:, -1]
 
-        def values(observed: Any) -> jax.Array:
-            if rollout.reward.size > _VALUED_AT_ONCE:
-                return jax.lax.map(lambda x: value_of(x, None)[0], over_shards(observed, 1))
-            return value_of(over_shards(merge_time_and_batch(observed)), None)[0].reshape(-1, envs)
+        def step_by_step(observed: Any) -> jax.Array:
+            return jax.lax.map(lambda x: value_of(x, None)[0], over_shards(observed, 1))
 
-        both = values(jax.tree.map(lambda *x: jnp.concatenate(x), now, later))
+        if rollout.extras.value is not None:
+            return rollout.extras.value, step_by_step(later), None
+        if rollout.reward.size > _VALUED_AT_ONCE or count_numbers(rollout.obs) > _WIDE:
+            return *side_by_side(lambda: step_by_step(now), lambda: step_by_step(later)), None
+        joined = merge_time_and_batch(jax.tree.map(lambda *x: jnp.concatenate(x), now, later))
+        both = value_of(over_shards(joined), None)[0].reshape(-1, envs)
         return both[:steps], both[steps:], None
 
     def make_batch(

@@ -14,6 +14,7 @@ from openclaw_jax.agents.rollouts import RolloutBatch
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import Key, Params
 from openclaw_jax.core.records import Clock, Metrics
+from openclaw_jax.core.second_core import side_by_side
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.distributions import Distribution
@@ -137,7 +138,9 @@ class TRPO(OnPolicyAgent):
         if self.advantage_normalization == "rollout":
             batch = batch.standardized()
         max_kl = self.max_kl * self.rate_factor(clock)
-        actor, metrics = self.step_actor(state.policy, key, batch, max_kl)
         order = self.shuffle(key, self.epochs, self.minibatches)
-        state, critic_metrics = self.fit_critic(state, batch, order, clock)
-        return state.replace(policy=state.policy.replace(actor=actor)), metrics | critic_metrics
+        (actor, metrics), (critic, critic_metrics) = side_by_side(
+            lambda: self.step_actor(state.policy, key, batch, max_kl),
+            lambda: self.fit_critic(state, batch, order, clock),
+        )
+        return state.with_learned(critic | {"actor": (actor, None)}), metrics | critic_metrics

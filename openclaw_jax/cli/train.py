@@ -119,7 +119,7 @@ def _start(arguments: Arguments, given: Overrides, runs: int) -> int:
     """Start JAX, and give the number of shards."""
     shards = whole_number("shards", given.run.get("shards", 1), high=1024, example=2)
     if arguments.coordinator is None:
-        start_jax(runs, shards)
+        start_jax(2 if runs == shards == 1 else runs, shards)  # one run can use a second core
         return shards
     if runs > 1 or not (arguments.out or arguments.resume):
         raise InputError(

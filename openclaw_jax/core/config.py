@@ -19,7 +19,7 @@ def configure(
 
     Args:
         cpu_devices: How many devices the CPU appears as. `sweep` spreads its seeds over them,
-            so the number of cores is a good choice.
+            and a single run gives its critic the second. The number of cores is a good choice.
         compilation_cache: Keep compiled programs on disk for later processes. `True` uses the
             folder in `JAX_COMPILATION_CACHE_DIR`, else the user's cache folder; a path names
             another; `False` turns the cache off.

@@ -14,7 +14,7 @@ from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import count_bytes, structure_of
 from openclaw_jax.envs.base import Env
-from openclaw_jax.execution import compiler, loop, xla_options
+from openclaw_jax.execution import compiler, loop, programs, xla_options
 from openclaw_jax.execution.executor import MAX_CHUNK, Log, log_row
 from openclaw_jax.execution.layout import Layout
 from openclaw_jax.execution.loop import TrainState
@@ -100,6 +100,9 @@ class CompiledExecutor:
             traced = jax.jit(spread, donate_argnums=2, **places).trace(
                 layout.shared_types(leaves), layout.stacked_types(own), layout.stacked_types(state)
             )
+            self.can_be_repeated = programs.can_be_repeated(traced.jaxpr)
+            if layout.has_second_core and not self.can_be_repeated:
+                return  # it is kept as a record of that, and never runs
             self._chunk = compiler.compile_traced(
                 traced, layout.home, reuse=reuse, placement=layout
             )

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from openclaw_jax.core import second_core
 from openclaw_jax.core import shards as sharding
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError
@@ -68,7 +69,8 @@ class Layout:
     """`runs` runs on `devices`, each split over `shards` of them.
 
     Several runs get a leading axis, except on `Lockstep` records; a single run has none. Spare
-    slots are filled by repeating the last run.
+    slots are filled by repeating the last run. A single run that is not split may have a second
+    device, on which it is repeated; see `core.second_core`.
     """
 
     runs: int
@@ -82,8 +84,13 @@ class Layout:
         return cls(runs, tuple(devices[: ceil_div(runs, per_group) * shards]), shards)
 
     @property
+    def has_second_core(self) -> bool:
+        """Whether one run is repeated on two devices."""
+        return self.runs == 1 and self.shards == 1 and len(self.devices) == 2
+
+    @property
     def slots(self) -> int:
-        """The length of the leading axis."""
+        """How many whole states the devices hold. For several runs, that is the leading axis."""
         groups = len(self.devices) // self.shards
         return ceil_div(self.runs, groups) * groups
 
@@ -100,7 +107,8 @@ class Layout:
     @functools.cached_property
     def _mesh(self) -> Mesh:
         if self.shards == 1:
-            return Mesh(np.array(self.devices), ("runs",))
+            axis = second_core.AXIS if self.has_second_core else "runs"
+            return Mesh(np.array(self.devices), (axis,))
         grid = np.array(self.devices).reshape(-1, self.shards)
         return Mesh(grid, ("runs", sharding.AXIS), axis_types=(AxisType.Auto,) * 2)
 
@@ -128,12 +136,20 @@ class Layout:
         self, function: Callable[..., Any], own: PyTree, result: PyTree
     ) -> Callable[..., Any]:
         """Lift `function(shared, *own)` from one run to all, given examples of its types."""
+        everywhere, split = PartitionSpec(), PartitionSpec("runs")
+        if self.has_second_core:
+            return jax.shard_map(
+                function,
+                mesh=self._mesh,
+                in_specs=everywhere,
+                out_specs=everywhere,
+                check_vma=False,
+            )
         if self.runs == 1:
             return function
         function = jax.vmap(function, (None, *_by_kind(own, None, 0)), _by_kind(result, None, 0))
         if len(self.devices) == 1 or self.shards > 1:
             return function
-        everywhere, split = PartitionSpec(), PartitionSpec("runs")
         return jax.shard_map(
             function,
             mesh=self._mesh,

@@ -30,7 +30,7 @@ from openclaw_jax.envs.check import check_declarations
 EMPTY_MASKS = "empty_masks"
 MAX_ITERATIONS = 2**31 - 1
 # Starting states for a whole rollout are made at once if they fit in this many numbers.
-_FRESH_AT_ONCE = 2**24
+_FRESH_AT_ONCE = 2**21
 
 
 class TrainState(Record):

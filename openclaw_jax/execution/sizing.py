@@ -1,5 +1,6 @@
 """How many runs one program takes at once."""
 
+import contextlib
 from collections.abc import Sequence
 
 import jax
@@ -7,6 +8,7 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.arithmetic import ceil_div
+from openclaw_jax.core.config import core_count
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import count_bytes
 from openclaw_jax.envs.base import Env
@@ -38,6 +40,11 @@ def fitting_executor(
     if isinstance(env, PythonEnv):
         state_types(agent, env, shards=shards)
         return SteppingExecutor.get(agent, env, Layout.create(1, devices))
+    if len(pairs) == shards == 1 and _has_spare_core(devices) and agent.can_use_second_core:
+        with contextlib.suppress(TooLarge):
+            executor = CompiledExecutor.get(agent, env, Layout(1, tuple(devices[:2])))
+            if executor.can_be_repeated:
+                return executor
     varied = _varied(pairs)
     while True:
         size = ceil_div(len(pairs), ceil_div(len(pairs), most))
@@ -47,6 +54,10 @@ def fitting_executor(
             if size == 1:
                 raise
             most = max(1, min(size - 1, int(size * error.share)))
+
+
+def _has_spare_core(devices: Sequence[compiler.Device]) -> bool:
+    return devices[0].platform == "cpu" and min(len(devices), core_count()) > 1
 
 
 def _varied(pairs: Sequence[tuple[Agent, Env]]) -> tuple[int, ...]:

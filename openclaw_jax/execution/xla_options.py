@@ -3,9 +3,9 @@
 They depend on shapes alone, so a resumed run gets the same code, and with it the same rounding.
 """
 
-import math
-from collections.abc import Iterator
 from typing import Any
+
+from openclaw_jax.execution import programs
 
 # For a program that runs for a moment, compiling costs more than running.
 BRIEF: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
@@ -15,26 +15,13 @@ LASTING: dict[str, Any] = {"xla_backend_optimization_level": 1}
 
 def for_training(jaxpr: Any) -> dict[str, Any]:
     """The options for a training program."""
-    products, options = list(_products(jaxpr)), dict(LASTING)
+    products, options = [x[:2] for x in programs.products(jaxpr)], dict(LASTING)
     if all(outputs * depth <= 2**22 for outputs, depth in products):
-        options["xla_cpu_multi_thread_eigen"] = False  # handing work to a thread costs more
+        # Handing small work to another thread costs more than it saves. The scheduler that reuses
+        # the most memory leaves the fewest kernels ready at once, and so the least to hand over.
+        options["xla_cpu_multi_thread_eigen"] = False
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
     if any(depth >= 512 and 32 * 32 <= outputs <= 128 * 128 for outputs, depth in products):
-        # YNNPACK is the faster library, except on a small layer's gradient over a long batch.
-        options["xla_cpu_experimental_ynn_fusion_type"] = ""
+        # YNNPACK has the faster products, but is slow at the other sums over a long batch.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     return options
-
-
-def _products(jaxpr: Any) -> Iterator[tuple[int, int]]:
-    """For each matrix product or convolution: how many sums it makes, and of how many terms."""
-    for equation in jaxpr.eqns:
-        if equation.primitive.name == "dot_general":
-            (summed, _), _ = equation.params["dimension_numbers"]
-            left = equation.invars[0].aval.shape
-            yield equation.outvars[0].aval.size, math.prod(left[axis] for axis in summed)
-        elif equation.primitive.name == "conv_general_dilated":
-            kernel, spec = equation.invars[1].aval, equation.params["dimension_numbers"].rhs_spec
-            yield equation.outvars[0].aval.size, kernel.size // kernel.shape[spec[0]]
-        for value in equation.params.values():
-            for inner in value if isinstance(value, tuple) else (value,):
-                if hasattr(inner, "eqns"):
-                    yield from _products(inner)

@@ -19,7 +19,8 @@ from openclaw_jax.learning.shuffle import permutations
 
 Samples = TypeVar("Samples")
 
-# The minibatches of all epochs are gathered at once if they fit in this many numbers.
+# The minibatches of all epochs, or else of one, are gathered at once if they fit in this many
+# numbers. Larger ones are gathered as they are needed, while they still fit in the cache.
 _GATHER_AT_ONCE = 2**22
 
 
@@ -81,8 +82,8 @@ def run_epochs(
         state: The optimiser's.
         samples: Every leaf is `[N, ...]`.
         order: From `shuffled_minibatches`.
-        prepare: Edits each minibatch first. It runs outside the sequential loop, where it costs
-            least.
+        prepare: Edits each minibatch first. For small ones it runs outside the sequential loop,
+            where it costs least.
         stop: Given a minibatch's metrics, whether to leave out its step and all later ones. The
             metrics then also count the `gradient_steps` that were taken.
     """
@@ -113,6 +114,10 @@ def run_epochs(
         batches = jax.vmap(lambda rows: prepare(take(samples, rows)))(part.indices)
         return jax.lax.scan(step_unless_stopped, carry, (over_shards(batches, 1), part.keys))
 
+    def single(carry: Any, part: Minibatches) -> tuple[Any, jax.Array]:
+        batch = over_shards(prepare(take(samples, part.indices)))
+        return step_unless_stopped(carry, (batch, part.keys))
+
     carry = (params, state, None if stop is None else jnp.bool(True))
     if order.indices is None:
         whole = prepare(samples)
@@ -121,8 +126,10 @@ def run_epochs(
         )
     elif len(order.keys) * count_numbers(samples) <= _GATHER_AT_ONCE:
         carry, table = group(carry, merge_time_and_batch(order))
-    else:
+    elif count_numbers(samples) <= _GATHER_AT_ONCE:
         carry, table = jax.lax.scan(group, carry, order)
+    else:
+        carry, table = jax.lax.scan(single, carry, merge_time_and_batch(order))
     return carry[0], carry[1], _means(table, sizes)
 
 

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.learning.layers import dense, orthogonal
+from openclaw_jax.learning.convolution import convolution
+from openclaw_jax.learning.layers import dense
 
 Activation = Literal["tanh", "relu", "silu", "elu"]
 ChannelOrder = Literal["auto", "first", "last"]
@@ -99,14 +100,7 @@ class ConvNet(nn.Module):
                     f"The image is too small: convolution {i + 1} has a window of {window}, and "
                     f"gets {x.shape[1]}×{x.shape[2]} pixels. Try padding='same'."
                 )
-            x = nn.Conv(
-                size,
-                (window, window),
-                stride,
-                self.padding.upper(),
-                kernel_init=orthogonal(math.sqrt(2)),
-                name=f"conv_{leaf}_{i}",
-            )(x)
+            x = convolution(size, window, stride, self.padding, f"conv_{leaf}_{i}")(x)
             if self.layer_norm:
                 x = nn.LayerNorm(name=f"norm_{leaf}_{i}")(x)
             x = getattr(jax.nn, self.activation)(x)

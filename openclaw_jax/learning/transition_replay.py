@@ -107,7 +107,7 @@ class TransitionReplay(Record):
         ):
             known &= (one_step_earlier(newest, later) == now).reshape(*known.shape, -1).all(-1)
         needed = jnp.stack([~known, ~terminated], axis=1)  # [T, 2, B], in the order of time
-        counts = jnp.cumsum(needed.ravel(), dtype=jnp.int32)
+        counts = _running_count(needed.ravel())
         numbers = ((self.written + counts - 1) % (TURNS * places)).reshape(needed.shape)
         own = jnp.where(known, one_step_earlier(self.newest_number, numbers[:, 1]), numbers[:, 0])
         following = jnp.where(terminated, own, numbers[:, 1])
@@ -177,3 +177,10 @@ class TransitionReplay(Record):
 def observation_places(capacity: int, rollout_steps: int, num_envs: int) -> int:
     """Enough for any one rollout, and for the newer half of the steps however episodes end."""
     return max(capacity, 2 * rollout_steps * num_envs) + 4 * num_envs
+
+
+def _running_count(flags: jax.Array) -> jax.Array:
+    """How many are true up to each place. For a few, one kernel does what takes `cumsum` five."""
+    if len(flags) > 32:
+        return jnp.cumsum(flags, dtype=jnp.int32)
+    return (jnp.tri(len(flags), dtype=bool) & flags).sum(1, dtype=jnp.int32)

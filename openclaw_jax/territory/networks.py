@@ -11,6 +11,7 @@ from openclaw_jax.agents.on_policy import OnPolicyAgent
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.spaces import Box, Discrete
 from openclaw_jax.core.spec import Spec
+from openclaw_jax.learning.convolution import convolution
 from openclaw_jax.learning.heads import Headed
 from openclaw_jax.learning.layers import dense, orthogonal
 from openclaw_jax.learning.networks import MLP, Activation
@@ -31,8 +32,7 @@ class Trunk(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for i, size in enumerate(self.channels):
-            window = (3, 3) if i else (5, 5)
-            layer = nn.Conv(size, window, kernel_init=orthogonal(_HIDDEN_GAIN), name=f"conv_{i}")
+            layer = convolution(size, 3 if i else 5, 1, "same", f"conv_{i}")
             x = getattr(jax.nn, self.activation)(layer(x))
         return x
 

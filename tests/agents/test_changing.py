@@ -13,6 +13,7 @@ from probes import BOX, DISCRETE, Probe, assert_close, assert_identical, probe_o
 
 import openclaw_jax as oc
 
+pytestmark = pytest.mark.second_core
 ENV = Probe(stakes=1.0, ends_at=1.0)
 OFF_POLICY = {"hidden": (8,), "batch_size": 16, "warmup_steps": 16, "replay_capacity": 200}
 ON_POLICY = {"hidden": (8,), "num_envs": 4, "rollout_steps": 8}

@@ -13,6 +13,7 @@ from probes import Counter, Probe
 import openclaw_jax as oc
 from openclaw_jax.execution import loop
 
+pytestmark = pytest.mark.second_core
 KEY = jax.random.key(0)
 
 

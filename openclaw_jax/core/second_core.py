@@ -1,0 +1,39 @@
+"""One run on two CPU cores.
+
+XLA runs a loop of small kernels on one core. So the whole run is repeated on two CPU devices, and
+where it has two independent pieces of work, each device does one and they swap the results.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+A, B = TypeVar("A"), TypeVar("B")
+AXIS = "cores"
+
+
+def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
+    """`(first(), second())`, at the same time if the run has a second core."""
+    if AXIS not in jax.sharding.get_abstract_mesh().axis_names:
+        return first(), second()
+    pieces = jax.jit(first), jax.jit(second)  # so that finding the types costs no second trace
+    types = tuple(piece.eval_shape() for piece in pieces)
+    leaves, structure = jax.tree.flatten(types)
+    if not all(x.dtype in (np.float32, np.int32, np.uint32) for x in leaves):
+        return pieces[0](), pieces[1]()  # such as an optimiser's state in 16 bits
+
+    def own_share(index: int) -> jax.Array:
+        """All results as one vector of bits, which is zero where the other device fills it."""
+        results: list[Any] = list(jax.tree.map(jnp.zeros_like, types))
+        results[index] = pieces[index]()
+        return jnp.concatenate([x.view(np.uint32).ravel() for x in jax.tree.leaves(results)])
+
+    is_first = jax.lax.axis_index(AXIS) == 0
+    bits = jax.lax.psum(jax.lax.cond(is_first, lambda: own_share(0), lambda: own_share(1)), AXIS)
+    parts = jnp.split(bits, np.cumsum([x.size for x in leaves])[:-1])
+    return structure.unflatten(
+        part.view(x.dtype).reshape(x.shape) for part, x in zip(parts, leaves, strict=True)
+    )

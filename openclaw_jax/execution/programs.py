@@ -1,0 +1,54 @@
+"""What a traced program does on CPU, read from its equations."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+# XLA ends the process when one device has waited 40 seconds for another. This much arithmetic in
+# one iteration takes a few seconds, and its products are large enough for XLA's own threads.
+_MOST_TERMS_REPEATED = 2**36
+
+
+class Product(NamedTuple):
+    """A matrix product or a convolution."""
+
+    outputs: int  # how many sums it makes
+    depth: int  # of how many terms
+    times: int  # how often it runs, counting a loop of unknown length once
+
+
+def products(jaxpr: Any) -> Iterator[Product]:
+    """Each matrix product and convolution."""
+    for equation, times in equations(jaxpr):
+        if equation.primitive.name == "dot_general":
+            (summed, _), _ = equation.params["dimension_numbers"]
+            depth = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
+        elif equation.primitive.name == "conv_general_dilated":
+            kernel, spec = equation.invars[1].aval, equation.params["dimension_numbers"].rhs_spec
+            depth = kernel.size // kernel.shape[spec[0]]
+        else:
+            continue
+        yield Product(equation.outvars[0].aval.size, depth, times)
+
+
+def can_be_repeated(jaxpr: Any) -> bool:
+    """Whether two devices may both run it: it is short, and calls no Python, not even to print."""
+    names = {equation.primitive.name for equation, _ in equations(jaxpr)}
+    if any("callback" in name or "print" in name for name in names):
+        return False
+    return sum(map(math.prod, products(jaxpr))) <= _MOST_TERMS_REPEATED
+
+
+def equations(jaxpr: Any, times: int = 1) -> Iterator[tuple[Any, int]]:
+    """Each equation that runs on CPU, with how often it does."""
+    for equation in jaxpr.eqns:
+        yield equation, times
+        params = equation.params
+        inside = list(params.values())
+        if platforms := params.get("branches_platforms"):
+            chosen = (i for i, names in enumerate(platforms) if names is None or "cpu" in names)
+            inside = [params["branches"][next(chosen)]]
+        for value in inside:
+            for inner in value if isinstance(value, tuple) else (value,):
+                if hasattr(inner, "eqns"):
+                    yield from equations(inner, times * params.get("length", 1))

@@ -1,0 +1,68 @@
+"""A run on two CPU devices is the run on one."""
+
+import jax
+import jax.numpy as jnp
+import optax
+import pytest
+from probes import Probe, assert_identical, small_ppo
+
+import openclaw_jax as oc
+from openclaw_jax.agents import rollouts
+from openclaw_jax.execution import programs
+from openclaw_jax.execution.sizing import fitting_executor
+
+pytestmark = pytest.mark.second_core
+ENV = Probe(stakes=1.0, clock=1.0)
+
+
+def devices_used(agent, env=ENV):
+    return len(fitting_executor([(agent, env)], jax.devices(), 1, None).layout.devices)
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize(
+    "agent",
+    [
+        small_ppo(target_kl=0.01, normalize_obs=True),
+        oc.TRPO(num_envs=4, rollout_steps=8, minibatches=2, hidden=(8,)),
+    ],
+    ids=["ppo", "trpo"],
+)
+def test_a_run_moves_between_one_device_and_two_bit_for_bit(agent, tmp_path, monkeypatch):
+    monkeypatch.setattr(rollouts, "_WIDE", 0)  # so that valuing is shared out too
+    assert devices_used(agent) == 2
+    steps = 6 * agent.steps_per_iteration
+    alone = oc.train(agent, ENV, steps, device="cpu:0")
+    oc.train(agent, ENV, steps, stop_at=steps // 2, out=tmp_path / "run")
+    moved = oc.load(tmp_path / "run", env=ENV).resume(device="cpu:0")
+    assert_identical((alone.state, alone.metrics), (moved.state, moved.metrics))
+
+
+def test_a_run_that_calls_python_does_so_once():
+    seen = []
+
+    class Telling(oc.PPO):
+        def advantages(self, rollout, value, next_value):
+            jax.debug.callback(seen.append, value)
+            return super().advantages(rollout, value, next_value)
+
+    oc.train(Telling(num_envs=2, rollout_steps=4, hidden=()), ENV, 24)
+    assert len(seen) == 3
+
+
+def test_an_optimiser_with_a_state_in_16_bits_still_works():
+    agent = small_ppo(optimizer=lambda rate: optax.adam(rate, mu_dtype=jnp.bfloat16))
+    assert_identical(*(oc.train(agent, ENV, 64, device=x).state for x in ("cpu", "cpu:0")))
+
+
+def test_work_that_cannot_be_shared_stays_on_one_device():
+    assert devices_used(small_ppo(shared_torso=True)) == 1
+
+
+def test_a_long_iteration_is_not_repeated():
+    def traced(turns):
+        x = jax.ShapeDtypeStruct((1024, 1024), jnp.float32)
+        return jax.make_jaxpr(lambda x: jax.lax.map(lambda _: x @ x, jnp.arange(turns)))(x)
+
+    assert programs.can_be_repeated(traced(64))
+    assert not programs.can_be_repeated(traced(65))
