@@ -50,7 +50,9 @@ class DQN(OffPolicyAgent, EpsilonGreedyAgent):
 
     def init_learner(self, key: Key, spec: Spec) -> QLearner:
         heads = tuple(self.auxiliary_heads(spec).items())
-        network = Headed(self.torso(), self.output_count(spec), 0.1, auxiliary=heads)
+        network = Headed(
+            self.torso(), self.output_count(spec), 0.1, auxiliary=heads, precision=self.precision
+        )
         policy = self.init_policy(key, spec, network)
         return QLearner(policy, policy.params, self.make_optimizer().init(policy.params))
 

@@ -27,6 +27,7 @@ from openclaw_jax.learning.networks import (
 )
 from openclaw_jax.learning.normalization import Encoder
 from openclaw_jax.learning.optimizers import Optimizer, OptimizerFactory, OptimizerName
+from openclaw_jax.learning.precision import Precision
 from openclaw_jax.learning.schedules import ScheduleName, schedule_factor
 
 
@@ -162,6 +163,9 @@ class NeuralAgent(OptimizingAgent):
         "A torso in place of the layers above: the Nature DQN network, or in Python your own Flax "
         "module (linen or NNX) from observations to features.",
         static=True,
+    )
+    precision: Precision = setting(
+        "float32", "Of the torso's arithmetic. Parameters, heads and losses stay float32."
     )
     normalize_obs: bool = setting(False, "Standardise observations by their running moments.")
     scale_pixels: bool = setting(

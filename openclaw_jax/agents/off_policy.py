@@ -10,6 +10,7 @@ from openclaw_jax.agents.neural import NeuralAgent
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError, MissingMethodError
+from openclaw_jax.core.loops import repeat_unless
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Key, Lockstep, Obs, Params, PyTree, Record, zeros_like
 from openclaw_jax.core.records import Average, Clock, Diagnostics, Transition
@@ -201,13 +202,12 @@ class OffPolicyAgent(NeuralAgent):
 
         learning = (state.learner.replace(policy=policy), priorities, state.phase)
         nothing = jax.tree.map(jnp.zeros_like, once.eval_shape(bits[0], *learning)[1])
-        turns: jax.Array | int = self.updates_per_iteration
+        start, turns = (learning, nothing), self.updates_per_iteration
         if self.idle_iterations:
-            # A loop of no turns skips the warm-up. A `cond` would copy the priorities.
-            turns = jnp.where(self.warming_up(clock), 0, turns)
-        (learner, priorities, phase), diagnostics = jax.lax.fori_loop(
-            0, turns, step, (learning, nothing)
-        )
+            learning, diagnostics = repeat_unless(self.warming_up(clock), turns, step, start)
+        else:
+            learning, diagnostics = jax.lax.fori_loop(0, turns, step, start)
+        learner, priorities, phase = learning
         state = state.replace(learner=learner, replay=replay, priorities=priorities, phase=phase)
         return state, diagnostics | {"learning_rate": self.learning_rate * factor}
 

@@ -35,6 +35,20 @@ _DQN = dict(num_envs=32, batch_size=128, dueling=True, normalize_obs=True, repla
 _TD3 = dict(
     hidden=(64, 64), batch_size=128, exploration_noise=0.2, tau=0.01, saturation_penalty=1e-3
 )
+_SAC = dict(hidden=(64, 64), batch_size=128, tau=0.02, temperature=0.2)
+_SWINGING = dict(num_envs=8, updates_per_iteration=2, gamma=0.98, n_step=3, learning_rate=3e-3)
+_CLIMBING = dict(
+    num_envs=32,
+    gamma=0.999,
+    n_step=10,
+    learning_rate=1e-3,
+    normalize_obs=True,
+    noise_correlation=0.95,
+    warmup_steps=30_000,
+    replay_capacity=300_000,
+)
+_GRU = dict(recurrent="gru", memory_size=32, hidden=(32,), num_envs=32, minibatches=2)
+_CHAIN = _GRU | dict(rollout_steps=24, learning_rate=3e-3)
 
 PRESETS = {
     "ppo": {
@@ -61,6 +75,7 @@ PRESETS = {
             entropy_bonus=0.01,
             learning_rate=3e-3,
         ),
+        "gymnax:MemoryChain-bsuite": tuned(60_000, _CHAIN, entropy_bonus=0.01),
         "brax:inverted_pendulum": tuned(
             150_000, _NORMALIZED, num_envs=64, rollout_steps=32, minibatches=8, learning_rate=2e-3
         ),
@@ -74,6 +89,9 @@ PRESETS = {
             hidden=(64,),
             learning_rate=2e-2,
             critic_learning_rate=5e-2,
+        ),
+        "CartPoleNoVel-v1": tuned(
+            400_000, _GRU, _NORMALIZED, rollout_steps=32, learning_rate=5e-3, gamma=0.98
         ),
         "Acrobot-v1": tuned(2_000_000, _PPO, _NORMALIZED, learning_rate=5e-3, gae_lambda=0.8),
         "Pendulum-v1": tuned(
@@ -137,33 +155,24 @@ PRESETS = {
         ),
     },
     "pqn": {
-        "CartPole-v1": tuned(500_000),
+        "CartPole-v1": tuned(500_000, epochs=2, learning_rate=3e-3, q_lambda=0.9, epsilon_end=0.01),
+        "Acrobot-v1": tuned(
+            800_000,
+            epochs=2,
+            learning_rate=3e-3,
+            q_lambda=0.8,
+            epsilon_end=0.01,
+            normalize_obs=True,
+        ),
+        "gymnax:MemoryChain-bsuite": tuned(60_000, _CHAIN, q_lambda=0.9),
     },
     "sac": {
-        "Pendulum-v1": tuned(50_000),
+        "CartPole-v1": tuned(150_000, _SAC, num_envs=32, n_step=10, learning_rate=2e-3),
+        "Pendulum-v1": tuned(50_000, _SAC, _SWINGING),
+        "MountainCarContinuous-v0": tuned(300_000, _SAC, _CLIMBING, temperature=0.05),
     },
     "td3": {
-        "Pendulum-v1": tuned(
-            120_000,
-            _TD3,
-            num_envs=8,
-            updates_per_iteration=3,
-            gamma=0.98,
-            learning_rate=2e-3,
-            warmup_steps=4000,
-        ),
-        "MountainCarContinuous-v0": tuned(
-            400_000,
-            _TD3,
-            num_envs=32,
-            updates_per_iteration=2,
-            gamma=0.999,
-            n_step=10,
-            learning_rate=1e-3,
-            normalize_obs=True,
-            noise_correlation=0.95,
-            warmup_steps=30_000,
-            replay_capacity=300_000,
-        ),
+        "Pendulum-v1": tuned(60_000, _TD3, _SWINGING, tau=0.02, warmup_steps=4000),
+        "MountainCarContinuous-v0": tuned(400_000, _TD3, _CLIMBING, updates_per_iteration=2),
     },
 }

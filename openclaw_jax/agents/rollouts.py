@@ -115,7 +115,8 @@ class RolloutAgent(NeuralAgent):
         layer = None
         if self.recurrent is not None:
             layer = Recurrent(self.recurrent, self.memory_size, parent=None)
-        return Headed(self.torso(), outputs, gain, layer, tuple((heads or {}).items()), parent=None)
+        auxiliary = tuple((heads or {}).items())
+        return Headed(self.torso(), outputs, gain, layer, auxiliary, self.precision, parent=None)
 
     def empty_memory(self, network: nn.Module) -> jax.Array | None:
         """A network's memory in each environment before the first step; None if it has none."""

@@ -123,7 +123,9 @@ class TwinCriticAgent(OffPolicyAgent):
         spec.only(self.actor_obs)
         encoder, obs = self.make_encoder(spec), spec.zero_obs(1)
         heads = tuple(self.auxiliary_heads(spec).items())
-        actor_network = Headed(self.torso(), actor_outputs, 0.01, auxiliary=heads)
+        actor_network = Headed(
+            self.torso(), actor_outputs, 0.01, auxiliary=heads, precision=self.precision
+        )
         torso, inputs, outputs = self.torso(), encoder(obs), 1
         if isinstance(spec.action_space, Discrete):
             outputs = spec.action_space.n
@@ -132,7 +134,7 @@ class TwinCriticAgent(OffPolicyAgent):
             if callable(self.network):
                 joint = MLP(self.hidden[-1:], self.activation, self.layer_norm, parent=None)
                 torso = _WithAction(torso, joint, parent=None)
-        critic_network = Headed(torso, outputs, 0.1)
+        critic_network = Headed(torso, outputs, 0.1, precision=self.precision)
         actor_key, *critic_keys = draws.split(key, 3)
         actor = init_params(actor_network, actor_key, encoder(obs, self.actor_obs))
         first, second = (init_params(critic_network, k, inputs) for k in critic_keys)

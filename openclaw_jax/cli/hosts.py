@@ -10,6 +10,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -62,7 +63,13 @@ class Hosts:
                 held.append(line)
             else:
                 sys.stderr.write(line)
-        if child.wait() == -signal.SIGABRT and "distributed service" in "".join(held):
+        lost = child.wait() == -signal.SIGABRT and "distributed service" in "".join(held)
+        if held and (lost or child.returncode == 3):
+            handle, path = tempfile.mkstemp(".log", "openclaw-jax-host-")
+            with open(handle, "w", encoding="utf-8") as log:
+                log.writelines(held)
+            print(f"JAX's own log is in {path}.", file=sys.stderr)
+        if lost:
             raise PeerLostError()
         if child.returncode not in (0, 2, 3, 130):
             sys.stderr.writelines(held)

@@ -31,7 +31,7 @@ class Run(Status):
     """Run or resume every job that is not done, and write one report."""
 
     workers: int | None = None
-    """Local processes; by default, one for each core."""
+    """Local processes; by default, one for each GPU, or else each core."""
     scheduler: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS")] = None
     """A Dask scheduler, whose workers see the same folder."""
 

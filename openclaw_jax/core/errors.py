@@ -38,10 +38,11 @@ class PeerLostError(ConnectionError):
     """Another host of a run has stopped. The last checkpoint is whole."""
 
     def __str__(self) -> str:
-        return (
+        advice = (
             "Another host has stopped, has not arrived or cannot be reached. The last checkpoint, "
             "if there is one, is whole: start all hosts again to resume from it."
         )
+        return " ".join(map(str, (advice, *self.args)))
 
 
 class Interrupted(KeyboardInterrupt):

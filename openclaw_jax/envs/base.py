@@ -39,8 +39,8 @@ class Env(Node):
         max_steps: The time limit of an episode.
         score: What ranks policies: "return", "length" or a key of `metrics`.
         score_direction: Whether a higher ("max") or a lower ("min") score is better.
-        costly_reset: Set it if `reset` costs as much as `step`. It then runs only for episodes
-            that have ended, one by one, and not for the whole batch at every step.
+        costly_reset: Set it if `reset` costs as much as `step`. On CPU, it then runs only for
+            episodes that have ended, one by one, and not for the whole batch at every step.
     """
 
     observation_space: PyTree

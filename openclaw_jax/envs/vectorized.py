@@ -64,16 +64,23 @@ def restart(episodes: Episodes, done: jax.Array, fresh: Episodes) -> Episodes:
     return select(done, fresh, episodes)
 
 
-def restart_singly(env: Env, episodes: Episodes, done: jax.Array, keys: jax.Array) -> Episodes:
-    """`restart`, making only the fresh episodes that are needed."""
-    ended = jnp.argsort(~done)
+def restart_sparingly(env: Env, episodes: Episodes, done: jax.Array, keys: jax.Array) -> Episodes:
+    """`restart` from keys. A CPU makes only the fresh episodes that are needed, one at a time."""
 
-    def one(index: jax.Array, episodes: Episodes) -> Episodes:
-        lane = ended[index]
-        fresh = start(env, keys[lane][None])
-        return jax.tree.map(lambda x, new: x.at[lane].set(new[0]), episodes, fresh)
+    def singly(episodes: Episodes) -> Episodes:
+        ended = jnp.argsort(~done)
 
-    return jax.lax.fori_loop(0, done.sum(), one, episodes)
+        def one(index: jax.Array, episodes: Episodes) -> Episodes:
+            lane = ended[index]
+            fresh = start(env, keys[lane][None])
+            return jax.tree.map(lambda x, new: x.at[lane].set(new[0]), episodes, fresh)
+
+        return jax.lax.fori_loop(0, done.sum(), one, episodes)
+
+    def all_at_once(episodes: Episodes) -> Episodes:
+        return restart(episodes, done, start(env, keys))
+
+    return jax.lax.platform_dependent(episodes, cpu=singly, default=all_at_once)
 
 
 def results(env: Env, episodes: Episodes) -> Metrics:

@@ -1,8 +1,9 @@
 """The compiled form of the loop: one program that starts runs, and one that advances them."""
 
+import bisect
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -22,6 +23,9 @@ from openclaw_jax.execution.state_types import state_types, traced_start
 
 # Of the memory, what a batch of runs may take. The host keeps copies of their states besides.
 _BATCH_SHARE = 0.5
+# A larger batch starts in one call, and fetches only the filled rows of its log. For a smaller
+# one, compiling either takes longer than it saves.
+_FEW_RUNS = 16
 
 
 class TooLarge(InputError):
@@ -30,7 +34,19 @@ class TooLarge(InputError):
     share: float
 
 
-def _chunk(shared: tuple[Agent, Env, jax.Array], state: TrainState) -> tuple[TrainState, Log]:
+def _too_large(message: str, share: float) -> TooLarge:
+    error = TooLarge(
+        f"{message} Use fewer environments or steps per rollout, a smaller replay or a smaller "
+        "network."
+    )
+    error.share = share
+    return error
+
+
+def _chunk(
+    shared: tuple[Agent, Env, jax.Array], state: TrainState, cuts: Sequence[int]
+) -> tuple[TrainState, list[Log]]:
+    """The log comes in parts, cut at these rows, so that the host can fetch only filled ones."""
     agent, env, count = shared
     iterate = jax.jit(lambda *args: loop.iterate(*args))  # so that both uses share one trace
     report = iterate.eval_shape(agent, env, state)[1]
@@ -41,7 +57,8 @@ def _chunk(shared: tuple[Agent, Env, jax.Array], state: TrainState) -> tuple[Tra
 
     table = jnp.zeros((MAX_CHUNK, len(jax.tree.leaves(report))), jnp.float32)
     state, table = jax.lax.fori_loop(0, count, step, (state, table))
-    return state, Log(table, tuple(report.results), tuple(report.diagnostics))
+    names = tuple(report.results), tuple(report.diagnostics)
+    return state, [Log(part, *names) for part in jnp.split(table, cuts)]
 
 
 class CompiledExecutor:
@@ -63,23 +80,38 @@ class CompiledExecutor:
     def __init__(
         self, agent: Agent, env: Env, layout: Layout, varied: tuple[int, ...], reuse: bool
     ) -> None:
-        self.layout, self._alone, self._varied = layout, Layout(1, (layout.home,)), varied
-        state, shared = (
-            state_types(agent, env, shards=layout.shards),
-            compiler.as_arrays((agent, env, 1)),
-        )
+        self.layout, self._varied = layout, varied
+        is_large = layout.runs > _FEW_RUNS
+        self._starting = layout if is_large and layout.shards == 1 else Layout(1, (layout.home,))
+        self._cuts = [2**k for k in range(MAX_CHUNK.bit_length() - 1)] if is_large else []
+        state = state_types(agent, env, shards=layout.shards)
+        shared = compiler.as_arrays((agent, env, 1))
         rollout = (2 * count_bytes(state.episodes.obs) + 64 * agent.num_envs) * agent.rollout_steps
         _check_memory((count_bytes(state) + rollout) * layout.slots, agent, layout)
 
-        # Seeds start one by one, so a seed starts the same in a sweep as alone.
         leaves = jax.tree.leaves(shared)
-        start = jax.jit(compiler.on_leaves(traced_start(agent, env)[0], shared)).trace(
-            *self._alone.shared_types((leaves, np.uint32(0)))
-        )
+        own = [leaves[i] for i in varied]
+
+        def merged(leaves: list[jax.Array], own: list[jax.Array]) -> Any:
+            by_place = dict(enumerate(leaves)) | dict(zip(varied, own, strict=True))
+            return structure_of(shared).unflatten(by_place.values())
+
+        def trace(
+            layout: Layout, function: Callable[..., Any], last: Any, result: Any, **options: Any
+        ) -> jax.stages.Traced:
+            """`function((agent, env, count), last)` for all runs of a layout."""
+            spread = layout.spread(lambda *x: function(merged(*x[:2]), x[2]), (own, last), result)
+            return jax.jit(spread, **options).trace(
+                layout.shared_types(leaves), layout.stacked_types(own), layout.stacked_types(last)
+            )
+
+        start = trace(self._starting, traced_start(agent, env)[0], np.uint32(0), state)
         self._start: Future[Any] = Future()
         if reuse:
             self._start.set_result(
-                compiler.compile_traced(start, layout.home, xla_options.BRIEF, reuse=True)
+                compiler.compile_traced(
+                    start, layout.home, xla_options.BRIEF, reuse=True, placement=self._starting
+                )
             )
         else:
             lowered = start.lower()
@@ -87,19 +119,12 @@ class CompiledExecutor:
                 lambda: compiler.compile_lowered(lowered, layout.home, xla_options.BRIEF)
             )
 
-        def chunk(leaves: list[jax.Array], own: list[jax.Array], state: TrainState) -> Any:
-            merged = dict(enumerate(leaves)) | dict(zip(varied, own, strict=True))
-            return _chunk(structure_of(shared).unflatten(merged.values()), state)
-
-        own = [leaves[i] for i in varied]
         places: dict[str, Any] = {}
         if layout.shards > 1:
             places["out_shardings"] = structure_of(state).unflatten(layout.shardings(state)), None
-        with layout.tracing():
-            spread = layout.spread(chunk, (own, state), (state, 0))
-            traced = jax.jit(spread, donate_argnums=2, **places).trace(
-                layout.shared_types(leaves), layout.stacked_types(own), layout.stacked_types(state)
-            )
+        with layout.tracing(), _noticing_full_memory(agent):
+            chunk = functools.partial(_chunk, cuts=self._cuts)
+            traced = trace(layout, chunk, state, (state, 0), donate_argnums=2, **places)
             self.can_be_repeated = programs.can_be_repeated(traced.jaxpr)
             if layout.has_second_core and not self.can_be_repeated:
                 return  # it is kept as a record of that, and never runs
@@ -107,7 +132,8 @@ class CompiledExecutor:
                 traced, layout.home, reuse=reuse, placement=layout
             )
         if (used := self.memory()) is not None:
-            each = used.argument_size_in_bytes + used.temp_size_in_bytes
+            new_outputs = used.output_size_in_bytes - used.alias_size_in_bytes
+            each = used.argument_size_in_bytes + used.temp_size_in_bytes + new_outputs
             _check_memory(each * len(layout.devices), agent, layout)
 
     def memory(self) -> Any:
@@ -117,39 +143,56 @@ class CompiledExecutor:
     @contextlib.contextmanager
     def placed(self, runs: Sequence[Any]) -> Iterator[tuple[list[jax.Array], list[jax.Array]]]:
         """The numbers of the runs' agents and environments, as `advance` takes them."""
+        yield self._numbers(self.layout, runs)
+
+    def _numbers(self, layout: Layout, runs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """Those that all runs share, and those that differ."""
         leaves = [jax.tree.leaves(compiler.as_arrays((run.agent, run.env))) for run in runs]
         own = [[row[i] for i in self._varied] for row in leaves]
-        yield self.layout.share(leaves[0]), self.layout.stack(own)
+        return layout.share(leaves[0]), layout.stack(own)
 
-    def start(self, agent: Agent, env: Env, seed: int, horizon: int) -> TrainState:
-        """A seed's state before training, on the host."""
-        leaves = jax.tree.leaves(compiler.as_arrays((agent, env, horizon)))
-        return self._alone.unstack(
-            self._start.result()(self._alone.share(leaves), np.uint32(seed))
-        )[0]
+    def start(self, runs: Sequence[Any], horizon: int) -> list[TrainState]:
+        """The states before training of runs with an `agent`, `env` and `seed`, on the host."""
+        layout, states = self._starting, []
+        for first in range(0, len(runs), layout.runs):
+            batch = runs[first : first + layout.runs]
+            shared, own = self._numbers(layout, batch)
+            seeds = layout.stack([np.uint32(run.seed) for run in batch])
+            state = self._start.result()([*shared, layout.share(np.int32(horizon))], own, seeds)
+            states += layout.unstack(state)[: len(batch)]
+        return states
 
     def advance(
         self, placed: Any, state: TrainState, iterations: int
     ) -> tuple[TrainState, list[Log]]:
         """Run up to `MAX_CHUNK` iterations, using up `state`. Each run's log is on the host."""
         count = self.layout.share(np.int32(iterations))
-        state, log = self._chunk([*placed[0], count], placed[1], state)
-        return state, [
-            one.replace(table=one.table[:iterations]) for one in self.layout.unstack(log)
-        ]
+        state, parts = self._chunk([*placed[0], count], placed[1], state)
+        filled = [part.table for part in parts[: 1 + bisect.bisect_left(self._cuts, iterations)]]
+        tables = (np.concatenate(own)[:iterations] for own in self.layout.views(filled))
+        return state, [Log(table, parts[0].results, parts[0].diagnostics) for table in tables]
+
+
+def _described(agent: Agent) -> str:
+    return f"A run with num_envs={agent.num_envs} and rollout_steps={agent.rollout_steps}"
 
 
 def _check_memory(needed: int, agent: Agent, layout: Layout) -> None:
     """Refuse sizes that exceed the memory, before they fill it."""
-    available = compiler.memory_bytes(layout.devices)
-    if available is None or needed <= (
-        room := available * (_BATCH_SHARE if layout.runs > 1 else 1)
-    ):
+    if (available := compiler.memory_bytes(layout.devices)) is None:
         return
-    error = TooLarge(
-        f"A run with num_envs={agent.num_envs} and rollout_steps={agent.rollout_steps} needs at "
-        f"least {needed / 1e9:,.1f} GB, and there are {available / 1e9:,.1f} GB. Use fewer "
-        "environments or steps per rollout, a smaller replay or a smaller network."
-    )
-    error.share = room / needed
-    raise error
+    room = available * (_BATCH_SHARE if layout.runs > 1 else 1)
+    if needed > room:
+        sizes = f"needs at least {needed / 1e9:,.1f} GB, and there are {available / 1e9:,.1f} GB"
+        raise _too_large(f"{_described(agent)} {sizes}.", room / needed)
+
+
+@contextlib.contextmanager
+def _noticing_full_memory(agent: Agent) -> Iterator[None]:
+    """On a TPU, a program that is too large fails to compile. Half of it may fit."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise _too_large(f"{_described(agent)} does not fit on the device.", 0.5) from error

@@ -168,7 +168,7 @@ def compile_lowered(
         try:
             return lowered.compile(options)
         except jax.errors.JaxRuntimeError as error:
-            if not options:
+            if not options or "RESOURCE_EXHAUSTED" in str(error):
                 raise
             blamed = [name for name in options if name in str(error)] or list(options)
             options = {name: value for name, value in options.items() if name not in blamed}

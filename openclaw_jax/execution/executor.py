@@ -8,9 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.pytree import Record, static_field
-from openclaw_jax.envs.base import Env
 from openclaw_jax.execution import loop
 from openclaw_jax.execution.layout import Layout
 from openclaw_jax.execution.loop import TrainState
@@ -20,9 +18,9 @@ MAX_CHUNK = 1024
 
 
 class Log(Record):
-    """What happened in a chunk: a row per iteration, of which only the first ones are filled."""
+    """What happened in a chunk: a row for each iteration."""
 
-    table: Any  # [MAX_CHUNK, columns]: bad observations, each name's total, each name's count
+    table: Any  # [iterations, columns]: bad observations, each name's total, each name's count
     results: tuple[str, ...] = static_field()
     diagnostics: tuple[str, ...] = static_field()
 
@@ -48,8 +46,8 @@ class Executor(Protocol):
 
     layout: Layout
 
-    def start(self, agent: Agent, env: Env, seed: int, horizon: int) -> TrainState:
-        """A seed's state before training, on the host."""
+    def start(self, runs: Sequence[Any], horizon: int) -> list[TrainState]:
+        """The states before training of runs with an `agent`, `env` and `seed`, on the host."""
 
     def placed(self, runs: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
         """What `advance` needs of these runs beside their states, for as long as they train."""

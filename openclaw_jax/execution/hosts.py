@@ -10,7 +10,12 @@ from openclaw_jax.core.errors import InputError, PeerLostError, whole_number
 from openclaw_jax.execution.compiler import Device, find_devices
 from openclaw_jax.execution.layout import Layout
 
-_LOST = re.compile(r"gloo|nccl|connection|heartbeat|socket|timed out", re.IGNORECASE)
+# What Gloo, NCCL and JAX's coordinator say of a peer that has gone. They have other errors too.
+_LOST = re.compile(
+    r"connection (closed|reset|refused)|socket closed|broken pipe|remote process exited|"
+    r"heartbeat|timed out",
+    re.IGNORECASE,
+)
 
 
 def connect(coordinator: str, hosts: int, host_index: int, *, timeout: int = 60) -> None:
@@ -75,4 +80,4 @@ def noticing_lost_peers(layout: Layout) -> Iterator[None]:
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if not layout.across_hosts or isinstance(error, InputError) or not _LOST.search(str(error)):
             raise
-        raise PeerLostError() from error
+        raise PeerLostError(f"JAX said: {str(error).splitlines()[0]}") from error

@@ -202,7 +202,7 @@ def _collect(
         episodes, transition = vectorized.step(env, keys, episodes, action)
         results = vectorized.results(env, episodes)
         if env.costly_reset:
-            episodes = vectorized.restart_singly(env, episodes, transition.done, fresh)
+            episodes = vectorized.restart_sparingly(env, episodes, transition.done, fresh)
         else:
             fresh = fresh if at_once else vectorized.start(env, fresh)
             episodes = vectorized.restart(episodes, transition.done, fresh)

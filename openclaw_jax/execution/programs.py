@@ -39,16 +39,16 @@ def can_be_repeated(jaxpr: Any) -> bool:
     return sum(map(math.prod, products(jaxpr))) <= _MOST_TERMS_REPEATED
 
 
-def equations(jaxpr: Any, times: int = 1) -> Iterator[tuple[Any, int]]:
-    """Each equation that runs on CPU, with how often it does."""
+def equations(jaxpr: Any, platform: str = "cpu", times: int = 1) -> Iterator[tuple[Any, int]]:
+    """Each equation that runs on a platform, with how often it does."""
     for equation in jaxpr.eqns:
         yield equation, times
         params = equation.params
         inside = list(params.values())
         if platforms := params.get("branches_platforms"):
-            chosen = (i for i, names in enumerate(platforms) if names is None or "cpu" in names)
+            chosen = (i for i, names in enumerate(platforms) if not names or platform in names)
             inside = [params["branches"][next(chosen)]]
         for value in inside:
             for inner in value if isinstance(value, tuple) else (value,):
                 if hasattr(inner, "eqns"):
-                    yield from equations(inner, times * params.get("length", 1))
+                    yield from equations(inner, platform, times * params.get("length", 1))

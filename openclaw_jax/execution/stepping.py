@@ -12,7 +12,7 @@ from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import draws
 from openclaw_jax.core.pytree import Action, PyTree, structure_of
 from openclaw_jax.core.records import Transition, View
-from openclaw_jax.envs.base import Env, spec_of
+from openclaw_jax.envs.base import spec_of
 from openclaw_jax.envs.python_env import External, Outcome, PythonEnv, Simulators
 from openclaw_jax.execution import compiler, loop, xla_options
 from openclaw_jax.execution.executor import Log, log_row
@@ -39,7 +39,11 @@ class SteppingExecutor:
         self._agent, self._state = structure_of(agent), structure_of(state)
         self._compiled: dict[str, Any] = {}
 
-    def start(self, agent: Agent, env: Env, seed: int, horizon: int) -> TrainState:
+    def start(self, runs: Sequence[Any], horizon: int) -> list[TrainState]:
+        """The states before training of runs with an `agent` and a `seed`, on the host."""
+        return [self.start_one(run.agent, run.seed, horizon) for run in runs]
+
+    def start_one(self, agent: Agent, seed: int, horizon: int) -> TrainState:
         """A seed's state before training, on the host."""
         shared = compiler.as_arrays((agent, self._spaces, horizon))
         arguments = self.layout.share((jax.tree.leaves(shared), np.uint32(seed)))

@@ -1,7 +1,6 @@
 """Many independent jobs from one TOML file, on local processes or on a Dask cluster."""
 
 import contextlib
-import os
 import pickle
 import subprocess
 import sys
@@ -12,11 +11,12 @@ from typing import Any
 
 from openclaw_jax.core import registry
 from openclaw_jax.core.config import core_count
-from openclaw_jax.core.errors import InputError, Interrupted, unknown, whole_number
+from openclaw_jax.core.errors import InputError, Interrupted, unknown
 from openclaw_jax.core.extras import require
 from openclaw_jax.experiments import job as job_module
 from openclaw_jax.experiments.job import Job, Status
 from openclaw_jax.experiments.settings_file import Overrides, from_table, normalized
+from openclaw_jax.experiments.workers import LocalWorkers, call_on_cpu
 from openclaw_jax.io.documents import read_toml
 from openclaw_jax.io.files import PathLike, numbered, safe_name
 
@@ -80,18 +80,22 @@ class Project:
         """Run or resume every job that is not done, write the report, and give the status.
 
         Args:
-            workers: Local processes; by default, one for each core.
+            workers: Local processes; by default, one for each GPU, or else each core.
             scheduler: The address of a Dask scheduler, whose workers see the same folder.
             on_end: Told of each job as it ends.
         """
         if workers is not None and scheduler is not None:
             raise InputError("Give either workers or a scheduler, which has workers of its own.")
-        workers = core_count() if workers is None else whole_number("workers", workers, high=1024)
+        local = LocalWorkers(workers) if scheduler is None else None
         definitions = {name: self._definition(name) for name in self._jobs}
         own = {
             k: registry.users_registrations(x["agent"], x["env"]) for k, x in definitions.items()
         }
-        pickled = {name: _pickled(name, own[name]) for name in own if scheduler is None}
+        if local is None:
+            definitions = _checked(self._file, definitions, own)
+        else:
+            pickled = {name: _pickled(name, own[name]) for name in own}
+            definitions = call_on_cpu(_checked, self._file, definitions, own)
         for name, job in self._jobs.items():
             job.check_fits(definitions[name])
         with _cluster(scheduler) if scheduler is not None else contextlib.nullcontext() as client:
@@ -101,15 +105,20 @@ class Project:
 
             def attend(name: str) -> None:
                 job = self._jobs[name]
-                if client is None:
-                    shards = definitions[name]["given"]["run"].get("shards", 1)
-                    _work_locally(job, shards, pickled[name])
-                else:
+                if local is None:
                     _work_on(client, job, own[name])
+                else:
+                    given = Overrides(**definitions[name]["given"])
+                    devices = shards = int(given.run.get("shards", 1))
+                    is_one_run = "seeds" not in given.run and not given.grid
+                    if is_one_run and 2 * min(local.count, len(names)) <= core_count():
+                        devices = max(shards, 2)  # a core is spare
+                    with local.place(shards) as variables:
+                        _work_locally(job, devices, pickled[name], variables)
                 if on_end is not None:
                     on_end(name, job.status())
 
-            with ThreadPoolExecutor(workers if client is None else 256) as threads:
+            with ThreadPoolExecutor(256 if local is None else local.count) as threads:
                 try:
                     list(threads.map(attend, names))
                 except KeyboardInterrupt:
@@ -138,8 +147,6 @@ class Project:
         return {k: x for k, x in folders.items() if has_run(run_folders(x)[0])}
 
     def _definition(self, name: str) -> dict[str, Any]:
-        from openclaw_jax.experiments.recipe import Recipe
-
         where = f"{self._file}, job {name}"
         tables = [normalized(table, where) for table in (self._defaults, self._tables[name])]
         agent, env = ((tables[0] | tables[1]).get(role) for role in ("agent", "env"))
@@ -157,11 +164,29 @@ class Project:
                 given = given.overridden(from_table(table, "its table", agent, *kinds))
             if given.space:
                 raise InputError("A job trains or sweeps. For a search, use `openclaw-jax tune`.")
-            (recipe := Recipe(agent, env, given)).check()
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
-        registered = registry.name_of(recipe.env) is not None
-        return {"agent": agent, "env": env, "registered": registered, "given": given._asdict()}
+        return {"agent": agent, "env": env, "given": given._asdict()}
+
+
+def _checked(
+    file: Path, definitions: dict[str, dict[str, Any]], registrations: dict[str, tuple[Any, ...]]
+) -> dict[str, dict[str, Any]]:
+    """The definitions, completed, once each job's agent and environment have been checked."""
+    from openclaw_jax.experiments.recipe import Recipe
+
+    completed = {}
+    for name, definition in definitions.items():
+        registry.adopt_registrations(*registrations[name])
+        try:
+            recipe = Recipe(
+                definition["agent"], definition["env"], Overrides(**definition["given"])
+            )
+            recipe.check()
+        except InputError as error:
+            raise InputError(f"{file}, job {name}: {error}") from None
+        completed[name] = definition | {"registered": registry.name_of(recipe.env) is not None}
+    return completed
 
 
 def _pickled(job: str, registrations: tuple[Any, ...]) -> bytes:
@@ -175,7 +200,7 @@ def _pickled(job: str, registrations: tuple[Any, ...]) -> bytes:
     )
 
 
-def _work_locally(job: Job, devices: int, registrations: bytes) -> None:
+def _work_locally(job: Job, devices: int, registrations: bytes, variables: dict[str, str]) -> None:
     """A worker that is killed is replaced, and the new one goes on from the checkpoint."""
     command: Sequence[str] = (
         sys.executable,
@@ -184,14 +209,11 @@ def _work_locally(job: Job, devices: int, registrations: bytes) -> None:
         str(job.folder),
         str(devices),
     )
-    # Workers share an accelerator, so none may reserve all of it.
-    environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     for _ in range(_ATTEMPTS):
         if job.status().state in ("done", "cancelled", "failed"):
             return
         ended = subprocess.run(
-            command, env=environment, input=registrations, capture_output=True, check=False
+            command, env=variables, input=registrations, capture_output=True, check=False
         )
     if (status := job.status()).state in ("waiting", "interrupted"):
         note = f"Its worker died {_ATTEMPTS} times, last with status {ended.returncode}. "

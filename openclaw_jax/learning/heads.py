@@ -11,6 +11,7 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import Key, Params, PyTree, Record
 from openclaw_jax.learning.layers import dense
 from openclaw_jax.learning.networks import flatten_features
+from openclaw_jax.learning.precision import Precision, call_with_precision
 from openclaw_jax.learning.recurrence import Recurrent, Sequences
 
 # A network has a random stream of this name only during gradient steps.
@@ -35,6 +36,7 @@ class Headed(nn.Module):
         gain: The scale of the head's initial weights.
         recurrent: A layer between the torso and the heads.
         auxiliary: The name and size of each further head.
+        precision: Of the torso's arithmetic. The memory and the heads are always float32.
     """
 
     torso: nn.Module
@@ -42,10 +44,12 @@ class Headed(nn.Module):
     gain: float
     recurrent: Recurrent | None = None
     auxiliary: tuple[tuple[str, int], ...] = ()
+    precision: Precision = "float32"
 
     @nn.compact
     def __call__(self, inputs: PyTree, sequences: Sequences | None = None) -> Outputs:
-        x, memory = flatten_features(call_torso(self.torso, inputs)), None
+        features = call_with_precision(call_torso, self.torso, inputs, self.precision)
+        x, memory = flatten_features(features), None
         if self.recurrent is not None:
             x, memory = self.recurrent(x, sequences)
         heads = {name: dense(size, 1.0, f"{name}_head")(x) for name, size in self.auxiliary}

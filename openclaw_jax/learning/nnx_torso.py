@@ -32,13 +32,15 @@ class NNXTorso(nn.Module):
         )
         shapes, random, rest = states
         if jax.tree.leaves(rest):
-            raise keeps_statistics(", ".join("/".join(map(str, p)) for p, _ in rest.flat_state()))
+            raise keeps_statistics(
+                ", ".join("/".join(map(str, p)) for p, _ in nnx.to_flat_state(rest))
+            )
 
         def initial(key: jax.Array) -> dict[str, jax.Array]:
             leaves = jax.tree.leaves(nnx.state(self._make(key), nnx.Param))
             return dict(zip(names, leaves, strict=True))
 
-        names = [".".join(map(str, path)) for path, _ in shapes.flat_state()]
+        names = [".".join(map(str, path)) for path, _ in nnx.to_flat_state(shapes)]
         weights = self.param("nnx", initial)
         params = jax.tree.unflatten(jax.tree.structure(shapes), [weights[name] for name in names])
         module = nnx.merge(graph, params, jax.tree.map(self._fresh, random), rest)

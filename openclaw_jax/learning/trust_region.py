@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from openclaw_jax.core.loops import bounded_while
 from openclaw_jax.learning.distributions import Distribution
 
 Product = Callable[[jax.Array], jax.Array]
@@ -71,6 +72,6 @@ def line_search(
         )
 
     start = (jnp.int32(0), jnp.bool(False), jnp.zeros(3, jnp.float32))
-    _, accepted, found = jax.lax.while_loop(lambda c: (c[0] < tries) & ~c[1], attempt, start)
+    _, accepted, found = bounded_while(lambda c: (c[0] < tries) & ~c[1], attempt, start, tries)
     share, gain, kl = jnp.where(accepted, found, 0)
     return jnp.where(accepted, params + share * step, params), share, gain, kl

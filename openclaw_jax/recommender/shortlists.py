@@ -27,8 +27,16 @@ class Outlook(Record):
     opening_shares: jax.Array  # [attributes]: their weight among the first turn's candidates
 
 
-@sequential_vmap
 def _survey(
+    world: World, items: jax.Array, weights: jax.Array, accepted: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Per attribute, the total weight of its candidates; per accepted one, their summed vectors."""
+    zeros = jnp.zeros(len(world.types), jnp.float32)
+    arrays = world.rows, world.row_starts, world.item_vectors, zeros, items, weights, accepted
+    return jax.lax.platform_dependent(*arrays, cpu=_survey_candidates, default=_survey_all_rows)
+
+
+def _survey_all_rows(
     rows: jax.Array,
     row_starts: jax.Array,
     vectors: jax.Array,
@@ -37,10 +45,29 @@ def _survey(
     weights: jax.Array,
     accepted: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """Per attribute, the total weight of its candidates; per accepted one, their summed vectors.
+    """`_survey` without a loop, for an accelerator. An item that is no candidate weighs 0."""
+    owner = jnp.repeat(
+        jnp.arange(len(vectors)), jnp.diff(row_starts), total_repeat_length=len(rows)
+    )
+    weight = jnp.zeros(len(vectors), jnp.float32).at[items].add(weights)[owner]
+    has = (rows.T[:, None] == accepted[:, None]).any(0) & (weight > 0)
+    shares = zeros.at[rows].add(weight[:, None], mode="drop")
+    return shares, has.astype(jnp.float32) @ take(vectors, owner)
 
-    It visits only the rows of candidates, which are few after a turn or two. A batch goes one
-    dialogue at a time, or each would wait for the one with most candidates.
+
+@sequential_vmap
+def _survey_candidates(
+    rows: jax.Array,
+    row_starts: jax.Array,
+    vectors: jax.Array,
+    zeros: jax.Array,
+    items: jax.Array,
+    weights: jax.Array,
+    accepted: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """`_survey` over only the rows of candidates, which are few after a turn or two.
+
+    A batch goes one dialogue at a time, or each would wait for the one with most candidates.
     """
     counts = jnp.where(weights > 0, row_starts[items + 1] - row_starts[items], 0)
     ends = jnp.cumsum(counts)
@@ -85,10 +112,7 @@ def look(
     else:
         scores, odds = (world.item_vectors @ query)[d.items] - d.penalty, jnp.ones(len(d.live))
     odds = jnp.where(d.live, odds, 0)
-    zeros = jnp.zeros(len(world.types), jnp.float32)
-    shares, local = _survey(
-        world.rows, world.row_starts, world.item_vectors, zeros, d.items, odds, d.accepted
-    )
+    shares, local = _survey(world, d.items, odds, d.accepted)
     # Entropy is ranked by whole counts, so that a share and its complement tie exactly.
     balance = jnp.minimum(shares, odds.sum() - shares)
     shares, chances = shares / odds.sum(), odds / odds.sum()

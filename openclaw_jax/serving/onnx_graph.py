@@ -62,7 +62,12 @@ def to_onnx(
 
 
 def _type(dtype: Any) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.np_dtype_to_tensor_dtype(_widened(np.zeros((), dtype)).dtype)
+
+
+def _widened(x: np.ndarray) -> np.ndarray:
+    """ONNX Runtime has few operations for bfloat16, so that arithmetic is done in float32."""
+    return x.astype(np.float32) if x.dtype == jax.numpy.bfloat16 else x
 
 
 def _at_batch_of_one(sizes: Sequence[Any]) -> tuple[int, ...]:
@@ -89,7 +94,9 @@ class _Graph:
     def name(self, value: Value) -> str:
         if isinstance(value, str):
             return value
-        self.constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}"))
+        self.constants.append(
+            numpy_helper.from_array(_widened(np.asarray(value)), f"c{len(self.constants)}")
+        )
         return self.constants[-1].name
 
     def op(self, kind: str, *inputs: Value, **attributes: Any) -> str:
@@ -109,7 +116,9 @@ class _Graph:
         )
 
     def weights(self, value: Value) -> Value:
-        whole, scale = (value, None) if isinstance(value, str) else packed(value, self._bits)
+        whole, scale = (
+            (value, None) if isinstance(value, str) else packed(_widened(value), self._bits)
+        )
         return (
             whole
             if scale is None

@@ -10,6 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from openclaw_jax.core.arithmetic import ceil_div
+from openclaw_jax.core.loops import bounded_while
+
 Cells = jax.Array
 
 MAX_SIZE = 32
@@ -96,4 +99,6 @@ def search(targets: Cells, passable: Cells, radii: Sequence[int] = ()) -> tuple[
     closer = jnp.zeros((len(DIRECTIONS), *targets.shape), np.uint32)
     within = jnp.broadcast_to(targets, (len(radii), *targets.shape))
     start: Any = (jnp.int32(1), targets, passable & ~targets, closer, within)
-    return jax.lax.while_loop(lambda carry: carry[1].any(), widen, start)[3:]
+    # A shortest way holds at most three cells of any 2×2 block.
+    longest = 3 * ceil_div(targets.shape[-1], 2) ** 2
+    return bounded_while(lambda carry: carry[1].any(), widen, start, longest)[3:]

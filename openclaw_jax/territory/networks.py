@@ -15,6 +15,7 @@ from openclaw_jax.learning.convolution import convolution
 from openclaw_jax.learning.heads import Headed
 from openclaw_jax.learning.layers import dense, orthogonal
 from openclaw_jax.learning.networks import MLP, Activation
+from openclaw_jax.learning.precision import Precision, call_with_precision
 from openclaw_jax.territory.features import features_of
 from openclaw_jax.territory.rules import pass_action
 from openclaw_jax.territory.sight import PLANES
@@ -28,9 +29,14 @@ class Trunk(nn.Module):
 
     channels: tuple[int, ...]
     activation: Activation
+    precision: Precision
+
+    def __call__(self, planes: jax.Array) -> jax.Array:
+        return call_with_precision(Trunk.convolve, self, planes, self.precision)
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def convolve(self, x: jax.Array) -> jax.Array:
+        """The layers, in the precision of `x`."""
         for i, size in enumerate(self.channels):
             layer = convolution(size, 3 if i else 5, 1, "same", f"conv_{i}")
             x = getattr(jax.nn, self.activation)(layer(x))
@@ -109,7 +115,9 @@ class PathCritic(nn.Module):
 def convolutional(agent: OnPolicyAgent, spec: Spec) -> tuple[nn.Module, nn.Module]:
     """An actor and a critic that learn everything from the planes."""
     _check(agent, spec)
-    actor, critic = (Trunk(agent.channels, agent.activation, parent=None) for _ in range(2))
+    actor, critic = (
+        Trunk(agent.channels, agent.activation, agent.precision, parent=None) for _ in range(2)
+    )
     return ConvActor(actor), ConvCritic(critic, _value_head(agent))
 
 
@@ -118,6 +126,8 @@ def with_paths(agent: OnPolicyAgent, spec: Spec) -> tuple[nn.Module, nn.Module]:
     _check(agent, spec)
     if agent.normalize_obs:
         raise InputError("architecture='board_paths' reads raw planes. Try normalize_obs=False.")
+    if agent.precision != "float32":
+        raise InputError("architecture='board_paths' has no large layers. Try precision='float32'.")
     context = MLP(agent.hidden[-1:], agent.activation, parent=None)
     return PathActor(agent.channels, context), PathCritic(_value_head(agent))
 

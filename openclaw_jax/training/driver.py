@@ -129,14 +129,17 @@ class Driver(Generic[R]):
             until = min(iteration, idle) if self._iteration < idle else iteration
             until = min(until, (self._iteration // period + 1) * period)
             count = 1 if self._iteration == idle else min(pace, until - self._iteration)
+            began = time.perf_counter()
             elapsed = self._chunk(placed, count)
             self._tell_metrics()
             histories = list(self._histories.values())
             progress.show(self._iteration, self._size, histories, count / elapsed)
-            elapsed, copy, stopping = self._executor.layout.largest(
-                elapsed, self._copying.due, self._stopping
+            elapsed, on_host, copy, stopping = self._executor.layout.largest(
+                elapsed, time.perf_counter() - began - elapsed, self._copying.due, self._stopping
             )
-            pace, stop = int(np.clip(count * CHUNK_SECONDS / elapsed, 1, MAX_CHUNK)), stopping > 0
+            # Thousands of runs take the host long to look after, so they get longer chunks.
+            seconds = np.clip(10 * on_host, CHUNK_SECONDS, 8 * CHUNK_SECONDS)
+            pace, stop = int(np.clip(count * seconds / elapsed, 1, MAX_CHUNK)), stopping > 0
             if copy or self._due():
                 self._copy()
                 self._evaluate()

@@ -26,7 +26,7 @@ from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.python_env import PythonEnv
 from openclaw_jax.execution import compiler, hosts
 from openclaw_jax.execution.executor import Executor
-from openclaw_jax.execution.loop import iterations_for
+from openclaw_jax.execution.loop import TrainState, iterations_for
 from openclaw_jax.execution.sizing import check_fits_host, fitting_executor
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.io import folders
@@ -104,24 +104,26 @@ def start_runs(
             work = [(group, _executor([members[i] for i in group], options)) for group in groups]
             for group, executor in work:
                 _warn_if_idle(members[group[0]].agent, steps)
-                for i in group:
-                    runs[i] = runs[i] or started(
-                        kind, executor, members[i], steps, monitor, start_from
+                new = [i for i in group if runs[i] is None]
+                horizon = iterations_for(members[group[0]].agent, steps)
+                states = executor.start([members[i] for i in new], horizon)
+                for i in new:  # the list must not keep a state that its run has replaced
+                    runs[i] = _started(
+                        kind, members[i], states.pop(0), executor, monitor, start_from
                     )
             return _advance(runs, work, places, options, bar)
 
 
-def started(
+def _started(
     kind: type[R],
-    executor: Executor,
     member: PlannedRun,
-    steps: int,
+    state: TrainState,
+    executor: Executor,
     monitor: Monitor | None,
     start_from: Snapshot | None,
 ) -> R:
     """A planned run before its first step."""
     agent, env, seed, _ = member
-    state = executor.start(agent, env, seed, iterations_for(agent, steps))
     if start_from is not None:
         state = state.replace(agent=agent.adopt(state.agent, start_from.policy))
     return new_run(kind, agent, env, seed, state, executor.layout.home, monitor)

@@ -1,6 +1,7 @@
 """A run at one moment, as plain data on the host."""
 
 import dataclasses
+import functools
 import importlib.metadata
 import platform
 import uuid
@@ -85,7 +86,11 @@ def new_run(
 
 def describe_platform(device: Device) -> dict[str, Any]:
     """The versions and the device that a run records."""
+    return {"versions": dict(_versions()), "device": device.device_kind}
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
     versions = {"openclaw_jax": openclaw_jax.__version__, "python": platform.python_version()}
     versions |= {"jax": jax.__version__, "numpy": np.__version__}
-    versions |= {name: importlib.metadata.version(name) for name in ("jaxlib", "flax", "optax")}
-    return {"versions": versions, "device": device.device_kind}
+    return versions | {x: importlib.metadata.version(x) for x in ("jaxlib", "flax", "optax")}

@@ -61,7 +61,7 @@ class Trainer:
             checked_seed(seed),
         )
         layout = Layout.create(1, compiler.find_devices(device))
-        state = SteppingExecutor.get(agent, env, layout).start(agent, env, seed, horizon)
+        state = SteppingExecutor.get(agent, env, layout).start_one(agent, seed, horizon)
         self._hold(new_run(Run, agent, env, seed, state, layout.home), layout)
 
     @classmethod

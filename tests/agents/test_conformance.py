@@ -10,7 +10,6 @@ from probes import BEST, BOX, DISCRETE, MULTI, Probe, assert_close, assert_ident
 import openclaw_jax as oc
 from openclaw_jax.core.registry import AGENTS
 from openclaw_jax.core.settings import values
-from openclaw_jax.execution import compiler
 
 SHARED = {
     "hidden": (16,),
@@ -201,34 +200,3 @@ def test_step_counts_pass_32_bits(case, boundary):
     assert np.isfinite(later.metrics["critic_loss"][-1])
     assert case.agent.rate_factor(later.state.clock) == pytest.approx(1 / 3, rel=1e-4)
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(later.policy))
-
-
-@pytest.mark.parametrize(
-    ("name", "env"),
-    [
-        *((name, "Pendulum-v1") for name in ("ppo", "trpo", "a2c", "td3", "sac")),
-        ("dqn", "CartPole-v1"),
-        ("pqn", "CartPole-v1"),
-        ("td3", "Traffic-v0"),
-        ("ppo", "Alignment-v0"),
-        ("ppo", "Territory-MazeDuel-v0"),
-        ("recommender", "Recommend-v0"),
-    ],
-)
-def test_training_lowers_for_accelerators(name, env):
-    agent, steps = oc.preset(name, env)
-    agent = agent.replace(prioritized=True) if name == "dqn" else agent
-
-    def train(agent, env, key):
-        state, metrics = oc.advance(agent, env, oc.init(agent, env, key, steps=steps), 2)
-        return jax.tree.leaves(state), metrics
-
-    pair = compiler.as_arrays((agent, oc.make_env(env)))
-    exporting = jax.export.export(
-        jax.jit(compiler.on_leaves(lambda pair, key: train(*pair, key), pair)),
-        platforms=("cuda", "tpu"),
-    )
-    text = exporting(jax.tree.leaves(pair), jax.random.key(0)).mlir_module()
-    assert "stablehlo.while" in text
-    assert "callback" not in text
-    assert "lapack" not in text

@@ -162,8 +162,9 @@ def test_descent_is_the_same_however_minibatches_are_gathered(monkeypatch):
         return jax.jit(lambda x: run_epochs(loss, x, adam, adam.init(x), data, order))(jnp.zeros(1))
 
     at_once = run()
-    monkeypatch.setattr("openclaw_jax.learning.minibatches._GATHER_AT_ONCE", 0)
-    assert_close(run(), at_once, 1e-6)
+    for numbers in (12, 0):  # an epoch at a time, then a minibatch at a time
+        monkeypatch.setattr("openclaw_jax.learning.minibatches._GATHER_AT_ONCE", numbers)
+        assert_close(run(), at_once, 1e-6)
     assert (at_once[1].count, at_once[2]["seen"]) == (12, pytest.approx(5.5))
 
 
