@@ -68,7 +68,8 @@ def test_imports_form_no_circle():
 
 @pytest.mark.parametrize("package", [p for p in HEIGHT if HEIGHT[p] < HEIGHT["traffic"]])
 def test_no_lower_layer_names_an_application(package):
-    words = re.compile(r"alignment|traffic|territory|recommend|freeway|catalogue", re.IGNORECASE)
+    # Matplotlib has an argument `alignment=`.
+    words = re.compile(r"(?i)alignment(?!=)|traffic|territory|recommend|freeway|catalogue")
     assert [name for name, text in sources_of(package).items() if words.search(text)] == []
 
 
@@ -78,6 +79,7 @@ def test_only_storage_and_messages_see_the_paths_of_leaves():
     assert {name for name, text in SOURCES.items() if reading.search(text)} == {
         f"openclaw_jax.{name}"
         for name in (
+            "alignment.gradients",  # it names the arrays that a profile stores
             "core.pytree",
             "envs.check",
             "reporting.loggers",

@@ -47,7 +47,7 @@ class Agent(Settings):
         raise MissingMethodError(self, "init", "Agent")
 
     def init_in(self, env: Any, key: Key, spec: Spec) -> PyTree:
-        """`init`, for an agent that starts from its environment's data, such as a catalogue."""
+        """`init`, for an agent that starts from its environment's data, such as embeddings."""
         return self.init(key, spec)
 
     def init_memory(self, spec: Spec) -> Memory:

@@ -58,8 +58,10 @@ def _words_by_flag(
         for i, name in enumerate(flags)
     ]
     lowered = [re.sub(r"^--[^=]*", lambda name: name[0].lower(), word) for word in words]
-    kind = tyro.conf.DisallowNone[dataclasses.make_dataclass("Settings", fields)]  # type: ignore[misc]
-    parsed, others = tyro.cli(kind, args=lowered, return_unknown_args=True)
+    kind: Any = dataclasses.make_dataclass("Settings", fields)
+    parsed, others = tyro.cli(
+        kind, args=lowered, return_unknown_args=True, config=[tyro.conf.DisallowNone]
+    )
     if others:
         raise unknown("option", others[0].partition("=")[0], [*other_flags, *flags])
     found = zip(flags, dataclasses.astuple(parsed), strict=True)

@@ -32,7 +32,8 @@ def value_key(value: Any, depth: int = _DEPTH) -> Any:
         own = value
     except TypeError:
         own = None
-    if own is not None and (type(value).__hash__ is not object.__hash__ or not depth):
+    hashes_by_value = own is not None and hash(own) != object.__hash__(own)
+    if hashes_by_value or (own is not None and not depth):
         return own
     if depth and getattr(value, "__dict__", None):
         # A callable may hold more than its attributes, as a partial does.

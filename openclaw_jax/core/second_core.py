@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-A, B = TypeVar("A"), TypeVar("B")
+A = TypeVar("A")
+B = TypeVar("B")
 AXIS = "cores"
 
 
@@ -34,6 +35,5 @@ def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]
     is_first = jax.lax.axis_index(AXIS) == 0
     bits = jax.lax.psum(jax.lax.cond(is_first, lambda: own_share(0), lambda: own_share(1)), AXIS)
     parts = jnp.split(bits, np.cumsum([x.size for x in leaves])[:-1])
-    return structure.unflatten(
-        part.view(x.dtype).reshape(x.shape) for part, x in zip(parts, leaves, strict=True)
-    )
+    pairs = zip(parts, leaves, strict=True)
+    return jax.tree.unflatten(structure, [part.view(x.dtype).reshape(x.shape) for part, x in pairs])

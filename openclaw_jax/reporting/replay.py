@@ -67,7 +67,7 @@ def episode(policy: Policy, env: Env, key: jax.Array) -> tuple[Any, jax.Array, j
 
 
 def replay(run: Snapshot, path: PathLike | None = None, *, seed: int = 0) -> Animation:
-    """Animate one greedy episode of a classic-control or traffic run, in up to 250 frames.
+    """Animate one greedy episode in an environment that has a picture, in up to 250 frames.
 
     It shows in a notebook, and is written to `path`, a GIF file, if there is one.
     """
