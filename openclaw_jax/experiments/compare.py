@@ -108,7 +108,7 @@ def _begin(out: Path, pairs: dict[tuple[str, str], _Pair], seeds: list[int], epi
             run_folder.check_free(out.joinpath(*map(safe_name, key)))
 
     described = [
-        [*key, manifest.describe(agent, "agent", {}), manifest.describe(env, "env", {}), steps]
+        [*key, manifest.outline(agent, "agent"), manifest.outline(env, "env"), steps]
         for key, (agent, env, steps, _) in pairs.items()
     ]
     parts = sorted({safe_name(task) for task, _ in pairs})

@@ -139,8 +139,10 @@ class _Graph:
             values = list(map(read, equation.invars))
             primitive, params = equation.primitive, equation.params
             fixed = all(isinstance(size, int) for x in equation.outvars for size in x.aval.shape)
-            if primitive.name in _CALLS:
-                inner = params.get("jaxpr", params.get("call_jaxpr"))
+            inner = params.get("jaxpr", params.get("call_jaxpr"))
+            if for_platforms := params.get("branches_platforms"):  # the last is for any platform
+                inner, values = params["branches"][-1], values[1:]
+            if primitive.name in _CALLS or for_platforms:
                 results = self.run(
                     getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), values
                 )

@@ -10,7 +10,7 @@ from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.identity import checksum
 from openclaw_jax.core.pytree import Node, attributes, detached, is_key
-from openclaw_jax.core.settings import Settings, fixed_by_storage
+from openclaw_jax.core.settings import Settings, fields, fixed_by_storage
 
 Tensors = dict[str, np.ndarray]
 
@@ -44,6 +44,21 @@ def describe(thing: Node, role: str, tensors: Tensors) -> dict[str, Any]:
     if name is None and role == "env":
         settings["max_steps"] = encode(getattr(thing, "max_steps", None), "")
     return {"name": name, "class": type(thing).__name__, "settings": settings}
+
+
+def outline(thing: Node, role: str) -> dict[str, Any]:
+    """`describe` for a plan, which must stay the same when a later release adds a setting.
+
+    So it leaves out the defaults of this library's classes. A user may edit those of their own.
+    """
+    described = describe(thing, role, {})
+    if isinstance(thing, Settings) and type(thing).__module__.startswith("openclaw_jax."):
+        for field in fields(type(thing)):
+            value = getattr(thing, field.name)
+            is_default = type(value) is type(field.default) and value == field.default
+            if is_default and "if_not_stored" not in field.metadata:
+                del described["settings"][field.name]
+    return described
 
 
 def rebuild(stored: dict[str, Any], role: str, tensors: Tensors, given: Any) -> Any:

@@ -45,7 +45,7 @@ def plan_of(
 
     return {
         "kind": "training",
-        **first,
+        **{role: manifest.outline(getattr(members[0], role), role) for role in _ROLES},
         "steps": int(steps),
         "monitor": None if monitor is None else values(monitor),
         "start_from": None if start_from is None else checksum(jax.tree.leaves(start_from.policy)),

@@ -59,7 +59,7 @@ def test_shapes_are_grouped_batches_are_padded_and_a_paused_sweep_resumes(progra
 
 
 def test_a_sweep_too_big_for_memory_runs_in_batches(programs, monkeypatch):
-    monkeypatch.setattr(compiler, "memory_bytes", lambda devices: 300_000)
+    monkeypatch.setattr(compiler, "memory_bytes", lambda devices: 1_000_000)
     runs = oc.sweep(AGENT, ENV, 32, seeds=41, runs_at_once=64)
     assert 1 < programs[-1].runs < 41
     close(runs[40].state, oc.train(AGENT, ENV, 32, seed=40).state)
