@@ -106,7 +106,9 @@ def from_table(
     run = {
         k: from_text(v, int) if isinstance(v, str) and k not in texts else v for k, v in run.items()
     }
-    tables = {name: content.pop(name, {}) for name in ("agent", agent_name, "env", "grid", "space")}
+    tables = {name: content.pop(name, {}) for name in ("agent", "env", "grid", "space")}
+    is_setting = agent_name in typable(agent) and not isinstance(content.get(agent_name), dict)
+    tables[agent_name] = {} if is_setting else content.pop(agent_name, {})
     for name, inner in tables.items():
         if not isinstance(inner, dict):
             raise InputError(

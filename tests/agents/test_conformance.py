@@ -47,9 +47,12 @@ CASES = {
         1500,
         [DISCRETE],
     ),
-    # With hardly any weight on entropy, its values are those of the others.
+    # With hardly any weight on entropy, its values are those of the others. It then explores
+    # little, so the warm-up must try every action.
     "sac": (
-        oc.SAC(**OFF_POLICY, tau=0.2, temperature=0.02, learn_temperature=False),
+        oc.SAC(
+            **OFF_POLICY | {"warmup_steps": 400}, tau=0.2, temperature=0.02, learn_temperature=False
+        ),
         2000,
         BEST,
     ),

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from probes import assert_close
 
 from openclaw_jax.learning import returns
+from openclaw_jax.learning.layers import orthogonal
 from openclaw_jax.learning.minibatches import run_epochs, shuffled_minibatches
-from openclaw_jax.learning.networks import orthogonal
 from openclaw_jax.learning.normalization import Moments
 from openclaw_jax.learning.optimizers import Optimizer
 from openclaw_jax.learning.schedules import schedule_factor

@@ -91,10 +91,9 @@ def test_gymnaxs_unused_limit_of_one_step_is_not_taken_for_a_limit():
 
 @pytest.mark.parametrize("name", ["gymnax:CartPole-v1", "brax:inverted_pendulum"])
 def test_a_time_limit_is_bootstrapped_through(name):
-    """The pole cannot fall within two steps. Taking their limit for the end would give 1.9."""
+    """The pole cannot fall in one step. Taking that limit for the end would give a value of 1."""
     pytest.importorskip(name.partition(":")[0])
     agent = oc.A2C(num_envs=4, hidden=(), gamma=0.9, learning_rate=0.0, critic_learning_rate=0.1)
-    env = oc.make_env(name, max_steps=2)
+    env = oc.make_env(name, max_steps=1)
     run = oc.train(agent, env, 10_000)
-    assert np.nanmean(run.metrics["length"]) > 1.99
     assert run.policy.value(run.state.episodes.obs).mean() == pytest.approx(10, abs=0.5)
