@@ -9,8 +9,9 @@ from openclaw_jax.execution import programs
 
 # For a program that runs for a moment, compiling costs more than running.
 BRIEF: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-# Higher levels take longer to compile, and run no faster.
-LASTING: dict[str, Any] = {"xla_backend_optimization_level": 1}
+# Higher levels take longer to compile, and run no faster. A processor without 512-bit vectors
+# uses its widest.
+LASTING: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 
 
 def for_training(jaxpr: Any) -> dict[str, Any]:
