@@ -47,12 +47,9 @@ CASES = {
         1500,
         [DISCRETE],
     ),
-    # With hardly any weight on entropy, its values are those of the others. It then explores
-    # little, so the warm-up must try every action.
+    # With hardly any weight on entropy, its values are those of the others.
     "sac": (
-        oc.SAC(
-            **OFF_POLICY | {"warmup_steps": 400}, tau=0.2, temperature=0.02, learn_temperature=False
-        ),
+        oc.SAC(**OFF_POLICY, tau=0.2, temperature=0.02, learn_temperature=False),
         2000,
         BEST,
     ),
@@ -125,6 +122,8 @@ def test_a_termination_is_not(case):
 
 @every_case
 def test_it_learns_the_best_action_of_each_context(case):
+    if isinstance(case.agent, oc.SAC):  # it explores little, so the warm-up must try every action
+        case = dataclasses.replace(case, agent=case.agent.replace(warmup_steps=400))
     policy = case.learn(stakes=1.0, ends_at=1.0).policy
     actions = [policy.step(policy.initial_memory(), probe_obs(context))[0] for context in (0, 1)]
     np.testing.assert_allclose(actions, BEST[case.space], atol=0.25)
