@@ -38,3 +38,4 @@ nav:
   - Applications: [alignment.md, traffic.md, recommender.md, territory.md]
   - Look-up: [settings.md, api.md, reference.md, formats.md, benchmarks.md]
   - The project: [architecture.md, contributing.md]
+extra_css: [tables.css]
