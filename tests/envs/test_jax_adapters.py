@@ -1,5 +1,6 @@
 """The real gymnax and Brax. Neither supports the newest JAX, where these tests are skipped."""
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -93,7 +94,16 @@ def test_gymnaxs_unused_limit_of_one_step_is_not_taken_for_a_limit():
 def test_a_time_limit_is_bootstrapped_through(name):
     """The pole cannot fall in one step. Taking that limit for the end would give a value of 1."""
     pytest.importorskip(name.partition(":")[0])
-    agent = oc.A2C(num_envs=4, hidden=(), gamma=0.9, learning_rate=0.0, critic_learning_rate=0.1)
+
+    class Blind(nn.Module):
+        """The critic learns only at first states, so it must not tell later ones from them."""
+
+        def __call__(self, obs):
+            return 0 * obs
+
+    agent = oc.A2C(
+        num_envs=4, network=Blind(), gamma=0.9, learning_rate=0.0, critic_learning_rate=0.1
+    )
     env = oc.make_env(name, max_steps=1)
     run = oc.train(agent, env, 10_000)
     assert run.policy.value(run.state.episodes.obs).mean() == pytest.approx(10, abs=0.5)
