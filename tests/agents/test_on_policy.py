@@ -253,6 +253,12 @@ def test_the_textbook_settings():
     assert (ppo.entropy_bonus, ppo.max_grad_norm, ppo.critic_max_grad_norm) == (0, 0.5, None)
 
 
+@pytest.mark.optimized
+def test_the_cartpole_preset_solves_it():
+    agent, steps = oc.preset("ppo", "CartPole-v1")
+    assert oc.train(agent, oc.make_env("CartPole-v1"), steps).evaluate(100).mean() >= 475
+
+
 def test_a_large_rollout_learns_the_same_when_valued_step_by_step(monkeypatch):
     agent, env = oc.PPO(num_envs=3, rollout_steps=8, hidden=(8,)), oc.make_env("Pendulum-v1")
     state = jax.jit(lambda: oc.init(agent, env, KEY, steps=24))()

@@ -18,7 +18,6 @@ ENOUGH = {
 @pytest.mark.parametrize(
     ("name", "task"),
     [
-        ("ppo", "CartPole-v1"),
         ("ppo", "Pendulum-v1"),
         ("ppo", "gymnax:MemoryChain-bsuite"),
         ("trpo", "CartPole-v1"),

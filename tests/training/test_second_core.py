@@ -52,7 +52,7 @@ def test_a_run_that_calls_python_does_so_once():
 
 def test_an_optimiser_with_a_state_in_16_bits_still_works():
     agent = small_ppo(optimizer=lambda rate: optax.adam(rate, mu_dtype=jnp.bfloat16))
-    assert_close(*(oc.train(agent, ENV, 64, device=x).policy for x in ("cpu", "cpu:0")))
+    assert_close(*(oc.train(agent, ENV, 64, device=x).state for x in ("cpu", "cpu:0")))
 
 
 def test_work_that_cannot_be_shared_stays_on_one_device():
