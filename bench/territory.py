@@ -1,7 +1,7 @@
 """The territory game: the simulator's speed, the bots' matches, and the presets' strength."""
 
-import functools
 import itertools
+import math
 import statistics
 import time
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import tyro
+from matplotlib.figure import Figure
 from speed import header, row
 
 import openclaw_jax as oc
@@ -21,6 +22,17 @@ from openclaw_jax.territory.sight import Sight
 MODES = tuple(f"Territory-{mode}-v0" for mode in ("OpenDuel", "MazeDuel", "Open", "Maze"))
 GAMES, TICKS = 256, 200
 OUT = Path("runs/territory")
+# A mode, the variant of its preset, and the environment's settings in training.
+RECIPES = {
+    "OpenDuel": {},
+    "OpenDuel/symmetric": {"easy_iterations": 600},
+    "MazeDuel": {},
+    "MazeDuel/armies": {"opponents": ("hunter",)},
+    "Open": {},
+    "Open/armies": {"opponents": ("hunter",), "players": 3},
+    "Maze": {},
+    "Maze/armies": {"opponents": ("hunter",), "players": 3},
+}
 
 
 def simulator() -> None:
@@ -67,43 +79,53 @@ def bots() -> None:
         row(f"{a}–{b}", *(cell(a, b, mode, 2000 if "Duel" in mode else 256) for mode in MODES))
 
 
-def trained(mode: str, preset: str | None, seed: int, out: Path) -> oc.Run:
-    """The mode's preset, unless `out` has that run already."""
-    name = f"{mode}/{preset}" if preset else mode
-    if (folder := out / name / f"seed-{seed}").exists():
-        return oc.load(folder)
-    agent, steps = oc.preset("ppo", name)
-    return oc.train(agent, oc.make_env(mode), steps, seed=seed, out=folder)
+def trained(recipe: str, seed: int, out: Path) -> oc.Run:
+    """Train a recipe, or finish or open the run that `out` has of it."""
+    agent, steps = oc.preset("ppo", name_of(recipe, with_variant=True))
+    env = oc.make_env(name_of(recipe), **RECIPES[recipe])
+    return oc.train(agent, env, steps, seed=seed, out=folder_of(recipe, out) / f"seed-{seed}")
+
+
+def name_of(recipe: str, *, with_variant: bool = False) -> str:
+    """The environment of "Maze/armies" is "Territory-Maze-v0", and its preset adds "/armies"."""
+    mode, slash, variant = recipe.partition("/")
+    return f"Territory-{mode}-v0" + (slash + variant if with_variant else "")
+
+
+def folder_of(recipe: str, out: Path) -> Path:
+    return out / recipe.replace("/", "-")
 
 
 def strength(
-    modes: tyro.conf.Positional[tuple[str, ...]] = MODES,
-    preset: str | None = None,
+    recipes: tyro.conf.Positional[tuple[str, ...]] = tuple(RECIPES),
     seeds: tuple[int, ...] = (0,),
     out: Path = OUT,
 ) -> None:
-    """Train each preset, and play it against the bots."""
-    header("Mode", "Seed", "Training s", *BOTS)
-    for mode, seed in itertools.product(modes, seeds):
-        run, games = trained(mode, preset, seed, out), 1000 if "Duel" in mode else 256
-        row(mode, seed, f"{run.seconds:.0f}", *(cell(run, bot, mode, games) for bot in BOTS))
+    """Train each recipe, and play it against the bots."""
+    header("Recipe", "Seed", "Training s", *BOTS)
+    for recipe, seed in itertools.product(recipes, seeds):
+        run, games = trained(recipe, seed, out), 1000 if "Duel" in recipe else 256
+        results = [cell(run, bot, name_of(recipe), games) for bot in BOTS]
+        row(recipe, seed, f"{run.seconds:.0f}", *results)
 
 
 def curves(out: Path = OUT) -> None:
-    """Draw the learning curves of the runs that `strength` has left."""
-    runs = [oc.load(folder) for mode in MODES for folder in sorted(out.glob(f"{mode}/seed-*"))]
-    oc.plot(runs, out / "curves.png")
+    """Draw the share of training games won, for the runs that `strength` has left."""
+    figure = Figure(figsize=(10, 6), layout="constrained")
+    recipes = [recipe for recipe in RECIPES if folder_of(recipe, out).exists()]
+    for place, recipe in enumerate(recipes, 1):
+        ax = figure.add_subplot(2, math.ceil(len(recipes) / 2), place)
+        oc.plot([oc.load(x) for x in sorted(folder_of(recipe, out).glob("seed-*"))], ax=ax)
+        ax.set(title=recipe, ylim=(0, 1.02))
+    figure.savefig(out / "curves.png", dpi=100)
 
 
-def ratings(modes: tyro.conf.Positional[tuple[str, ...]] = MODES[:2], out: Path = OUT) -> None:
-    """A round robin of the bots, the duels' runs, and their networks before training."""
-    for mode in modes:
-        folders = sorted(out.glob(f"{mode}/seed-*"))
-        runs = {folder.name: oc.load(folder) for folder in folders}
-        (agent, steps), env = oc.preset("ppo", mode), oc.make_env(mode)
-        first = jax.jit(functools.partial(oc.init, steps=steps))(agent, env, jax.random.key(0))
-        contestants = runs | {"untrained": agent.policy(first.agent)} | {bot: bot for bot in BOTS}
-        print(mode, territory.round_robin(contestants, env), sep="\n")
+def ratings(out: Path = OUT) -> None:
+    """In each duel, a round robin of the bots and the first seed of each recipe trained there."""
+    for mode in MODES[:2]:
+        folders = {x: folder_of(x, out) / "seed-0" for x in RECIPES if name_of(x) == mode}
+        players = {recipe: folder for recipe, folder in folders.items() if folder.exists()}
+        print(mode, territory.round_robin(players | {bot: bot for bot in BOTS}, mode), sep="\n")
 
 
 if __name__ == "__main__":

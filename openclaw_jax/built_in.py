@@ -61,6 +61,7 @@ ARCHITECTURES = {
     "board": "territory.architectures:Board",
     "board_paths": "territory.architectures:BoardPaths",
     "board_armies": "territory.architectures:BoardArmies",
+    "board_symmetric": "territory.architectures:BoardSymmetric",
 }
 
 SCENES = {

@@ -1,7 +1,7 @@
 """The values of PPO's `architecture` for this game: which actor goes with which critic."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 
@@ -14,8 +14,15 @@ from openclaw_jax.envs.base import Env
 from openclaw_jax.learning.heads import Headed
 from openclaw_jax.learning.networks import MLP
 from openclaw_jax.learning.normalization import Encoder
+from openclaw_jax.territory.armies import describe_armies
 from openclaw_jax.territory.env import Territory, spec_for
-from openclaw_jax.territory.fog_free import Described, Describer, FogFreeCritic
+from openclaw_jax.territory.fog_free import (
+    Describe,
+    Described,
+    Describer,
+    FogFreeCritic,
+    describe_planes,
+)
 from openclaw_jax.territory.networks import (
     ArmyActor,
     ConvActor,
@@ -26,6 +33,7 @@ from openclaw_jax.territory.networks import (
 )
 from openclaw_jax.territory.rules import pass_action
 from openclaw_jax.territory.sight import PLANES
+from openclaw_jax.territory.symmetric import SymmetricActor
 from openclaw_jax.wrappers.base import Wrapper
 
 
@@ -95,12 +103,10 @@ class BoardPaths(Board):
         return PathCritic(self.value_head(self.agent.hidden))
 
 
-class BoardArmies(Board):
-    """A small actor over the features of `armies`, and a critic that sees through the fog."""
+class FogFree(Board):
+    """A critic that sees through the fog, beside the actor of a subclass."""
 
-    def actor(self, board_size: int) -> nn.Module:
-        self.check_no_options_for_planes()
-        return ArmyActor(board_size, self.agent.channels, self.agent.activation)
+    describe: ClassVar[Describe]
 
     def critic(self) -> nn.Module:
         hidden = self.agent.hidden
@@ -112,7 +118,7 @@ class BoardArmies(Board):
             return env
         self.check(Spec(env.observation_space, env.action_space))
         # With a lower discount than the agent's, the shaping would pay it for staying behind.
-        return Described(_with_discount(env, self.agent.gamma))
+        return Described(_with_discount(env, self.agent.gamma), type(self).describe)
 
     def acting_spec(self, spec: Spec) -> Spec:
         if isinstance(spec.observation_space, dict) and "truth" in spec.observation_space:
@@ -120,7 +126,29 @@ class BoardArmies(Board):
         return spec
 
     def encoder(self, spec: Spec) -> Encoder:
-        return Describer(self.acting_spec(spec), (None,))
+        return Describer(self.acting_spec(spec), (None,), describe=type(self).describe)
+
+
+class BoardArmies(FogFree):
+    """A small actor over the features of `armies`."""
+
+    describe = describe_armies
+
+    def actor(self, board_size: int) -> nn.Module:
+        self.check_no_options_for_planes()
+        return ArmyActor(board_size, self.agent.channels, self.agent.activation)
+
+
+class BoardSymmetric(FogFree):
+    """Convolutions over the planes that share their weights between the four directions."""
+
+    describe = describe_planes
+
+    def actor(self, board_size: int) -> nn.Module:
+        self.check_no_options_for_planes()
+        if min(self.agent.channels) < 8:
+            raise self.refusal("needs at least 8 channels in a layer", "channels=(16, 16, 16, 16)")
+        return SymmetricActor(self.agent.channels, self.agent.activation)
 
 
 def _with_discount(env: Env, gamma: float) -> Env:

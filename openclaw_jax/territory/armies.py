@@ -20,6 +20,7 @@ ARMIES = 8
 IS_LARGEST, NEARS_QUARRY, FAILS_TO_CAPTURE = 0, 0, 1
 
 _RADII = (1, 2, 4, 7, 11)
+_REACH = 3  # cells, over which the weight of what lies round an army falls to 1/e
 _SHORT_MARCH = 4  # steps; a whole one has up to twice the board's side
 _COSTLY_CITY, _CHEAP_CITY = 20, 10  # a city under fog is taken to hold the latter
 
@@ -39,7 +40,7 @@ def compressed(x: jax.Array) -> jax.Array:
     return jnp.sign(x) * jnp.log1p(jnp.abs(x)) / 3
 
 
-def _totals(sight: Sight) -> jax.Array:
+def totals(sight: Sight) -> jax.Array:
     """How much land and army of each kind a player knows of."""
     own, enemy, cities = sight.own, sight.enemy, sight.cities
     neutral, lost = cities & sight.visible & ~own & ~enemy, sight.seen & ~sight.visible
@@ -74,18 +75,15 @@ def describe_armies(planes: jax.Array) -> dict[str, jax.Array]:
     nearness = _at(within, cells).mean(1)
     places = _at(jnp.stack([home, sight.cities, grid.around(sight.enemy)]), cells)
     guarding = (threat > 0) * _guarding(marches, cells, danger)
-    armies = jnp.concatenate([_prospects(sizes, threat, ours), guarding, nearness, places], -1)
+    around, slopes = _surroundings(sight, cells)
+    prospects = _prospects(sizes, threat, ours)
+    armies = jnp.concatenate([prospects, guarding, nearness, places, around], -1)
 
     peril = [marches.steps[1, ARMIES] / 8, compressed(danger), compressed(danger - sizes[0])]
     intrusion = (sight.enemy & within[:, 1]).any(-1).mean(keepdims=True)
-    board = jnp.concatenate([_totals(sight), (threat > 0) * jnp.stack(peril), intrusion])
-    moves = _moves(sight, closer, cells, sizes[0])
-    return {
-        "cells": cells,
-        "board": board,
-        "armies": armies,
-        "moves": moves,
-    }
+    board = jnp.concatenate([totals(sight), (threat > 0) * jnp.stack(peril), intrusion])
+    moves = jnp.concatenate([_moves(sight, closer, cells, sizes[0]), slopes], -1)
+    return {"cells": cells, "board": board, "armies": armies, "moves": moves}
 
 
 def _ways(sight: Sight, starts: jax.Array) -> tuple[Cells, Cells]:
@@ -185,6 +183,24 @@ def _moves(sight: Sight, closer: Cells, cells: jax.Array, largest: jax.Array) ->
     met = signed.at[cells[:, None] + np.array(_strides(sight.size))].get(mode="clip")
     sizes = jnp.stack([compressed(met), jnp.clip(met / (largest + 1), -1, 1)], -1)
     return jnp.concatenate([_at(jnp.stack(kinds, 1), cells), sizes], -1)
+
+
+def _surroundings(sight: Sight, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """How much lies round each army, nearer things counting more, and how each move changes that.
+
+    The things are unseen cells, cities to take, any cells at all, of which the middle has the most,
+    and own and enemy armies. The results are `[ARMIES, 5]` and `[ARMIES, 4, 5]`.
+    """
+    everything = jnp.full_like(sight.seen, grid.whole(sight.size))
+    kinds = [everything & ~sight.seen, sight.cities & ~sight.own, everything]
+    armies = grid.unpack(jnp.stack([sight.own, sight.enemy])) * (sight.army - 1).clip(0)
+    things = jnp.concatenate([grid.unpack(jnp.stack(kinds)), armies], dtype=jnp.float32)
+    line = np.arange(sight.size, dtype=np.float32)
+    weights = np.exp(-abs(line - line[:, None]) / _REACH)
+    amounts = jnp.log(0.1 + weights @ things @ weights).reshape(len(things), -1).T
+    here = amounts.at[cells].get(mode="promise_in_bounds")
+    there = amounts.at[cells[:, None] + np.array(_strides(sight.size))].get(mode="clip")
+    return here / 3, (_REACH * (there - here[:, None])).clip(-1, 1)
 
 
 def _strides(size: int) -> list[int]:

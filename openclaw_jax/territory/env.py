@@ -46,9 +46,12 @@ class Territory(Settings, Env, SelfPlay):
     opponents: tuple[Opponent, ...] = setting(
         ("expander", "hunter"), "In each game, each other seat draws one of these."
     )
+    easy_iterations: int = setting(
+        0, "In training, opponents pass at first, and move ever more often until then.", low=0
+    )
     shaping: float = setting(1.0, "Weight of the reward for gaining land and army.")
     gamma: float = setting(
-        0.99, "The discount in that reward. Use the agent's, as board_armies always does.", high=1
+        0.99, "The discount in that reward. Use the agent's, as fog-free critics do.", high=1
     )
     maps_per_iteration: int = setting(64, "New maps made before each iteration.", high=65_536)
     pool_size: int = setting(8, "Earlier selves kept as opponents.", high=256)
@@ -60,6 +63,7 @@ class Territory(Settings, Env, SelfPlay):
 
     # What the hook keeps. Without it, each reset makes its own map.
     boards: ClassVar[Any] = None  # Board [maps_per_iteration]
+    idleness: ClassVar[Any] = None  # the chance that an opponent passes in place of its move
 
     def validate(self) -> None:
         name, default = type(self).__name__, type(self).size
@@ -98,6 +102,11 @@ class Territory(Settings, Env, SelfPlay):
     def action_space(self) -> Discrete:
         return spec_for(self.size).action_space
 
+    @property
+    def scored_as_made(self) -> bool:  # type: ignore[override]
+        """A run is scored against opponents at full speed, also while they are still easy."""
+        return self.easy_iterations > 0
+
     def bot(self, name: str) -> Policy:
         """The "random", "expander", "hunter" or "settler" bot, as a policy for this environment."""
         if name not in BOTS:
@@ -134,6 +143,9 @@ class Territory(Settings, Env, SelfPlay):
             state.opponents,
             state.memory,
         )
+        if self.idleness is not None:
+            idle = draws.uniform(draws.split(key, self.seats)[-1], others.shape) < self.idleness
+            others = jnp.where(idle, pass_action(self.size), others)
         board = play_tick(state.board, jnp.append(jnp.asarray(action, jnp.int32), others))
         won, lost = _outcome(board)
         over = won | lost
@@ -167,9 +179,12 @@ class Territory(Settings, Env, SelfPlay):
         """Make new maps. For self-play, keep the pool and draw this iteration's rival from it."""
         map_key, rival_key = draws.split(key, 2)
         boards = jax.vmap(self.new_board)(draws.split(map_key, self.maps_per_iteration))
-        if "self" not in self.opponents:
-            return Node.replace(self, boards=boards)
-        return Node.replace(self, boards=boards, **self.next_rival(rival_key, iteration, policy))
+        changes: dict[str, Any] = {"boards": boards}
+        if self.easy_iterations:
+            changes["idleness"] = 1 - jnp.float32(iteration) / self.easy_iterations
+        if "self" in self.opponents:
+            changes |= self.next_rival(rival_key, iteration, policy)
+        return Node.replace(self, **changes)
 
 
 class OpenDuel(Territory):

@@ -4,7 +4,7 @@ Much of a game's outcome hangs on what the player cannot see, and so does the sh
 critic that cannot explain them passes them on to the actor as noise.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -12,17 +12,19 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.architecture import OWN_VALUE
-from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
+from openclaw_jax.core.pytree import Action, Key, Obs, PyTree, static_field
 from openclaw_jax.core.spaces import unbounded
 from openclaw_jax.envs.base import Env
 from openclaw_jax.learning.heads import Headed, Outputs
 from openclaw_jax.learning.normalization import Encoder
 from openclaw_jax.territory import grid
-from openclaw_jax.territory.armies import compressed, describe_armies
+from openclaw_jax.territory.armies import compressed, totals
 from openclaw_jax.territory.env import potential
 from openclaw_jax.territory.rules import Board
+from openclaw_jax.territory.sight import Sight
 from openclaw_jax.wrappers.base import Wrapper, innermost_state
 
+Describe = Callable[[jax.Array], dict[str, jax.Array]]  # from planes to the networks' inputs
 TRUTH_SIZE = 29
 _RADII = (1, 2, 4, 7, 11)
 
@@ -37,7 +39,7 @@ def truth_of(board: Board) -> jax.Array:
         return reached | grid.union(grid.towards(reached)) & passable & ~grid.union(reached)
 
     # Each of these is a pair: seat 0's and its enemies'.
-    hinterland = jax.lax.fori_loop(0, _RADII[-1] + 1, spread, sides)
+    hinterland = jax.lax.fori_loop(0, 3 * len(own), spread, sides)
     armies = grid.unpack(sides) * board.army
     largest = armies.max((1, 2))
     pairs = [armies.sum((1, 2)), largest, *grid.count(jnp.stack([sides, hinterland]) & growing)]
@@ -65,17 +67,23 @@ def truth_of(board: Board) -> jax.Array:
     return jnp.concatenate(parts, dtype=jnp.float32)
 
 
+def describe_planes(planes: jax.Array) -> dict[str, jax.Array]:
+    """The planes as they are, for the actor, and their totals for the critic."""
+    return {"planes": planes, "board": totals(Sight.from_planes(planes))}
+
+
 class Described(Wrapper):
     """Gives the networks' inputs in place of the planes, so that they are worked out only once."""
 
     costly_reset = True
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, describe: Describe) -> None:
         super().__init__(env)
+        self.describe = describe
         self.observation_space = unbounded(jax.eval_shape(self.reset, jax.random.key(0))[1])
 
     def _inputs(self, state: PyTree, planes: Obs) -> Obs:
-        return describe_armies(planes) | {"truth": truth_of(innermost_state(self.env, state).board)}
+        return self.describe(planes) | {"truth": truth_of(innermost_state(self.env, state).board)}
 
     def reset(self, key: Key) -> tuple[PyTree, Obs]:
         state, planes = self.env.reset(key)
@@ -89,10 +97,10 @@ class Described(Wrapper):
 class Describer(Encoder):
     """Works out the networks' inputs from planes, unless `Described` has done so."""
 
+    describe: Describe = static_field(default=describe_planes)
+
     def __call__(self, obs: Obs, keys: Sequence[str] = ()) -> PyTree:
-        return (
-            obs if isinstance(obs, Mapping) else jax.vmap(describe_armies)(obs.astype(jnp.float32))
-        )
+        return obs if isinstance(obs, Mapping) else jax.vmap(self.describe)(obs.astype(jnp.float32))
 
     def update(self, obs: Obs, where: jax.Array | None = None) -> Encoder:
         return self
@@ -105,8 +113,9 @@ class FogFreeCritic(nn.Module):
     own: Headed
 
     def __call__(self, inputs: dict[str, jax.Array]) -> Outputs:
-        armies = inputs["armies"]
-        seen = jnp.concatenate([inputs["board"], armies[:, 0], armies[:, 1], armies.mean(1)], -1)
+        seen = inputs["board"]
+        if (armies := inputs.get("armies")) is not None:
+            seen = jnp.concatenate([seen, armies[:, 0], armies[:, 1], armies.mean(1)], -1)
         truth = inputs.get("truth", jnp.zeros((len(seen), TRUTH_SIZE), jnp.float32))
         informed, own = self.informed(jnp.concatenate([seen, truth], -1)).main, self.own(seen).main
         if "truth" not in inputs:

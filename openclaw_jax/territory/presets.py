@@ -5,16 +5,30 @@ from openclaw_jax.agents.presets import tuned
 _ARMIES = dict(
     architecture="board_armies",
     channels=(32,),
-    hidden=(128, 64),
+    hidden=(256, 64),
     activation="relu",
-    num_envs=64,
+    num_envs=128,
     rollout_steps=64,
     epochs=2,
     minibatches=8,
-    learning_rate=3e-3,
+    learning_rate=2.5e-3,
     gamma=0.997,
-    gae_lambda=0.96,
-    entropy_bonus=0.012,
+    gae_lambda=0.93,
+    entropy_bonus=0.005,
+)
+_SYMMETRIC = dict(
+    architecture="board_symmetric",
+    channels=(16, 16, 16, 16),
+    hidden=(128, 64),
+    activation="relu",
+    num_envs=64,
+    rollout_steps=32,
+    epochs=1,
+    minibatches=16,
+    learning_rate=2e-3,
+    gamma=0.995,
+    gae_lambda=0.9,
+    entropy_bonus=0.005,
 )
 _PATHS = dict(
     architecture="board_paths",
@@ -36,7 +50,11 @@ PRESETS = {
         "Territory-Open-v0": tuned(400_000, _PATHS, num_envs=32),
         "Territory-Maze-v0": tuned(400_000, _PATHS, num_envs=32),
         "Territory-OpenDuel-v0/armies": tuned(3_000_000, _ARMIES),
-        "Territory-MazeDuel-v0/armies": tuned(3_000_000, _ARMIES),
+        "Territory-MazeDuel-v0/armies": tuned(6_000_000, _ARMIES),
+        "Territory-Open-v0/armies": tuned(1_500_000, _ARMIES, num_envs=64),
+        "Territory-Maze-v0/armies": tuned(2_500_000, _ARMIES),
+        # It needs the environment's easy_iterations=600. Without them, it only learns to hold out.
+        "Territory-OpenDuel-v0/symmetric": tuned(2_000_000, _SYMMETRIC),
         # Far too slow for a CPU, and not tuned.
         "territory-accelerator": tuned(
             100_000_000,

@@ -69,7 +69,7 @@ class Run(Snapshot):
 
     @property
     def scoring_env(self) -> Env:
-        """Where the run is scored: `current_env`, but without Pgx's rival from self-play."""
+        """Where the run is scored: `current_env`, unless its changes are for training alone."""
         return self.env if self.env.scored_as_made else self.current_env
 
     def save(self, folder: PathLike, *, overwrite: bool = False, replay: bool = True) -> None:
