@@ -50,9 +50,9 @@ PRESETS = {
         "Territory-Open-v0": tuned(400_000, _PATHS, num_envs=32),
         "Territory-Maze-v0": tuned(400_000, _PATHS, num_envs=32),
         "Territory-OpenDuel-v0/armies": tuned(3_000_000, _ARMIES),
-        "Territory-MazeDuel-v0/armies": tuned(6_000_000, _ARMIES),
+        "Territory-MazeDuel-v0/armies": tuned(4_000_000, _ARMIES),
         "Territory-Open-v0/armies": tuned(1_500_000, _ARMIES, num_envs=64),
-        "Territory-Maze-v0/armies": tuned(2_500_000, _ARMIES),
+        "Territory-Maze-v0/armies": tuned(2_000_000, _ARMIES),
         # It needs the environment's easy_iterations=600. Without them, it only learns to hold out.
         "Territory-OpenDuel-v0/symmetric": tuned(2_000_000, _SYMMETRIC),
         # Far too slow for a CPU, and not tuned.

@@ -1,5 +1,8 @@
 """What `board_armies` and the critic behind the fog are given, on boards worked by hand."""
 
+import json
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -34,6 +37,16 @@ def test_the_largest_armies_come_first_with_their_ways_to_the_enemy():
     assert inputs["armies"][:, armies.IS_LARGEST].tolist() == [1] + [0] * 7
     assert inputs["moves"][:4, :, armies.NEARS_QUARRY].tolist() == [[0, 0, 0, 1]] * 4
     assert inputs["moves"][:4, 3, armies.FAILS_TO_CAPTURE].tolist() == [0, 0, 0, 1]
+
+
+def test_what_lies_round_an_army_counts_less_with_each_step():
+    # The only enemy in sight has 19 to move, two cells to the right of the army of 6.
+    around, slopes = armies._surroundings(Sight.of(BOARD, 0), np.array([2]))
+    here, left, right = np.log(0.1 + 19 * np.exp(-np.array([2, 3, 1]) / 3))
+    np.testing.assert_allclose(3 * around[0, -1], here, rtol=1e-5)
+    np.testing.assert_allclose(
+        slopes[0, 2:, -1], [3 * (left - here), 3 * (right - here)], rtol=1e-4
+    )
 
 
 def test_only_the_critic_is_told_of_an_army_under_fog():
@@ -73,3 +86,24 @@ def test_the_shaping_cancels_under_the_agent_s_own_discount(wrap):
     assert not over
     assert abs(potential(after.board)) > 0.01
     np.testing.assert_allclose(reward, 0.9 * potential(after.board) - potential(BOARD), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["board_armies", "board_symmetric"])
+def test_stored_runs_act_as_they_did(name):
+    """Their weights mean something only while the fixed inputs stay as they are."""
+    folder = Path(__file__).parents[1] / "samples" / "run-v2"
+    run, expected = oc.load(folder / name), json.loads((folder / "expected.json").read_text())[name]
+    board = board_of({(0, 0): 9, (0, 1): 3, (1, 1): 14}, {(6, 6): 4, (1, 2): 5}, {(2, 1): 10})
+
+    @jax.jit
+    def answers(policy, board):
+        sight = Sight.of(board, 0)
+        planes, mask = sight.planes, sight.action_mask
+        [entropy] = policy.run_actor(planes[None], mask[None])[0].entropy()
+        return {
+            "action": policy.act(planes, mask),
+            "value": policy.value(planes),
+            "entropy": entropy,
+        }
+
+    assert jax.tree.map(float, answers(run.policy, board)) == pytest.approx(expected, rel=1e-4)

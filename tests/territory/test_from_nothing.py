@@ -1,6 +1,7 @@
 """The network that shares its weights between directions, and the opponents that start idle."""
 
 import itertools
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -66,3 +67,13 @@ def test_opponents_move_ever_more_often_until_the_easy_iterations_are_over():
 
     shares = [float(share_that_moves(jnp.int32(i))) for i in (0, 2, 8, 100)]
     assert shares == [0, pytest.approx(0.25, abs=0.03), 1, 1]
+
+
+def test_a_run_resumes_its_curriculum_and_is_scored_against_opponents_at_full_speed():
+    stored = oc.load(Path(__file__).parents[1] / "samples" / "run-v2" / "board_symmetric")
+    run = stored.resume()
+    assert (run.iterations, run.env.easy_iterations) == (4, 9)
+    assert run.current_env.idleness == pytest.approx(5 / 9)
+    assert run.scoring_env.idleness is None
+    before, after = (jax.tree.leaves(x.policy.actor) for x in (stored, run))
+    assert not any(map(np.array_equal, before, after))
