@@ -25,7 +25,7 @@ OUT = Path("runs/territory")
 # A mode, the variant of its preset, and the environment's settings in training.
 RECIPES = {
     "OpenDuel": {},
-    "OpenDuel/symmetric": {"easy_iterations": 600},
+    "OpenDuel/symmetric": {"easy_iterations": 1300},
     "MazeDuel": {},
     "MazeDuel/armies": {"opponents": ("hunter",)},
     "Open": {},
@@ -83,7 +83,10 @@ def trained(recipe: str, seed: int, out: Path) -> oc.Run:
     """Train a recipe, or finish or open the run that `out` has of it."""
     agent, steps = oc.preset("ppo", name_of(recipe, with_variant=True))
     env = oc.make_env(name_of(recipe), **RECIPES[recipe])
-    return oc.train(agent, env, steps, seed=seed, out=folder_of(recipe, out) / f"seed-{seed}")
+    folder = folder_of(recipe, out) / f"seed-{seed}"
+    if folder.exists() and not (folder / "unfinished.json").exists():
+        return oc.load(folder)
+    return oc.train(agent, env, steps, seed=seed, out=folder)
 
 
 def name_of(recipe: str, *, with_variant: bool = False) -> str:
@@ -94,6 +97,10 @@ def name_of(recipe: str, *, with_variant: bool = False) -> str:
 
 def folder_of(recipe: str, out: Path) -> Path:
     return out / recipe.replace("/", "-")
+
+
+def runs_of(recipe: str, out: Path) -> list[Path]:
+    return sorted(folder_of(recipe, out).glob("seed-*"))
 
 
 def strength(
@@ -112,10 +119,10 @@ def strength(
 def curves(out: Path = OUT) -> None:
     """Draw the share of training games won, for the runs that `strength` has left."""
     figure = Figure(figsize=(10, 6), layout="constrained")
-    recipes = [recipe for recipe in RECIPES if folder_of(recipe, out).exists()]
+    recipes = [recipe for recipe in RECIPES if runs_of(recipe, out)]
     for place, recipe in enumerate(recipes, 1):
         ax = figure.add_subplot(2, math.ceil(len(recipes) / 2), place)
-        oc.plot([oc.load(x) for x in sorted(folder_of(recipe, out).glob("seed-*"))], ax=ax)
+        oc.plot([oc.load(x) for x in runs_of(recipe, out)], ax=ax)
         ax.set(title=recipe, ylim=(0, 1.02))
     figure.savefig(out / "curves.png", dpi=100)
 
@@ -123,8 +130,8 @@ def curves(out: Path = OUT) -> None:
 def ratings(out: Path = OUT) -> None:
     """In each duel, a round robin of the bots and the first seed of each recipe trained there."""
     for mode in MODES[:2]:
-        folders = {x: folder_of(x, out) / "seed-0" for x in RECIPES if name_of(x) == mode}
-        players = {recipe: folder for recipe, folder in folders.items() if folder.exists()}
+        runs = {x: runs_of(x, out) for x in RECIPES if name_of(x) == mode}
+        players = {recipe: folders[0] for recipe, folders in runs.items() if folders}
         print(mode, territory.round_robin(players | {bot: bot for bot in BOTS}, mode), sep="\n")
 
 
