@@ -45,7 +45,7 @@ _PATHS = dict(
 
 PRESETS = {
     "ppo": {
-        "Territory-OpenDuel-v0": tuned(1_000_000, _PATHS, num_envs=64),
+        "Territory-OpenDuel-v0": tuned(3_000_000, _PATHS, num_envs=64),
         "Territory-MazeDuel-v0": tuned(1_000_000, _PATHS, num_envs=64),
         "Territory-Open-v0": tuned(400_000, _PATHS, num_envs=32),
         "Territory-Maze-v0": tuned(400_000, _PATHS, num_envs=32),
