@@ -118,12 +118,13 @@ def strength(
 
 def curves(out: Path = OUT) -> None:
     """Draw the share of training games won, for the runs that `strength` has left."""
-    figure = Figure(figsize=(10, 6), layout="constrained")
+    figure = Figure(figsize=(12, 5.5), layout="constrained")
     recipes = [recipe for recipe in RECIPES if runs_of(recipe, out)]
     for place, recipe in enumerate(recipes, 1):
         ax = figure.add_subplot(2, math.ceil(len(recipes) / 2), place)
         oc.plot([oc.load(x) for x in runs_of(recipe, out)], ax=ax)
         ax.set(title=recipe, ylim=(0, 1.02))
+        ax.legend().remove()  # which is wider than a panel
     figure.savefig(out / "curves.png", dpi=100)
 
 
