@@ -15,6 +15,7 @@ from speed import header, row
 import openclaw_jax as oc
 from openclaw_jax import territory
 from openclaw_jax.core import draws
+from openclaw_jax.io.folders import UNFINISHED
 from openclaw_jax.territory.bots import BOTS
 from openclaw_jax.territory.rules import Board, play_tick
 from openclaw_jax.territory.sight import Sight
@@ -84,7 +85,7 @@ def trained(recipe: str, seed: int, out: Path) -> oc.Run:
     agent, steps = oc.preset("ppo", name_of(recipe, with_variant=True))
     env = oc.make_env(name_of(recipe), **RECIPES[recipe])
     folder = folder_of(recipe, out) / f"seed-{seed}"
-    if folder.exists() and not (folder / "unfinished.json").exists():
+    if folder.exists() and not (folder / UNFINISHED).exists():
         return oc.load(folder)
     return oc.train(agent, env, steps, seed=seed, out=folder)
 

@@ -180,7 +180,7 @@ def _moves(sight: Sight, closer: Cells, cells: jax.Array, largest: jax.Array) ->
         *map(grid.towards, ends),
     ]
     signed = jnp.where(grid.unpack(sight.own), sight.army, -sight.army).ravel()
-    met = signed.at[cells[:, None] + np.array(_strides(sight.size))].get(mode="clip")
+    met = _beside(signed, cells, sight.size)
     sizes = jnp.stack([compressed(met), jnp.clip(met / (largest + 1), -1, 1)], -1)
     return jnp.concatenate([_at(jnp.stack(kinds, 1), cells), sizes], -1)
 
@@ -199,8 +199,13 @@ def _surroundings(sight: Sight, cells: jax.Array) -> tuple[jax.Array, jax.Array]
     weights = np.exp(-abs(line - line[:, None]) / _REACH)
     amounts = jnp.log(0.1 + weights @ things @ weights).reshape(len(things), -1).T
     here = amounts.at[cells].get(mode="promise_in_bounds")
-    there = amounts.at[cells[:, None] + np.array(_strides(sight.size))].get(mode="clip")
+    there = _beside(amounts, cells, sight.size)
     return here / 3, (_REACH * (there - here[:, None])).clip(-1, 1)
+
+
+def _beside(values: jax.Array, cells: jax.Array, size: int) -> jax.Array:
+    """`[cells, 4, ...]`: the values `[size², ...]` one step away. Off the board, they are junk."""
+    return values.at[cells[:, None] + np.array(_strides(size))].get(mode="clip")
 
 
 def _strides(size: int) -> list[int]:
