@@ -70,7 +70,8 @@ def evaluate(
     """
     episodes = checked_episodes(episodes)
     seed = checked_seed(seed)
-    policy = getattr(policy, "policy", policy)
+    if not isinstance(policy, Policy):  # one that wraps another may have this attribute too
+        policy = getattr(policy, "policy", policy)
     check_policy(policy, env)
     target = compiler.find_devices(device)[0]
     if isinstance(env, PythonEnv):

@@ -76,6 +76,23 @@ class Staged(type(oc.make_env("Territory-OpenDuel-v0"))):
         return board_of({(0, 0): 30}, {(0, 4): 1, (6, 6): 1}, {(1, 0): 45})
 
 
+class RushesIfGreedy(oc.Policy):
+    """Its likeliest move sends its largest army to the right, and its drawn one is the pass."""
+
+    def act_batch(self, obs, action_mask):
+        return 8 * obs[..., 0].reshape(len(obs), -1).argmax(-1) + 6
+
+    def sample_batch(self, key, obs, action_mask):
+        return jax.numpy.full(len(obs), 8 * 49), jax.numpy.zeros(len(obs))
+
+
+def test_a_match_draws_the_moves_unless_it_is_greedy():
+    env = Staged(size=7, max_steps=6)
+    rusher = RushesIfGreedy(env.bot("random").spec)
+    assert territory.match(rusher, rusher, env, 1) == (0, 1, 0)
+    assert territory.match(rusher, rusher, env, 1, greedy=True) == (1, 0, 0)
+
+
 def test_a_person_plays_under_fog():
     class Passes(oc.Policy):
         def act_batch(self, obs, action_mask):

@@ -191,6 +191,20 @@ def test_evaluation_plays_whole_episodes_that_depend_on_the_seed_alone():
     assert (played["return"].tolist(), played["length"].tolist()) == ([6] * 5, [3] * 5)
 
 
+def test_evaluation_plays_a_policy_that_wraps_another_and_not_the_inner_one():
+    class Overrules(oc.Policy):
+        policy: oc.Policy
+
+        def act_batch(self, obs, action_mask):
+            return (self.policy.act_batch(obs, action_mask) + 1) % 3
+
+    run = oc.train(small_ppo(learning_rate=0), ENV, 32)
+    once = Overrules(run.policy.spec, run.policy)
+    thrice = Overrules(once.spec, Overrules(once.spec, once))
+    returns = [oc.evaluate(x, ENV, 8)["return"].tolist() for x in (run, once, thrice)]
+    assert returns[0] == returns[2] != returns[1]
+
+
 def test_a_policy_takes_one_observation_or_any_batch():
     policy = oc.train(small_ppo(), ENV, 32).policy
     many = {"context": np.zeros((4, 2), int), "time": np.ones((4, 2, 1))}
