@@ -68,7 +68,7 @@ def simulator() -> None:
         )
 
 
-def cell(a: object, b: object, mode: str, games: int) -> str:
+def cell(a: object, b: object, mode: str | oc.Env, games: int) -> str:
     result = territory.match(a, b, mode, games)
     return "/".join(f"{100 * n / games:.0f}" for n in (result.wins, result.losses, result.draws))
 
@@ -117,6 +117,15 @@ def strength(
         row(recipe, seed, f"{run.seconds:.0f}", *results)
 
 
+def transfer(out: Path = OUT) -> None:
+    """Play the MazeDuel runs of `armies` that `strength` has left in mazes of other sizes."""
+    header("Run", "13×13, against the expander", "Maze, against two hunters")
+    larger, maze = oc.make_env(name_of("MazeDuel"), size=13), name_of("Maze")
+    for folder in runs_of("MazeDuel/armies", out):
+        run = oc.load(folder)
+        row(folder.name, cell(run, "expander", larger, 200), cell(run, "hunter", maze, 256))
+
+
 def curves(out: Path = OUT) -> None:
     """Draw the share of training games won, for the runs that `strength` has left."""
     figure = Figure(figsize=(12, 5.5), layout="constrained")
@@ -138,5 +147,5 @@ def ratings(out: Path = OUT) -> None:
 
 
 if __name__ == "__main__":
-    commands = simulator, bots, strength, curves, ratings
+    commands = simulator, bots, strength, transfer, curves, ratings
     tyro.extras.subcommand_cli_from_dict({f.__name__: f for f in commands})
