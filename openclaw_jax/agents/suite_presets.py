@@ -32,20 +32,23 @@ PRESETS = {
         "jumanji:Game2048-v1": tuned(
             500_000, _TWO_PASSES, _RELU, NORMALIZED, learning_rate=2e-3, gae_lambda=0.9
         ),
+        # With a small entropy bonus, self-play narrows to a few openings, and the longer it trains,
+        # the more often it loses to moves that it has never met.
         "pgx:connect_four": tuned(
-            400_000,
-            _TWO_PASSES,
+            800_000,
+            _RELU,
             num_envs=128,
             rollout_steps=16,
+            epochs=4,
+            minibatches=8,
             channels=(32,),
             kernel_size=4,
             padding="valid",
-            hidden=(64,),
-            activation="relu",
+            shared_torso=True,
             learning_rate=3e-3,
-            gamma=0.9,
-            gae_lambda=0.8,
-            entropy_bonus=0.02,
+            gamma=0.8,
+            gae_lambda=0.5,
+            entropy_bonus=0.2,
         ),
         "craftax:Craftax-Classic-Symbolic-v1": tuned(
             1_000_000,
