@@ -190,13 +190,17 @@ PARTS = oc.Discrete(3), oc.MultiDiscrete([2, 2]), oc.Box(-1.0, 1.0, (1,))
 
 
 @pytest.mark.parametrize(
-    ("kind", "space"),
-    [(oc.PPO, dict(zip("abc", PARTS, strict=True))), (oc.A2C, PARTS), (oc.TRPO, PARTS)],
+    ("kind", "space", "steps"),
+    [
+        (oc.PPO, dict(zip("abc", PARTS, strict=True)), 32_000),
+        (oc.A2C, PARTS, 96_000),  # which updates only once for each rollout
+        (oc.TRPO, PARTS, 32_000),
+    ],
 )
-def test_on_policy_agents_learn_mixed_actions(kind, space):
+def test_on_policy_agents_learn_mixed_actions(kind, space, steps):
     # The spread shrinks without end on this task, so the steps must shrink too.
-    agent = kind(hidden=(8,), num_envs=16, rollout_steps=4, learning_rate=0.02, schedule="linear")
-    action = oc.train(agent, Mixed(space), 8_000).policy.act([1.0])
+    agent = kind(hidden=(8,), num_envs=16, rollout_steps=16, learning_rate=0.01, schedule="linear")
+    action = oc.train(agent, Mixed(space), steps).policy.act([1.0])
     assert jax.tree.structure(action) == jax.tree.structure(space)
     gear, switches, throttle = jax.tree.leaves(action)
     assert (gear, switches.tolist(), throttle[0]) == (2, [1, 0], pytest.approx(0.5, abs=0.15))

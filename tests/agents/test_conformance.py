@@ -25,7 +25,9 @@ OFF_POLICY = SHARED | {
     "warmup_steps": 40,
     "learning_rate": 0.01,
 }
-MEMORY = {"memory_size": 8, "minibatches": 2}
+# On some seeds, a memory of a few units saturates on its way to values near −10, and goes blind.
+LSTM = {"recurrent": "lstm", "memory_size": 16, "minibatches": 2}
+GRU = {"recurrent": "gru", "memory_size": 64, "minibatches": 2}
 # Each agent with the iterations in which it learns a probe, and its spaces.
 CASES = {
     "ppo": (
@@ -34,10 +36,14 @@ CASES = {
         BEST,
     ),
     "trpo": (oc.TRPO(**ON_POLICY, epochs=2, minibatches=2, cg_iterations=5), 300, BEST),
-    "a2c": (oc.A2C(**ON_POLICY, learning_rate=0.02), 600, BEST),
+    "a2c": (oc.A2C(**ON_POLICY | {"num_envs": 8}, learning_rate=0.01), 600, BEST),
     "td3": (
         oc.TD3(
-            **OFF_POLICY, tau=0.2, exploration_noise=0.5, target_noise=0.1, saturation_penalty=0.01
+            **OFF_POLICY | {"hidden": (64,)},  # a narrower critic misplaces the best action
+            tau=0.2,
+            exploration_noise=0.5,
+            target_noise=0.1,
+            saturation_penalty=0.01,
         ),
         2000,
         [BOX, MULTI],
@@ -55,12 +61,12 @@ CASES = {
     ),
     "pqn": (oc.PQN(**SHARED, rollout_steps=16, minibatches=2, learning_rate=0.01), 300, [DISCRETE]),
     "ppo-lstm": (
-        oc.PPO(**ON_POLICY, **MEMORY, recurrent="lstm", epochs=2, learning_rate=0.01),
+        oc.PPO(**ON_POLICY, **LSTM, epochs=2, learning_rate=0.01),
         300,
         [DISCRETE, BOX],
     ),
     "pqn-gru": (
-        oc.PQN(**SHARED, **MEMORY, recurrent="gru", rollout_steps=16, learning_rate=0.01),
+        oc.PQN(**SHARED, **GRU, rollout_steps=16, learning_rate=0.01),
         300,
         [DISCRETE],
     ),
