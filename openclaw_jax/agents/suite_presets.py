@@ -32,8 +32,7 @@ PRESETS = {
         "jumanji:Game2048-v1": tuned(
             500_000, _TWO_PASSES, _RELU, NORMALIZED, learning_rate=2e-3, gae_lambda=0.9
         ),
-        # With a small entropy bonus, self-play narrows to a few openings, and the longer it trains,
-        # the more often it loses to moves that it has never met.
+        # The large entropy bonus matters: with small ones, it loses more games to random moves.
         "pgx:connect_four": tuned(
             800_000,
             _RELU,
