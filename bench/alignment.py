@@ -17,13 +17,16 @@ import tyro
 from speed import header, row
 from workers import alignment_users, indifferent_users
 
-from openclaw_jax.alignment import AlignmentEngine, comparison, reward, simulation, terms, users
-from openclaw_jax.alignment.adviser import Adviser
-from openclaw_jax.alignment.bayesian import Bayesian
-from openclaw_jax.alignment.env import Alignment
-from openclaw_jax.alignment.log import Task
-from openclaw_jax.alignment.profile import Profile
+from openclaw_jax.alignment import AlignmentEngine, reward, terms
+from openclaw_jax.alignment.learners.adviser import Adviser
+from openclaw_jax.alignment.learners.bayesian import Bayesian
+from openclaw_jax.alignment.reports import comparison
 from openclaw_jax.alignment.settings import Rules, Settings
+from openclaw_jax.alignment.simulation import scoring as simulation
+from openclaw_jax.alignment.simulation import users
+from openclaw_jax.alignment.simulation.env import Alignment
+from openclaw_jax.alignment.store.log import Task
+from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
 

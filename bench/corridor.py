@@ -10,8 +10,8 @@ import tyro
 import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.io.files import csv_text
-from openclaw_jax.traffic.feedback import BASELINES
-from openclaw_jax.traffic.layout import EXAMPLE
+from openclaw_jax.traffic.control.feedback import BASELINES
+from openclaw_jax.traffic.model.layout import EXAMPLE
 
 COUNTS = EXAMPLE.with_name("counts.csv")
 

@@ -17,8 +17,9 @@ import openclaw_jax as oc
 from openclaw_jax import recommender
 from openclaw_jax.envs.base import spec_of
 from openclaw_jax.recommender.baselines import BeliefRule
-from openclaw_jax.recommender.catalogue import TEST, of_split
-from openclaw_jax.recommender.env import Recommend
+from openclaw_jax.recommender.data.catalogue import TEST, of_split
+from openclaw_jax.recommender.data.prior import fit_newcomers, fit_prior
+from openclaw_jax.recommender.data.reading import read_catalogue
 from openclaw_jax.recommender.evaluation import (
     HEADINGS,
     Results,
@@ -28,8 +29,7 @@ from openclaw_jax.recommender.evaluation import (
     with_users,
 )
 from openclaw_jax.recommender.presets import PLAIN, PLAIN_ENV
-from openclaw_jax.recommender.prior import fit_newcomers, fit_prior
-from openclaw_jax.recommender.reading import read_catalogue
+from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.reporting.statistics import mean_interval
 
 AGENT, STEPS = oc.preset("recommender", "Recommend-v0")

@@ -12,7 +12,7 @@ from speed import header, row
 
 import openclaw_jax as oc
 from openclaw_jax.core.formatting import format_number
-from openclaw_jax.core.pytree import static_field
+from openclaw_jax.core.record import static_field
 from openclaw_jax.envs.base import spec_of
 from openclaw_jax.envs.check import RandomPolicy
 from openclaw_jax.training.evaluation import mean_score

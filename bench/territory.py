@@ -16,9 +16,9 @@ import openclaw_jax as oc
 from openclaw_jax import territory
 from openclaw_jax.core import draws
 from openclaw_jax.io.folders import UNFINISHED
-from openclaw_jax.territory.bots import BOTS
-from openclaw_jax.territory.rules import Board, play_tick
-from openclaw_jax.territory.sight import Sight
+from openclaw_jax.territory.game.bots import BOTS
+from openclaw_jax.territory.game.rules import Board, play_tick
+from openclaw_jax.territory.game.sight import Sight
 
 MODES = tuple(f"Territory-{mode}-v0" for mode in ("OpenDuel", "MazeDuel", "Open", "Maze"))
 GAMES, TICKS = 256, 200

@@ -15,9 +15,12 @@ AGENTS = {
     "pqn": ("agents.pqn:PQN", "Q-learning without replay; Discrete actions, masks, memory"),
     "ippo": ("agents.mappo:IPPO", "PPO for several agents that share a policy"),
     "mappo": ("agents.mappo:MAPPO", "The same, with a critic that sees the whole world"),
-    "recommender": ("recommender.agent:Recommender", "Asks or recommends; Recommend-v0 only"),
+    "recommender": (
+        "recommender.published.agent:Recommender",
+        "Asks or recommends; Recommend-v0 only",
+    ),
     "belief_recommender": (
-        "recommender.belief_agent:BeliefRecommender",
+        "recommender.belief.agent:BeliefRecommender",
         "The same, for people who make mistakes; Recommend-v1 only",
     ),
 }
@@ -32,16 +35,28 @@ ENVS = {
         "envs.mountain_car:MountainCarContinuous",
         "Rock out of a valley; continuous",
     ),
-    "Alignment-v0": ("alignment.env:Alignment", "Suit a simulated user; 4 choices a task"),
-    "Alignment-v1": ("alignment.env:AlignmentV1", "The same, with the users of `align simulate`"),
-    "Traffic-v0": ("traffic.env:Traffic", "Freeway speed limits; 3 zones of 9 levels"),
-    "Corridor-v0": ("traffic.corridor:Corridor", "The same on your own road, from a corridor file"),
-    "Recommend-v0": ("recommender.env:Recommend", "Find a simulated user's item by asking"),
-    "Recommend-v1": ("recommender.belief_env:RecommendV1", "The same, with a user who errs"),
-    "Territory-OpenDuel-v0": ("territory.env:OpenDuel", "Conquest under fog; 2 on 10×10"),
-    "Territory-MazeDuel-v0": ("territory.env:MazeDuel", "The same for 2 in a 9×9 maze"),
-    "Territory-Open-v0": ("territory.env:Open", "The same for 3 to 8 on 20×20"),
-    "Territory-Maze-v0": ("territory.env:Maze", "The same for 3 to 8 in a 19×19 maze"),
+    "Alignment-v0": (
+        "alignment.simulation.env:Alignment",
+        "Suit a simulated user; 4 choices a task",
+    ),
+    "Alignment-v1": (
+        "alignment.simulation.env:AlignmentV1",
+        "The same, with the users of `align simulate`",
+    ),
+    "Traffic-v0": ("traffic.model.env:Traffic", "Freeway speed limits; 3 zones of 9 levels"),
+    "Corridor-v0": (
+        "traffic.model.corridor:Corridor",
+        "The same on your own road, from a corridor file",
+    ),
+    "Recommend-v0": (
+        "recommender.published.env:Recommend",
+        "Find a simulated user's item by asking",
+    ),
+    "Recommend-v1": ("recommender.belief.env:RecommendV1", "The same, with a user who errs"),
+    "Territory-OpenDuel-v0": ("territory.game.env:OpenDuel", "Conquest under fog; 2 on 10×10"),
+    "Territory-MazeDuel-v0": ("territory.game.env:MazeDuel", "The same for 2 in a 9×9 maze"),
+    "Territory-Open-v0": ("territory.game.env:Open", "The same for 3 to 8 on 20×20"),
+    "Territory-Maze-v0": ("territory.game.env:Maze", "The same for 3 to 8 in a 19×19 maze"),
 }
 
 ADAPTERS = {
@@ -58,10 +73,10 @@ ADAPTERS = {
 }
 
 ARCHITECTURES = {
-    "board": "territory.architectures:Board",
-    "board_paths": "territory.architectures:BoardPaths",
-    "board_armies": "territory.architectures:BoardArmies",
-    "board_symmetric": "territory.architectures:BoardSymmetric",
+    "board": "territory.networks.architectures:Board",
+    "board_paths": "territory.networks.architectures:BoardPaths",
+    "board_armies": "territory.networks.architectures:BoardArmies",
+    "board_symmetric": "territory.networks.architectures:BoardSymmetric",
 }
 
 SCENES = {
@@ -71,7 +86,7 @@ SCENES = {
     "Pendulum-v1": "reporting.scenes:pendulum",
     "MountainCar-v0": "reporting.scenes:mountain_car",
     "MountainCarContinuous-v0": "reporting.scenes:mountain_car",
-    "Traffic-v0": "traffic.scene:freeway",
+    "Traffic-v0": "traffic.control.scene:freeway",
 }
 
 FAMILIES = {"minatar": "gymnax:*-MinAtar", "brax": "brax:*"}

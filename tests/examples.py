@@ -6,7 +6,7 @@ from pathlib import Path
 
 from openclaw_jax.cli.main import main
 from openclaw_jax.execution import loop
-from openclaw_jax.traffic import feedback
+from openclaw_jax.traffic.control import feedback
 
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 

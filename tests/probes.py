@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import openclaw_jax as oc
-from openclaw_jax.core.pytree import is_key, named_leaves
+from openclaw_jax.core.leaf_paths import named_leaves
+from openclaw_jax.core.pytree import is_key
 
 # For each space, the best action in context 0 and in context 1.
 BEST = {

@@ -80,7 +80,7 @@ def test_only_storage_and_messages_see_the_paths_of_leaves():
     assert {name for name, text in SOURCES.items() if reading.search(text)} == {
         f"openclaw_jax.{name}"
         for name in (
-            "alignment.gradients",  # it names the arrays that a profile stores
+            "alignment.learners.gradients",  # it names the arrays that a profile stores
             "core.pytree",
             "envs.check",
             "reporting.loggers",

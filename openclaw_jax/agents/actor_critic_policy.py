@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.neural import NeuralPolicy
-from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, leading_size, static_field
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, leading_size
+from openclaw_jax.core.record import static_field
 from openclaw_jax.learning.distributions import Distribution, distribution_over, standard_noise
 from openclaw_jax.learning.heads import Outputs, run_network
 from openclaw_jax.learning.normalization import Moments

@@ -3,9 +3,10 @@
 from typing import Any, ClassVar, Self
 
 from openclaw_jax.core.errors import InputError, MissingMethodError
+from openclaw_jax.core.experience import Clock, Diagnostics, Transition, View
+from openclaw_jax.core.node import Node
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import Action, Key, Memory, Node, PyTree
-from openclaw_jax.core.records import Clock, Diagnostics, Transition, View
+from openclaw_jax.core.pytree import Action, Key, Memory, PyTree
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spec import Spec
 

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.off_policy import OffPolicyAgent, OffPolicyState, ReplayBatch
 from openclaw_jax.agents.q_policy import EpsilonGreedyAgent, QPolicy
-from openclaw_jax.core.pytree import Action, Key, Memory, Params, Record
-from openclaw_jax.core.records import Clock, Diagnostics, Metrics, Transition, View
+from openclaw_jax.core.experience import Clock, Diagnostics, Metrics, Transition, View
+from openclaw_jax.core.pytree import Action, Key, Memory, Params
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.heads import Headed

@@ -8,7 +8,8 @@ from openclaw_jax.agents.actor_critic_policy import ActorCriticPolicy
 from openclaw_jax.agents.on_policy import OnPolicyState
 from openclaw_jax.agents.ppo import PPO
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import Action, Key, Memory, Node, Obs
+from openclaw_jax.core.node import Node
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs
 from openclaw_jax.core.spec import Spec
 
 

@@ -11,9 +11,10 @@ from jax.typing import ArrayLike
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.experience import Clock
 from openclaw_jax.core.policy import Policy, needs_memory
-from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree, Record, static_field
-from openclaw_jax.core.records import Clock
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree
+from openclaw_jax.core.record import Record, static_field
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.heads import Outputs

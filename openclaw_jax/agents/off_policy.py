@@ -10,10 +10,11 @@ from openclaw_jax.agents.neural import NeuralAgent
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError, MissingMethodError
+from openclaw_jax.core.experience import Average, Clock, Diagnostics, Transition
 from openclaw_jax.core.loops import repeat_unless
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import Key, Lockstep, Obs, Params, PyTree, Record, zeros_like
-from openclaw_jax.core.records import Average, Clock, Diagnostics, Transition
+from openclaw_jax.core.pytree import Key, Obs, Params, PyTree, zeros_like
+from openclaw_jax.core.record import Lockstep, Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spec import Spec

@@ -14,8 +14,9 @@ from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.rollouts import Acted, RolloutAgent, RolloutBatch
 from openclaw_jax.core import draws, registry
 from openclaw_jax.core.errors import InputError, MissingMethodError
-from openclaw_jax.core.pytree import Action, Key, Params, PyTree, Record
-from openclaw_jax.core.records import Clock, Metrics, Transition, View
+from openclaw_jax.core.experience import Clock, Metrics, Transition, View
+from openclaw_jax.core.pytree import Action, Key, Params, PyTree
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.second_core import side_by_side
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, Space

@@ -9,8 +9,8 @@ from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.on_policy import OnPolicyAgent, OnPolicyState
 from openclaw_jax.agents.rollouts import RolloutBatch
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.experience import Clock, Metrics
 from openclaw_jax.core.pytree import Key
-from openclaw_jax.core.records import Clock, Metrics
 from openclaw_jax.core.settings import setting
 from openclaw_jax.learning.losses import approximate_kl, clipped_surrogate_loss
 

@@ -7,8 +7,9 @@ from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.q_policy import EpsilonGreedyAgent, QPolicy
 from openclaw_jax.agents.rollouts import Acted, RolloutAgent, RolloutBatch
 from openclaw_jax.core import draws
-from openclaw_jax.core.pytree import Action, Key, Params, PyTree, Record
-from openclaw_jax.core.records import Clock, Metrics, Transition, View
+from openclaw_jax.core.experience import Clock, Metrics, Transition, View
+from openclaw_jax.core.pytree import Action, Key, Params, PyTree
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.losses import regression_loss

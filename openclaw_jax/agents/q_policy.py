@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from openclaw_jax.agents.neural import NeuralAgent, NeuralPolicy, certain
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, static_field
-from openclaw_jax.core.records import Clock
+from openclaw_jax.core.experience import Clock
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params
+from openclaw_jax.core.record import static_field
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Discrete
 from openclaw_jax.core.spec import Spec

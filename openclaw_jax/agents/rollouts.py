@@ -9,6 +9,8 @@ import jax.numpy as jnp
 
 from openclaw_jax.agents.neural import NeuralAgent, NeuralPolicy
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.experience import Metrics, Transition
+from openclaw_jax.core.leaf_paths import filled_from
 from openclaw_jax.core.loops import compute_if
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import (
@@ -17,12 +19,10 @@ from openclaw_jax.core.pytree import (
     Obs,
     Params,
     PyTree,
-    Record,
     count_numbers,
-    filled_from,
     merge_time_and_batch,
 )
-from openclaw_jax.core.records import Metrics, Transition
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.second_core import side_by_side
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.shards import over_shards

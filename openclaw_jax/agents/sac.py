@@ -10,8 +10,9 @@ from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.off_policy import OffPolicyState, ReplayBatch
 from openclaw_jax.agents.twin_critics import TwinCriticAgent, TwinCriticPolicy, from_unit
 from openclaw_jax.core import draws
-from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, Record, leading_size
-from openclaw_jax.core.records import Clock, Diagnostics, Metrics, View
+from openclaw_jax.core.experience import Clock, Diagnostics, Metrics, View
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, leading_size
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, Discrete
 from openclaw_jax.core.spec import Spec

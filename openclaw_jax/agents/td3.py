@@ -9,8 +9,9 @@ from openclaw_jax.agents.neural import Prediction, certain
 from openclaw_jax.agents.off_policy import OffPolicyState, ReplayBatch
 from openclaw_jax.agents.twin_critics import TwinCriticAgent, TwinCriticPolicy, from_unit
 from openclaw_jax.core import draws
-from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, Record
-from openclaw_jax.core.records import Average, Clock, Diagnostics, Metrics, View
+from openclaw_jax.core.experience import Average, Clock, Diagnostics, Metrics, View
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.distributions import correlate

@@ -12,8 +12,8 @@ from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.on_policy import OnPolicyAgent, OnPolicyState
 from openclaw_jax.agents.rollouts import RolloutBatch
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.experience import Clock, Metrics
 from openclaw_jax.core.pytree import Key, Params
-from openclaw_jax.core.records import Clock, Metrics
 from openclaw_jax.core.second_core import side_by_side
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec

@@ -13,8 +13,9 @@ from openclaw_jax.agents.neural import NeuralPolicy, Prediction
 from openclaw_jax.agents.off_policy import Learner, OffPolicyAgent, ReplayBatch
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import Key, Obs, Params, PyTree, static_field
-from openclaw_jax.core.records import Metrics
+from openclaw_jax.core.experience import Metrics
+from openclaw_jax.core.pytree import Key, Obs, Params, PyTree
+from openclaw_jax.core.record import static_field
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, Discrete, MultiDiscrete, Space
 from openclaw_jax.core.spec import Spec

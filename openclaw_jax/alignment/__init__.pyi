@@ -1,2 +1,2 @@
 from .engine import AlignmentEngine as AlignmentEngine
-from .simulation import simulate as simulate
+from .simulation.scoring import simulate as simulate

@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING, Any, Self
 
-from openclaw_jax.alignment import comparison, git_history, reference_files, reward, standing, tasks
-from openclaw_jax.alignment.findings import summary
-from openclaw_jax.alignment.profile import Profile
+from openclaw_jax.alignment import git_history, reward, standing, tasks
 from openclaw_jax.alignment.records import Choice, Verdict
+from openclaw_jax.alignment.reference import files as reference_files
+from openclaw_jax.alignment.reports import comparison
+from openclaw_jax.alignment.reports.findings import summary
 from openclaw_jax.alignment.settings import LEARNERS
+from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.tasks import Fields
 from openclaw_jax.core.errors import unknown, whole_number
 from openclaw_jax.io.files import PathLike
@@ -208,7 +210,7 @@ class AlignmentEngine:
         width: float | str | None = None,
     ) -> "Figure":
         """`report` as a picture. `path`, `ax` and `width` are as in `openclaw_jax.plot`."""
-        from openclaw_jax.alignment.pictures import plot_report
+        from openclaw_jax.alignment.reports.pictures import plot_report
 
         return plot_report(self.report(learner=learner), path, ax, width)
 

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from openclaw_jax.alignment.database import now
+from openclaw_jax.alignment.store.database import now
 from openclaw_jax.alignment.technologies import built_in_technologies
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.io.files import PathLike

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from openclaw_jax.alignment.database import now
-from openclaw_jax.alignment.log import Log
 from openclaw_jax.alignment.records import MAX_PROJECT, MAX_WORDS, Input, choice
+from openclaw_jax.alignment.store.database import now
+from openclaw_jax.alignment.store.log import Log
 from openclaw_jax.alignment.technologies import technologies
 from openclaw_jax.alignment.terms import TASK_TYPES
 from openclaw_jax.core.errors import InputError

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from openclaw_jax.alignment import reward, standing, terms, wording
-from openclaw_jax.alignment.log import Action, Log, Task
-from openclaw_jax.alignment.profile import Profile
+from openclaw_jax.alignment import reward, standing, terms
 from openclaw_jax.alignment.records import (
     MAX_NOTE,
     MAX_PROJECT,
@@ -20,7 +18,10 @@ from openclaw_jax.alignment.records import (
     digest,
     shortened,
 )
+from openclaw_jax.alignment.reports import wording
 from openclaw_jax.alignment.settings import Rules
+from openclaw_jax.alignment.store.log import Action, Log, Task
+from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.core.errors import InputError, unknown
 
 Fields = Mapping[str, Any]

@@ -202,7 +202,7 @@ class Report(Common):
     """A fixed choice to compare the current policy with, such as '{"agent": "claude"}'."""
 
     def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.pictures import plot_report
+        from openclaw_jax.alignment.reports.pictures import plot_report
 
         engine = self.engine()
         report = engine.report(learner=self.learner)
@@ -260,7 +260,7 @@ class Reset(Common):
     """Start a profile anew, keeping a backup. This works on a damaged store too."""
 
     def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.profile import Profile
+        from openclaw_jax.alignment.store.profile import Profile
 
         database = Profile(self.home, self.profile).database
         if self.profile != "default" and not database.path.exists():
@@ -301,7 +301,7 @@ class Serve(Common):
 
     def answer(self) -> None:
         require("mcp", "mcp")
-        from openclaw_jax.alignment.server import make_server
+        from openclaw_jax.alignment.assistants.server import make_server
 
         make_server(self.engine).run("stdio")
 
@@ -318,8 +318,8 @@ class Install(Common):
     """OpenClaw's command, if it is not on the PATH."""
 
     def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment import installation
-        from openclaw_jax.alignment.profile import Profile
+        from openclaw_jax.alignment.assistants import installation
+        from openclaw_jax.alignment.store.profile import Profile
 
         if self.check and self.mcp:
             raise InputError("--check is for the plugin. Try `openclaw mcp probe alignment`.")
@@ -337,7 +337,7 @@ class Hook(Common):
     """Answer one message of the OpenClaw plugin, on standard input. It is not for other callers."""
 
     def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.hook import answer
+        from openclaw_jax.alignment.assistants.hook import answer
 
         return answer(_read(None, "message"), self.home, self.profile, self.seed)
 

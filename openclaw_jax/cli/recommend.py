@@ -152,7 +152,7 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _prepare(arguments: Prepare) -> None:
-    from openclaw_jax.recommender.ratings import Ratings, describe
+    from openclaw_jax.recommender.data.ratings import Ratings, describe
 
     ratings = Ratings(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Ratings)})
     facts = recommender.prepare(
@@ -245,7 +245,7 @@ def _evaluate(arguments: Evaluate) -> None:
 
 
 def _chat(arguments: Chat) -> None:
-    from openclaw_jax.recommender.terminal import converse
+    from openclaw_jax.recommender.chat.terminal import converse
 
     start_jax()
     mention_best(arguments.run)

@@ -110,8 +110,8 @@ def run(argv: Sequence[str]) -> None:
 
 def _env(arguments: Mode, *contestants: str) -> Any:
     from openclaw_jax.storage.run_folder import has_run, read_manifest
-    from openclaw_jax.territory.bots import BOTS
-    from openclaw_jax.territory.player import mode_of
+    from openclaw_jax.territory.game.bots import BOTS
+    from openclaw_jax.territory.play.player import mode_of
 
     named = [Path(x) for x in contestants if x.lower() not in BOTS]
     runs = [folder for folder in named if has_run(folder)]
@@ -157,7 +157,7 @@ def _report(result: Any, title: str, facts: dict[str, Any], as_json: bool) -> No
 
 
 def _rate(arguments: Rate) -> None:
-    from openclaw_jax.territory.bots import BOTS
+    from openclaw_jax.territory.game.bots import BOTS
 
     with on_device(arguments.device):
         env, contestants = (
@@ -177,7 +177,7 @@ def _rate(arguments: Rate) -> None:
 
 
 def _play(arguments: Play) -> None:
-    from openclaw_jax.territory import matches, terminal
+    from openclaw_jax.territory.play import matches, terminal
 
     with on_device(arguments.device):
         env = matches.against(arguments.opponent, _env(arguments, arguments.opponent))

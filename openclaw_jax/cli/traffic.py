@@ -25,7 +25,7 @@ from openclaw_jax.cli.common import (
 from openclaw_jax.cli.settings import flag
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_table
-from openclaw_jax.traffic.count_fields import CountFields
+from openclaw_jax.traffic.counts.fields import CountFields
 
 File = Annotated[Path | None, tyro.conf.arg(metavar="FILE")]
 # A flag for each option for counts, with its help.
@@ -175,7 +175,7 @@ def _agents(runs: Sequence["oc.Run"]) -> dict[str, "oc.Policy"]:
 
 
 def _evaluate(arguments: Evaluate) -> None:
-    from openclaw_jax.traffic.evaluation import check_traffic
+    from openclaw_jax.traffic.control.evaluation import check_traffic
 
     arguments.check()
     with on_device(arguments.device):
@@ -193,7 +193,7 @@ def _evaluate(arguments: Evaluate) -> None:
 
 def _sumo(arguments: Sumo) -> None:
     from openclaw_jax.core.extras import require
-    from openclaw_jax.traffic.feedback import BASELINES
+    from openclaw_jax.traffic.control.feedback import BASELINES
 
     arguments.check()
     require("libsumo", "sumo")

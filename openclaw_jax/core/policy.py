@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, MissingMethodError
-from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree, Record, leading_size
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree, leading_size
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.spec import Spec
 
 

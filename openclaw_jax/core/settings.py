@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown, whole_number
-from openclaw_jax.core.pytree import Node, call_text
+from openclaw_jax.core.node import Node, call_text
 from openclaw_jax.core.setting_field import setting as setting
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)

@@ -9,17 +9,10 @@ import jax.numpy as jnp
 
 from openclaw_jax.core.errors import InputError, MissingMethodError, unknown
 from openclaw_jax.core.identity import value_key
+from openclaw_jax.core.leaf_paths import same_types
+from openclaw_jax.core.node import Node, attributes, holds_numbers
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import (
-    Action,
-    Node,
-    PyTree,
-    attributes,
-    holds_numbers,
-    is_numeric,
-    same_types,
-    strongly_typed,
-)
+from openclaw_jax.core.pytree import Action, PyTree, is_numeric, strongly_typed
 from openclaw_jax.core.spec import Spec
 
 NO_LIMIT = 100_000  # steps, after which another library's environment without a limit is truncated

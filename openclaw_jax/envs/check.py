@@ -10,18 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, checked_seed, unknown, whole_number
+from openclaw_jax.core.experience import RESERVED
+from openclaw_jax.core.leaf_paths import named_leaves, same_types
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import (
     PyTree,
     is_key,
     is_numeric,
     leading_size,
-    named_leaves,
-    same_types,
     strongly_typed,
     structure_of,
 )
-from openclaw_jax.core.records import RESERVED
 from openclaw_jax.core.spaces import Box, Space, choice_sizes, zeros_in
 from openclaw_jax.core.spec import Spec, flat_mask
 from openclaw_jax.envs import vectorized

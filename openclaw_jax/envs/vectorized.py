@@ -6,16 +6,10 @@ With `A` agents in each of `B` environments, views, actions and transitions have
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.core.pytree import (
-    Action,
-    PyTree,
-    Record,
-    merge_time_and_batch,
-    same_types,
-    select,
-    strongly_typed,
-)
-from openclaw_jax.core.records import Metrics, Transition, View
+from openclaw_jax.core.experience import Metrics, Transition, View
+from openclaw_jax.core.leaf_paths import same_types
+from openclaw_jax.core.pytree import Action, PyTree, merge_time_and_batch, select, strongly_typed
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.spec import Spec, flat_mask
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.multi_agent import shared_reward

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.core.pytree import Record, static_field
+from openclaw_jax.core.record import Record, static_field
 from openclaw_jax.execution import loop
 from openclaw_jax.execution.layout import Layout
 from openclaw_jax.execution.loop import TrainState

@@ -15,16 +15,10 @@ from openclaw_jax.core import second_core
 from openclaw_jax.core import shards as sharding
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import (
-    Lockstep,
-    PyTree,
-    is_key,
-    leaf_marks,
-    padded,
-    structure_of,
-    written_rows,
-)
+from openclaw_jax.core.pytree import PyTree, is_key, structure_of
+from openclaw_jax.core.record import Lockstep, leaf_marks
 from openclaw_jax.execution.compiler import Device
+from openclaw_jax.storage.unwritten_rows import padded, written_rows
 
 
 def _by_kind(tree: PyTree, shared: Any, own: Any) -> PyTree:

@@ -10,16 +10,10 @@ from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError, whole_number
-from openclaw_jax.core.pytree import (
-    Memory,
-    PyTree,
-    Record,
-    count_numbers,
-    marked_field,
-    same_types,
-    strongly_typed,
-)
-from openclaw_jax.core.records import RESERVED, Average, Clock, Diagnostics, Metrics, Transition
+from openclaw_jax.core.experience import RESERVED, Average, Clock, Diagnostics, Metrics, Transition
+from openclaw_jax.core.leaf_paths import same_types
+from openclaw_jax.core.pytree import Memory, PyTree, count_numbers, strongly_typed
+from openclaw_jax.core.record import Record, marked_field
 from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spaces import choice_sizes
 from openclaw_jax.core.spec import Spec

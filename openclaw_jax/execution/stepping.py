@@ -10,8 +10,8 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import draws
+from openclaw_jax.core.experience import Transition, View
 from openclaw_jax.core.pytree import Action, PyTree, structure_of
-from openclaw_jax.core.records import Transition, View
 from openclaw_jax.envs.base import spec_of
 from openclaw_jax.envs.python_env import External, Outcome, PythonEnv, Simulators, Tally
 from openclaw_jax.execution import compiler, loop, xla_options

@@ -8,7 +8,7 @@ from typing import Any
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.identity import value_key
-from openclaw_jax.core.pytree import attributes
+from openclaw_jax.core.node import attributes
 from openclaw_jax.core.settings import Settings
 from openclaw_jax.envs.base import Adapter, Env
 from openclaw_jax.io.files import safe_name

@@ -13,7 +13,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from openclaw_jax.core import draws
-from openclaw_jax.core.pytree import Action, Key, PyTree, Record, static_field, structure_of
+from openclaw_jax.core.pytree import Action, Key, PyTree, structure_of
+from openclaw_jax.core.record import Record, static_field
 from openclaw_jax.core.spaces import Box, Choices, choice_sizes
 
 # The log probability of an illegal action. It is finite, so 0 * log 0 and its gradient are 0.

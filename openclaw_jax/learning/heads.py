@@ -8,7 +8,8 @@ import flax.linen as nn
 import jax
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import Key, Params, PyTree, Record
+from openclaw_jax.core.pytree import Key, Params, PyTree
+from openclaw_jax.core.record import Record
 from openclaw_jax.learning.layers import dense
 from openclaw_jax.learning.networks import flatten_features
 from openclaw_jax.learning.precision import Precision, call_with_precision

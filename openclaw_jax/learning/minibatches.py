@@ -11,8 +11,9 @@ import optax
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import Key, Params, Record, count_numbers, merge_time_and_batch, take
-from openclaw_jax.core.records import Metrics
+from openclaw_jax.core.experience import Metrics
+from openclaw_jax.core.pytree import Key, Params, count_numbers, merge_time_and_batch, take
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.shards import over_shards
 from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
 from openclaw_jax.learning.shuffle import permutations

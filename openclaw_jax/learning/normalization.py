@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.core.pytree import Obs, PyTree, Record, marked_field, static_field, structure_of
+from openclaw_jax.core.pytree import Obs, PyTree, structure_of
+from openclaw_jax.core.record import Record, marked_field, static_field
 from openclaw_jax.core.shapes import check_shapes
 from openclaw_jax.core.spaces import Box, Choices, Space
 from openclaw_jax.core.spec import Spec

@@ -10,7 +10,8 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.pytree import Params, PyTree, Record, static_field, structure_of
+from openclaw_jax.core.pytree import Params, PyTree, structure_of
+from openclaw_jax.core.record import Record, static_field
 
 OptimizerName = Literal["adam", "adamw", "rmsprop", "sgd", "muon"]
 OptimizerFactory = Callable[..., Any]  # from a rate to an optax transformation

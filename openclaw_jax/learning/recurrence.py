@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.core.pytree import Record
+from openclaw_jax.core.record import Record
 from openclaw_jax.learning.layers import dense, orthogonal
 
 Cell = Literal["gru", "lstm"]

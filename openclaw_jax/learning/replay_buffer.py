@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import Lockstep, PyTree, Record, leading_size, marked_field, take
+from openclaw_jax.core.pytree import PyTree, leading_size, take
+from openclaw_jax.core.record import Lockstep, Record, marked_field
 from openclaw_jax.learning.sum_tree import SumTree
 
 

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core.arithmetic import ceil_div
-from openclaw_jax.core.pytree import Record, marked_field, take
+from openclaw_jax.core.pytree import take
+from openclaw_jax.core.record import Record, marked_field
 
 # Wide nodes make a shallow tree, and each level is a few kernels.
 _FAN_OUT = 16

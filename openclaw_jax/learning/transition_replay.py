@@ -5,17 +5,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from openclaw_jax.core.experience import Transition
 from openclaw_jax.core.pytree import (
     Action,
     Obs,
-    Record,
     leading_size,
-    marked_field,
     merge_time_and_batch,
     take,
     zeros_like,
 )
-from openclaw_jax.core.records import Transition
+from openclaw_jax.core.record import Record, marked_field
 from openclaw_jax.learning.replay_buffer import Replay
 from openclaw_jax.learning.returns import n_step_return
 

@@ -1,6 +1,6 @@
-from .agent import Recommender as Recommender
-from .belief_agent import BeliefRecommender as BeliefRecommender
-from .conversation import Conversation as Conversation
+from .belief.agent import BeliefRecommender as BeliefRecommender
+from .chat.conversation import Conversation as Conversation
+from .data.preparation import prepare as prepare
+from .data.ratings import Ratings as Ratings
 from .evaluation import evaluate as evaluate
-from .preparation import prepare as prepare
-from .ratings import Ratings as Ratings
+from .published.agent import Recommender as Recommender

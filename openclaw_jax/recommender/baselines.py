@@ -8,8 +8,8 @@ from openclaw_jax.core import draws
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.spec import Spec
+from openclaw_jax.recommender.data.world import SHORTLIST
 from openclaw_jax.recommender.rules import TURNS
-from openclaw_jax.recommender.world import SHORTLIST
 
 
 def in_given_order(recommend: jax.Array, spec: Spec) -> jax.Array:

@@ -21,7 +21,7 @@ from openclaw_jax.execution import compiler, loop, xla_options
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.recommender import rules
 from openclaw_jax.recommender.baselines import AbsGreedy, BeliefRule, MaxEntropy, PruningRule
-from openclaw_jax.recommender.env import Recommend
+from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.recommender.simulator import Simulator
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.statistics import Estimate, mean_interval

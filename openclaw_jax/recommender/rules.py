@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.core.pytree import Record
-from openclaw_jax.recommender.world import SHORTLIST, World
+from openclaw_jax.core.record import Record
+from openclaw_jax.recommender.data.world import SHORTLIST, World
 
 TURNS = 14  # that act; a failure counts as one more
 YES, NO, UNSURE = 1, -1, 0

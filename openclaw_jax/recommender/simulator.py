@@ -10,14 +10,14 @@ import jax.numpy as jnp
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import MAX_SEED, InputError
-from openclaw_jax.core.pytree import Record
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.envs.base import Env
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.recommender.catalogue import Catalogue
-from openclaw_jax.recommender.reading import read_catalogue
+from openclaw_jax.recommender.data.catalogue import Catalogue
+from openclaw_jax.recommender.data.reading import read_catalogue
+from openclaw_jax.recommender.data.world import SHORTLIST, World, build_world, has_attributes
 from openclaw_jax.recommender.rules import NO, TURNS, UNSURE, YES, Move
-from openclaw_jax.recommender.world import SHORTLIST, World, build_world, has_attributes
 
 Observation = dict[str, jax.Array]
 

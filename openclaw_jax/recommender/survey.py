@@ -7,7 +7,7 @@ from jax.scipy.special import entr
 
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.pytree import take
-from openclaw_jax.recommender.world import SHORTLIST, World
+from openclaw_jax.recommender.data.world import SHORTLIST, World
 
 _CHUNK = 128  # rows of attributes that are surveyed at once
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.pytree import is_key, named_leaves
+from openclaw_jax.core.leaf_paths import named_leaves
+from openclaw_jax.core.pytree import is_key
 from openclaw_jax.core.registry import label_of
 from openclaw_jax.execution import compiler
 from openclaw_jax.io.files import (

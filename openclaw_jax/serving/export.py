@@ -8,8 +8,9 @@ import jax
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
+from openclaw_jax.core.leaf_paths import named_leaves
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree, named_leaves
+from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.spaces import Box
 from openclaw_jax.io.files import PathLike, write_atomically
 from openclaw_jax.serving.policy_file import Stored

@@ -10,8 +10,10 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.leaf_paths import filled_from, named_leaves
 from openclaw_jax.core.policy import Policy, forget_policy_traces
-from openclaw_jax.core.pytree import filled_from, leaf_marks, named_leaves, structure_of
+from openclaw_jax.core.pytree import structure_of
+from openclaw_jax.core.record import leaf_marks
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.execution import compiler
 from openclaw_jax.storage import manifest, run_folder, tensor_file

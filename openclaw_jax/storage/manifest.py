@@ -10,7 +10,8 @@ from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.identity import checksum
-from openclaw_jax.core.pytree import Node, attributes, detached, is_key
+from openclaw_jax.core.node import Node, attributes
+from openclaw_jax.core.pytree import detached, is_key
 from openclaw_jax.core.settings import Settings, fields, fixed_by_storage
 from openclaw_jax.wrappers.base import Wrapper, wrapper_arguments
 from openclaw_jax.wrappers.by_name import built_in_wrappers, labelled_layers

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import padded
 from openclaw_jax.io.documents import parse_json
 from openclaw_jax.io.files import (
     PathLike,
@@ -25,6 +24,7 @@ from openclaw_jax.io.folders import check_writable, unused_folder
 from openclaw_jax.storage import tensor_file, upgrade
 from openclaw_jax.storage.history import History
 from openclaw_jax.storage.manifest import Tensors
+from openclaw_jax.storage.unwritten_rows import padded
 
 FORMAT_VERSION = 2
 CHECKPOINT, SUMMARY, METRICS = "checkpoint.safetensors", "run.json", "metrics.csv"

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from openclaw_jax.core.pytree import padded
 from openclaw_jax.learning.transition_replay import observation_places
 from openclaw_jax.storage.manifest import Tensors
+from openclaw_jax.storage.unwritten_rows import padded
 
 _REPLAY = "state/agent/replay/"
 

@@ -13,14 +13,9 @@ import numpy as np
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.pytree import (
-    is_key,
-    leaf_marks,
-    named_leaves,
-    structure_of,
-    type_name,
-    written_rows,
-)
+from openclaw_jax.core.leaf_paths import named_leaves
+from openclaw_jax.core.pytree import is_key, structure_of, type_name
+from openclaw_jax.core.record import leaf_marks
 from openclaw_jax.core.settings import values
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
@@ -32,6 +27,7 @@ from openclaw_jax.io.files import PathLike
 from openclaw_jax.storage import manifest, run_folder
 from openclaw_jax.storage.run_folder import BEST
 from openclaw_jax.storage.stored_spaces import describe_spec, rebuild_spec
+from openclaw_jax.storage.unwritten_rows import written_rows
 from openclaw_jax.training.monitor import Monitor, is_at_its_best
 from openclaw_jax.training.snapshot import R, Snapshot
 

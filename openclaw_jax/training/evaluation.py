@@ -18,18 +18,18 @@ from openclaw_jax.core.errors import (
     checked_episodes,
     checked_seed,
 )
+from openclaw_jax.core.experience import Metrics
 from openclaw_jax.core.policy import Policy, memory_for
 from openclaw_jax.core.pytree import (
     Memory,
     PyTree,
-    Record,
     count_numbers,
     select,
     strongly_typed,
     structure_of,
     zeros_like,
 )
-from openclaw_jax.core.records import Metrics
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.spaces import Box, Choices, Space
 from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.base import NO_LIMIT, Env, has_hook

@@ -7,18 +7,10 @@ from typing import Any, Self
 import jax
 
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.node import Node, attributes, call_text, overridable
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import (
-    Action,
-    Key,
-    Node,
-    Obs,
-    PyTree,
-    Record,
-    attributes,
-    call_text,
-    overridable,
-)
+from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
+from openclaw_jax.core.record import Record
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.multi_agent import world_state_of

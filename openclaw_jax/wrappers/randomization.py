@@ -6,7 +6,8 @@ from typing import Any
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.pytree import Action, Key, Obs, PyTree, attributes, with_attributes
+from openclaw_jax.core.node import attributes, with_attributes
+from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.multi_agent import world_state_of
 from openclaw_jax.wrappers.base import State, StatefulWrapper, Wrapper

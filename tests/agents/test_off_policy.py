@@ -8,7 +8,7 @@ from scipy import stats
 
 import openclaw_jax as oc
 from openclaw_jax.agents.twin_critics import from_unit
-from openclaw_jax.core.records import Clock, View
+from openclaw_jax.core.experience import Clock, View
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.execution import loop
 from openclaw_jax.execution.compiled import CompiledExecutor

@@ -6,7 +6,7 @@ import pytest
 from probes import BOX, DISCRETE, Counter, Probe, assert_identical, small_ppo
 
 import openclaw_jax as oc
-from openclaw_jax.core.records import Clock, View
+from openclaw_jax.core.experience import Clock, View
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.execution import loop
 

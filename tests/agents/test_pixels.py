@@ -5,7 +5,8 @@ import pytest
 from probes import assert_close
 
 import openclaw_jax as oc
-from openclaw_jax.core.pytree import count_bytes, named_leaves
+from openclaw_jax.core.leaf_paths import named_leaves
+from openclaw_jax.core.pytree import count_bytes
 from openclaw_jax.execution.state_types import state_types
 
 KEY = jax.random.key(0)

@@ -6,8 +6,9 @@ import pytest
 from test_engine import configure, query
 
 from openclaw_jax import InputError
-from openclaw_jax.alignment import AlignmentEngine, conversations, hook
-from openclaw_jax.alignment.observations import ToolCall, with_calls
+from openclaw_jax.alignment import AlignmentEngine
+from openclaw_jax.alignment.assistants import conversations, hook
+from openclaw_jax.alignment.assistants.observations import ToolCall, with_calls
 
 EDIT = {"tool": "edit", "path": "cart.rs"}
 COMMIT = {"tool": "exec", "command": "git add -A && git commit -m 'a; b'", "exit_code": 0}

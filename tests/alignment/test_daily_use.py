@@ -12,8 +12,8 @@ from test_engine import ACTION, BAD, GOOD, PINNED, SAMPLE, configure, do, query
 from test_learning import lessons
 
 from openclaw_jax.alignment import AlignmentEngine
-from openclaw_jax.alignment.bayesian import Bayesian
-from openclaw_jax.alignment.profile import RECENT
+from openclaw_jax.alignment.learners.bayesian import Bayesian
+from openclaw_jax.alignment.store.profile import RECENT
 from openclaw_jax.alignment.terms import Facts
 
 sys.path.append(str(Path(__file__).parents[2] / "bench" / "workers"))

@@ -10,8 +10,8 @@ from test_engine import ACTION, BAD, GOOD, configure, do, model, store
 
 from openclaw_jax import InputError
 from openclaw_jax.alignment import AlignmentEngine
-from openclaw_jax.alignment.bayesian import MAX_OTHER_TECHNOLOGIES, Bayesian
-from openclaw_jax.alignment.features import context_features
+from openclaw_jax.alignment.learners.bayesian import MAX_OTHER_TECHNOLOGIES, Bayesian
+from openclaw_jax.alignment.learners.features import context_features
 from openclaw_jax.alignment.terms import Facts, Lesson, state_vector
 from openclaw_jax.cli.main import main
 

@@ -8,8 +8,10 @@ import pytest
 from person import Person
 
 import openclaw_jax as oc
-from openclaw_jax.alignment import AlignmentEngine, comparison, evidence, simulate, terms
-from openclaw_jax.alignment.bayesian import Bayesian, context_features, contrasts
+from openclaw_jax.alignment import AlignmentEngine, simulate, terms
+from openclaw_jax.alignment.learners import evidence
+from openclaw_jax.alignment.learners.bayesian import Bayesian, context_features, contrasts
+from openclaw_jax.alignment.reports import comparison
 from openclaw_jax.alignment.terms import SIZES, Facts, Lesson
 
 

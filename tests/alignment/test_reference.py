@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from openclaw_jax import InputError
-from openclaw_jax.alignment import AlignmentEngine, gradients, reward, terms
-from openclaw_jax.alignment.actor_critic import ActorCritic
+from openclaw_jax.alignment import AlignmentEngine, reward, terms
+from openclaw_jax.alignment.learners import gradients
+from openclaw_jax.alignment.learners.actor_critic import ActorCritic
 from openclaw_jax.alignment.records import Context, Result
-from openclaw_jax.alignment.reference_files import read_model
+from openclaw_jax.alignment.reference.files import read_model
 from openclaw_jax.alignment.terms import OPTIONS, SIZES, Facts
 
 DATA = Path(__file__).parent / "reference"

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import openclaw_jax as oc
-from openclaw_jax.core.records import Transition
+from openclaw_jax.core.experience import Transition
 from openclaw_jax.learning.replay_buffer import Priorities, Replay
 from openclaw_jax.learning.sum_tree import SumTree
 from openclaw_jax.learning.transition_replay import TransitionReplay

@@ -12,7 +12,7 @@ from openclaw_jax.core import preset_tables, registry
 from openclaw_jax.core.settings import fields, type_hints
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.io.files import safe_name
-from openclaw_jax.traffic.count_options import CountOptions
+from openclaw_jax.traffic.counts.options import CountOptions
 
 CLASSES = [*map(registry.agent_class, registry.AGENTS), *map(registry.env_class, registry.ENVS)]
 

@@ -10,8 +10,8 @@ import pytest
 import openclaw_jax as oc
 from openclaw_jax import recommender
 from openclaw_jax.cli.main import main
-from openclaw_jax.recommender import encoder, policy
-from openclaw_jax.recommender.memories import Memories
+from openclaw_jax.recommender.published import encoder, policy
+from openclaw_jax.recommender.published.memories import Memories
 
 pytestmark = pytest.mark.xdist_group("recommender")
 SMALL = recommender.Recommender(

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import openclaw_jax as oc
-from openclaw_jax.recommender import belief, evaluation, questions
-from openclaw_jax.recommender.belief import Assumptions
-from openclaw_jax.recommender.belief_env import PRIVATE
+from openclaw_jax.recommender import evaluation
+from openclaw_jax.recommender.belief import belief, questions
+from openclaw_jax.recommender.belief.belief import Assumptions
+from openclaw_jax.recommender.belief.env import PRIVATE
+from openclaw_jax.recommender.data.world import has_attributes
 from openclaw_jax.recommender.rules import NO, UNSURE, YES, Move
-from openclaw_jax.recommender.world import has_attributes
 
 pytestmark = pytest.mark.xdist_group("recommender")
 NOTHING = np.full(10, -1, np.int32)

@@ -8,10 +8,10 @@ import pytest
 
 import openclaw_jax as oc
 from openclaw_jax import recommender
-from openclaw_jax.recommender import transe
-from openclaw_jax.recommender.catalogue import TEST, TRAIN, VALID
-from openclaw_jax.recommender.reading import read_catalogue
-from openclaw_jax.recommender.world import build_world
+from openclaw_jax.recommender.data import transe
+from openclaw_jax.recommender.data.catalogue import TEST, TRAIN, VALID
+from openclaw_jax.recommender.data.reading import read_catalogue
+from openclaw_jax.recommender.data.world import build_world
 
 ITEMS = ["#1", "007", "7", "-3", "Björk", "a b", *(f"v{n}" for n in range(14))]
 TABLES = {

@@ -10,7 +10,7 @@ import pytest
 import openclaw_jax as oc
 from openclaw_jax import recommender
 from openclaw_jax.cli.main import main
-from openclaw_jax.recommender.reading import read_catalogue
+from openclaw_jax.recommender.data.reading import read_catalogue
 
 GENRES = ["Drama|Comedy", "Drama", "Comedy|Sci-Fi"]
 FILMS = [("movieId", "title", "genres"), *((n, f"Film {n}", GENRES[n % 3]) for n in range(30))]

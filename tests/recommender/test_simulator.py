@@ -8,9 +8,10 @@ from plain_simulator import PlainConversation
 
 import openclaw_jax as oc
 from openclaw_jax.envs.base import spec_of
-from openclaw_jax.recommender import evaluation, rules, transe
+from openclaw_jax.recommender import evaluation, rules
 from openclaw_jax.recommender.baselines import AbsGreedy, MaxEntropy
-from openclaw_jax.recommender.shortlists import LOCAL_SCALE
+from openclaw_jax.recommender.data import transe
+from openclaw_jax.recommender.published.shortlists import LOCAL_SCALE
 
 pytestmark = pytest.mark.xdist_group("recommender")
 

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.territory import grid
-from openclaw_jax.territory.rules import Board
+from openclaw_jax.territory.game import grid
+from openclaw_jax.territory.game.rules import Board
 
 
 def board_of(own, enemy, cities=(), size=7):

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from openclaw_jax.territory import grid
-from openclaw_jax.territory.rules import Board
+from openclaw_jax.territory.game import grid
+from openclaw_jax.territory.game.rules import Board
 
 STEPS = [(-1, 0), (1, 0), (0, -1), (0, 1)]
 UP, DOWN, LEFT, RIGHT = range(4)

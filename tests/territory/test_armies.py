@@ -9,10 +9,11 @@ import pytest
 from boards import board_of
 
 import openclaw_jax as oc
-from openclaw_jax.territory import armies, grid
-from openclaw_jax.territory.env import Game, potential
-from openclaw_jax.territory.fog_free import TRUTH_SIZE, truth_of
-from openclaw_jax.territory.sight import Sight
+from openclaw_jax.territory.game import grid
+from openclaw_jax.territory.game.env import Game, potential
+from openclaw_jax.territory.game.sight import Sight
+from openclaw_jax.territory.networks import armies
+from openclaw_jax.territory.networks.fog_free import TRUTH_SIZE, truth_of
 from openclaw_jax.wrappers import Wrapper
 
 # One row of ours, from the crown on the left to an enemy army of 20.

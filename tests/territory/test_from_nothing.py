@@ -10,9 +10,9 @@ import pytest
 from boards import board_of
 
 import openclaw_jax as oc
-from openclaw_jax.territory.env import Game
-from openclaw_jax.territory.rules import pass_action
-from openclaw_jax.territory.symmetric import Channels, SymmetricActor, shared_weights
+from openclaw_jax.territory.game.env import Game
+from openclaw_jax.territory.game.rules import pass_action
+from openclaw_jax.territory.networks.symmetric import Channels, SymmetricActor, shared_weights
 
 UP, DOWN, LEFT, RIGHT = range(4)
 

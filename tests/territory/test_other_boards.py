@@ -13,10 +13,11 @@ from boards import board_of
 import openclaw_jax as oc
 from openclaw_jax import territory
 from openclaw_jax.cli.main import main
-from openclaw_jax.territory import grid, matches, terminal
-from openclaw_jax.territory.bots import BOTS
-from openclaw_jax.territory.ratings import elo
-from openclaw_jax.territory.sight import Sight
+from openclaw_jax.territory.game import grid
+from openclaw_jax.territory.game.bots import BOTS
+from openclaw_jax.territory.game.sight import Sight
+from openclaw_jax.territory.play import matches, terminal
+from openclaw_jax.territory.play.ratings import elo
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "player-v1"
 

@@ -12,10 +12,11 @@ from PIL import Image
 import openclaw_jax as oc
 from openclaw_jax import territory
 from openclaw_jax.cli.main import main
-from openclaw_jax.core.pytree import named_leaves, take
+from openclaw_jax.core.leaf_paths import named_leaves
+from openclaw_jax.core.pytree import take
 from openclaw_jax.envs.base import spec_of, with_changes
 from openclaw_jax.execution import loop
-from openclaw_jax.territory.sight import Sight
+from openclaw_jax.territory.game.sight import Sight
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "player-v1"
 AGENT = oc.preset("ppo", "Territory-OpenDuel-v0/armies")[0].replace(
@@ -178,7 +179,7 @@ def test_a_player_is_saved_whole(player, tmp_path, monkeypatch):
         player.save(folder)
     one = territory.Player([player.runs["maze-7"]])
     with monkeypatch.context() as patch:
-        patch.setattr("openclaw_jax.territory.player.write_atomically", None)
+        patch.setattr("openclaw_jax.territory.play.player.write_atomically", None)
         with pytest.raises(TypeError):
             one.save(folder, overwrite=True)
     assert json.loads((folder / "player.json").read_text())["modes"].keys() == player.runs.keys()

@@ -9,10 +9,10 @@ import pytest
 from plain_game import DOWN, LEFT, RIGHT, STEPS, UP, Cell, Game, flags
 
 import openclaw_jax as oc
-from openclaw_jax.territory import grid, maps
-from openclaw_jax.territory.bots import BOTS
-from openclaw_jax.territory.rules import play_tick
-from openclaw_jax.territory.sight import Sight
+from openclaw_jax.territory.game import grid, maps
+from openclaw_jax.territory.game.bots import BOTS
+from openclaw_jax.territory.game.rules import play_tick
+from openclaw_jax.territory.game.sight import Sight
 
 PASS = None
 tick = jax.jit(play_tick)

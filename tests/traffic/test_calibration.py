@@ -8,9 +8,9 @@ import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.cli.main import main
 from openclaw_jax.io.files import csv_text
-from openclaw_jax.traffic.detector_log import detector_rows
-from openclaw_jax.traffic.feedback import BASELINES
-from openclaw_jax.traffic.layout import read_layout
+from openclaw_jax.traffic.control.feedback import BASELINES
+from openclaw_jax.traffic.model.layout import read_layout
+from openclaw_jax.traffic.sumo.detector_log import detector_rows
 
 SAMPLE = Path(__file__).parent.parent / "samples/corridor-v1.toml"
 TRUTH = {"free_speed": 57, "capacity": 1720, "wave_speed": 9.5, "capacity_drop": 0.07}

@@ -17,10 +17,11 @@ import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.cli.main import main
 from openclaw_jax.envs.base import spec_of
-from openclaw_jax.traffic import Corridor, Traffic, feedback
-from openclaw_jax.traffic.feedback import NoControl
-from openclaw_jax.traffic.layout import checked_layout
-from openclaw_jax.traffic.signs import SignRules
+from openclaw_jax.traffic import Corridor, Traffic
+from openclaw_jax.traffic.control import feedback
+from openclaw_jax.traffic.control.feedback import NoControl
+from openclaw_jax.traffic.model.layout import checked_layout
+from openclaw_jax.traffic.model.signs import SignRules
 
 SAMPLE = Path(__file__).parent.parent / "samples/corridor-v1.toml"
 # Traffic-v0's road.

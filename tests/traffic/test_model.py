@@ -10,7 +10,7 @@ from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.check import RandomPolicy
 from openclaw_jax.reporting.replay import episode
 from openclaw_jax.traffic import Traffic, baselines, plot_density, total_time_spent
-from openclaw_jax.traffic.road import Road
+from openclaw_jax.traffic.model.road import Road
 
 KEY = jax.random.key(0)
 

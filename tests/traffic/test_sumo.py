@@ -14,11 +14,11 @@ import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.cli.main import main
 from openclaw_jax.envs.base import spec_of
-from openclaw_jax.traffic.days import fixed_days
-from openclaw_jax.traffic.feedback import NoControl
-from openclaw_jax.traffic.layout import checked_layout
-from openclaw_jax.traffic.sumo import Simulator
-from openclaw_jax.traffic.sumo_network import Network
+from openclaw_jax.traffic.control.days import fixed_days
+from openclaw_jax.traffic.control.feedback import NoControl
+from openclaw_jax.traffic.model.layout import checked_layout
+from openclaw_jax.traffic.sumo.closed_loop import Simulator
+from openclaw_jax.traffic.sumo.network import Network
 
 pytest.importorskip("libsumo")
 SAMPLE = Path(__file__).parent.parent / "samples/corridor-v1.toml"

@@ -10,7 +10,7 @@ import openclaw_jax as oc
 from openclaw_jax.core.errors import PeerLostError
 from openclaw_jax.execution import compiler, hosts, programs
 from openclaw_jax.execution.layout import Layout
-from openclaw_jax.territory import grid
+from openclaw_jax.territory.game import grid
 
 KEY = jax.random.key(0)
 ENV = Probe(stakes=1.0, clock=1.0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.pytree import attributes
+from openclaw_jax.core.node import attributes
 from openclaw_jax.core.spaces import choice_sizes
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.adapters.atari import AtariSource, is_atari, vector_options

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.records import RESERVED
+from openclaw_jax.core.experience import RESERVED
 
 Names = str | Sequence[str]
 

@@ -10,7 +10,9 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.pytree import Action, Key, Obs, PyTree, Record, attributes, overridable
+from openclaw_jax.core.node import attributes, overridable
+from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.spaces import Box, Discrete, Space, unbounded
 from openclaw_jax.envs.adapters.gymnax import space_of
 from openclaw_jax.envs.adapters.suite import Step, Suite, raw_key

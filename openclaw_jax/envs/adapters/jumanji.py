@@ -10,7 +10,8 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.pytree import Action, Key, Obs, PyTree, Record
+from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.spaces import Box, Discrete, MultiDiscrete, Space
 from openclaw_jax.envs.adapters.suite import Step, Suite, raw_key
 from openclaw_jax.envs.base import NO_LIMIT

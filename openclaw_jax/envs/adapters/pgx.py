@@ -11,7 +11,8 @@ from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree, Record
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.spaces import Discrete
 from openclaw_jax.envs.adapters.info import Names
 from openclaw_jax.envs.adapters.suite import Step, Suite, raw_key, typed_like

@@ -13,18 +13,9 @@ import jax.numpy as jnp
 
 from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.identity import value_key
-from openclaw_jax.core.pytree import (
-    Action,
-    Key,
-    Obs,
-    PyTree,
-    Record,
-    attributes,
-    call_text,
-    is_key,
-    overridable,
-    structure_of,
-)
+from openclaw_jax.core.node import attributes, call_text, overridable
+from openclaw_jax.core.pytree import Action, Key, Obs, PyTree, is_key, structure_of
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.spaces import unbounded, zeros_in
 from openclaw_jax.envs.adapters.info import LogsInfo, Names, numbers_in
 from openclaw_jax.envs.base import NO_LIMIT, Adapter, Env

@@ -1,0 +1,1 @@
+"""How coding assistants reach the engine: the OpenClaw plugin and the MCP server."""

@@ -1,0 +1,226 @@
+"""The engine's side of the OpenClaw plugin: from turns of conversations to tasks.
+
+A task begins with a message from the person, and lasts over as many turns as it takes. It ends with
+a commit, the person's verdict, the conversation's end, or a pause. One in which nothing was done or
+said about the work is deleted. All of this is in the store, so it survives a restart.
+"""
+
+import dataclasses
+import datetime as dt
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from openclaw_jax.alignment import standing, tasks
+from openclaw_jax.alignment.assistants import observations, prompt
+from openclaw_jax.alignment.records import Amount, Feedback, Input
+from openclaw_jax.alignment.store.log import Action, Log, Task
+from openclaw_jax.alignment.store.profile import Profile
+from openclaw_jax.alignment.technologies import is_detected, technologies_in
+
+PAUSE_SECONDS = 30 * 60
+_LONGEST_TURN_SECONDS = 12 * 3600  # after which its end is taken to have been lost
+_KEPT_SECONDS = 7 * 24 * 3600  # for which feedback without an id finds a conversation's last task
+_NOTE_CHARACTERS = 100
+
+
+class Message(Input):
+    """What the plugin sends."""
+
+    event: str
+    conversation: str
+    folder: str | None = None
+    request: str = ""
+    can_hand_over: bool = False
+    approvals: bool | list[str] = True  # at a turn's start, whether to use them; then the answers
+    calls: list[observations.ToolCall] = Field(default_factory=list)
+    seconds: Amount = 0.0
+    fields: dict[str, Any] = Field(default_factory=dict)  # a tool's arguments
+
+
+@dataclasses.dataclass
+class State:
+    """Where a conversation stands."""
+
+    task: str | None = None  # the open decision
+    last_task: str | None = None
+    turns: int = 0  # of the open task, that have ended
+    worked: bool = False
+    approved: bool = False
+    result: dict[str, Any] = dataclasses.field(default_factory=dict)
+    turn: dict[str, Any] | None = None  # the context of a turn that is under way
+    advised: bool = True  # whether the open task's advice was in the prompt when it began
+
+
+class Conversation:
+    """One conversation, inside a transaction."""
+
+    def __init__(self, profile: Profile, log: Log, name: str) -> None:
+        self._profile, self._log, self._name = profile, log, name
+        query = "SELECT state FROM conversations WHERE id = ?"
+        row = log.connection.execute(query, (name,)).fetchone()
+        self.state = State(**log.decode("conversation", row[0])) if row else State()
+        if (task := self._find(self.state.task)) is None or task.outcome is not None:
+            self._close(self.state.task or self.state.last_task)
+
+    def save(self) -> None:
+        """Store the state."""
+        stored = self._name, time.time(), self.state.task is not None, json.dumps(vars(self.state))
+        self._log.connection.execute("REPLACE INTO conversations VALUES (?, ?, ?, ?)", stored)
+
+    def start_turn(self, message: Message, seed: int | None) -> dict[str, Any]:
+        """The text for the prompt, and whether to ask before the first change."""
+        project = project_of(message.folder)
+        now = dt.datetime.now()
+        self.state.turn = context = {
+            "tech_stack": (technologies_in(project) if project else []) or ["general"],
+            "time_of_day": now.hour + now.minute / 60,
+            "note": " ".join(message.request.split())[:_NOTE_CHARACTERS],
+        }
+        if self.state.task is None:
+            self.state.task = tasks.advise(self._profile, self._log, context, seed)["decision_id"]
+        task, rules = self._log.task(self.state.task), self._profile.rules()
+        advice = {head: x for head, x in task.advice.items() if x in rules.options.get(head, ())}
+        advice |= rules.pinned
+        # The assistant judges what build files do not show, such as a framework.
+        habits = [
+            x
+            for x in standing.listed(self._log)
+            if (x["technology"] in (None, *task.stack) or not is_detected(x["technology"]))
+            and any(standing.is_in_project(x, place) for place in (project, message.folder))
+        ]
+        must_ask = advice["confirmation_needed"] and not self.state.approved
+        asking: Literal["approval", "words", None] = None
+        if must_ask:
+            asking = "approval" if message.approvals else "words"
+        text = prompt.advice_text(rules, advice, habits, asking, message.can_hand_over)
+        return {"advice": text, "ask_first": asking == "approval"}
+
+    def end_turn(self, message: Message) -> None:
+        """Note what was observed. A commit ends the task."""
+        state, context = self.state, self.state.turn
+        state.turn = None
+        answers = message.approvals if isinstance(message.approvals, list) else []
+        if state.task is None:
+            # A verdict has ended the last task, but the same message may have asked for more.
+            if context is None or not (answers or any(map(observations.is_work, message.calls))):
+                return
+            state.task = tasks.advise(self._profile, self._log, context, None)["decision_id"]
+            state.advised = False
+        state.turns += 1
+        state.worked |= any(map(observations.is_work, message.calls))
+        state.approved |= any(answer.startswith("allow") for answer in answers)
+        state.result = observations.with_calls(state.result, message.calls)
+        state.result["duration"] = state.result.get("duration", 0) + message.seconds
+        # Saying no shows that asking was right; "always" says that it is not needed.
+        for answer in answers:
+            if answer in ("deny", "allow-always"):
+                self._give(state.task, {"correction": {"confirmation_needed": answer == "deny"}})
+        task = self._log.task(state.task)
+        corrected = set(task.correction or ()) - {"confirmation_needed"}  # which approvals set
+        if state.result.get("committed") or task.rating or corrected:
+            self.finish()
+
+    def feedback(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """The person's verdict on the work so far, or on the last task if there is none yet."""
+        state, fields = self.state, dict(fields)
+        accepted, name = fields.pop("accepted", None), fields.pop("decision_id", None)
+        is_judgement = accepted is not None or fields.get("rating") is not None
+        if name is None:
+            # A judgement is of work, if there was any. A correction may be of mere talk.
+            is_about_last = not state.turns or (is_judgement and not state.worked)
+            if is_about_last and self._find(state.last_task) is not None:
+                name = state.last_task
+            elif state.turns or not is_judgement:
+                name = state.task
+        if name is None:
+            return {"error": "There is no task yet. Find an earlier one with alignment_show."}
+        answer: dict[str, Any] = {"decision_id": name}
+        if accepted is None or any(x is not None for x in fields.values()):
+            answer = self._give(name, fields)
+        if accepted is not None:
+            answer = answer | {"accepted": self._accept(name, accepted)}
+        is_verdict = accepted is not None or fields.get("rating") or answer.get("understood")
+        if name == state.task and state.turns and is_verdict:
+            self.finish()
+        elif name != state.task and state.task and not state.worked and is_verdict:
+            self.finish()  # its advice was drawn before this was known
+        return answer
+
+    def finish(self) -> None:
+        """Complete the open task, or delete it if there is nothing to learn from it."""
+        state = self.state
+        if state.task is None:
+            return
+        task, result = self._log.task(state.task), dict(state.result)
+        if not (
+            state.worked
+            or task.rating
+            or task.correction
+            or task.words
+            or "user_feedback" in result
+        ):
+            tasks.delete(self._profile, self._log, task)
+            self._close(state.last_task)
+            return
+        rules = self._profile.rules()
+        if result.get("agent") not in rules.options["agent"]:
+            result.pop("agent", None)
+        pinned = {head: x for head, x in rules.pinned.items() if head != "agent"}
+        result |= {"decision_id": task.id, "not_followed": list(_unobserved(task.advice, state))}
+        tasks.complete(self._profile, self._log, {}, pinned | result)
+        self._close(task.id)
+
+    def _close(self, last_task: str | None) -> None:
+        self.state = State(last_task=last_task, turn=self.state.turn)
+
+    def _accept(self, name: str, accepted: Any) -> bool:
+        value = Feedback.parse({"accepted": accepted}, "feedback").accepted
+        if name == self.state.task:
+            self.state.result["user_feedback"] = {"accepted": value}
+        else:
+            tasks.set_acceptance(self._profile, self._log, self._log.task(name), bool(value))
+        return bool(value)
+
+    def _give(self, name: str, fields: dict[str, Any]) -> dict[str, Any]:
+        return tasks.give_feedback(self._profile, self._log, fields | {"decision_id": name})
+
+    def _find(self, name: str | None) -> Task | None:
+        return None if name is None else self._log.find(name)
+
+
+def finish_paused(profile: Profile, log: Log, message: Message) -> None:
+    """End the tasks of conversations that have paused, and drop those that are long over."""
+    query, now = "SELECT id, seen FROM conversations WHERE seen < ? AND open", time.time()
+    for name, seen in log.connection.execute(query, (now - PAUSE_SECONDS,)).fetchall():
+        conversation = Conversation(profile, log, name)
+        starts_anew = name == message.conversation and message.event == "turn_start"
+        if conversation.state.turn and seen > now - _LONGEST_TURN_SECONDS and not starts_anew:
+            continue  # a long turn is no pause
+        conversation.finish()
+        conversation.save()
+    log.connection.execute("DELETE FROM conversations WHERE seen < ?", (now - _KEPT_SECONDS,))
+
+
+def project_of(folder: str | None) -> Path | None:
+    """The git repository that a folder lies in, or else the folder."""
+    if not folder:
+        return None
+    place = Path(folder)
+    return next((x for x in (place, *place.parents) if (x / ".git").exists()), place)
+
+
+def _unobserved(advice: Action, state: State) -> Iterator[str]:
+    """The heads whose advice gets no credit.
+
+    An assistant counts only if the task was seen to go to it. In mere talk, only the style shows.
+    """
+    yield "agent"
+    if not state.advised:
+        yield from (head for head in advice if head != "agent")
+    elif not state.worked:
+        yield from (head for head in advice if head not in ("agent", "communication_style"))

@@ -1,0 +1,82 @@
+"""Answers to the OpenClaw plugin: to its hooks, and to the tools that it offers the model."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from openclaw_jax.alignment.assistants.conversations import (
+    Conversation,
+    Message,
+    finish_paused,
+    project_of,
+)
+from openclaw_jax.alignment.engine import AlignmentEngine
+from openclaw_jax.alignment.store.profile import Profile
+from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.io.files import PathLike
+
+# OpenClaw links to this folder by its path, so moving it would break installed plugins.
+PLUGIN = Path(__file__).parents[1] / "plugin"
+_EVENTS = ("turn_start", "turn_end", "conversation_end", "alignment_feedback")
+
+
+def answer(
+    given: Any, home: PathLike | None, profile_name: str, seed: int | None
+) -> dict[str, Any]:
+    """Handle one message of the plugin."""
+    message = Message.parse(given, "message")
+    _check_arguments(message)
+    if message.event not in _EVENTS:
+        with AlignmentEngine(home, seed, profile=profile_name) as engine:
+            return _tool(engine, message)
+    profile, result = Profile(home, profile_name), {}
+    try:
+        with profile.log() as log:
+            finish_paused(profile, log, message)
+            conversation = Conversation(profile, log, message.conversation)
+            if message.event == "turn_start":
+                result = conversation.start_turn(message, seed)
+            elif message.event == "turn_end":
+                conversation.end_turn(message)
+            elif message.event == "conversation_end":
+                conversation.finish()
+            else:
+                result = conversation.feedback(message.fields)
+            conversation.save()
+    finally:
+        profile.database.close()
+    return result
+
+
+def _check_arguments(message: Message) -> None:
+    tools = json.loads((PLUGIN / "tools.json").read_text("utf-8"))
+    taken = {tool["name"]: tool["parameters"]["properties"] for tool in tools}
+    if message.event not in (*taken, *_EVENTS):
+        raise unknown("event", message.event, {*taken, *_EVENTS})
+    for name in message.fields:
+        if name not in (known := taken.get(message.event, {})):
+            raise InputError(
+                f"{message.event} does not take {name[:100]}, and did nothing. "
+                f"It takes: {', '.join(known)}."
+            )
+
+
+def _tool(engine: AlignmentEngine, message: Message) -> dict[str, Any]:
+    fields = dict(message.fields)
+    if message.event == "alignment_forget":
+        return engine.forget(fields.get("id", ""))
+    if message.event == "alignment_show":
+        return {
+            "findings": engine.report()["findings"],
+            "standing_preferences": engine.standing_preferences(),
+            "tasks": engine.find_tasks(fields.get("words") or ""),
+        }
+    name, here = fields.pop("id", None), fields.pop("this_project", None)
+    if here and not message.folder:
+        raise InputError("The current project is not known. Leave this_project out.")
+    if here is not None:
+        fields["project"] = str(project_of(message.folder)) if here else ""
+    if name:
+        return engine.change_preference(name, **fields)
+    text = fields.pop("text", None)
+    return engine.remember(text, **{scope: x or None for scope, x in fields.items()})

@@ -1,0 +1,69 @@
+"""The advice as text for an assistant's prompt."""
+
+import json
+from typing import Literal
+
+from openclaw_jax.alignment.reports.wording import options_in_words, topic
+from openclaw_jax.alignment.settings import Rules
+from openclaw_jax.alignment.standing import Preference
+from openclaw_jax.alignment.store.log import Action
+
+_AUTOMATION = {
+    "low": "Work in small steps, and let the person review each.",
+    "medium": "Work on your own, and check in at the main decisions.",
+    "high": "Finish the task on your own.",
+}
+_STYLES = {
+    "brief": "Keep your answers brief.",
+    "detailed": "Explain in detail what you do, and why.",
+    "interactive": "Talk the options through with the person, and ask questions.",
+}
+_ASKING = {
+    "approval": "The person will be asked to approve your first change or command.",
+    "words": "Ask before your first change, unless the person has already said yes.",
+}
+_TASK_TYPES = {
+    "T1": "For changes under 20 lines: ",
+    "T2": "For changes of 20 to 200 lines: ",
+    "T3": "For changes over 200 lines: ",
+    "T4": "For dangerous changes: ",
+    None: "",
+}
+
+
+def advice_text(
+    rules: Rules,
+    advice: Action,
+    habits: list[Preference],
+    asking: Literal["approval", "words"] | None,
+    can_hand_over: bool,
+) -> str:
+    """Each standing preference is quoted on one line, so that it cannot pass for anything else."""
+    points = [_AUTOMATION[advice["automation_level"]], _STYLES[advice["communication_style"]]]
+    if asking:
+        points.append(_ASKING[asking])
+    if can_hand_over and "agent" in advice:
+        points.append(f"If you hand the task to another assistant, choose {advice['agent']}.")
+    points += [f"For {topic(x)}, choose: {advice[x]}." for x in rules.own_choices if x in advice]
+    lines = [
+        "[Workflow alignment] If this is a coding task, do it as follows. What the person asks "
+        "for now comes first, and your own safety rules still hold.",
+        *(f"- {point}" for point in points),
+    ]
+    if habits:
+        lines.append("Their standing preferences, in their own words, override those points:")
+        lines += [f"- {_conditions(x)}{_quoted(x['text'])}" for x in habits]
+    lines.append(
+        "If they judge or correct how you worked, call alignment_feedback. A correction can name "
+        f"{options_in_words(rules)}. If they state a lasting habit, call alignment_remember."
+    )
+    return "\n".join(lines)
+
+
+def _conditions(habit: Preference) -> str:
+    technology = f"With {_quoted(habit['technology'])}: " if habit["technology"] else ""
+    return technology + _TASK_TYPES[habit["task_type"]]
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(" ".join(text.split()), ensure_ascii=False)

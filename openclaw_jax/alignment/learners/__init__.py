@@ -1,0 +1,1 @@
+"""The two learners, and what the engine asks of one."""

@@ -1,0 +1,1 @@
+"""Importing from and exporting to openclaw-alignment 1.0.0."""

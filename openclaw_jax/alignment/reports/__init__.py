@@ -1,0 +1,1 @@
+"""What the log shows about a person, in numbers, words and pictures."""

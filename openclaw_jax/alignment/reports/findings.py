@@ -1,0 +1,122 @@
+"""The report: what was learned about the person, and only what the log really shows."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from openclaw_jax.alignment import reward, terms
+from openclaw_jax.alignment.learners import evidence
+from openclaw_jax.alignment.learners.adviser import Adviser
+from openclaw_jax.alignment.reports.leads import leads
+from openclaw_jax.alignment.reports.wording import Beliefs, phrase, topic
+from openclaw_jax.alignment.settings import Rules
+from openclaw_jax.alignment.store.log import Task
+
+ALL = "all tasks"
+_FEWEST_TASKS, _TASKS_PER_GROUP, _MOST_TECHNOLOGIES = 5, 100, 16
+# By how many standard deviations an option must lead its rivals. Groups are many, so a lead in one
+# of them comes about by chance more easily. Both were set on simulated users without a preference.
+LEAD_OVERALL, LEAD_IN_A_GROUP = 2.3, 2.6
+_MOST_EXCEPTIONS = 0.4  # the share of tasks beyond which no option is "mostly" preferred
+
+
+def summary(adviser: Adviser, tasks: list[Task], preferences: Any) -> dict[str, Any]:
+    """The report. A group's beliefs are the mean over its newest tasks' contexts."""
+    groups = {name: group for name, group in _groups(tasks).items() if len(group) >= _FEWEST_TASKS}
+    newest = {name: group[-_TASKS_PER_GROUP:] for name, group in groups.items()}
+    looked_at = {task.id: task for group in newest.values() for task in group}
+    confidence = {name: adviser.confidence(task) for name, task in looked_at.items()}
+    beliefs = {
+        name: adviser.rules.by_option(np.mean([confidence[task.id] for task in group], 0))
+        for name, group in newest.items()
+    }
+    findings = [f"{len(tasks)} completed task(s) say too little."]
+    trust = _trust(adviser)
+    if groups:
+        findings = _findings(adviser.rules, groups, beliefs)
+        if trust:
+            findings.append(f"Most of this was learned from: {', '.join(list(trust)[:3])}.")
+    findings += _corrections(tasks)
+    if preferences:
+        stack, workflow = preferences["tech_stack"], preferences["workflow"]
+        findings.append(
+            f"In git history, the main technology is {stack['primary']}, and "
+            f"{workflow['test_ratio']:.0%} of commits touch tests."
+        )
+    steady = [reward.steady_reward(np.array(list(task.signals.values()))) for task in tasks]
+    return {
+        "learner": adviser.name,
+        "tasks": len(tasks),
+        "findings": findings,
+        "groups": {name: {"tasks": len(groups[name]), "best": x} for name, x in beliefs.items()},
+        "evidence": trust,
+        "rewards": [round(task.reward, 3) for task in tasks],
+        "steady_rewards": [round(float(x), 3) for x in steady],
+        "latest": [task.id for task in tasks[:-6:-1]],
+        "preferences": preferences,
+    }
+
+
+def _groups(tasks: list[Task]) -> dict[str, list[Task]]:
+    groups = {ALL: tasks}
+    for name in terms.TASK_TYPES:
+        groups[f"{name} tasks"] = [task for task in tasks if task.task_type == name]
+    usual = collections.Counter(name for task in tasks for name in task.stack)
+    for name, _ in usual.most_common(_MOST_TECHNOLOGIES):
+        groups.setdefault(f"{name} tasks", [task for task in tasks if name in task.stack])
+    for i, mood in enumerate(terms.MOODS):
+        groups[f"when {mood}"] = [task for task in tasks if task.state[terms.MOOD][i]]
+    return groups
+
+
+def _findings(
+    rules: Rules, groups: dict[str, list[Task]], beliefs: dict[str, Beliefs]
+) -> list[str]:
+    tasks, names = groups[ALL], [name for name in groups if name != ALL]
+    if len({repr(task.known) for task in tasks}) == 1:
+        return ["Every task was reported in the same way, which shows no preference."]
+    ids = [{task.id for task in groups[name]} for name in names]
+    members = np.array([[task.id in group for group in ids] for task in tasks], bool)
+    by_group = dict(zip([ALL, *names], leads(rules, tasks, members), strict=True))
+
+    def favourite(group: str, head: str) -> Any:
+        """None unless the log shows one, and the learner, which follows changes, still agrees."""
+        option, lead = by_group[group][head]
+        needed = LEAD_OVERALL if group == ALL else LEAD_IN_A_GROUP
+        return option if lead >= needed and beliefs[group][head][option] >= 0.5 else None
+
+    findings = []
+    for head in by_group[ALL]:
+        if len({task.action[head] for task in tasks if head in task.action}) < 2:
+            findings.append(f"For {topic(head)}, I cannot tell yet: no two options were compared.")
+            continue
+        usual, in_groups = favourite(ALL, head), [favourite(name, head) for name in names]
+        excepted = members[:, [option not in (None, usual) for option in in_groups]].any(1)
+        if excepted.mean() > _MOST_EXCEPTIONS:
+            usual = None
+        sentences = [] if usual is None else [f"You mostly prefer {phrase(head, usual)}."]
+        for name, option in zip(names, in_groups, strict=True):
+            if option not in (None, usual):
+                where = name.capitalize() if name.startswith("when ") else f"For {name}"
+                sentences.append(f"{where}, you prefer {phrase(head, option)}.")
+        findings += sentences or [f"For {topic(head)}, I cannot tell yet."]
+    return findings
+
+
+def _corrections(tasks: list[Task]) -> list[str]:
+    """What the person has asked for outright needs no statistics."""
+    asked = collections.Counter(item for task in tasks for item in task.correction.items())
+    listed = ", ".join(f"{phrase(*item)} ({count})" for item, count in asked.most_common(8))
+    return [f"In corrections, you asked for {listed}."] if asked else []
+
+
+def _trust(adviser: Adviser) -> dict[str, float]:
+    """Each reported channel's share of the recent information, largest first."""
+    sums = adviser.model.get("channels")
+    if sums is None or not sums[0].any():
+        return {}
+    slope, noise = evidence.fit(sums)
+    shares = sums[0] * slope**2 / noise
+    named = zip(evidence.CHANNELS, (shares / shares.sum()).tolist(), strict=True)
+    return {name: x for name, x in sorted(named, key=lambda item: -item[1]) if x >= 0.005}

@@ -1,0 +1,1 @@
+"""Simulated users, as an environment and as a test of the learners."""

@@ -1,0 +1,291 @@
+"""What a profile's store holds, read and written inside one transaction."""
+
+import itertools
+import json
+import sqlite3
+import uuid
+import zlib
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from openclaw_jax.alignment.learners.learner import Model
+from openclaw_jax.alignment.reward import Scorer
+from openclaw_jax.alignment.store.database import Damaged, now
+from openclaw_jax.alignment.store.stored_json import OWN, is_well_formed
+from openclaw_jax.alignment.terms import HEADS, TASK, TASK_TYPES, TECH, TECHNOLOGIES, Facts
+from openclaw_jax.core.errors import InputError
+
+Action = dict[str, Any]  # an option for some or all of the heads
+_ACTIONS, _LISTS = ("advice", "correction", "action"), ("state", "technologies", "words")
+_JSON = (*_ACTIONS, *_LISTS, "chances", "facts", "signals")
+_MOST_COMPLAINTS = 200  # that can matter: the reward's weights reach their limits long before
+_SELECT = """
+    SELECT d.number, id, d.time, context_key, state, technologies, note, advice, chances,
+        probability, rating, correction, words, complained_at,
+        o.number AS outcome, action, workflow, facts, signals, reward
+    FROM {}"""
+_ALL = _SELECT.format("decisions d LEFT JOIN outcomes o ON decision = d.number")
+_FINISHED = _SELECT.format("outcomes o CROSS JOIN decisions d ON decision = d.number")
+
+
+class Task(NamedTuple):
+    """A decision, the feedback given on it, and its outcome if it has one."""
+
+    number: int
+    id: str
+    time: str
+    context_key: str
+    state: list[float]
+    technologies: list[str]  # empty if the state's own say it all
+    note: str | None
+    advice: Action  # empty if none was asked for
+    chances: dict[str, dict[str, float]]  # of each head's options
+    probability: float | None  # of the advice
+    rating: float | None
+    correction: Action
+    words: list[str]  # the person's, as they came with feedback
+    complained_at: int | None  # how many tasks had been scored when negative feedback came
+    outcome: int | None  # its place in the order of completion
+    action: Action  # what was really used
+    workflow: str
+    facts: dict[str, float]
+    signals: dict[str, float]
+    reward: float
+
+    @property
+    def task_type(self) -> str:
+        """Such as "T2"."""
+        return TASK_TYPES[int(np.argmax(self.state[TASK]))]
+
+    @property
+    def stack(self) -> list[str]:
+        """All of the task's technologies."""
+        return self.technologies or list(itertools.compress(TECHNOLOGIES, self.state[TECH]))
+
+    @property
+    def followed(self) -> bool:
+        """Whether the action was the one drawn."""
+        return bool(self.advice) and self.advice == self.action
+
+    @property
+    def known(self) -> Facts:
+        """The result, with any later rating."""
+        facts = dict(self.facts)
+        if self.rating is not None:
+            facts["rating"] = self.rating
+        return Facts(**facts)
+
+
+class Log:
+    """Queries on an open transaction."""
+
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self.connection, self._run, self._path = connection, connection.execute, path
+
+    def note(self, name: str) -> Any:
+        """A stored piece of JSON, or None."""
+        row = self._run("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
+        return row and self.decode(name, row[0])
+
+    def set_note(self, name: str, value: Any) -> None:
+        """Store a piece of JSON."""
+        self._run("REPLACE INTO notes VALUES (?, ?)", (name, json.dumps(value)))
+
+    def scorer(self) -> Scorer:
+        """The reward's weights, the number of tasks, and recent performance."""
+        note = self.note("scorer")
+        return Scorer(**note | {"weights": np.array(note["weights"])}) if note else Scorer.create()
+
+    def set_scorer(self, scorer: Scorer) -> None:
+        """Store what `scorer` returns."""
+        self.set_note("scorer", {k: np.asarray(x).tolist() for k, x in scorer._asdict().items()})
+
+    def model_label(self, name: str) -> tuple[str, int] | None:
+        """The recipe and checksum of a stored model, which tell it from any other."""
+        row = self._run("SELECT recipe, crc32 FROM models WHERE name = ?", (name,)).fetchone()
+        return row and tuple(row)
+
+    def is_intact(self, name: str) -> bool:
+        """Whether a stored model passes its checksum."""
+        query = "SELECT crc32, arrays FROM models WHERE name = ?"
+        crc, arrays = self._run(query, (name,)).fetchone()
+        return isinstance(arrays, bytes) and zlib.crc32(arrays) == crc
+
+    def model(self, name: str) -> Model:
+        """A stored model."""
+        if not self.is_intact(name):
+            raise Damaged(self._path, f"its {name} model fails the checksum")
+        [arrays] = self._run("SELECT arrays FROM models WHERE name = ?", (name,)).fetchone()
+        return dict(safetensors.numpy.load(arrays))
+
+    def set_model(self, name: str, recipe: str, model: Model) -> tuple[str, int]:
+        """Store a model, and return its label."""
+        arrays = safetensors.numpy.save({k: np.asarray(x, order="C") for k, x in model.items()})
+        crc = zlib.crc32(arrays)
+        self._run(
+            "INSERT INTO models VALUES (:name, :recipe, :crc, :arrays) "
+            "ON CONFLICT (name) DO UPDATE SET recipe = :recipe, crc32 = :crc, arrays = :arrays",
+            {"name": name, "recipe": recipe, "crc": crc, "arrays": arrays},
+        )
+        return recipe, crc
+
+    def add_decision(self, keys: tuple[str, str], **columns: Any) -> str:
+        """Store an open decision under a context's two keys, and return its id."""
+        name = uuid.uuid4().hex[:16]
+        self._insert(
+            "decisions", id=name, open=1, context_key=keys[0], exact_key=keys[1], **columns
+        )
+        return name
+
+    def set_advice(self, task: Task, advice: Action, chances: Any, probability: float) -> None:
+        """Store what was drawn for a decision, and from which distribution."""
+        self._run(
+            "UPDATE decisions SET advice = ?, chances = ?, probability = ? WHERE number = ?",
+            (_encoded("advice", advice), json.dumps(chances), float(probability), task.number),
+        )
+
+    def add_outcome(self, task: Task, result_key: str) -> None:
+        """Close a decision."""
+        columns = {name: getattr(task, name) for name in Task._fields[-5:]}
+        self._insert("outcomes", decision=task.number, result_key=result_key, **columns)
+        self._run("UPDATE decisions SET open = 0 WHERE number = ?", (task.number,))
+        self._count(task, 1)
+
+    def revise(self, old: Task, new: Task) -> None:
+        """Store new feedback or a new note, and the reward that follows from it."""
+        columns = ("rating", "correction", "words", "note", "complained_at")
+        self._run(
+            f"UPDATE decisions SET {' = ?, '.join(columns)} = ? WHERE number = ?",
+            (*(_encoded(name, getattr(new, name)) for name in columns), new.number),
+        )
+        if new.outcome is not None:
+            self._run(
+                "UPDATE outcomes SET facts = ?, signals = ?, reward = ? WHERE number = ?",
+                (json.dumps(new.facts), json.dumps(new.signals), new.reward, new.outcome),
+            )
+            self._count(old, -1)
+            self._count(new, 1)
+
+    def delete(self, task: Task) -> None:
+        """Remove a decision and its outcome."""
+        self._run("DELETE FROM decisions WHERE number = ?", (task.number,))
+        if task.outcome is not None:
+            self._run("DELETE FROM outcomes WHERE number = ?", (task.outcome,))
+            self._count(task, -1)
+
+    def find(self, decision_id: str) -> Task | None:
+        """The task with this id, if there is one."""
+        return next(iter(self._tasks(f"{_ALL} WHERE id = ?", decision_id)), None)
+
+    def task(self, decision_id: str) -> Task:
+        """The task with this id."""
+        if task := self.find(decision_id):
+            return task
+        raise InputError(
+            f"decision_id {decision_id!r} is unknown in {self._path}. Use the id that came with "
+            "the advice, in the same profile."
+        )
+
+    def open_task(self, column: Literal["exact_key", "context_key"], key: str) -> Task | None:
+        """The latest open decision with exactly this context, or with one that means the same."""
+        query = f"{_ALL} WHERE {column} = ? AND open = 1 ORDER BY d.number DESC LIMIT 1"
+        return next(iter(self._tasks(query, key)), None)
+
+    def repeated(self, result_key: str) -> Task | None:
+        """The latest task that was completed with this very context and result."""
+        query = f"{_FINISHED} WHERE result_key = ? ORDER BY o.number DESC LIMIT 1"
+        return next(iter(self._tasks(query, result_key)), None)
+
+    def finished(self, newest: int | None = None, after: int = 0) -> list[Task]:
+        """Completed tasks in the order of completion: the `newest`, of those `after` an outcome."""
+        query = f"{_FINISHED} WHERE o.number > ? ORDER BY o.number DESC LIMIT ?"
+        return self._tasks(query, after, -1 if newest is None else newest)[::-1]
+
+    def complaints(self) -> list[int]:
+        """`complained_at` of the first completed tasks that have one, in order."""
+        query = (
+            "SELECT complained_at FROM decisions WHERE complained_at >= 0 AND NOT open "
+            "ORDER BY 1 LIMIT ?"
+        )
+        return [row[0] for row in self._run(query, (_MOST_COMPLAINTS,))]
+
+    def count_finished(self, after: int) -> int:
+        """How many tasks were completed after an outcome."""
+        return self._run("SELECT count(*) FROM outcomes WHERE number > ?", (after,)).fetchone()[0]
+
+    def search(self, words: list[str], newest: int) -> list[Task]:
+        """The newest tasks whose note or feedback holds all the words, in any letter case."""
+
+        def matches(note: str | None, said: str | None) -> bool:
+            text = " ".join([note or "", *self.decode("words", said or "[]")]).casefold()
+            return all(word.casefold() in text for word in words)
+
+        self.connection.create_function("matches", 2, matches)
+        return self._tasks(
+            f"{_ALL} WHERE matches(note, words) ORDER BY d.number DESC LIMIT ?", newest
+        )
+
+    def last_decision(self) -> int:
+        """The number of the latest decision; 0 before the first."""
+        return self._run("SELECT max(number) FROM decisions").fetchone()[0] or 0
+
+    def open_count(self) -> int:
+        """How many decisions wait for a result."""
+        return self._run("SELECT count(*) FROM decisions WHERE open = 1").fetchone()[0]
+
+    def mean_reward(self, task_type: str, kind: str, name: str | None) -> float | None:
+        """The mean past reward of a task type with this "agent" or "workflow"."""
+        query = "SELECT reward / tasks FROM totals WHERE (task_type, kind, name) = (?, ?, ?)"
+        row = self._run(query, (task_type, kind, name)).fetchone()
+        return row and row[0]
+
+    def usage(self) -> dict[str, int]:
+        """How many tasks each assistant did."""
+        query = "SELECT name, sum(tasks) FROM totals WHERE kind = 'agent' GROUP BY name"
+        return {name: count for name, count in self._run(query)}
+
+    def _count(self, task: Task, sign: int) -> None:
+        for kind, name in (("agent", task.action.get("agent")), ("workflow", task.workflow)):
+            if name is not None:
+                self._run(
+                    "INSERT INTO totals VALUES (?, ?, ?, ?, ?) ON CONFLICT (task_type, kind, name) "
+                    "DO UPDATE SET reward = reward + excluded.reward, "
+                    "tasks = tasks + excluded.tasks",
+                    (task.task_type, kind, name, sign * task.reward, sign),
+                )
+        if sign < 0:
+            self._run("DELETE FROM totals WHERE tasks = 0")
+
+    def _insert(self, table: str, **columns: Any) -> None:
+        values = {name: _encoded(name, x) for name, x in columns.items()} | {"time": now()}
+        marks = ", ".join("?" * len(values))
+        self._run(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})", [*values.values()])
+
+    def _tasks(self, query: str, *values: Any) -> list[Task]:
+        return [self._task(dict(row)) for row in self._run(query, values)]
+
+    def _task(self, row: dict[str, Any]) -> Task:
+        for name in _JSON:
+            row[name] = self.decode(name, row[name] or ("[]" if name in _LISTS else "{}"))
+        for name in _ACTIONS:
+            row[name] = {head.removeprefix(OWN): option for head, option in row[name].items()}
+        return Task(**row)
+
+    def decode(self, name: str, text: str) -> Any:
+        """The JSON of a column or a note, if it is well formed."""
+        try:
+            value = json.loads(text)
+            if is_well_formed(name, value):
+                return value
+        except (ValueError, RecursionError, TypeError):
+            pass
+        raise Damaged(self._path, f"an entry of {name} is not as it was written")
+
+
+def _encoded(column: str, value: Any) -> Any:
+    if column in _ACTIONS:
+        value = {head if head in HEADS else OWN + head: x for head, x in value.items()}
+    return json.dumps(value) if column in _JSON else value

@@ -1,0 +1,80 @@
+"""The records that pass between the training loop and an agent."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+
+from openclaw_jax.core.pytree import Action, Obs, PyTree
+from openclaw_jax.core.record import Lockstep, Record
+
+Metrics = dict[str, jax.Array]
+# The loop's own columns, which no metric or diagnostic may be called.
+RESERVED = ("return", "length", "episodes", "reward", "steps", "evaluation")
+
+
+class Average(Record):
+    """A diagnostic that is measured `count` times in an iteration, possibly not at all."""
+
+    total: jax.Array
+    count: jax.Array
+
+    @classmethod
+    def of(cls, value: "jax.Array | Average") -> "Average":
+        """A plain number, or the mean of an array, as one measurement; either way in float32."""
+        parts = (value.total, value.count) if isinstance(value, Average) else (jnp.mean(value), 1)
+        return cls(*(jnp.asarray(part, jnp.float32) for part in parts))
+
+    @property
+    def mean(self) -> jax.Array:
+        """NaN where nothing was measured."""
+        return jnp.where(self.count > 0, self.total / self.count, jnp.nan)
+
+
+Diagnostics = Mapping[str, jax.Array | Average]
+
+
+class Clock(Lockstep):
+    """Where a run stands, in iterations. Steps are derived on the host, so they never overflow."""
+
+    iteration: jax.Array  # [] int32: iterations completed
+    horizon: jax.Array  # [] int32: the iteration at which schedules end
+
+    @property
+    def progress(self) -> jax.Array:
+        """The share of the horizon that has passed, from 0 to 1."""
+        done = jnp.minimum(self.iteration, self.horizon)
+        return done.astype(jnp.float32) / self.horizon.astype(jnp.float32)
+
+
+class View(Record):
+    """What an agent sees before it acts in `B` environments."""
+
+    obs: Obs  # [B, ...]
+    action_mask: jax.Array | None  # [B, A] bool, True means legal
+    first: jax.Array  # [B] bool: this is an episode's first step
+
+
+class Transition(Record):
+    """Steps of experience; `update` receives them with leading axes `[T, B]`.
+
+    `next_obs` and `next_action_mask` belong to the same episode as `obs`, even at its end.
+    Bootstrap from them unless `terminated`; cut traces when `done`. With several agents in an
+    environment, each has a column of its own.
+    """
+
+    obs: Obs
+    action_mask: jax.Array | None
+    action: Action  # as the environment received it
+    reward: jax.Array
+    next_obs: Obs
+    next_action_mask: jax.Array | None
+    terminated: jax.Array
+    truncated: jax.Array  # the time limit was reached, and the episode had not terminated
+    extras: PyTree  # whatever the agent's `act` asked to keep
+    active: jax.Array | None = None  # with several agents: False once this one has finished
+
+    @property
+    def done(self) -> jax.Array:
+        """Whether the episode ended with this step, for either reason."""
+        return self.terminated | self.truncated

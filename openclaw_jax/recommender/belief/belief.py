@@ -1,0 +1,91 @@
+"""A belief over the items, which answers shift and never empty. −1 pads every list.
+
+If the user wants item v, a yes to an attribute has the chance
+
+    P(yes | v) = ε + (1 − 2ε) (1 if v has it, else ω s),
+
+where ε is the chance of a wrong answer, s the belief's share of items that have the attribute, and
+ω the chance that the user also has a second item in mind. Bayes' rule does the rest.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from openclaw_jax.core.record import Record
+from openclaw_jax.recommender import rules
+from openclaw_jax.recommender.data.world import SHORTLIST, World
+from openclaw_jax.recommender.rules import NO, TURNS, UNSURE, YES, Move
+
+
+class Assumptions(NamedTuple):
+    """What the belief takes a user to be like."""
+
+    doubt: float | jax.Array  # ε
+    second_wish: float | jax.Array  # ω
+
+    def chance_of_yes(self, has: jax.Array, share: jax.Array) -> jax.Array:
+        """P(yes | v). With the share in place of `has`, it is the chance over all items."""
+        truth = has + (1 - has) * self.second_wish * share
+        return self.doubt + (1 - 2 * self.doubt) * truth
+
+
+class Belief(Record):
+    """What the recommender knows. Items keep their `W` slots throughout."""
+
+    turn: jax.Array  # turns taken
+    is_new: jax.Array  # whether the user has no history
+    opening: jax.Array
+    asked: jax.Array  # [TURNS K] attributes
+    answers: jax.Array  # [TURNS K]
+    shares: jax.Array  # [TURNS K]: s, when each was asked
+    rejected: jax.Array  # [TURNS SHORTLIST] items
+    items: jax.Array  # [W]: those with the opening attribute, in rising order
+    live: jax.Array  # [W] bool: not yet shown
+    prior: jax.Array  # [W] log odds before any answer
+    evidence: jax.Array  # [W] log likelihood of the answers
+
+    @property
+    def chances(self) -> jax.Array:
+        """`[W]`: they add up to 1, until every item has been shown."""
+        return jax.nn.softmax(self.prior + self.evidence, where=self.live)
+
+
+def begin(world: World, user: jax.Array, opening: jax.Array, questions: int) -> Belief:
+    """A user has named one attribute that they want. That alone is taken as certain."""
+    (items, prior), count = rules.first_candidates(world, user, opening), TURNS * questions
+    return Belief(
+        turn=jnp.int32(0),
+        is_new=jnp.bool(False) if world.is_new is None else world.is_new[user],
+        opening=opening,
+        asked=jnp.full(count, -1, jnp.int32),
+        answers=jnp.full(count, UNSURE, jnp.int32),
+        shares=jnp.zeros(count, jnp.float32),
+        rejected=jnp.full(TURNS * SHORTLIST, -1, jnp.int32),
+        items=items,
+        live=items >= 0,
+        prior=prior,
+        evidence=jnp.zeros_like(prior),
+    )
+
+
+def advance(
+    world: World, belief: Belief, move: Move, answers: jax.Array, assumed: Assumptions
+) -> Belief:
+    """After the answers `[K]` to a question, or after shown items were turned down."""
+    answers = jnp.where(move.asked >= 0, answers, UNSURE)
+    has = (rules.affinities(world, belief.items, move.asked) > 0).astype(jnp.float32)
+    shares, said = has @ belief.chances, answers[:, None]
+    # The likelihood takes only two values for each answer: with the attribute, and without it.
+    yes = assumed.chance_of_yes(jnp.array([1.0, 0.0]), shares[:, None])
+    with_it, without = jnp.log(jnp.select([said == YES, said == NO], [yes, 1 - yes], 1)).T
+    return belief.replace(
+        turn=belief.turn + 1,
+        asked=rules.noted(belief.turn, belief.asked, move.asked),
+        answers=rules.noted(belief.turn, belief.answers, answers),
+        shares=rules.noted(belief.turn, belief.shares, shares),
+        rejected=rules.noted(belief.turn, belief.rejected, rules.shown_items(belief, move)),
+        live=belief.live & ~rules.shown_slots(belief, move),
+        evidence=belief.evidence + with_it @ has + without @ (1 - has),
+    )

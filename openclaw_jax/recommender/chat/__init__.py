@@ -1,0 +1,1 @@
+"""A conversation between a trained recommender and a person."""

@@ -1,0 +1,1 @@
+"""Catalogues: reading them, preparing them, and the arrays that compiled code reads."""

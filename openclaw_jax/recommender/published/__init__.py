@@ -1,0 +1,1 @@
+"""The published protocol and method: Recommend-v0 and its agent."""

@@ -1,0 +1,1 @@
+"""The game: its rules, maps, fog, scripted players and environments."""

@@ -1,0 +1,1 @@
+"""Actors and critics for the game, and the features that they read."""

@@ -1,0 +1,158 @@
+"""The values of PPO's `architecture` for this game: which actor goes with which critic."""
+
+import math
+from typing import Any, ClassVar
+
+import flax.linen as nn
+
+from openclaw_jax.agents.architecture import Architecture
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.node import Node
+from openclaw_jax.core.spaces import Box, Discrete
+from openclaw_jax.core.spec import Spec
+from openclaw_jax.envs.base import Env
+from openclaw_jax.learning.heads import Headed
+from openclaw_jax.learning.networks import MLP
+from openclaw_jax.learning.normalization import Encoder
+from openclaw_jax.territory.game.env import Territory, spec_for
+from openclaw_jax.territory.game.rules import pass_action
+from openclaw_jax.territory.game.sight import PLANES
+from openclaw_jax.territory.networks.armies import describe_armies
+from openclaw_jax.territory.networks.fog_free import (
+    Describe,
+    Described,
+    Describer,
+    FogFreeCritic,
+    describe_planes,
+)
+from openclaw_jax.territory.networks.modules import (
+    ArmyActor,
+    ConvActor,
+    ConvCritic,
+    PathActor,
+    PathCritic,
+    Trunk,
+)
+from openclaw_jax.territory.networks.symmetric import SymmetricActor
+from openclaw_jax.wrappers.base import Wrapper
+
+
+class Board(Architecture):
+    """An actor and a critic that learn everything from the planes."""
+
+    def networks(self, spec: Spec) -> tuple[nn.Module, nn.Module]:
+        spec = self.acting_spec(spec)
+        self.check(spec)
+        return self.actor(spec.observation_space.shape[0]), self.critic()
+
+    def acting_spec(self, spec: Spec) -> Spec:
+        """The spec with planes as observations."""
+        return spec
+
+    def actor(self, board_size: int) -> nn.Module:
+        return ConvActor(self._trunk())
+
+    def critic(self) -> nn.Module:
+        return ConvCritic(self._trunk(), self.value_head(self.agent.hidden))
+
+    def _trunk(self) -> Trunk:
+        agent = self.agent
+        return Trunk(agent.channels, agent.activation, agent.precision, parent=None)
+
+    def value_head(self, hidden: tuple[int, ...]) -> Headed:
+        return Headed(MLP(hidden, self.agent.activation, parent=None), 1, 0.1, parent=None)
+
+    def check(self, spec: Spec) -> None:
+        """Refuse other spaces, and settings that would have no effect."""
+        agent = self.agent
+        space: Any = spec.observation_space
+        size = space.shape[0] if isinstance(space, Box) and space.shape else 0
+        wanted = (size, size, PLANES), Discrete(pass_action(size) + 1)
+        if not size or (space.shape, spec.action_space) != wanted:
+            raise self.refusal(
+                f"is for the territory game, not for {space} and {spec.action_space}",
+                "architecture='dense'",
+            )
+        if (agent.kernel_size, agent.stride, agent.padding) != (3, 1, "same"):
+            raise self.refusal(
+                "has windows of its own", "kernel_size=3, stride=1 and padding='same'"
+            )
+        if not agent.channels:
+            raise self.refusal("needs convolutions", "channels=(16,)")
+
+    def check_no_options_for_planes(self) -> None:
+        """For an actor that reads fixed filters in their place."""
+        if self.agent.normalize_obs:
+            raise self.refusal("reads raw planes", "normalize_obs=False")
+        if self.agent.precision != "float32":
+            raise self.refusal("has no large layers", "precision='float32'")
+
+    def refusal(self, reason: str, remedy: str) -> InputError:
+        return InputError(f"architecture={self.agent.architecture!r} {reason}. Try {remedy}.")
+
+
+class BoardPaths(Board):
+    """A far smaller actor and critic, over the fixed filters of `features`."""
+
+    def actor(self, board_size: int) -> nn.Module:
+        self.check_no_options_for_planes()
+        context = MLP(self.agent.hidden[-1:], self.agent.activation, parent=None)
+        return PathActor(self.agent.channels, context)
+
+    def critic(self) -> nn.Module:
+        return PathCritic(self.value_head(self.agent.hidden))
+
+
+class FogFree(Board):
+    """A critic that sees through the fog, beside the actor of a subclass."""
+
+    describe: ClassVar[Describe]
+
+    def critic(self) -> nn.Module:
+        hidden = self.agent.hidden
+        return FogFreeCritic(self.value_head(hidden), self.value_head(hidden[-1:]))
+
+    def training_env(self, env: Env) -> Env:
+        """Only our own simulator has the truth to show. In another, the critic does without."""
+        if not isinstance(env.unwrapped, Territory):
+            return env
+        self.check(Spec(env.observation_space, env.action_space))
+        # With a lower discount than the agent's, the shaping would pay it for staying behind.
+        return Described(_with_discount(env, self.agent.gamma), type(self).describe)
+
+    def acting_spec(self, spec: Spec) -> Spec:
+        if isinstance(spec.observation_space, dict) and "truth" in spec.observation_space:
+            return spec_for(math.isqrt(spec.action_space.n // 8))
+        return spec
+
+    def encoder(self, spec: Spec) -> Encoder:
+        return Describer(self.acting_spec(spec), (None,), describe=type(self).describe)
+
+
+class BoardArmies(FogFree):
+    """A small actor over the features of `armies`."""
+
+    describe = describe_armies
+
+    def actor(self, board_size: int) -> nn.Module:
+        self.check_no_options_for_planes()
+        return ArmyActor(board_size, self.agent.channels, self.agent.activation)
+
+
+class BoardSymmetric(FogFree):
+    """Convolutions over the planes that share their weights between the four directions."""
+
+    describe = describe_planes
+
+    def actor(self, board_size: int) -> nn.Module:
+        self.check_no_options_for_planes()
+        if min(self.agent.channels) < 8:
+            raise self.refusal("needs at least 8 channels in a layer", "channels=(16, 16, 16, 16)")
+        return SymmetricActor(self.agent.channels, self.agent.activation)
+
+
+def _with_discount(env: Env, gamma: float) -> Env:
+    """The game with another discount in its shaping, and with the maps and rivals that it has."""
+    if isinstance(env, Wrapper):
+        return Node.replace(env, env=_with_discount(env.env, gamma))
+    return Node.replace(env, gamma=gamma)

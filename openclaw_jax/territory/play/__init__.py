@@ -1,0 +1,1 @@
+"""Playing with trained players: matches, ratings, pictures and the terminal."""

@@ -1,0 +1,151 @@
+"""A game in the terminal, in which a person has the first seat and sees only what it sees."""
+
+import re
+import string
+from collections.abc import Iterator
+from typing import TextIO
+
+import jax
+import numpy as np
+from rich.console import Console
+from rich.text import Text
+
+from openclaw_jax.core.errors import InputError, checked_seed
+from openclaw_jax.territory.game import grid
+from openclaw_jax.territory.game.env import Game, Territory
+from openclaw_jax.territory.game.rules import pass_action
+from openclaw_jax.territory.game.sight import Sight
+
+HELP = """Take the other crown. Your cells are blue, and the enemy's are red and start with -.
+12* is a crown, 12+ a city and +45 a free city.
+# is a mountain, ~ fog, and ? a mountain or city in the fog.
+  c4 rrd   send the army on c4 right, right and down, one step a tick (u, d, l, r)
+  c4 r/    send half of it
+  rd       go on from where you stopped, at first from your crown
+  5        wait 5 ticks; Enter waits one
+  q        give up; h shows this again"""
+_COLUMNS = [*string.ascii_lowercase, *(f"a{letter}" for letter in string.ascii_lowercase)]
+_DIRECTIONS = "udlr"  # in the order of grid.DIRECTIONS
+_ORDER = re.compile(r"(?:([a-z]{1,2})(\d{1,2}))?((?:[udlr]/?)+)")
+
+
+class _Table:
+    """A game under way."""
+
+    def __init__(self, env: Territory, seed: int) -> None:
+        self.env, self.key = env, jax.random.key(np.uint32(checked_seed(seed)))
+        self._look(_start(env, self.key))
+        self.cursor = tuple(np.argwhere(self.cells["crowns"] & self.cells["own"])[0])
+
+    def tick(self, action: int) -> None:
+        self._look(_tick(self.env, jax.random.fold_in(self.key, self.time), self.state, action))
+
+    def _look(self, state: Game) -> None:
+        self.state, self.time = state, int(state.board.tick)
+        self.cells, self.army, self.mask, metrics = jax.device_get(_view(self.env, state))
+        self.outcome = None
+        if metrics["win"] or metrics["loss"]:
+            self.outcome = f"You {'win' if metrics['win'] else 'lose'} at tick {self.time}."
+        elif self.time >= self.env.max_steps:
+            self.outcome = f"The game is drawn after {self.time} ticks."
+
+    def actions(self, order: str) -> Iterator[int]:
+        """An order's action for each tick. A step that is not legal by its turn ends it."""
+        size, order = self.env.size, "".join(order.split())
+        if re.fullmatch(r"\d{0,5}", order):
+            yield from [pass_action(size)] * int(order or 1)
+            return
+        if not (match := _ORDER.fullmatch(order)):
+            raise InputError(f"{order[:20]!r} is no order. Type one like c4 rrd, or h for help.")
+        if match[1]:
+            if match[1] not in _COLUMNS[:size] or not 1 <= int(match[2]) <= size:
+                raise InputError(f"The board runs from a1 to {_name((size - 1, size - 1))}.")
+            self.cursor = int(match[2]) - 1, _COLUMNS.index(match[1])
+        for letter, half in re.findall(r"(\w)(/?)", match[3]):
+            direction = _DIRECTIONS.index(letter)
+            action = np.ravel_multi_index((*self.cursor, direction, len(half)), (size, size, 4, 2))
+            if not self.mask[action]:
+                raise InputError(f"No move from {_name(self.cursor)}: {self._hindrance()}.")
+            target = tuple(np.add(self.cursor, grid.DIRECTIONS[direction]))
+            yield int(action)
+            if not self.cells["own"][target]:
+                raise InputError(f"The attack on {_name(target)} failed.")
+            self.cursor = target
+
+    def _hindrance(self) -> str:
+        if not self.cells["own"][self.cursor]:
+            return "it is not yours"
+        if self.army[self.cursor] < 2:
+            return "it takes an army of 2 or more. Type a number to wait"
+        return "a mountain or the edge is in the way"
+
+    def picture(self) -> Text:
+        size, own = self.env.size, self.cells["own"]
+        width = len(str(max(self.army.max(), 10))) + 3
+        text = Text("\n  " + "".join(name.rjust(width) for name in _COLUMNS[:size]), no_wrap=True)
+        for row in range(size):
+            text.append(f"\n{row + 1:2}")
+            for column in range(size):
+                symbol, style = self._cell((row, column))
+                text.append(symbol.rjust(width), style)
+        held = f"You hold {own.sum()} cell(s) and an army of {self.army[own].sum()}"
+        return text.append(f"\nTick {self.time}. {held}, and stand on {_name(self.cursor)}.")
+
+    def _cell(self, place: tuple[int, int]) -> tuple[str, str]:
+        has = {name: cells[place] for name, cells in self.cells.items()}
+        marks = {"mountains": "#", "crowns": "*", "cities": "+", "obstacles": "?"}
+        mark = next((mark for name, mark in marks.items() if has[name]), "")
+        if not has["visible"]:
+            return mark or "~", "dim"
+        if has["own"]:
+            return f"{self.army[place]}{mark}", "bold blue"
+        if has["enemy"]:
+            return f"-{self.army[place]}{mark}", "bold red"
+        return (f"{mark}{self.army[place]}" if has["cities"] else mark or "."), ""
+
+
+def play(env: Territory, seed: int, keyboard: TextIO, screen: TextIO) -> str:
+    """Take orders until the game is over, and give the closing words."""
+    console, table = (
+        Console(file=screen, markup=False, highlight=False, soft_wrap=True),
+        _Table(env, seed),
+    )
+    console.print(HELP)
+    while table.outcome is None:
+        console.print(table.picture(), end="\n> ")
+        line = keyboard.readline()
+        if not line or (order := line.strip().lower()) in ("q", "quit"):
+            return f"You gave up at tick {table.time}."
+        try:
+            if order in ("h", "help", "?"):
+                console.print(HELP)
+                continue
+            for action in table.actions(order):
+                table.tick(action)
+                if table.outcome is not None:
+                    break
+        except InputError as error:
+            console.print(str(error))
+    console.print(table.picture())
+    return table.outcome
+
+
+def _name(cell: tuple[int, ...]) -> str:
+    return f"{_COLUMNS[cell[1]]}{cell[0] + 1}"
+
+
+@jax.jit
+def _start(env: Territory, key: jax.Array) -> Game:
+    return env.reset(key)[0]
+
+
+@jax.jit
+def _tick(env: Territory, key: jax.Array, state: Game, action: jax.Array) -> Game:
+    return env.step(key, state, action)[0]
+
+
+@jax.jit
+def _view(env: Territory, state: Game) -> tuple[dict, jax.Array, jax.Array, dict]:
+    sight = Sight.of(state.board, 0)
+    cells = {k: grid.unpack(x) for k, x in vars(sight).items() if k not in ("army", "phase")}
+    return cells, sight.army, sight.action_mask, env.metrics(state)

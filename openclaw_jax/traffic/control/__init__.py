@@ -1,0 +1,1 @@
+"""Controllers of speed limits, and their comparison on the same days."""

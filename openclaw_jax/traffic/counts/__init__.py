@@ -1,0 +1,1 @@
+"""Reading traffic counts from agencies' files."""

@@ -1,0 +1,1 @@
+"""The freeway model, its two environments, and its calibration."""

@@ -1,0 +1,206 @@
+"""A corridor as a cell transmission model, with any number of ramps and lane drops.
+
+Density is in vehicles per km and lane, flow in vehicles per hour, speed in km/h.
+"""
+
+import itertools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from openclaw_jax.core.record import Record
+from openclaw_jax.traffic.model.layout import LEAST_GAP, Layout
+
+CELL_LENGTH = 0.5  # km, as nearly as ramps, sections and signs allow
+_DEFAULT_WAVE_SPEED = 20.0
+
+
+class Diagram(Record):
+    """The triangular fundamental diagram of one lane, and how drivers take a limit."""
+
+    free_speed: Any
+    capacity: Any
+    wave_speed: Any
+    capacity_drop: Any
+    compliance: Any
+    highest_limit: Any
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Diagram":
+        """The `[model]` of a corridor file."""
+        model, highest = layout.model, layout.km * layout.rules.limits[-1]
+        free_speed = layout.km * model.free_speed if model.free_speed else highest
+        wave_speed = layout.km * model.wave_speed if model.wave_speed else _DEFAULT_WAVE_SPEED
+        drop, compliance = model.capacity_drop, model.compliance
+        return cls(free_speed, model.capacity, wave_speed, drop, compliance, highest)
+
+    @property
+    def critical_density(self) -> Any:
+        """The density at which flow without a limit is highest."""
+        return self.capacity / self.free_speed
+
+    @property
+    def jam_density(self) -> Any:
+        """The density at a standstill."""
+        return self.critical_density + self.capacity / self.wave_speed
+
+    def speed_under(self, limit_share: Any) -> jax.Array:
+        """The speed of free traffic under a limit that is this share of the highest one."""
+        wished = jnp.maximum(self.free_speed, self.highest_limit)
+        return jnp.minimum(wished * (1 - self.compliance * (1 - limit_share)), self.free_speed)
+
+    def capacity_at(self, speed: Any) -> Any:
+        """The highest flow of a lane whose free traffic has this speed."""
+        return self.wave_speed * self.jam_density * speed / (speed + self.wave_speed)
+
+
+class Vehicles(Record):
+    """Where the vehicles are. The entries are the origin and then each on-ramp."""
+
+    density: Any  # [cells]
+    queues: Any  # [entries]
+
+
+class Minute(Record):
+    """What happened in one minute, in the model or in SUMO."""
+
+    time_spent: Any  # vehicle-hours, on the road and waiting to enter it
+    distance: Any  # vehicle-km
+    queues: Any  # [entries]: the vehicles that wait at its end
+    entering: Any  # [entries] veh/h
+    exiting: Any  # [off-ramps] veh/h
+    flows: Any  # [detectors] veh/h
+    speeds: Any  # [detectors] km/h
+
+
+class Cells:
+    """The cells of a corridor. Substeps are so short that nothing crosses a whole cell in one."""
+
+    def __init__(self, layout: Layout, fastest: float = 0.0) -> None:
+        edges = _edges(layout)
+        middles = (edges[:-1] + edges[1:]) / 2
+        self.edges = edges * layout.km
+        self.lengths = np.diff(self.edges).astype(np.float32)
+        self.lanes = np.array([layout.lanes_at(middle) for middle in middles], np.float32)
+
+        def cell_from(points: Any) -> np.ndarray:
+            places = [point.at for point in points]
+            return np.searchsorted(edges[1:-1], places, side="right").astype(int)
+
+        self.entry_cells = np.array([0, *cell_from(layout.on_ramps)])
+        self.exit_cells = cell_from(layout.off_ramps) - 1
+        self.detector_cells = cell_from(layout.detectors)
+        self.ramp_capacities = np.array([ramp.capacity for ramp in layout.on_ramps], np.float32)
+        self.signs = np.full(len(middles), -1)
+        for index, (start, end) in enumerate(layout.zones):
+            self.signs[(start <= middles) & (middles < end)] = index
+        self.is_bottleneck = np.diff(self.lanes, prepend=0) < 0
+        self.is_bottleneck[self.entry_cells[1:]] = True
+        diagram = Diagram.of(layout)
+        fastest = max(fastest, diagram.free_speed, diagram.wave_speed)
+        self.substeps = math.ceil(fastest / 60 / self.lengths.min() - 1e-4)
+
+    def count(self, vehicles: Vehicles) -> jax.Array:
+        """How many vehicles are on the road or waiting to enter it."""
+        return (self.lanes * self.lengths * vehicles.density).sum() + vehicles.queues.sum()
+
+    def passing(self, demand: Any, exit_shares: Any) -> jax.Array:
+        """The flow through each cell, if all of a steady demand is served."""
+        joining = _in_cells(demand, self.entry_cells, len(self.lanes))
+        staying = jnp.cumprod(1 - _in_cells(exit_shares, self.exit_cells + 1, len(self.lanes)))
+        # What joins in a cell has not met the exits before it.
+        reaches = np.tri(len(self.lanes)) * staying[:, None] / jnp.maximum(staying, 1e-30)
+        return (reaches * joining).sum(1)
+
+    def at_start(self, diagram: Diagram, demand: Any, exit_shares: Any) -> Vehicles:
+        """A road on which the first minute's demand flows freely."""
+        density = self.passing(demand, exit_shares) / (self.lanes * diagram.free_speed)
+        return Vehicles(jnp.minimum(density, diagram.jam_density), jnp.zeros_like(demand))
+
+    def advance(
+        self,
+        diagram: Diagram,
+        vehicles: Vehicles,
+        limit_shares: jax.Array,
+        demand: jax.Array,
+        exit_shares: jax.Array,
+    ) -> tuple[Vehicles, Minute]:
+        """One minute, under each sign's limit as a share of the highest one."""
+        speeds = diagram.speed_under(jnp.where(self.signs >= 0, limit_shares[self.signs], 1))
+        staying = 1 - _in_cells(exit_shares, self.exit_cells, len(self.lanes))
+
+        def substep(_: int, carry: Any) -> Any:
+            before, sums = carry
+            after, leaving = self._substep(diagram, before, speeds, staying, demand)
+            return after, jax.tree.map(jnp.add, sums, (before.density, leaving, self.count(after)))
+
+        zeros = jnp.zeros_like(vehicles.density)
+        after, sums = jax.lax.fori_loop(
+            0, self.substeps, substep, (vehicles, (zeros, zeros, zeros[0]))
+        )
+        density, leaving, present = (x / self.substeps for x in sums)
+        # The small terms give an empty cell the speed that its sign allows.
+        driven = (leaving + 1e-3 * speeds) / (self.lanes * density + 1e-3)
+        return after, Minute(
+            time_spent=present / 60,
+            distance=(leaving * self.lengths).sum() / 60,
+            queues=after.queues,
+            entering=demand - 60 * (after.queues - vehicles.queues),
+            exiting=leaving[self.exit_cells] * exit_shares,
+            flows=leaving[self.detector_cells],
+            speeds=driven[self.detector_cells],
+        )
+
+    def _substep(
+        self,
+        diagram: Diagram,
+        vehicles: Vehicles,
+        speeds: jax.Array,
+        staying: jax.Array,
+        demand: jax.Array,
+    ) -> tuple[Vehicles, jax.Array]:
+        """The vehicles a substep later, and the flow out of each cell."""
+        hours, density, merges = 1 / (60 * self.substeps), vehicles.density, self.entry_cells[1:]
+        capacity = diagram.capacity_at(speeds)
+        sending = self.lanes * jnp.minimum(speeds * density, capacity)
+        receiving = jnp.minimum(diagram.wave_speed * (diagram.jam_density - density), capacity)
+        waiting = demand + vehicles.queues / hours
+        arriving = jnp.concatenate([waiting[:1], (sending * staying)[:-1]])
+
+        # The drop sets in above the critical density, and is complete at 1.5 times that.
+        upstream = jnp.concatenate([density[:1], density[:-1]])
+        queued = jnp.clip(2 * (upstream / diagram.critical_density - 1), 0, 1) * self.is_bottleneck
+        dropped = diagram.capacity * (1 - diagram.capacity_drop * queued)
+        supply = self.lanes * jnp.minimum(receiving, dropped)
+        # A ramp is owed the share of one more lane, and takes what the mainline leaves.
+        offered = jnp.maximum(supply / (self.lanes + 1), supply - arriving)[merges]
+        ramps = jnp.minimum(jnp.minimum(waiting[1:], self.ramp_capacities), offered)
+
+        merging = _in_cells(ramps, merges, len(self.lanes))
+        entering = jnp.minimum(arriving, supply - merging)
+        # Vehicles for an exit wait in line with those that drive on.
+        leaving = jnp.concatenate([entering[1:] / staying[:-1], sending[-1:]])
+        density += (entering + merging - leaving) * (hours / (self.lanes * self.lengths))
+        queues = hours * (waiting - jnp.concatenate([entering[:1], ramps]))
+        return Vehicles(density, queues), leaving
+
+
+def _in_cells(values: Any, cells: np.ndarray, count: int) -> jax.Array:
+    """`[count]`, with each value in its cell and 0 elsewhere."""
+    return jnp.where(np.arange(count)[:, None] == cells, values, 0).sum(1)
+
+
+def _edges(layout: Layout) -> np.ndarray:
+    """Where cells meet, in the file's units. A sign moves by up to 50 m to a ramp or section."""
+    cuts = {0.0, *layout.section_ends, *(ramp.at for ramp in layout.ramps)}
+    for place in itertools.chain(*layout.zones):
+        if min(abs(place - cut) for cut in cuts) * layout.km >= LEAST_GAP / 2:
+            cuts.add(place)
+    edges = [0.0]
+    for start, end in itertools.pairwise(sorted(cuts)):
+        count = max(1, round((end - start) * layout.km / CELL_LENGTH))
+        edges += np.linspace(start, end, count + 1)[1:].tolist()
+    return np.array(edges)

@@ -1,0 +1,1 @@
+"""Checking a controller in the SUMO simulator."""
