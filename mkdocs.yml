@@ -26,6 +26,7 @@ plugins:
             show_source: false
 nav:
   - Start: index.md
+  - tutorial.md
   - Using it:
       - training.md
       - agents.md

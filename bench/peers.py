@@ -19,7 +19,6 @@ WORKERS = {
     "sb3": "with_sb3.py",
     "bandits": "with_bandits.py",
 }
-ABLATIONS = ("without-hash", "without-shuffle", "without-second-core")
 
 
 def _installed() -> dict[str, str]:
@@ -77,7 +76,7 @@ def command(library: str, *arguments: str) -> list[str]:
     """The command that starts the worker of a library, an ablation or a commit of ours."""
     worker = ROOT / "bench" / "workers" / WORKERS.get(library, WORKERS["ours"])
     words = [str(python_for(library)), str(worker), *arguments]
-    if library in WORKERS or library in ABLATIONS:
+    if library in WORKERS or library.startswith("without-"):
         return words
     return ["env", f"PYTHONPATH={_source_at(library)}", *words]
 

@@ -97,19 +97,22 @@ def steady(name: str, workload: Workload, peer: str, pairs: int, limit: float) -
     )
 
 
+def time_first_call(library: str, workload: Workload) -> Callable[[int], Answer]:
+    """Measures what the first call of a new process takes beyond the second."""
+
+    def measure(seed: int) -> Answer:
+        worker = Worker(library, dataclasses.replace(workload, steps=workload.steps // 20))
+        second = worker.run(seed)
+        worker.process.communicate()
+        return {"seconds": worker.first["seconds"] - second["seconds"]}
+
+    return measure
+
+
 def time_to_compile(workload: Workload, peer: str, pairs: int) -> None:
-    """One row: what the first call of a new process takes beyond the second."""
-
-    def side(library: str) -> Callable[[int], Answer]:
-        def measure(seed: int) -> Answer:
-            worker = Worker(library, dataclasses.replace(workload, steps=workload.steps // 20))
-            second = worker.run(seed)
-            worker.process.communicate()
-            return {"seconds": worker.first["seconds"] - second["seconds"]}
-
-        return measure
-
-    row(*sooner("W1 trace and compile", peer, interleaved([side("ours"), side(peer)], pairs)), "")
+    """One row: tracing and compiling."""
+    sides = [time_first_call(library, workload) for library in ("ours", peer)]
+    row(*sooner("W1 trace and compile", peer, interleaved(sides, pairs)), "")
 
 
 def sooner(title: str, peer: str, answers: list[list[Answer]]) -> list[str]:

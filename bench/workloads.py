@@ -120,6 +120,8 @@ _M1 |= {"learning_rate": 5e-3, "schedule": "linear"}
 # RL Baselines3 Zoo's settings for Atari.
 _A1 = {"num_envs": 8, "rollout_steps": 128, "epochs": 4, "minibatches": 4, "clip": 0.1}
 _A1 |= {"learning_rate": 2.5e-4, "network": "nature", "shared_torso": True}
+_T1 = {"num_envs": 32, "rollout_steps": 64, "epochs": 1, "minibatches": 4, "hidden": (32,)}
+_T1 |= {"architecture": "board_armies", "channels": (16,)}
 _ALL = ("rejax", "sbx", "sb3")
 
 WORKLOADS = {
@@ -144,6 +146,7 @@ WORKLOADS = {
     "L1": Workload(
         "PPO with an LSTM, CartPole", "ppo", "CartPole-v1", 51_200, _L1, ("sb3",), host_steps=2_048
     ),
+    "T1": Workload("PPO, territory", "ppo", "Territory-MazeDuel-v0", 16_384, _T1, ()),
     "G1": Workload(
         "PPO, Gymnasium's LunarLander",
         "ppo",

@@ -7,7 +7,7 @@ import lazy_loader
 
 from openclaw_jax import built_in
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 built_in.register()

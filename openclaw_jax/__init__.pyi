@@ -72,7 +72,7 @@ from .training.evaluation import evaluate as evaluate
 from .training.monitor import Monitor as Monitor
 from .training.run import Run as Run
 from .training.run import load as load
-from .training.run import train as train
+from .training.start import train as train
 from .training.trainer import Trainer as Trainer
 
 __version__: str

@@ -1,6 +1,6 @@
 """The names of all that ships with the package. This is the one place that lists applications."""
 
-from openclaw_jax.core import preset_tables, registry
+from openclaw_jax.core import preset_tables, registry, renamed
 
 AGENTS = {
     "ppo": ("agents.ppo:PPO", "Proximal policy optimisation; any actions, masks, memory"),
@@ -35,14 +35,7 @@ ENVS = {
         "envs.mountain_car:MountainCarContinuous",
         "Rock out of a valley; continuous",
     ),
-    "Alignment-v0": (
-        "alignment.simulation.env:Alignment",
-        "Suit a simulated user; 4 choices a task",
-    ),
-    "Alignment-v1": (
-        "alignment.simulation.env:AlignmentV1",
-        "The same, with the users of `align simulate`",
-    ),
+    "Alignment-v1": ("alignment.simulation.env:Alignment", "Suit a simulated user; 4 choices"),
     "Traffic-v0": ("traffic.model.env:Traffic", "Freeway speed limits; 3 zones of 9 levels"),
     "Corridor-v0": (
         "traffic.model.corridor:Corridor",
@@ -59,6 +52,12 @@ ENVS = {
     "Territory-Maze-v0": ("territory.game.env:Maze", "The same for 3 to 8 in a 19×19 maze"),
 }
 
+# Environments that earlier releases stored under another name or class.
+RENAMED_ENVS = {
+    "Alignment-v0": renamed.Successor("Alignment-v1", "Alignment", {"family": "graded"}),
+    "Alignment-v1": renamed.Successor("Alignment-v1", "Alignment", {}),
+}
+
 ADAPTERS = {
     "brax": "envs.adapters.brax:Brax",
     "gymnasium": "envs.adapters.gymnasium:Gymnasium",
@@ -73,6 +72,7 @@ ADAPTERS = {
 }
 
 ARCHITECTURES = {
+    "dense": "agents.architecture:Dense",
     "board": "territory.networks.architectures:Board",
     "board_paths": "territory.networks.architectures:BoardPaths",
     "board_armies": "territory.networks.architectures:BoardArmies",
@@ -114,5 +114,6 @@ def register() -> None:
         add(preset_tables.PRESET_TABLES, package, f"{package}.presets:PRESETS")
     add(preset_tables.PRESET_TABLES, "suites", "agents.suite_presets:PRESETS")
     add(preset_tables.PRESET_TABLES, "baselines", "agents.baseline_presets:PRESETS")
+    renamed.SUCCESSORS.update(RENAMED_ENVS)
     preset_tables.FAMILIES.update(FAMILIES)
     add(registry.SUMMARIES, "Run", "reporting.report:summary_html")

@@ -18,28 +18,12 @@ SAME_AS_PEERS = {
 }
 
 
-def leave_out(trick: str) -> None:
-    """Put the plain way in the place of one of our speed tricks."""
-    import jax
-
-    from openclaw_jax.core import draws
-    from openclaw_jax.learning import minibatches
-
-    def sorted_shuffles(key: jax.Array, count: int, size: int) -> jax.Array:
-        return jax.vmap(lambda k: jax.random.permutation(k, size))(jax.random.split(key, count))
-
-    replacements = {
-        "hash": (draws, "bits", jax.random.bits),
-        "shuffle": (minibatches, "permutations", sorted_shuffles),
-    }
-    setattr(*replacements[trick])
-
-
 def prepare(job: Job) -> Callable[[int], int]:
-    if job["library"] in ("without-hash", "without-shuffle"):
-        leave_out(job["library"].removeprefix("without-"))
-    if job["library"] != "without-second-core":
-        oc.configure(cpu_devices=core_count())
+    oc.configure(cpu_devices=core_count())
+    if job["library"].startswith("without-"):
+        import plain_ways  # which an earlier commit could not import
+
+        plain_ways.leave_out(job["library"].removeprefix("without-"))
     agent = getattr(oc, job["agent"].upper())(**SAME_AS_PEERS[job["agent"]], **job["settings"])
     env, train, sweep = oc.make_env(job["env"]), oc.train, oc.sweep
     if job["task"] == "predict":

@@ -8,8 +8,7 @@ from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.on_policy import OnPolicyAgent, OnPolicyState
 from openclaw_jax.agents.rollouts import RolloutBatch
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.experience import Clock, Metrics
-from openclaw_jax.core.pytree import Key
+from openclaw_jax.core.experience import Metrics, Transition
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Choices
 from openclaw_jax.core.spec import Spec
@@ -70,9 +69,8 @@ class A2C(OnPolicyAgent):
             "entropy": entropy,
         }
 
-    def improve(
-        self, state: OnPolicyState, key: Key, batch: RolloutBatch, clock: Clock
-    ) -> tuple[OnPolicyState, Metrics]:
-        if self.advantage_normalization == "rollout":
-            batch = batch.standardized()
-        return super().improve(state, key, batch, clock)
+    def prepare(
+        self, state: OnPolicyState, rollout: Transition
+    ) -> tuple[OnPolicyState, RolloutBatch]:
+        state, batch = super().prepare(state, rollout)
+        return state, batch.standardized() if self.advantage_normalization == "rollout" else batch

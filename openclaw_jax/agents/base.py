@@ -69,10 +69,7 @@ class Agent(Settings):
         return ()
 
     def draw(self, key: Key, spec: Spec) -> PyTree:
-        """The randomness for one call of `act`; by default, the key itself.
-
-        The loop draws it for all steps of a rollout at once, which is faster than inside `act`.
-        """
+        """The randomness that one call of `act` gets as `noise`; by default, the key itself."""
         return key
 
     def act(

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from openclaw_jax.agents.actor_critic_policy import ActorCriticPolicy
-from openclaw_jax.agents.architecture import OWN_VALUE, Architecture
+from openclaw_jax.agents.architecture import Architecture
 from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.rollouts import Acted, RolloutAgent, RolloutBatch
 from openclaw_jax.core import draws, registry
@@ -29,16 +28,16 @@ from openclaw_jax.learning.distributions import (
     output_size,
     standard_noise,
 )
-from openclaw_jax.learning.heads import Headed, init_params, memory_size, run_network
+from openclaw_jax.learning.heads import init_params, memory_size, run_network
 from openclaw_jax.learning.losses import regression_loss
-from openclaw_jax.learning.minibatches import Minibatches
-from openclaw_jax.learning.networks import MLP
-from openclaw_jax.learning.normalization import Encoder, Moments
+from openclaw_jax.learning.minibatches import Minibatches, run_epochs
+from openclaw_jax.learning.normalization import Moments
 from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
 from openclaw_jax.learning.recurrence import Sequences
 
-# For "actor", "critic" or both: the parameters and the optimiser's state after gradient steps.
-Learned = dict[str, tuple[Params, OptimizerState]]
+# What gradient steps give: the parameters and the optimisers' states, each by the name of their
+# network ("actor" or "critic"), and the metrics.
+Fitted = tuple[dict[str, Params], dict[str, OptimizerState], Metrics]
 
 
 class OnPolicyState(Record):
@@ -51,11 +50,10 @@ class OnPolicyState(Record):
     critic_memory: jax.Array | None  # [B, memory], present if the critic is recurrent
     extras: PyTree  # from `init_extras`
 
-    def with_learned(self, learned: Learned) -> "OnPolicyState":
-        """The state with new parameters and optimiser states."""
-        params = {name: new for name, (new, _) in learned.items()}
-        optimizers = {f"{name}_optimizer": new for name, (_, new) in learned.items()}
-        return self.replace(policy=self.policy.replace(**params), **optimizers)
+    def parts(self, *names: str) -> tuple[dict[str, Params], dict[str, OptimizerState]]:
+        """The parameters and the optimisers' states of "actor", "critic" or both."""
+        params = {name: getattr(self.policy, name) for name in names}
+        return params, {name: getattr(self, f"{name}_optimizer") for name in names}
 
 
 class ActingMemory(Record):
@@ -68,14 +66,15 @@ class ActingMemory(Record):
 class OnPolicyAgent(RolloutAgent):
     """Acts by the current policy, and estimates advantages with a critic.
 
-    Override `actor_loss`, `critic_loss` or `advantages` to change an algorithm, and `improve` to
+    Override `actor_loss`, `critic_loss` or `advantages` to change an algorithm, and `update` to
     write a new one.
     """
 
-    architecture: str = setting(
+    architecture: str | Callable[..., Architecture] = setting(
         "dense",
-        "Dense heads on the torso, or an application's own actor and critic.",
-        choices=lambda: ["dense", *registry.ARCHITECTURES],
+        "Dense heads on the torso, an application's networks, or in Python your own subclass of "
+        "Architecture.",
+        choices=lambda: registry.ARCHITECTURES,
     )
     shared_torso: bool = setting(False, "Let the critic be a head on the actor's torso.")
     critic_weight: float = setting(0.5, "With a shared torso, the weight of the critic's loss.")
@@ -92,6 +91,12 @@ class OnPolicyAgent(RolloutAgent):
     )
 
     def validate(self) -> None:
+        kind = self.architecture
+        if callable(kind) and not (isinstance(kind, type) and issubclass(kind, Architecture)):
+            raise InputError(
+                f"architecture must be a subclass of Architecture, got {kind!r}. For a torso of "
+                "your own, try network=... instead."
+            )
         if self.shared_torso and self.actor_obs:
             raise InputError(
                 "With a shared torso, the critic cannot see more than the actor. "
@@ -102,37 +107,16 @@ class OnPolicyAgent(RolloutAgent):
     def can_use_second_core(self) -> bool:
         return not self.shared_torso
 
+    def make_architecture(self) -> Architecture:
+        """What builds the actor and the critic."""
+        kind = self.architecture
+        return (kind if callable(kind) else registry.ARCHITECTURES.load(kind))(self)
+
     def check(self, spec: Spec) -> None:
-        spec.only(self.actor_obs)
-        self.networks(spec)
-
-    def networks(self, spec: Spec) -> tuple[nn.Module, nn.Module]:
-        """The actor and the critic."""
-        heads = self.auxiliary_heads(spec)
-        if self.architecture == "dense":
-            # A small last layer makes the first policy nearly uniform (Andrychowicz et al. 2021).
-            actor = self.headed(output_size(spec.action_space), 0.01, heads)
-            if self.shared_torso:
-                return actor, Headed(MLP((), parent=None), 1, 1.0, parent=None)
-            return actor, self.headed(1, 1.0)
-        options = ("network", "recurrent", "shared_torso", "layer_norm", "actor_obs")
-        if asked := [name for name in options if getattr(self, name)] or list(heads):
-            raise InputError(
-                f"architecture={self.architecture!r} has networks of its own, and does not take "
-                f"{asked[0]}. Try architecture='dense'."
-            )
-        return self._architecture().networks(spec)
-
-    def _architecture(self) -> Architecture:
-        if self.architecture == "dense":
-            return Architecture(self)
-        return registry.ARCHITECTURES.load(self.architecture)(self)
+        self.make_architecture().check(spec)
 
     def training_env(self, env: Any) -> Any:
-        return self._architecture().training_env(env)
-
-    def make_encoder(self, spec: Spec) -> Encoder:
-        return self._architecture().encoder(spec)
+        return self.make_architecture().training_env(env)
 
     def make_critic_optimizer(self, factor: ArrayLike = 1.0) -> Optimizer:
         """`make_optimizer` with the critic's rate and norm limit."""
@@ -140,9 +124,10 @@ class OnPolicyAgent(RolloutAgent):
         return optimizer.replace(max_grad_norm=self.critic_max_grad_norm)
 
     def init(self, key: Key, spec: Spec) -> OnPolicyState:
-        encoder = self.make_encoder(spec)
+        architecture = self.make_architecture()
+        encoder = architecture.encoder(spec)
         spec, obs = encoder.spec, encoder.spec.zero_obs(1)
-        actor_network, critic_network = self.networks(spec)
+        actor_network, critic_network = architecture.networks(spec)
         actor_key, critic_key, extras_key = draws.split(key, 3)
         actor = {"network": init_params(actor_network, actor_key, encoder(obs, self.actor_obs))}
         if size := continuous_size(spec.action_space):
@@ -176,9 +161,8 @@ class OnPolicyAgent(RolloutAgent):
             is_box = isinstance(space, Box)
             return jnp.zeros((self.num_envs, output_size(space)), jnp.float32) if is_box else None
 
-        return ActingMemory(
-            jax.tree.map(noise, spec.action_space), self.empty_memory(self.networks(spec)[0])
-        )
+        actor, _ = self.make_architecture().networks(spec)
+        return ActingMemory(jax.tree.map(noise, spec.action_space), self.empty_memory(actor))
 
     def draw(self, key: Key, spec: Spec) -> PyTree:
         return standard_noise(key, spec.action_space, (self.num_envs,))
@@ -242,23 +226,17 @@ class OnPolicyAgent(RolloutAgent):
         loss = batch.weighted(regression_loss(prediction.value, batch.target))
         return loss.mean(), {"critic_loss": loss}
 
-    def improve(
-        self, state: OnPolicyState, key: Key, batch: RolloutBatch, clock: Clock
-    ) -> tuple[OnPolicyState, Metrics]:
-        """Update the actor and the critic from all samples. By default, in one gradient step."""
-        return self.fit_actor_and_critic(state, batch, self.shuffle(key, 1, 1), clock)
-
     def update(
         self, state: OnPolicyState, key: Key, rollout: Transition, clock: Clock
     ) -> tuple[OnPolicyState, Metrics]:
+        """By default, one gradient step for each network, on the whole rollout."""
         state, batch = self.prepare(state, rollout)
-        state, metrics = self.improve(state, key, batch, clock)
-        metrics["explained_variance"] = returns.explained_variance(
-            batch.value, batch.target, where=batch.active
+        order = self.shuffle(key, epochs=1, minibatches=1)
+        actor, critic = side_by_side(
+            lambda: self.fit_actor(state, batch, order, clock),
+            lambda: self.fit_critic(state, batch, order, clock),
         )
-        # Observation moments move only now, so that learning saw the inputs that acting saw.
-        encoder = state.policy.encoder.update(rollout.obs, rollout.active)
-        return state.replace(policy=state.policy.replace(encoder=encoder)), metrics
+        return self.finish(state, rollout, batch, actor, critic)
 
     def prepare(
         self, state: OnPolicyState, rollout: Transition
@@ -296,7 +274,7 @@ class OnPolicyAgent(RolloutAgent):
                 "advantage_normalization='off'."
             )
 
-    def fit_actor_and_critic(
+    def fit_actor(
         self,
         state: OnPolicyState,
         batch: RolloutBatch,
@@ -305,19 +283,16 @@ class OnPolicyAgent(RolloutAgent):
         *,
         standardize: bool = False,
         stop: Callable[[Metrics], jax.Array] | None = None,
-    ) -> tuple[OnPolicyState, Metrics]:
-        """Gradient steps on both losses. Separate networks each get a loop of their own.
+    ) -> Fitted:
+        """Gradient steps on `actor_loss`. With a shared torso, they train the value head too.
 
         Args:
             standardize: Whether to standardise the advantages of each minibatch.
-            stop: Ends the actor's steps early; see `learning.run_epochs`.
+            stop: Ends the steps early; see `learning.run_epochs`.
         """
-        factor = self.rate_factor(clock)
-        optimizers = {"actor": self.make_optimizer(factor)}
-        if self.shared_torso:
-            optimizers["critic"] = self.make_critic_optimizer(factor)
 
         def loss(params: Params, batch: RolloutBatch, key: Key) -> tuple[jax.Array, Metrics]:
+            batch = batch.ungrouped().standardized() if standardize else batch.ungrouped()
             policy, sequences = state.policy.replace(**params), batch.sequences.get("actor")
             pi, outputs = policy.run_actor(batch.obs, batch.action_mask, sequences, key)
             prediction = Prediction.of(policy, key, outputs, distribution=pi)
@@ -329,50 +304,48 @@ class OnPolicyAgent(RolloutAgent):
             critic_loss, critic_metrics = self.critic_loss(prediction, batch)
             return total + self.critic_weight * critic_loss, metrics | critic_metrics
 
-        def fit_actor() -> tuple[Learned, Metrics]:
-            options = {"standardize": standardize, "stop": stop}
-            return self._fit_parts(loss, optimizers, state, batch, order, **options)
-
+        factor = self.rate_factor(clock)
+        optimizers = {"actor": self.make_optimizer(factor)}
         if self.shared_torso:
-            learned, metrics = fit_actor()
-        else:
-            (actor, metrics), (critic, critic_metrics) = side_by_side(
-                fit_actor, lambda: self.fit_critic(state, batch, order, clock)
-            )
-            learned, metrics = actor | critic, metrics | critic_metrics
-        metrics["learning_rate"] = jnp.asarray(optimizers["actor"].rate)
-        return state.with_learned(learned), metrics
+            optimizers["critic"] = self.make_critic_optimizer(factor)
+        params, states = state.parts(*optimizers)
+        params, states, metrics = run_epochs(
+            loss, params, optimizers, states, batch.grouped(), order, stop=stop
+        )
+        return params, states, metrics | {"learning_rate": jnp.asarray(optimizers["actor"].rate)}
 
     def fit_critic(
         self, state: OnPolicyState, batch: RolloutBatch, order: Minibatches, clock: Clock
-    ) -> tuple[Learned, Metrics]:
-        """Gradient steps on the loss of a critic that has a network of its own."""
+    ) -> Fitted:
+        """Gradient steps on `critic_loss`. With a shared torso, `fit_actor` takes them instead."""
+        if self.shared_torso:
+            return {}, {}, {}
 
         def loss(params: Params, batch: RolloutBatch, key: Key) -> tuple[jax.Array, Metrics]:
-            policy = state.policy.replace(**params)
+            policy, batch = state.policy.replace(**params), batch.ungrouped()
             outputs = policy.run_critic(batch.obs, batch.sequences.get("critic"), key)
             prediction = Prediction.of(policy, key, outputs, value=outputs.main[:, 0])
-            total, metrics = self.critic_loss(prediction, batch)
-            if (own := outputs.heads.get(OWN_VALUE)) is not None:
-                total += self.critic_loss(prediction.replace(value=own[:, 0]), batch)[0]
-            return total, metrics
+            return self.make_architecture().critic_loss(prediction, batch)
 
         optimizers = {"critic": self.make_critic_optimizer(self.rate_factor(clock))}
-        return self._fit_parts(loss, optimizers, state, batch, order)
+        params, states = state.parts("critic")
+        return run_epochs(loss, params, optimizers, states, batch.grouped(), order)
 
-    def _fit_parts(
+    def finish(
         self,
-        loss: Callable[[Params, RolloutBatch, Key], tuple[jax.Array, Metrics]],
-        optimizers: dict[str, Optimizer],
         state: OnPolicyState,
+        rollout: Transition,
         batch: RolloutBatch,
-        order: Minibatches,
-        **options: Any,
-    ) -> tuple[Learned, Metrics]:
-        """`fit` for those of "actor" and "critic" that have an optimiser."""
-        params = {name: getattr(state.policy, name) for name in optimizers}
-        states = {name: getattr(state, f"{name}_optimizer") for name in optimizers}
-        params, states, metrics = self.fit(
-            loss, params, optimizers, states, batch, order, **options
+        actor: Fitted,
+        critic: Fitted,
+    ) -> tuple[OnPolicyState, Metrics]:
+        """The state with the new weights and observation moments, and the update's metrics."""
+        params, states, metrics = (a | c for a, c in zip(actor, critic, strict=True))
+        metrics["explained_variance"] = returns.explained_variance(
+            batch.value, batch.target, where=batch.active
         )
-        return {name: (params[name], states[name]) for name in optimizers}, metrics
+        # Observation moments move only now, so that learning saw the inputs that acting saw.
+        encoder = state.policy.encoder.update(rollout.obs, rollout.active)
+        optimizers = {f"{name}_optimizer": new for name, new in states.items()}
+        policy = state.policy.replace(**params, encoder=encoder)
+        return state.replace(policy=policy, **optimizers), metrics

@@ -9,8 +9,9 @@ from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.on_policy import OnPolicyAgent, OnPolicyState
 from openclaw_jax.agents.rollouts import RolloutBatch
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.experience import Clock, Metrics
+from openclaw_jax.core.experience import Clock, Metrics, Transition
 from openclaw_jax.core.pytree import Key
+from openclaw_jax.core.second_core import side_by_side
 from openclaw_jax.core.settings import setting
 from openclaw_jax.learning.losses import approximate_kl, clipped_surrogate_loss
 
@@ -61,19 +62,26 @@ class PPO(OnPolicyAgent):
             "clip_fraction": batch.weighted(jnp.abs(ratio - 1) > self.clip),
         }
 
-    def improve(
-        self, state: OnPolicyState, key: Key, batch: RolloutBatch, clock: Clock
+    def update(
+        self, state: OnPolicyState, key: Key, rollout: Transition, clock: Clock
     ) -> tuple[OnPolicyState, Metrics]:
+        """One iteration's learning, from a rollout `[T, B]`."""
+        # Value the observations, and attach advantages and the critic's targets to every sample.
+        state, batch = self.prepare(state, rollout)
         if self.advantage_normalization == "rollout":
             batch = batch.standardized()
-        return self.fit_actor_and_critic(
-            state,
-            batch,
-            self.shuffle(key, self.epochs, self.minibatches),
-            clock,
-            standardize=self.advantage_normalization == "minibatch",
-            stop=None if self.target_kl is None else self._has_moved_too_far,
+
+        # Each epoch visits every sample once, in shuffled minibatches.
+        order = self.shuffle(key, self.epochs, self.minibatches)
+        standardize = self.advantage_normalization == "minibatch"
+        stop = None if self.target_kl is None else self._has_moved_too_far
+
+        # Each network takes one gradient step on each minibatch, on a core of its own if it can.
+        actor, critic = side_by_side(
+            lambda: self.fit_actor(state, batch, order, clock, standardize=standardize, stop=stop),
+            lambda: self.fit_critic(state, batch, order, clock),
         )
+        return self.finish(state, rollout, batch, actor, critic)
 
     def _has_moved_too_far(self, metrics: Metrics) -> jax.Array:
         if "kl" not in metrics or self.target_kl is None:

@@ -13,6 +13,7 @@ from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.losses import regression_loss
+from openclaw_jax.learning.minibatches import run_epochs
 from openclaw_jax.learning.networks import Activation
 from openclaw_jax.learning.optimizers import OptimizerState
 from openclaw_jax.learning.q_values import action_value, greedy_action
@@ -108,13 +109,14 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
             return self.critic_loss(Prediction.of(policy, key, outputs, value=taken), batch)
 
         optimizer = self.make_optimizer(self.rate_factor(clock))
-        params, states, metrics = self.fit(
+        params, states, metrics = run_epochs(
             loss,
             {"critic": state.policy.params},
             {"critic": optimizer},
             {"critic": state.optimizer},
-            self.make_batch(rollout, value, target - value, target, sequences),
+            self.make_batch(rollout, value, target - value, target, sequences).grouped(),
             self.shuffle(key, self.epochs, self.minibatches),
+            prepare=RolloutBatch.ungrouped,
         )
         encoder = state.policy.encoder.update(rollout.obs, rollout.active)
         policy = state.policy.replace(params=params["critic"], encoder=encoder)

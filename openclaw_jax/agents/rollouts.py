@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.neural import NeuralAgent, NeuralPolicy
+from openclaw_jax.core.arithmetic import largest_divisor
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.experience import Metrics, Transition
+from openclaw_jax.core.experience import Transition
 from openclaw_jax.core.leaf_paths import filled_from
 from openclaw_jax.core.loops import compute_if
 from openclaw_jax.core.policy import Policy
@@ -17,7 +18,6 @@ from openclaw_jax.core.pytree import (
     Action,
     Key,
     Obs,
-    Params,
     PyTree,
     count_numbers,
     merge_time_and_batch,
@@ -30,17 +30,14 @@ from openclaw_jax.learning.heads import Headed, memory_size
 from openclaw_jax.learning.minibatches import (
     Minibatches,
     check_divides,
-    run_epochs,
     shuffled_minibatches,
 )
 from openclaw_jax.learning.normalization import standardize
-from openclaw_jax.learning.optimizers import Optimizer
 from openclaw_jax.learning.recurrence import Cell, Recurrent, Sequences
 
-# A larger rollout is valued step by step, or the critic's activations would be most of the memory.
-_VALUED_AT_ONCE = 2**16
-# So is one whose observations hold more numbers than fit in a core's cache.
-_WIDE = 2**19
+# A rollout is valued in blocks of steps, which hold at most this many samples, and this many
+# numbers in their observations. Larger blocks outgrow a core's cache, and smaller ones waste calls.
+_BLOCK_SAMPLES, _BLOCK_NUMBERS = 2**10, 2**15
 
 # From observations with their masks, and how they follow each other, to values and memories.
 ValueFunction = Callable[[tuple[Obs, jax.Array | None], Sequences | None], tuple[jax.Array, Any]]
@@ -91,6 +88,17 @@ class RolloutBatch(Record):
             return self.replace(advantage=standardize(self.advantage))
         centred = self.active * (self.advantage - self.weighted(self.advantage).mean())
         return self.replace(advantage=centred / (jnp.sqrt(self.weighted(centred**2).mean()) + 1e-8))
+
+    def grouped(self) -> "RolloutBatch":
+        """With memory, a row `[T, ...]` for each sequence, so that minibatches hold whole ones."""
+        if not self.sequences:
+            return self
+        shape = next(iter(self.sequences.values())).first.shape
+        return self.map_samples(lambda x: x.reshape(*shape, *x.shape[1:]))
+
+    def ungrouped(self) -> "RolloutBatch":
+        """Undo `grouped`."""
+        return self.map_samples(merge_time_and_batch) if self.sequences else self
 
     def map_samples(self, function: Callable[[jax.Array], jax.Array]) -> "RolloutBatch":
         """Apply a function to every array that has a row for each sample."""
@@ -177,9 +185,6 @@ class RolloutAgent(NeuralAgent):
             value, next_value = (x.reshape(envs, steps).T for x in (value, next_value))
             return value, next_value, memories.reshape(envs, steps, -1)[:, -1]
 
-        def step_by_step(observed: Any) -> jax.Array:
-            return jax.lax.map(lambda x: value_of(x, None)[0], over_shards(observed, 1))
-
         if (value := rollout.extras.value) is not None:
             following = jnp.roll(value, -1, axis=0)
             # A next observation is that of the following step, unless something cut in between.
@@ -189,16 +194,20 @@ class RolloutAgent(NeuralAgent):
                 is_cut, observed, following = step
                 return compute_if(is_cut, lambda: value_of(observed, None)[0], following)
 
-            return (
-                value,
-                jax.lax.map(next_value_of, (is_cut, over_shards(later, 1), following)),
-                None,
-            )
-        if rollout.reward.size > _VALUED_AT_ONCE or count_numbers(rollout.obs) > _WIDE:
-            return *side_by_side(lambda: step_by_step(now), lambda: step_by_step(later)), None
-        joined = merge_time_and_batch(jax.tree.map(lambda *x: jnp.concatenate(x), now, later))
-        both = value_of(over_shards(joined), None)[0].reshape(-1, envs)
-        return both[:steps], both[steps:], None
+            per_step = is_cut, over_shards(later, 1), following
+            return value, jax.lax.map(next_value_of, per_step), None
+
+        most = min(_BLOCK_SAMPLES // envs, _BLOCK_NUMBERS * steps // count_numbers(rollout.obs))
+        block = largest_divisor(steps, max(most, 1))
+
+        def in_blocks(observed: Any) -> jax.Array:
+            size = block if block > 1 else None  # an extra axis of 1 would slow the products
+            observed = over_shards(observed, 1)
+            return jax.lax.map(lambda x: value_of(x, None)[0], observed, batch_size=size)
+
+        if block == steps:  # too little work to share between two cores
+            return in_blocks(now), in_blocks(later), None
+        return *side_by_side(lambda: in_blocks(now), lambda: in_blocks(later)), None
 
     def make_batch(
         self,
@@ -225,31 +234,6 @@ class RolloutAgent(NeuralAgent):
             active=rollout.active,
         )
         return batch.map_samples(self._flatten)
-
-    def fit(
-        self,
-        loss: Callable[[Params, RolloutBatch, Key], tuple[jax.Array, Metrics]],
-        params: Params,
-        optimizers: Mapping[str, Optimizer],
-        states: PyTree,
-        batch: RolloutBatch,
-        order: Minibatches,
-        *,
-        standardize: bool = False,
-        stop: Callable[[Metrics], jax.Array] | None = None,
-    ) -> tuple[Params, PyTree, Metrics]:
-        """`run_epochs` in an order from `shuffle`, perhaps standardising each minibatch."""
-
-        def prepare(minibatch: RolloutBatch) -> RolloutBatch:
-            if self.recurrent is not None:
-                minibatch = minibatch.map_samples(merge_time_and_batch)
-            return minibatch.standardized() if standardize else minibatch
-
-        if self.recurrent is not None:
-            batch = batch.map_samples(lambda x: x.reshape(self.num_envs, -1, *x.shape[1:]))
-        return run_epochs(
-            loss, params, optimizers, states, batch, order, prepare=prepare, stop=stop
-        )
 
     def _flatten(self, tree: PyTree) -> PyTree:
         """`[T, B, ...]` to `[N, ...]`. With memory, each environment's steps stay together."""

@@ -12,7 +12,7 @@ from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.on_policy import OnPolicyAgent, OnPolicyState
 from openclaw_jax.agents.rollouts import RolloutBatch
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.experience import Clock, Metrics
+from openclaw_jax.core.experience import Clock, Metrics, Transition
 from openclaw_jax.core.pytree import Key, Params
 from openclaw_jax.core.second_core import side_by_side
 from openclaw_jax.core.settings import setting
@@ -136,15 +136,17 @@ class TRPO(OnPolicyAgent):
             "actor_grad_norm": jnp.linalg.norm(gradient),
         }
 
-    def improve(
-        self, state: OnPolicyState, key: Key, batch: RolloutBatch, clock: Clock
+    def update(
+        self, state: OnPolicyState, key: Key, rollout: Transition, clock: Clock
     ) -> tuple[OnPolicyState, Metrics]:
+        """One trust-region step for the actor, and `epochs` passes for the critic."""
+        state, batch = self.prepare(state, rollout)
         if self.advantage_normalization == "rollout":
             batch = batch.standardized()
         max_kl = self.max_kl * self.rate_factor(clock)
         order = self.shuffle(key, self.epochs, self.minibatches)
-        (actor, metrics), (critic, critic_metrics) = side_by_side(
+        actor, critic = side_by_side(
             lambda: self.step_actor(state.policy, key, batch, max_kl),
             lambda: self.fit_critic(state, batch, order, clock),
         )
-        return state.with_learned(critic | {"actor": (actor, None)}), metrics | critic_metrics
+        return self.finish(state, rollout, batch, ({"actor": actor[0]}, {}, actor[1]), critic)

@@ -7,4 +7,4 @@ _PPO = tuned(
     200_000, num_envs=32, rollout_steps=50, gamma=0.0, learning_rate=2e-3, entropy_bonus=0.01
 )
 
-PRESETS = {"ppo": {"Alignment-v0": _PPO, "Alignment-v1": _PPO}}
+PRESETS = {"ppo": {"Alignment-v1": _PPO}}

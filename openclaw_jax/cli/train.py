@@ -228,7 +228,7 @@ def _resumed(arguments: Arguments, rest: Sequence[str], folder: Path) -> Trainin
     )
     from openclaw_jax.reporting.loggers import loggers_named
     from openclaw_jax.storage import manifest
-    from openclaw_jax.training.plan import TrainOptions
+    from openclaw_jax.training.options import TrainOptions
 
     members = members_of(folder)
     place, first = next(iter(members.items()))

@@ -10,3 +10,12 @@ def ceil_div(dividend: Any, divisor: Any) -> Any:
     4
     """
     return (dividend + divisor - 1) // divisor
+
+
+def largest_divisor(number: int, most: int) -> int:
+    """The largest divisor of `number` that is no larger than `most`.
+
+    >>> largest_divisor(12, 5)
+    4
+    """
+    return next(n for n in range(min(number, most), 0, -1) if number % n == 0)

@@ -1,17 +1,16 @@
 """Keys that change whenever tracing a function again could give another program.
 
-A program depends on its arguments' types, on JAX's settings and on code. This library's own code
-is watched for edits, which is quick. A user's code can reach anything, so it is traced again, and
-the trace itself is the key.
+A program depends on its arguments' types, on JAX's settings and on code. The methods of this
+library's agents, environments and networks are part of the key, so replacing one takes effect. A
+user's code can reach anything, so it is traced again, and the trace itself is the key.
 """
 
 import contextlib
 import contextvars
 import hashlib
 import itertools
-import sys
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -19,24 +18,22 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from openclaw_jax.core.identity import value_key
 from openclaw_jax.core.pytree import is_key
 
 T = TypeVar("T")
 
 _PACKAGE = __name__.partition(".")[0]
 _PLAIN = (type(None), int, float, str, bytes, PurePath, np.ndarray, np.generic, np.dtype, jax.Array)
-_first_seen: dict[str, dict[str, Hashable]] = {}
 _traces = itertools.count()
 _remembered: contextvars.ContextVar[dict[Hashable, Any] | None] = contextvars.ContextVar(
     "remembered", default=None
 )
 
 
-def surroundings() -> Hashable:
-    """What every trace depends on: JAX's settings, and any edits to this library."""
-    # JAX traces a function anew when one of its settings that matter has changed.
-    return jax.eval_shape(_count_trace).shape, remembered("edits", _library_edits)
+def jax_settings() -> Hashable:
+    """A value that changes with any setting of JAX that affects tracing, and on `clear_caches`."""
+    # JAX runs a function again exactly when it cannot reuse the earlier trace.
+    return jax.eval_shape(_count_trace).shape
 
 
 def _count_trace() -> jax.Array:
@@ -45,16 +42,36 @@ def _count_trace() -> jax.Array:
 
 def holds_users_code(value: Any) -> bool:
     """Whether a value holds a function or an object whose class is not of this library."""
+    return not all(map(_is_ours, _classes_in(value)))
+
+
+def methods_in(value: Any) -> Hashable:
+    """The present methods of the library's classes that a value holds."""
+    classes = {base for kind in _classes_in(value) for base in kind.__mro__ if _is_ours(base)}
+    members = (x for kind in classes for x in vars(kind).values())
+    functions = (x.fget if isinstance(x, property) else x for x in members)
+    # Reloading a module in a notebook swaps the code inside the old function.
+    return frozenset((x, x.__code__) for x in functions if isinstance(x, types.FunctionType))
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith(f"{_PACKAGE}.")
+
+
+def _classes_in(value: Any) -> Iterator[type]:
+    """The classes of all objects in a value, leaving out plain data and containers."""
     if isinstance(value, _PLAIN):
-        return False
+        return
     if isinstance(value, Mapping):
-        return any(map(holds_users_code, value.values()))
-    if type(value) in (list, tuple, set, frozenset):
-        return any(map(holds_users_code, value))
-    if not type(value).__module__.startswith(f"{_PACKAGE}."):
-        return True
-    fields = getattr(value, "__dict__", {})
-    return any(holds_users_code(x) for name, x in fields.items() if name != "_state")  # Flax's
+        inside: Iterable[Any] = value.values()
+    elif type(value) in (list, tuple, set, frozenset):
+        inside = value
+    else:
+        yield type(value)
+        fields = getattr(value, "__dict__", {}) if _is_ours(type(value)) else {}
+        inside = (x for name, x in fields.items() if name != "_state")  # Flax's bookkeeping
+    for item in inside:
+        yield from _classes_in(item)
 
 
 def trace_key(closed: Any) -> Hashable:
@@ -99,35 +116,3 @@ def _constants(jaxpr: Any) -> Iterator[Any]:
         for inner in value if isinstance(value, tuple) else (value,):
             if hasattr(inner, "eqns"):
                 yield from _constants(inner)
-
-
-def _library_edits() -> Hashable:
-    """The functions and constants that are no longer what they were when first seen."""
-    edits = set()
-    for name, module in list(sys.modules.items()):
-        if name.startswith(f"{_PACKAGE}."):
-            now = dict(_definitions(vars(module), name))
-            first = _first_seen.setdefault(name, now)
-            edits |= {(name, path, x) for path, x in now.items() if first.get(path) != x}
-    return frozenset(edits)
-
-
-def _definitions(names: Mapping[str, Any], module: str, owner: str = "") -> Iterator[Any]:
-    for name, value in list(names.items()):
-        if isinstance(value, property | classmethod | staticmethod):
-            value = value.fget if isinstance(value, property) else value.__func__
-        if isinstance(value, types.FunctionType):
-            # Reloading a module in a notebook swaps the code inside the old function.
-            yield owner + name, (value, value.__code__)
-        elif isinstance(value, type) and not owner:
-            yield name, value
-            if value.__module__ == module:
-                yield from _definitions(vars(value), module, f"{name}.")
-        elif (owner or name.isupper()) and not name.startswith("__") and _is_constant(value):
-            yield owner + name, value_key(value)
-
-
-def _is_constant(value: Any) -> bool:
-    if isinstance(value, dict | tuple):
-        return all(map(_is_constant, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, int | float | str | np.ndarray | np.generic | types.FunctionType)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.renamed import check_not_retired
 
 
 class Entry(NamedTuple):
@@ -82,7 +83,7 @@ AGENTS = Registry("agent", "openclaw_jax.agents")
 ENVS = Registry("environment", "openclaw_jax.envs")
 # Each takes a name in its own library, as in "gymnasium:LunarLander-v3".
 ADAPTERS = Registry("adapter")
-# Each maps an on-policy agent and a `Spec` to an actor and a critic with heads of their own.
+# Each is a subclass of `Architecture`: an actor and a critic for the on-policy agents.
 ARCHITECTURES = Registry("architecture")
 # Each draws one state of the environment of its name.
 SCENES = Registry("scene")
@@ -131,6 +132,7 @@ def agent_name(name: str) -> str:
 
 def env_name(name: str) -> str:
     """An environment's name in its registered letter case. One with a colon stays as it is."""
+    check_not_retired(name)
     return name if isinstance(name, str) and ":" in name else ENVS.find(name)
 
 

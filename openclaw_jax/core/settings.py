@@ -101,7 +101,8 @@ def type_hints(cls: type) -> dict[str, Any]:
 def fixed_by_storage(cls: type, stored: dict[str, Any]) -> dict[str, Any]:
     """The values of a stored run for the settings that have `if_not_stored`.
 
-    They decide what stored arrays mean, and a program that is older than they are cannot give them.
+    These settings change how saved arrays are read, so the checkpoint's values override the
+    caller's.
     """
     later = [field for field in fields(cls) if "if_not_stored" in field.metadata]
     return {field.name: stored.get(field.name, field.metadata["if_not_stored"]) for field in later}

@@ -179,8 +179,6 @@ class Adapter:
 
     library: ClassVar[str]
     source: Any
-    # The values of later arguments, for runs that were stored before those existed.
-    if_not_stored: ClassVar[dict[str, Any]] = {}
 
     @classmethod
     def tasks(cls) -> list[str]:

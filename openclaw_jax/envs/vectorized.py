@@ -100,9 +100,9 @@ def restart_sparingly(env: Env, episodes: Episodes, done: jax.Array, keys: jax.A
         ended = jnp.argsort(~done)
 
         def one(index: jax.Array, episodes: Episodes) -> Episodes:
-            lane = ended[index]
-            fresh = start(env, keys[lane][None])
-            return jax.tree.map(lambda x, new: x.at[lane].set(new[0]), episodes, fresh)
+            slot = ended[index]
+            fresh = start(env, keys[slot][None])
+            return jax.tree.map(lambda x, new: x.at[slot].set(new[0]), episodes, fresh)
 
         return jax.lax.fori_loop(0, done.sum(), one, episodes)
 

@@ -12,35 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.agents.base import Agent
-from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import count_bytes, structure_of
 from openclaw_jax.envs.base import Env
 from openclaw_jax.execution import compiler, loop, programs, xla_options
 from openclaw_jax.execution.executor import MAX_CHUNK, Log, log_row
 from openclaw_jax.execution.layout import Layout
 from openclaw_jax.execution.loop import TrainState
+from openclaw_jax.execution.memory import check_memory, noticing_full_memory
 from openclaw_jax.execution.state_types import state_types, traced_start
 
-# Of the memory, what a batch of runs may take. The host keeps copies of their states besides.
-_BATCH_SHARE = 0.5
 # A larger batch starts in one call, and fetches only the filled rows of its log. For a smaller
 # one, compiling either takes longer than it saves.
 _FEW_RUNS = 16
-
-
-class TooLarge(InputError):
-    """A program needs more memory than there is; `share` of it would fit."""
-
-    share: float
-
-
-def _too_large(message: str, share: float) -> TooLarge:
-    error = TooLarge(
-        f"{message} Use fewer environments or steps per rollout, a smaller replay or a smaller "
-        "network."
-    )
-    error.share = share
-    return error
 
 
 def _chunk(
@@ -87,7 +70,7 @@ class CompiledExecutor:
         state = state_types(agent, env, shards=layout.shards)
         shared = compiler.as_arrays((agent, env, 1))
         rollout = (2 * count_bytes(state.episodes.obs) + 64 * agent.num_envs) * agent.rollout_steps
-        _check_memory((count_bytes(state) + rollout) * layout.slots, agent, layout)
+        check_memory((count_bytes(state) + rollout) * layout.slots, agent, layout)
 
         leaves = jax.tree.leaves(shared)
         own = [leaves[i] for i in varied]
@@ -122,7 +105,7 @@ class CompiledExecutor:
         places: dict[str, Any] = {}
         if layout.shards > 1:
             places["out_shardings"] = structure_of(state).unflatten(layout.shardings(state)), None
-        with layout.tracing(), _noticing_full_memory(agent):
+        with layout.tracing(), noticing_full_memory(agent):
             chunk = functools.partial(_chunk, cuts=self._cuts)
             traced = trace(layout, chunk, state, (state, 0), donate_argnums=2, **places)
             self.can_be_repeated = programs.can_be_repeated(traced.jaxpr)
@@ -135,14 +118,14 @@ class CompiledExecutor:
         if (used := self.memory()) is not None:
             new_outputs = used.output_size_in_bytes - used.alias_size_in_bytes
             each = used.argument_size_in_bytes + used.temp_size_in_bytes + new_outputs
-            _check_memory(each * len(layout.devices), agent, layout)
+            check_memory(each * len(layout.devices), agent, layout)
 
     def memory(self) -> Any:
         """XLA's account of the bytes that `advance` takes in, gives out and needs as scratch."""
         return self._chunk.memory_analysis()
 
     @contextlib.contextmanager
-    def placed(self, runs: Sequence[Any]) -> Iterator[tuple[list[jax.Array], list[jax.Array]]]:
+    def inputs_for(self, runs: Sequence[Any]) -> Iterator[tuple[list[jax.Array], list[jax.Array]]]:
         """The numbers of the runs' agents and environments, as `advance` takes them."""
         yield self._numbers(self.layout, runs)
 
@@ -164,36 +147,11 @@ class CompiledExecutor:
         return states
 
     def advance(
-        self, placed: Any, state: TrainState, iterations: int
+        self, inputs: Any, state: TrainState, iterations: int
     ) -> tuple[TrainState, list[Log]]:
         """Run up to `MAX_CHUNK` iterations, using up `state`. Each run's log is on the host."""
         count = self.layout.share(np.int32(iterations))
-        state, parts = self._chunk([*placed[0], count], placed[1], state)
+        state, parts = self._chunk([*inputs[0], count], inputs[1], state)
         filled = [part.table for part in parts[: 1 + bisect.bisect_left(self._cuts, iterations)]]
         tables = (np.concatenate(own)[:iterations] for own in self.layout.views(filled))
         return state, [Log(table, parts[0].results, parts[0].diagnostics) for table in tables]
-
-
-def _described(agent: Agent) -> str:
-    return f"A run with num_envs={agent.num_envs} and rollout_steps={agent.rollout_steps}"
-
-
-def _check_memory(needed: int, agent: Agent, layout: Layout) -> None:
-    """Refuse sizes that exceed the memory, before they fill it."""
-    if (available := compiler.memory_bytes(layout.devices)) is None:
-        return
-    room = available * (_BATCH_SHARE if layout.runs > 1 else 1)
-    if needed > room:
-        sizes = f"needs at least {needed / 1e9:,.1f} GB, and there are {available / 1e9:,.1f} GB"
-        raise _too_large(f"{_described(agent)} {sizes}.", room / needed)
-
-
-@contextlib.contextmanager
-def _noticing_full_memory(agent: Agent) -> Iterator[None]:
-    """On a TPU, a program that is too large fails to compile. Half of it may fit."""
-    try:
-        yield
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        raise _too_large(f"{_described(agent)} does not fit on the device.", 0.5) from error

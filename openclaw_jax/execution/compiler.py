@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import ctypes
-import gc
 import os
 import platform
 import threading
@@ -89,10 +88,10 @@ def on_leaves(function: Callable[..., T], example: PyTree) -> Callable[..., T]:
 
 
 def cached(key: Hashable, build: Callable[[], T]) -> T:
-    """What `build` made for this key, under JAX's present settings and with this library's present
-    code. The least recently used programs are let go."""
-    key = key, fingerprint.surroundings()
-    program = _programs.pop(key, None) or _without_collection(build)
+    """What `build` made for this key under JAX's present settings. The cache drops the least
+    recently used programs."""
+    key = key, fingerprint.jax_settings()
+    program = _programs.pop(key, None) or build()
     _programs[key] = program
     while len(_programs) > _KEPT_PROGRAMS:
         _programs.popitem(last=False)
@@ -120,22 +119,11 @@ def cached_for(
         own_env = not isinstance(env, PythonEnv) and fingerprint.holds_users_code(env)
         if fingerprint.holds_users_code(learner) or (own_env and policy is None and has_hook(env)):
             forget_policy_traces()
-            return _without_collection(lambda: build(True))
+            return build(True)
         methods = fingerprint.trace_key(check_types(env, policy)) if own_env else None
-        return cached((key, methods), lambda: build(False))
+        return cached((key, methods, fingerprint.methods_in((learner, env))), lambda: build(False))
 
-    return fingerprint.remembered((key, fingerprint.surroundings()), find)
-
-
-def _without_collection(build: Callable[[], T]) -> T:
-    """Tracing makes many objects and little garbage, so collecting meanwhile only costs time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        return build()
-    finally:
-        if enabled:
-            gc.enable()
+    return fingerprint.remembered((key, fingerprint.jax_settings()), find)
 
 
 def compile_traced(

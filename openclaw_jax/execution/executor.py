@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.record import Record, static_field
-from openclaw_jax.execution import loop
 from openclaw_jax.execution.layout import Layout
 from openclaw_jax.execution.loop import TrainState
+from openclaw_jax.execution.report import Report
 
 # The most iterations in one call. The count is an argument, so any smaller one compiles nothing.
 MAX_CHUNK = 1024
@@ -35,7 +35,7 @@ class Log(Record):
         return self.table[:, 1:].reshape(len(self.table), 2, -1)
 
 
-def log_row(report: loop.Report) -> jax.Array:
+def log_row(report: Report) -> jax.Array:
     """One iteration's row of a `Log`."""
     averages = [*report.results.values(), *report.diagnostics.values()]
     return jnp.stack([report.bad_obs, *(a.total for a in averages), *(a.count for a in averages)])
@@ -49,10 +49,10 @@ class Executor(Protocol):
     def start(self, runs: Sequence[Any], horizon: int) -> list[TrainState]:
         """The states before training of runs with an `agent`, `env` and `seed`, on the host."""
 
-    def placed(self, runs: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
+    def inputs_for(self, runs: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
         """What `advance` needs of these runs beside their states, for as long as they train."""
 
     def advance(
-        self, placed: Any, state: TrainState, iterations: int
+        self, inputs: Any, state: TrainState, iterations: int
     ) -> tuple[TrainState, list[Log]]:
         """Run up to `MAX_CHUNK` iterations, using up `state`. Each run's log is on the host."""

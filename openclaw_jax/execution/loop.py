@@ -4,29 +4,25 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
-from openclaw_jax.core.errors import InputError, whole_number
-from openclaw_jax.core.experience import RESERVED, Average, Clock, Diagnostics, Metrics, Transition
+from openclaw_jax.core.errors import whole_number
+from openclaw_jax.core.experience import Clock, Metrics, Transition
 from openclaw_jax.core.leaf_paths import same_types
-from openclaw_jax.core.pytree import Memory, PyTree, count_numbers, strongly_typed
+from openclaw_jax.core.pytree import Memory, PyTree, strongly_typed
 from openclaw_jax.core.record import Record, marked_field
 from openclaw_jax.core.shards import over_shards
-from openclaw_jax.core.spaces import choice_sizes
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.multi_agent import count_agents
+from openclaw_jax.execution.report import Report, make_report
 from openclaw_jax.wrappers.several_agents import WorldState
 
-EMPTY_MASKS = "empty_masks"
 MAX_ITERATIONS = 2**31 - 1
-# Starting states for a whole rollout are made at once if they fit in this many numbers.
-_FRESH_AT_ONCE = 2**21
 
 
 class TrainState(Record):
@@ -104,14 +100,6 @@ def advance(
     return state, {"episodes": report.results["return"].count, **means}
 
 
-class Report(Record):
-    """What happened in one iteration; every leaf is a float32 scalar."""
-
-    results: dict[str, Average]  # of the episodes that ended
-    diagnostics: dict[str, Average]  # the reward per step, and the agent's own
-    bad_obs: jax.Array  # how many observations held NaN or infinity
-
-
 def iterate(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Report]:
     """One iteration. Its keys depend on its number alone, not on how iterations are grouped."""
     keys = _Keys.create(iteration_key(state), agent.rollout_steps, agent.num_envs)
@@ -150,41 +138,7 @@ def learn(
         clock=state.clock.replace(iteration=state.clock.iteration + 1),
         agent=same_types(state.agent, learned, f"In {type(agent).__name__}.update, the state"),
     )
-    if rollout.action_mask is not None:
-        diagnostics = {**diagnostics, EMPTY_MASKS: _count_empty(rollout, spec)}
-    return state, _report(rollout, results, ended, diagnostics)
-
-
-def _count_empty(rollout: Transition, spec: Spec) -> jax.Array:
-    """In how many steps some choice had no legal option."""
-    assert rollout.action_mask is not None
-    heads = jnp.split(rollout.action_mask, np.cumsum(choice_sizes(spec.action_space))[:-1], axis=-1)
-    return (~jnp.stack([head.any(-1) for head in heads]).all(0)).sum(where=rollout.active)
-
-
-def _report(
-    rollout: Transition, results: Metrics, ended: jax.Array, diagnostics: Diagnostics
-) -> Report:
-    if clash := sorted({*results, *RESERVED} & set(diagnostics)):
-        raise InputError(
-            f"{clash[0]!r} names both one of the run's metrics and a diagnostic of the agent. "
-            f"Call the diagnostic 'my_{clash[0]}'."
-        )
-    size = rollout.reward.size
-    # NaN and infinity survive a product, which is much quicker than a look at each number. Its
-    # weights are so small that finite numbers cannot overflow.
-    floats = [x for x in jax.tree.leaves(rollout.next_obs) if jnp.issubdtype(x.dtype, jnp.floating)]
-    rows = [x.reshape(size, -1).astype(jnp.float32) for x in floats]
-    obs_sums = sum((x @ jnp.full(x.shape[1], 2.0**-32) for x in rows), jnp.zeros(size))
-    columns = [jnp.where(ended, x, 0) for x in (ended, *results.values())]
-    columns += [x.reshape(ended.size, -1).sum(1) for x in (rollout.reward, ~jnp.isfinite(obs_sums))]
-    sums = jnp.stack([x.ravel() for x in columns], dtype=jnp.float32).sum(1)
-    count, *totals, reward, bad_obs = sums
-    return Report(
-        results={name: Average(total, count) for name, total in zip(results, totals, strict=True)},
-        diagnostics={k: Average.of(v) for k, v in {"reward": reward / size, **diagnostics}.items()},
-        bad_obs=bad_obs,
-    )
+    return state, make_report(spec, rollout, results, ended, diagnostics)
 
 
 class _Keys(Record):
@@ -207,27 +161,20 @@ def _collect(
     agent: Agent, env: Env, state: TrainState, keys: _Keys
 ) -> tuple[vectorized.Episodes, PyTree, Transition, Metrics]:
     spec = Spec(env.observation_space, env.action_space, state.episodes.action_mask is not None)
-    # Random numbers cost far less in one large draw than in a small one per step.
-    noise = jax.vmap(lambda key: agent.draw(key, spec))(keys.act)
-    fresh: Any = keys.reset
-    few = count_numbers(state.episodes) * agent.rollout_steps <= _FRESH_AT_ONCE
-    at_once = few and not env.costly_reset
-    if at_once:
-        fresh = jax.vmap(lambda keys: vectorized.start(env, keys))(fresh)
 
     def step(carry: tuple[vectorized.Episodes, PyTree], drawn: Any) -> tuple[Any, Any]:
-        (episodes, memory), (noise, keys, fresh) = carry, drawn
+        (episodes, memory), (act_key, step_keys, reset_keys) = carry, drawn
+        noise = agent.draw(act_key, spec)
         action, memory, extras = agent.act(state.agent, memory, noise, episodes.view, state.clock)
-        episodes, transition = vectorized.step(env, keys, episodes, action)
+        episodes, transition = vectorized.step(env, step_keys, episodes, action)
         results, ended = vectorized.results(env, episodes), vectorized.ended(env, transition)
         if env.costly_reset:
-            episodes = vectorized.restart_sparingly(env, episodes, ended, fresh)
+            episodes = vectorized.restart_sparingly(env, episodes, ended, reset_keys)
         else:
-            fresh = fresh if at_once else vectorized.start(env, fresh)
-            episodes = vectorized.restart(episodes, ended, fresh)
+            episodes = vectorized.restart(episodes, ended, vectorized.start(env, reset_keys))
         return over_shards((episodes, memory)), (transition.replace(extras=extras), results)
 
     (episodes, memory), (rollout, results) = jax.lax.scan(
-        step, (state.episodes, state.memory), (noise, keys.step, fresh)
+        step, (state.episodes, state.memory), (keys.act, keys.step, keys.reset)
     )
     return episodes, memory, rollout, results

@@ -14,10 +14,11 @@ from openclaw_jax.core.pytree import count_bytes
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.python_env import PythonEnv
 from openclaw_jax.execution import compiler
-from openclaw_jax.execution.compiled import CompiledExecutor, TooLarge
+from openclaw_jax.execution.compiled import CompiledExecutor
 from openclaw_jax.execution.executor import Executor
 from openclaw_jax.execution.layout import Layout
 from openclaw_jax.execution.loop import TrainState
+from openclaw_jax.execution.memory import TooLarge
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.execution.stepping import SteppingExecutor
 

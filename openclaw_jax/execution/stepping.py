@@ -55,7 +55,7 @@ class SteppingExecutor:
         return self.layout.unstack(self._compiled["start"](*arguments))[0]
 
     @contextlib.contextmanager
-    def placed(self, runs: Sequence[Any]) -> Iterator[tuple["Collector", Simulators]]:
+    def inputs_for(self, runs: Sequence[Any]) -> Iterator[tuple["Collector", Simulators]]:
         """Live environments for one run. A resumed run starts new episodes."""
         [run] = runs
         seed = int(np.random.SeedSequence([run.seed, run.iterations]).generate_state(1)[0])
@@ -63,10 +63,10 @@ class SteppingExecutor:
             yield Collector(self, run.agent, run.env), simulators
 
     def advance(
-        self, placed: tuple["Collector", Simulators], state: TrainState, iterations: int
+        self, inputs: tuple["Collector", Simulators], state: TrainState, iterations: int
     ) -> tuple[TrainState, list[Log]]:
         """Run some iterations, using up `state`."""
-        collector, simulators = placed
+        collector, simulators = inputs
         logs: list[Log] = []
         collector.hold(state)
         while len(logs) < iterations:

@@ -16,13 +16,10 @@ LASTING: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_
 
 def for_training(jaxpr: Any) -> dict[str, Any]:
     """The options for a training program."""
-    products, options = [x[:2] for x in programs.products(jaxpr)], dict(LASTING)
-    if all(outputs * depth <= 2**22 for outputs, depth in products):
+    options = dict(LASTING)
+    if all(x.outputs * x.depth <= 2**22 for x in programs.products(jaxpr)):
         # Handing small work to another thread costs more than it saves. The scheduler that reuses
         # the most memory leaves the fewest kernels ready at once, and so the least to hand over.
         options["xla_cpu_multi_thread_eigen"] = False
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-    if any(depth >= 512 and 32 * 32 <= outputs <= 128 * 128 for outputs, depth in products):
-        # YNNPACK has the faster products, but is slow at the other sums over a long batch.
-        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     return options

@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 from openclaw_jax.core import preset_tables
 from openclaw_jax.core.config import configure
 from openclaw_jax.core.errors import DivergedError, InputError, Interrupted
+from openclaw_jax.core.renamed import SUCCESSORS
 from openclaw_jax.experiments.settings_file import Overrides
 from openclaw_jax.io import folders
 from openclaw_jax.io.documents import damaged, read_versioned
@@ -66,13 +67,18 @@ class Job(NamedTuple):
 
         if not (self.folder / DEFINITION).exists():
             check_free(self.folder)
-        elif _read(self.folder / DEFINITION, _DEFINITION_FIELDS) != json.loads(
-            json.dumps(definition)
-        ):
+        elif self._definition() != json.loads(json.dumps(definition)):
             raise InputError(
                 f"{self.folder} holds this job with other settings. Give the changed job a new "
                 "name, or delete that folder."
             )
+
+    def _definition(self) -> dict[str, Any]:
+        stored = _read(self.folder / DEFINITION, _DEFINITION_FIELDS)
+        if now := SUCCESSORS.get(stored["env"]):
+            stored["env"], given = now.name, stored["given"]
+            given["env"] = now.settings | given["env"]
+        return stored
 
     def enqueue(self, definition: dict[str, Any]) -> None:
         """Make it wait for a worker, unless it is done or has one."""
@@ -130,7 +136,7 @@ class Job(NamedTuple):
         from openclaw_jax.experiments.variants import grid_points
         from openclaw_jax.training.callbacks import Callback
 
-        definition = _read(self.folder / DEFINITION, _DEFINITION_FIELDS)
+        definition = self._definition()
         recipe = Recipe(definition["agent"], definition["env"], Overrides(**definition["given"]))
         job, count = self, len(recipe.seeds) * len(grid_points(recipe.grid))
 

@@ -15,7 +15,8 @@ from openclaw_jax.experiments.variants import grid_points, variant
 from openclaw_jax.reporting.loggers import loggers_named
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.monitor import Monitor
-from openclaw_jax.training.run import Run, train
+from openclaw_jax.training.run import Run
+from openclaw_jax.training.start import train
 from openclaw_jax.wrappers.by_name import wrapped
 
 

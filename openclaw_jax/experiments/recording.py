@@ -12,7 +12,7 @@ from openclaw_jax.envs.base import Env
 from openclaw_jax.reporting.baselines import Baseline
 from openclaw_jax.storage import manifest
 from openclaw_jax.training.evaluation import mean_score
-from openclaw_jax.training.run import train
+from openclaw_jax.training.start import train
 
 CURVE_POINTS = 50
 

@@ -13,8 +13,10 @@ from openclaw_jax.io.files import PathLike
 from openclaw_jax.storage import manifest, run_folder
 from openclaw_jax.training import planned
 from openclaw_jax.training.monitor import Monitor
-from openclaw_jax.training.plan import TrainOptions, resume_runs, start_runs
+from openclaw_jax.training.options import TrainOptions
+from openclaw_jax.training.resume import resume_runs
 from openclaw_jax.training.run import Run, load
+from openclaw_jax.training.start import start_runs
 
 
 def members_of(folder: Path) -> dict[Path, dict[str, Any]]:
@@ -53,7 +55,7 @@ def start_missing(folder: Path, env: Env | None, options: TrainOptions) -> None:
         )
     options = dataclasses.replace(options, only_start=True, runs_at_once=plan.get("runs_at_once"))
     with folders.hold(folder, reopen=True):
-        start_runs(Run, runs, plan["steps"], options, monitor=monitor)
+        start_runs(runs, plan["steps"], options, monitor=monitor)
 
 
 def resume_folder(steps: int | None, env: Env | None, options: TrainOptions) -> list[Run]:

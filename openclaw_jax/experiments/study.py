@@ -10,6 +10,7 @@ from typing import Any
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.identity import checksum
+from openclaw_jax.core.renamed import with_present_names
 from openclaw_jax.experiments.tuning_result import PICTURE, SETTINGS
 from openclaw_jax.io import folders
 from openclaw_jax.io.files import PathLike, check_version, replacing
@@ -50,7 +51,7 @@ def open_study(
         )
         if "definition" not in study.user_attrs:
             study.set_user_attr("definition", definition)
-        stored = study.user_attrs["definition"]
+        stored = with_present_names(study.user_attrs["definition"])
         check_version(stored["format_version"], FORMAT_VERSION, str(where))
         if changed := [k for k in definition if not _agrees(stored[k], definition[k])]:
             raise InputError(

@@ -20,9 +20,10 @@ from openclaw_jax.experiments.variants import (
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.monitor import Monitor
-from openclaw_jax.training.plan import TrainOptions, start_runs
+from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.planned import PlannedRun
 from openclaw_jax.training.run import Run
+from openclaw_jax.training.start import start_runs
 
 MAX_SEEDS = 65_536
 
@@ -71,16 +72,16 @@ def sweep(
             f"{MAX_SEEDS:,} runs. Try seeds={MAX_SEEDS // len(points)}."
         )
     pairs = [variant(agent, env, point) for point in points]
-    members = [
+    runs = [
         PlannedRun(*pair, seed, Path(point_name(point), f"seed-{seed}").as_posix())
         for point, pair in zip(points, pairs, strict=True)
         for seed in chosen
     ]
-    if out is not None and len({member.place for member in members}) < len(members):
+    if out is not None and len({run.place for run in runs}) < len(runs):
         raise InputError("Two values of the grid would share a folder. Try it without out=.")
     folder = None if out is None else Path(out)
     options = TrainOptions(folder, stop_at, callbacks, device, shards, runs_at_once, progress)
-    return start_runs(Run, members, steps, options, start_from=start_from, monitor=monitor)
+    return start_runs(runs, steps, options, start_from=start_from, monitor=monitor)
 
 
 def seed_list(seeds: int | Iterable[int]) -> list[int]:

@@ -35,9 +35,11 @@ from openclaw_jax.experiments.variants import Point, grid_points, variant
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.storage import manifest
 from openclaw_jax.training.evaluation import held_out_score
-from openclaw_jax.training.plan import TrainOptions, resume_runs, start_runs
+from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.planned import PlannedRun
+from openclaw_jax.training.resume import resume_runs
 from openclaw_jax.training.run import Run
+from openclaw_jax.training.start import start_runs
 
 _SAMPLERS = ("bayesian", "random", "grid")
 _TRIAL_SEEDS, _FRESH_SEEDS = 2**30, 2**31  # where each start; far from the seeds people pick
@@ -229,7 +231,7 @@ class _Search:
             warnings.filterwarnings("ignore", "Training reached NaN")
             try:
                 if runs and isinstance(runs[0], PlannedRun):
-                    return start_runs(Run, runs, self._steps, setup)
+                    return start_runs(runs, self._steps, setup)
                 return resume_runs(list(runs), None, setup) if runs else []
             except DivergedError as error:
                 return error.runs

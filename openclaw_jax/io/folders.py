@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from openclaw_jax.core.errors import DivergedError, InputError
+from openclaw_jax.core.renamed import with_present_names
 from openclaw_jax.io.documents import damaged, read_versioned
 from openclaw_jax.io.files import naming_failures, numbered, remove_drafts, write_atomically
 
@@ -121,7 +122,7 @@ def unfinished_plan(folder: Path) -> Plan | None:
     plan = read_versioned(path, FORMAT_VERSION, IF_DAMAGED, limit_mb=100)
     if not isinstance(plan.get("kind"), str):
         raise damaged(path, IF_DAMAGED)
-    return plan
+    return with_present_names(plan)
 
 
 def is_planned(folder: Path, plan: Plan) -> bool:

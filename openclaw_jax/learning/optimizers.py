@@ -1,7 +1,7 @@
 """Gradient steps with a traced rate, weight decay and a limit on the gradient's norm."""
 
 from collections.abc import Callable
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,16 +17,42 @@ OptimizerName = Literal["adam", "adamw", "rmsprop", "sgd", "muon"]
 OptimizerFactory = Callable[..., Any]  # from a rate to an optax transformation
 OptimizerState = PyTree
 
-_EPSILON, _ADAMW_DECAY = 1e-5, 1e-4
+_EPSILON = 1e-5
 # Smaller leaves are joined into one vector, to save kernels; joining larger ones costs more than
 # it saves. This decides the layout of stored optimiser states.
 _LARGE = 2**14
-# These treat each number on its own, and so can work on the joined vector.
-_DIRECTIONS = {
-    "adam": optax.scale_by_adam(eps=_EPSILON),
-    "adamw": optax.scale_by_adam(eps=_EPSILON),
-    "rmsprop": optax.scale_by_rms(decay=0.99, eps=_EPSILON, eps_in_sqrt=False),
-    "sgd": optax.identity(),
+
+
+class _Method(NamedTuple):
+    """The parts of one kind of optimiser."""
+
+    make: OptimizerFactory
+    elementwise: bool = False  # it treats each number alone, so it can work on the joined vector
+    decays_gradient: bool = False  # weight decay is an L2 penalty, and not decoupled
+    default_decay: float | None = None
+
+
+def _descend(direction: optax.GradientTransformation) -> OptimizerFactory:
+    """Steps against a direction. Unlike `optax.chain`, this adds nothing to the stored state."""
+
+    def make(rate: ArrayLike) -> optax.GradientTransformation:
+        def update(grads: Params, state: OptimizerState, params: Params) -> tuple[Params, PyTree]:
+            steps, state = direction.update(grads, state)
+            return jax.tree.map(lambda x: -x * rate, steps), state
+
+        return optax.GradientTransformation(direction.init, update)
+
+    return make
+
+
+_ADAM = _descend(optax.scale_by_adam(eps=_EPSILON))
+_RMSPROP = _descend(optax.scale_by_rms(decay=0.99, eps=_EPSILON, eps_in_sqrt=False))
+_METHODS = {
+    "adam": _Method(_ADAM, elementwise=True, decays_gradient=True),
+    "adamw": _Method(_ADAM, elementwise=True, default_decay=1e-4),
+    "rmsprop": _Method(_RMSPROP, elementwise=True, decays_gradient=True),
+    "sgd": _Method(_descend(optax.identity()), elementwise=True, decays_gradient=True),
+    "muon": _Method(optax.contrib.muon),
 }
 
 
@@ -55,54 +81,40 @@ class Optimizer(Record):
 
     def init(self, params: Params) -> OptimizerState:
         """The state before the first step."""
-        if self._is_elementwise:
-            return self._transformation().init(_pack(params)[0])
-        return self._transformation().init(params)
+        method, transformation = self._parts()
+        return transformation.init(_pack(params)[0] if method.elementwise else params)
 
     def step(
         self, params: Params, grads: Params, state: OptimizerState
     ) -> tuple[Params, OptimizerState, jax.Array]:
         """One descent step: the parameters, the state, and the gradient's norm before its limit."""
-        decay = self.weight_decay
-        if decay is None and self.method == "adamw":
-            decay = _ADAMW_DECAY
-        if decay is not None and self.method in ("adam", "rmsprop", "sgd"):
+        method, transformation = self._parts()
+        decay = method.default_decay if self.weight_decay is None else self.weight_decay
+        if decay is not None and method.decays_gradient:
             grads, decay = optax.tree.add_scale(grads, decay, params), None
-        if self._is_elementwise:
-            grads, unpack = _pack(grads)
+        grads, unpack = _pack(grads) if method.elementwise else (grads, lambda x: x)
         norm = optax.tree.norm(grads)
         if self.max_grad_norm is not None:
-            grads, _ = optax.clip_by_global_norm(self.max_grad_norm).update(
-                grads, optax.EmptyState()
-            )
-        if self._is_elementwise:
-            direction, state = self._transformation().update(grads, state)
-            updates = jax.tree.map(lambda x: -x * self.rate, unpack(direction))
-        else:
-            updates, state = self._transformation().update(grads, state, params)
+            limit = optax.clip_by_global_norm(self.max_grad_norm)
+            grads, _ = limit.update(grads, optax.EmptyState())
+        updates, state = transformation.update(grads, state, params)
+        updates = unpack(updates)
         if decay is not None:
             updates = optax.tree.add_scale(updates, -jnp.multiply(self.rate, decay), params)
         return optax.apply_updates(params, updates), state, norm
 
-    @property
-    def _is_elementwise(self) -> bool:
-        return isinstance(self.method, str) and self.method in _DIRECTIONS
-
-    def _transformation(self) -> optax.GradientTransformation:
-        if self.method == "muon":
-            return optax.contrib.muon(self.rate)
-        if isinstance(self.method, str):
-            if self.method not in _DIRECTIONS:
-                raise unknown("optimizer", self.method, get_args(OptimizerName))
-            return _DIRECTIONS[self.method]
+    def _parts(self) -> tuple[_Method, optax.GradientTransformation]:
+        if isinstance(self.method, str) and self.method not in _METHODS:
+            raise unknown("optimizer", self.method, _METHODS)
+        method = _METHODS[self.method] if isinstance(self.method, str) else _Method(self.method)
         advice = "Try optimizer=optax.lion, or lambda rate: optax.sgd(rate, momentum=0.9)."
         try:
-            made = self.method(self.rate)
+            made = method.make(self.rate)
         except TypeError as error:
             raise InputError(f"optimizer must take one rate: {error}. {advice}") from error
         if not hasattr(made, "init") or not hasattr(made, "update"):
             raise InputError(f"optimizer must return an optax transformation. {advice}")
-        return made
+        return method, made
 
 
 def _pack(tree: PyTree) -> tuple[list[jax.Array], Callable[[list[jax.Array]], PyTree]]:

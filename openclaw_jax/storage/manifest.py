@@ -121,9 +121,7 @@ def _rebuild_bare(stored: dict[str, Any], role: str, tensors: Tensors, given: An
     settings, kind = stored["settings"], getattr(make, "func", make)
     if isinstance(kind, type) and issubclass(kind, Settings):
         settings = settings | fixed_by_storage(kind, settings)
-    elif ":" in stored["name"]:
-        settings = kind.if_not_stored | settings
-    else:
+    elif ":" not in stored["name"]:
         # A user's class may keep more attributes than it has arguments, and under other names.
         taken = inspect.signature(make).parameters
         settings = {key: value for key, value in settings.items() if key in taken}

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.renamed import with_present_names
 from openclaw_jax.io.documents import parse_json
 from openclaw_jax.io.files import (
     PathLike,
@@ -137,7 +138,7 @@ def _read(folder: PathLike, *, header_only: bool) -> tuple[dict[str, Any], Tenso
             f"{path} holds no run. If it is a policy file, give it another name, such as "
             "policy.safetensors, and open it with load_policy."
         )
-    return record, tensors
+    return with_present_names(record), tensors
 
 
 def _version_in_summary(path: Path) -> int:

@@ -13,6 +13,8 @@ _REPLAY = "state/agent/replay/"
 
 def from_version_1(record: dict[str, Any], tensors: Tensors) -> None:
     """Change a manifest and its tensors, in place, into those of version 2."""
+    if (record["env"]["name"] or "").startswith("gymnasium:"):  # Atari games were played raw
+        record["env"]["settings"].setdefault("atari_preprocessing", False)
     if "state/memory" in tensors and "state/agent/policy/actor/log_std" in tensors:
         tensors["state/memory/noise"] = tensors.pop("state/memory")
     if f"{_REPLAY}items/truncated" in tensors and "state/agent/phase/updates" in tensors:

@@ -8,31 +8,25 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Generic, Literal
 
-import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, Interrupted
 from openclaw_jax.core.identity import checksum
-from openclaw_jax.core.pytree import is_key
-from openclaw_jax.execution import compiler
-from openclaw_jax.execution.executor import MAX_CHUNK, Executor, Log
+from openclaw_jax.execution.executor import MAX_CHUNK, Executor
 from openclaw_jax.execution.layout import host_copy
-from openclaw_jax.execution.loop import EMPTY_MASKS
-from openclaw_jax.storage.history import History
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.evaluation import held_out_score
+from openclaw_jax.training.faults import AGENT_ADVICE, count_non_finite, first_fault
 from openclaw_jax.training.interrupts import Interrupts
 from openclaw_jax.training.monitor import is_due, judged, period_of
 from openclaw_jax.training.progress import Progress
-from openclaw_jax.training.snapshot import R, Snapshot, describe_platform
+from openclaw_jax.training.snapshot import R, describe_platform
 
 CHUNK_SECONDS = 0.25  # so that Ctrl-C and the progress bar answer promptly
 SAVE_SECONDS = 10.0
 # Copying states to the host, and saving them, each wait this many times as long as they took.
 _PATIENCE = 50
-_IN_ENV = "Look at the environment with check_env, or try a lower learning_rate."
-_IN_AGENT = "Try a lower learning_rate, or normalise observations and rewards."
 
 
 class Throttle:
@@ -61,7 +55,7 @@ class Driver(Generic[R]):
 
     Args:
         runs: All runs of the call. The driver replaces its own ones in this list.
-        lanes: For each place in the executor's batch that is used, the index of its run.
+        slots: For each slot of the executor's batch that is used, the index of its run.
         folders: One for each of `runs`.
     """
 
@@ -69,17 +63,17 @@ class Driver(Generic[R]):
         self,
         executor: Executor,
         runs: list[R],
-        lanes: dict[int, int],
+        slots: dict[int, int],
         folders: Sequence[Path] | None,
         callbacks: Sequence[Callback],
     ) -> None:
         self._executor, self._runs = executor, runs
         self._folders, self._callbacks = folders, callbacks
-        self._lane_of = {index: lane for lane, index in lanes.items()}
-        self._first = min(lanes.values())
-        self._batch = [lanes.get(lane, self._first) for lane in range(executor.layout.runs)]
+        self._slot_of = {index: slot for slot, index in slots.items()}
+        self._first = min(slots.values())
+        self._batch = [slots.get(slot, self._first) for slot in range(executor.layout.runs)]
         self._state = executor.layout.stack([runs[i].state for i in self._batch])
-        self._histories = {i: runs[i].history for i in self._lane_of}  # of the runs going on
+        self._histories = {i: runs[i].history for i in self._slot_of}  # of the runs going on
         self._rows_told = {i: x.iterations // x.stride for i, x in self._histories.items()}
         first = runs[self._first]
         self._iteration, self._seconds = first.iterations, first.seconds
@@ -95,19 +89,19 @@ class Driver(Generic[R]):
         A Ctrl-C that comes too late to stop anything is let go if this is the `last` work to do.
         """
         self._check_hosts_agree()
-        placing = self._executor.placed([self._runs[i] for i in self._batch])
-        with self._interrupts.deferred(), placing as placed:
+        placing = self._executor.inputs_for([self._runs[i] for i in self._batch])
+        with self._interrupts.deferred(), placing as inputs:
             self._save()
             try:
-                for i in self._lane_of:
+                for i in self._slot_of:
                     self._tell("on_start", i, self._folders[i] if self._folders else None)
                 self._evaluate()  # one that an earlier call was stopped in
-                self._train(placed, iteration, progress)
+                self._train(inputs, iteration, progress)
                 self._copy()
                 self._save()
                 self._tell_metrics(finished=self._iteration == iteration)
             finally:
-                for i in self._lane_of:
+                for i in self._slot_of:
                     self._tell("on_end", i)
         if isinstance(self._raised, Exception):
             raise self._raised
@@ -119,7 +113,7 @@ class Driver(Generic[R]):
     def _stopping(self) -> bool:
         return self._interrupts.received or self._raised is not None
 
-    def _train(self, placed: Any, iteration: int, progress: Progress) -> None:
+    def _train(self, inputs: Any, iteration: int, progress: Progress) -> None:
         first = self._runs[self._first]
         idle, period = first.agent.idle_iterations, period_of(first) if first.monitor else iteration
         del first  # which would keep an old copy of a replay in memory
@@ -130,7 +124,7 @@ class Driver(Generic[R]):
             until = min(until, (self._iteration // period + 1) * period)
             count = 1 if self._iteration == idle else min(pace, until - self._iteration)
             began = time.perf_counter()
-            elapsed = self._chunk(placed, count)
+            elapsed = self._chunk(inputs, count)
             self._tell_metrics()
             histories = list(self._histories.values())
             progress.show(self._iteration, self._size, histories, count / elapsed)
@@ -146,12 +140,12 @@ class Driver(Generic[R]):
                 if self._saving.due:
                     self._save(on_failure="warn")
 
-    def _chunk(self, placed: Any, count: int) -> float:
+    def _chunk(self, inputs: Any, count: int) -> float:
         began = time.perf_counter()
-        self._state, logs = self._executor.advance(placed, self._state, count)
+        self._state, logs = self._executor.advance(inputs, self._state, count)
         elapsed = time.perf_counter() - began
         for i, history in list(self._histories.items()):
-            log = logs[self._lane_of[i]]
+            log = logs[self._slot_of[i]]
             if fault := first_fault(log):
                 self._stop(i, self._iteration + fault[0] + 1, *fault[1:])
             else:
@@ -222,10 +216,10 @@ class Driver(Generic[R]):
                     "seconds": self._seconds,
                     "platform": self._platform,
                 }
-                run = dataclasses.replace(self._runs[i], state=views[self._lane_of[i]], **changes)
+                run = dataclasses.replace(self._runs[i], state=views[self._slot_of[i]], **changes)
                 # Diagnostics precede the last gradient step, so they can miss what it did.
                 if count_non_finite(run) > count_non_finite(self._runs[i]):
-                    self._stop(i, self._iteration, "the policy's parameters", _IN_AGENT)
+                    self._stop(i, self._iteration, "the policy's parameters", AGENT_ADVICE)
                     continue
                 self._runs[i] = run  # which frees the old copy before the new one is made
                 self._runs[i] = dataclasses.replace(run, state=host_copy(run.state))
@@ -235,7 +229,7 @@ class Driver(Generic[R]):
             return
         with self._saving.doing():
             try:
-                for i in self._lane_of:
+                for i in self._slot_of:
                     checkpoint.write(self._runs[i], self._folders[i])
             except InputError as error:
                 if on_failure == "raise":
@@ -255,36 +249,3 @@ class Driver(Generic[R]):
         )
         self._runs[index] = dataclasses.replace(run, diverged=message)
         del self._histories[index]
-
-
-def warn_of_empty_masks(history: History) -> bool:
-    """Warn if an action mask ever allowed nothing, and say whether one did."""
-    if EMPTY_MASKS not in history.names:
-        return False
-    if count := int(history.sums[:, 0, history.names.index(EMPTY_MASKS)].sum()):
-        warnings.warn(
-            f"In {count:,} steps, the action mask allowed nothing, so all actions counted as "
-            f"legal. The metric {EMPTY_MASKS} shows when. Keep one action legal, such as a pass.",
-            RuntimeWarning,
-            stacklevel=4,
-        )
-    return count > 0
-
-
-def count_non_finite(run: Snapshot) -> int:
-    """Among the policy's numbers. A user's policy may hold some from the start."""
-    leaves = jax.tree.leaves(compiler.as_arrays(run.policy))
-    return sum(int((~np.isfinite(x)).sum()) for x in leaves if not is_key(x))
-
-
-def first_fault(log: Log) -> tuple[int, str, str] | None:
-    """The row, the quantity and the likely cure of the first number that is not finite."""
-    bad_means = ~np.isfinite(log.averages[:, 0, len(log.results) :])
-    bad_rows = np.flatnonzero((log.table[:, 0] > 0) | bad_means.any(1))
-    if not len(bad_rows):
-        return None
-    row = int(bad_rows[0])
-    names = [name for name, bad in zip(log.diagnostics, bad_means[row], strict=True) if bad]
-    if log.table[row, 0] > 0:
-        return row, "the observations", _IN_ENV
-    return (row, "the reward", _IN_ENV) if "reward" in names else (row, ", ".join(names), _IN_AGENT)

@@ -29,28 +29,28 @@ class PlannedRun(NamedTuple):
 
 
 def plan_of(
-    members: Sequence[PlannedRun], steps: int, monitor: Monitor | None, start_from: Snapshot | None
+    runs: Sequence[PlannedRun], steps: int, monitor: Monitor | None, start_from: Snapshot | None
 ) -> Plan:
     """All that decides these runs. Each lists only the settings in which it leaves the first."""
-    things = {id(x): (x, role) for m in members for x, role in zip(m[:2], _ROLES, strict=True)}
+    things = {id(x): (x, role) for m in runs for x, role in zip(m[:2], _ROLES, strict=True)}
     described = {key: manifest.describe(x, role, {}) for key, (x, role) in things.items()}
-    first = {role: described[id(getattr(members[0], role))] for role in _ROLES}
+    first = {role: described[id(getattr(runs[0], role))] for role in _ROLES}
 
-    def entry(member: PlannedRun) -> dict[str, Any]:
+    def entry(run: PlannedRun) -> dict[str, Any]:
         changes = {}
         for role in _ROLES:
-            usual, own = first[role]["settings"], described[id(getattr(member, role))]["settings"]
+            usual, own = first[role]["settings"], described[id(getattr(run, role))]["settings"]
             changes[role] = {name: x for name, x in own.items() if usual.get(name) != x}
-        return {"place": member.place, "seed": member.seed, **changes}
+        return {"place": run.place, "seed": run.seed, **changes}
 
     return {
         "kind": "training",
-        **{role: manifest.outline(getattr(members[0], role), role) for role in _ROLES},
+        **{role: manifest.outline(getattr(runs[0], role), role) for role in _ROLES},
         "steps": int(steps),
         "monitor": None if monitor is None else values(monitor),
         "start_from": None if start_from is None else checksum(jax.tree.leaves(start_from.policy)),
-        "parts": sorted({part for member in members for part in Path(member.place).parts[:1]}),
-        "runs": list(map(entry, members)),
+        "parts": sorted({part for run in runs for part in Path(run.place).parts[:1]}),
+        "runs": list(map(entry, runs)),
     }
 
 

@@ -1,4 +1,4 @@
-"""Training from the outside: `train`, `load`, and the `Run` that they return."""
+"""A `Run`, which is what training gives, and `load`, which opens a saved one."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -16,9 +16,8 @@ from openclaw_jax.io.files import PathLike
 from openclaw_jax.storage import run_folder
 from openclaw_jax.training import checkpoint, evaluation
 from openclaw_jax.training.callbacks import Callback
-from openclaw_jax.training.monitor import Monitor
-from openclaw_jax.training.plan import TrainOptions, resume_runs, start_runs
-from openclaw_jax.training.planned import PlannedRun
+from openclaw_jax.training.options import TrainOptions
+from openclaw_jax.training.resume import resume_runs
 from openclaw_jax.training.snapshot import Snapshot
 
 
@@ -118,50 +117,6 @@ class Run(Snapshot):
                 run_folder.check_free(folder, run.run_id, run.steps)
                 folders.begin(folder, plan)
             return resume_runs([run], steps, options, [folder])[0]
-
-
-def train(
-    agent: Agent,
-    env: Env,
-    steps: int,
-    *,
-    seed: int = 0,
-    start_from: Run | None = None,
-    stop_at: int | None = None,
-    monitor: Monitor | None = None,
-    out: PathLike | None = None,
-    callbacks: Sequence[Callback] = (),
-    device: str | Device | None = None,
-    shards: int = 1,
-    progress: bool = False,
-) -> Run:
-    """Train an agent.
-
-    Args:
-        agent: Such as `PPO()`.
-        env: Such as `make_env("CartPole-v1")`.
-        steps: The budget in environment steps, rounded up to whole iterations.
-        seed: From 0 to 2³² − 1.
-        start_from: A run whose weights replace the initial ones; all else starts anew.
-        stop_at: Pause after this many steps of the budget; `resume` finishes it.
-        monitor: Evaluates during training, keeps the best state, and may stop early.
-        out: A folder to save to: at the start, about every 10 s, on Ctrl-C and at the end.
-            After a kill, the same call goes on from there.
-        callbacks: Loggers, or your own `Callback`s.
-        device: "cpu", "gpu", "tpu", "gpu:1" or a `jax.Device`; by default, JAX's choice.
-        shards: Split the environments and the replay over this many devices.
-        progress: Show a progress bar on standard error.
-
-    Raises:
-        InputError: Before anything compiles, if an argument is not usable. Also if the last
-            save fails; the run is then in `.runs`.
-        DivergedError: If training reaches NaN. The last good state is saved, and in `.runs`.
-        Interrupted: On Ctrl-C. The state is saved, and in `.runs`.
-    """
-    folder = None if out is None else Path(out)
-    options = TrainOptions(folder, stop_at, callbacks, device, shards, progress=progress)
-    members = [PlannedRun(agent, env, seed)]
-    return start_runs(Run, members, steps, options, start_from=start_from, monitor=monitor)[0]
 
 
 def load(folder: PathLike, *, agent: Agent | None = None, env: Env | None = None) -> Run:

@@ -18,12 +18,8 @@ from openclaw_jax.execution.layout import Layout
 from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.execution.stepping import Collector, SteppingExecutor
 from openclaw_jax.storage.history import History
-from openclaw_jax.training.driver import (
-    Throttle,
-    count_non_finite,
-    first_fault,
-    warn_of_empty_masks,
-)
+from openclaw_jax.training.driver import Throttle
+from openclaw_jax.training.faults import count_non_finite, first_fault, warn_of_empty_masks
 from openclaw_jax.training.run import Run
 from openclaw_jax.training.snapshot import new_run
 

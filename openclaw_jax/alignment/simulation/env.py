@@ -1,4 +1,4 @@
-"""`Alignment-v0`: an episode is one simulated user's run of tasks."""
+"""`Alignment-v1`: an episode is one simulated user's run of tasks."""
 
 from typing import Any
 
@@ -52,7 +52,7 @@ class Desk(Record):
 class Alignment(Settings, Env):
     """Choose how each coding task is done, for a simulated user whose taste is hidden."""
 
-    family: Family = setting("graded", "The kind of simulated user.")
+    family: Family = setting("habits", "The kind of simulated user.")
     users: int = setting(1, "How many different people there are; each episode meets one.")
     user_seed: int = setting(0, "Decides who they are.", low=0)
     max_steps: int = setting(200, "Tasks in an episode.")
@@ -114,9 +114,3 @@ class Alignment(Settings, Env):
 
     def metrics(self, state: Desk) -> dict[str, Any]:
         return {"alignment": state.gained / jnp.maximum(state.possible, 1e-9)}
-
-
-class AlignmentV1(Alignment):
-    """`Alignment` with the kind of simulated user that `simulate` also meets by default."""
-
-    family: Family = "habits"

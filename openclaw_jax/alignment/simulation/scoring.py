@@ -50,7 +50,7 @@ def simulate(
     change_at: int | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Score a learner on simulated users of `Alignment-v0`, each of whom gets a new one.
+    """Score a learner on simulated users of `Alignment-v1`, each of whom gets a new one.
 
     The score is the satisfaction gained over random actions, as a share of what the best actions
     would have gained.

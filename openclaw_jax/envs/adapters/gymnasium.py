@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -133,7 +133,6 @@ class Gymnasium(PythonEnv, Adapter):
     """
 
     library = "gymnasium"
-    if_not_stored: ClassVar[dict[str, Any]] = {"atari_preprocessing": False}
 
     def __init__(
         self,

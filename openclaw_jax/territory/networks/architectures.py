@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 import flax.linen as nn
 
 from openclaw_jax.agents.architecture import Architecture
+from openclaw_jax.agents.neural import Prediction
+from openclaw_jax.agents.rollouts import RolloutBatch
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.node import Node
 from openclaw_jax.core.spaces import Box, Discrete
@@ -19,6 +21,7 @@ from openclaw_jax.territory.game.rules import pass_action
 from openclaw_jax.territory.game.sight import PLANES
 from openclaw_jax.territory.networks.armies import describe_armies
 from openclaw_jax.territory.networks.fog_free import (
+    OWN_VALUE,
     Describe,
     Described,
     Describer,
@@ -41,9 +44,7 @@ class Board(Architecture):
     """An actor and a critic that learn everything from the planes."""
 
     def networks(self, spec: Spec) -> tuple[nn.Module, nn.Module]:
-        spec = self.acting_spec(spec)
-        self.check(spec)
-        return self.actor(spec.observation_space.shape[0]), self.critic()
+        return self.actor(self.acting_spec(spec).observation_space.shape[0]), self.critic()
 
     def acting_spec(self, spec: Spec) -> Spec:
         """The spec with planes as observations."""
@@ -63,8 +64,8 @@ class Board(Architecture):
         return Headed(MLP(hidden, self.agent.activation, parent=None), 1, 0.1, parent=None)
 
     def check(self, spec: Spec) -> None:
-        """Refuse other spaces, and settings that would have no effect."""
-        agent = self.agent
+        super().check(spec)
+        agent, spec = self.agent, self.acting_spec(spec)
         space: Any = spec.observation_space
         size = space.shape[0] if isinstance(space, Box) and space.shape else 0
         wanted = (size, size, PLANES), Discrete(pass_action(size) + 1)
@@ -111,6 +112,13 @@ class FogFree(Board):
     def critic(self) -> nn.Module:
         hidden = self.agent.hidden
         return FogFreeCritic(self.value_head(hidden), self.value_head(hidden[-1:]))
+
+    def critic_loss(self, prediction: Prediction, batch: RolloutBatch) -> tuple[Any, Any]:
+        """Both of the critic's heads regress on the same targets."""
+        loss, metrics = super().critic_loss(prediction, batch)
+        if (own := prediction.heads.get(OWN_VALUE)) is not None:
+            loss += super().critic_loss(prediction.replace(value=own[:, 0]), batch)[0]
+        return loss, metrics
 
     def training_env(self, env: Env) -> Env:
         """Only our own simulator has the truth to show. In another, the critic does without."""

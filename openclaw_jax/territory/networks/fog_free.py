@@ -11,7 +11,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.agents.architecture import OWN_VALUE
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
 from openclaw_jax.core.record import static_field
 from openclaw_jax.core.spaces import unbounded
@@ -27,6 +26,7 @@ from openclaw_jax.wrappers.base import Wrapper, innermost_state
 
 Describe = Callable[[jax.Array], dict[str, jax.Array]]  # from planes to the networks' inputs
 TRUTH_SIZE = 29
+OWN_VALUE = "own_value"  # the head that estimates the value from the observation alone
 _RADII = (1, 2, 4, 7, 11)
 
 

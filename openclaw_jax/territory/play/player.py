@@ -137,7 +137,8 @@ def _resized(run: Any, size: int) -> Policy:
             "architecture='board' and its like, without normalize_obs, fit any."
         )
     spec = spec_for(size)
-    encoder, (actor, _) = run.agent.make_encoder(spec), run.agent.networks(spec)
+    architecture = run.agent.make_architecture()
+    encoder, (actor, _) = architecture.encoder(spec), architecture.networks(spec)
     return jax.device_put(run.policy.replace(spec=spec, encoder=encoder, actor_network=actor))
 
 

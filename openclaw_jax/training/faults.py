@@ -1,0 +1,53 @@
+"""Noticing that a run has gone wrong: NaN, infinity, and masks that allow nothing."""
+
+import warnings
+
+import jax
+import numpy as np
+
+from openclaw_jax.core.pytree import is_key
+from openclaw_jax.execution import compiler
+from openclaw_jax.execution.executor import Log
+from openclaw_jax.execution.report import EMPTY_MASKS
+from openclaw_jax.storage.history import History
+from openclaw_jax.training.snapshot import Snapshot
+
+ENV_ADVICE = "Look at the environment with check_env, or try a lower learning_rate."
+AGENT_ADVICE = "Try a lower learning_rate, or normalise observations and rewards."
+
+
+def warn_of_empty_masks(history: History) -> bool:
+    """Warn if an action mask ever allowed nothing, and say whether one did."""
+    if EMPTY_MASKS not in history.names:
+        return False
+    if count := int(history.sums[:, 0, history.names.index(EMPTY_MASKS)].sum()):
+        warnings.warn(
+            f"In {count:,} steps, the action mask allowed nothing, so all actions counted as "
+            f"legal. The metric {EMPTY_MASKS} shows when. Keep one action legal, such as a pass.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return count > 0
+
+
+def count_non_finite(run: Snapshot) -> int:
+    """Among the policy's numbers. A user's policy may hold some from the start."""
+    leaves = jax.tree.leaves(compiler.as_arrays(run.policy))
+    return sum(int((~np.isfinite(x)).sum()) for x in leaves if not is_key(x))
+
+
+def first_fault(log: Log) -> tuple[int, str, str] | None:
+    """The row, the quantity and the likely cure of the first number that is not finite."""
+    bad_means = ~np.isfinite(log.averages[:, 0, len(log.results) :])
+    bad_rows = np.flatnonzero((log.table[:, 0] > 0) | bad_means.any(1))
+    if not len(bad_rows):
+        return None
+    row = int(bad_rows[0])
+    names = [name for name, bad in zip(log.diagnostics, bad_means[row], strict=True) if bad]
+    if log.table[row, 0] > 0:
+        return row, "the observations", ENV_ADVICE
+    return (
+        (row, "the reward", ENV_ADVICE)
+        if "reward" in names
+        else (row, ", ".join(names), AGENT_ADVICE)
+    )

@@ -1,0 +1,150 @@
+"""`train`: checking new runs, starting them, and handing them on."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.core.errors import (
+    InputError,
+    checked_seed,
+)
+from openclaw_jax.core.pytree import detached
+from openclaw_jax.core.registry import label_of
+from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.check import check_declarations
+from openclaw_jax.execution.compiler import Device
+from openclaw_jax.execution.executor import Executor
+from openclaw_jax.execution.loop import TrainState, iterations_for
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.training.callbacks import Callback
+from openclaw_jax.training.dispatch import advance_runs
+from openclaw_jax.training.grouping import check_groups, executor_for, group_by_program
+from openclaw_jax.training.monitor import Monitor, check_monitor
+from openclaw_jax.training.options import TrainOptions
+from openclaw_jax.training.planned import PlannedRun, plan_of
+from openclaw_jax.training.progress import Progress
+from openclaw_jax.training.recovery import begin_or_recover
+from openclaw_jax.training.run import Run
+from openclaw_jax.training.snapshot import new_run
+
+
+def train(
+    agent: Agent,
+    env: Env,
+    steps: int,
+    *,
+    seed: int = 0,
+    start_from: Run | None = None,
+    stop_at: int | None = None,
+    monitor: Monitor | None = None,
+    out: PathLike | None = None,
+    callbacks: Sequence[Callback] = (),
+    device: str | Device | None = None,
+    shards: int = 1,
+    progress: bool = False,
+) -> Run:
+    """Train an agent.
+
+    Args:
+        agent: Such as `PPO()`.
+        env: Such as `make_env("CartPole-v1")`.
+        steps: The budget in environment steps, rounded up to whole iterations.
+        seed: From 0 to 2³² − 1.
+        start_from: A run whose weights replace the initial ones; all else starts anew.
+        stop_at: Pause after this many steps of the budget; `resume` finishes it.
+        monitor: Evaluates during training, keeps the best state, and may stop early.
+        out: A folder to save to: at the start, about every 10 s, on Ctrl-C and at the end.
+            After a kill, the same call goes on from there.
+        callbacks: Loggers, or your own `Callback`s.
+        device: "cpu", "gpu", "tpu", "gpu:1" or a `jax.Device`; by default, JAX's choice.
+        shards: Split the environments and the replay over this many devices.
+        progress: Show a progress bar on standard error.
+
+    Raises:
+        InputError: Before anything compiles, if an argument is not usable. Also if the last
+            save fails; the run is then in `.runs`.
+        DivergedError: If training reaches NaN. The last good state is saved, and in `.runs`.
+        Interrupted: On Ctrl-C. The state is saved, and in `.runs`.
+    """
+    folder = None if out is None else Path(out)
+    options = TrainOptions(folder, stop_at, callbacks, device, shards, progress=progress)
+    planned = [PlannedRun(agent, env, seed)]
+    return start_runs(planned, steps, options, start_from=start_from, monitor=monitor)[0]
+
+
+def start_runs(
+    planned: Sequence[PlannedRun],
+    steps: int,
+    options: TrainOptions,
+    *,
+    start_from: Run | None = None,
+    monitor: Monitor | None = None,
+) -> list[Run]:
+    """Train new runs, or finish those that the same call left unfinished.
+
+    All are checked before the first one compiles.
+    """
+    options, planned = options.checked(), _checked(planned, steps, options, start_from, monitor)
+    groups = group_by_program(planned)
+    places = None if options.out is None else [options.out / run.place for run in planned]
+    with options.in_effect():
+        check_groups(planned, groups, options, monitor, start_from)
+        runs: list[Any] = [None] * len(planned)
+        if places:
+            runs = begin_or_recover(planned, plan_of(planned, steps, monitor, start_from), options)
+        with Progress(planned[0].agent, planned[0].env, shown=options.progress) as bar:
+            work = [(group, executor_for(planned, group, options)) for group in groups]
+            for group, executor in work:
+                _warn_if_idle(planned[group[0]].agent, steps)
+                new = [i for i in group if runs[i] is None]
+                horizon = iterations_for(planned[group[0]].agent, steps)
+                states = executor.start([planned[i] for i in new], horizon)
+                for i in new:  # popping frees each first state once its run has moved on
+                    runs[i] = _started(planned[i], states.pop(0), executor, monitor, start_from)
+            return advance_runs(runs, work, places, options, bar)
+
+
+def _started(
+    planned: PlannedRun,
+    state: TrainState,
+    executor: Executor,
+    monitor: Monitor | None,
+    start_from: Run | None,
+) -> Run:
+    """A planned run before its first step."""
+    agent, env, seed, _ = planned
+    if start_from is not None:
+        state = state.replace(agent=agent.adopt(state.agent, start_from.policy))
+    return new_run(Run, agent, env, seed, state, executor.layout.home, monitor)
+
+
+def _checked(
+    planned: Sequence[PlannedRun],
+    steps: int,
+    options: TrainOptions,
+    start_from: Run | None,
+    monitor: Monitor | None,
+) -> list[PlannedRun]:
+    """The runs, each with a copy of its environment that the user's later changes do not reach."""
+    check_monitor(monitor)
+    if not isinstance(start_from, Run | None):
+        raise InputError(f"start_from must be a run, got {start_from!r}. Try load(folder).")
+    for agent, env in {(id(x.agent), id(x.env)): (x.agent, x.env) for x in planned}.values():
+        check_agent(agent)
+        check_declarations(env)
+        options.last_iteration(agent, iterations_for(agent, steps))  # refuses a bad stop_at
+    copies = {key: detached(env) for key, env in {id(x.env): x.env for x in planned}.items()}
+    return [x._replace(env=copies[id(x.env)], seed=checked_seed(x.seed)) for x in planned]
+
+
+def _warn_if_idle(agent: Agent, steps: int) -> None:
+    horizon, size = iterations_for(agent, steps), agent.steps_per_iteration
+    if horizon <= agent.idle_iterations:
+        warnings.warn(
+            f"The budget of {horizon * size:,} steps ends within the warm-up of "
+            f"{agent.idle_iterations * size:,}, so {label_of(agent)} learns nothing. Raise steps, "
+            "or lower warmup_steps.",
+            stacklevel=4,
+        )
