@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup notebooks train test test-suites test-generals test-openclaw lint docs bench returns
+.PHONY: setup notebooks train test test-all test-suites test-generals test-openclaw lint docs bench returns
 
 setup: .venv/installed
 
@@ -20,6 +20,9 @@ notebooks: setup
 	$(BIN)/jupyter lab notebooks
 
 test: setup
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m 'not slow' $(ARGS)
+
+test-all: setup
 	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
 
 # The suites bring many packages, and one replaces pygame-ce, so they have their own environment.

@@ -1,26 +1,56 @@
 """Settings for all tests. They come first, because JAX reads them when it starts."""
 
+import importlib.metadata
 import os
+from pathlib import Path
 
-# Most programs here run for milliseconds, so optimising them would be most of the suite's time.
-os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=0"
+# Most programs here run for milliseconds, so compiling them well would be most of the time.
+QUICK_FLAGS = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": "true",
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # later ones have one code generator
+    QUICK_FLAGS["xla_cpu_use_fusion_emitters"] = "false"
+os.environ["XLA_FLAGS"] = " ".join(f"--{name}={value}" for name, value in QUICK_FLAGS.items())
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+# The workers, the commands that they start and later test runs share one compilation cache.
+# `pytest --cache-clear` empties it.
+CACHE = Path(__file__).parents[1] / ".pytest_cache" / "d" / "xla"
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(CACHE)
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+import collections
+import gc
 
 import hypothesis
 import jax
 import pytest
 
-from openclaw_jax.execution import sizing, xla_options
+from openclaw_jax.execution import compiler, sizing, xla_options
+
+# Tracing makes many objects and little garbage.
+gc.set_threshold(100_000, 20, 20)
 
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None
 )
 hypothesis.settings.load_profile("quick")
 
+# What users get: the library's options, and XLA's defaults in place of the quick flags.
+USERS_OPTIONS = xla_options.LASTING | {"xla_llvm_disable_expensive_passes": False}
+if "xla_cpu_use_fusion_emitters" in QUICK_FLAGS:
+    USERS_OPTIONS["xla_cpu_use_fusion_emitters"] = True
+OPTIMIZED_PROGRAMS = collections.OrderedDict()
+
 
 @pytest.fixture(autouse=True)
-def _quick_compiles(request, monkeypatch):
-    if not request.node.get_closest_marker("optimized"):
+def _compile_options(request, monkeypatch):
+    if request.node.get_closest_marker("optimized"):
+        monkeypatch.setattr(xla_options, "LASTING", USERS_OPTIONS)
+        monkeypatch.setattr(compiler, "_programs", OPTIMIZED_PROGRAMS)
+    else:
         monkeypatch.setattr(xla_options, "LASTING", xla_options.BRIEF)
 
 
@@ -31,10 +61,10 @@ def _cores(request, monkeypatch):
     monkeypatch.setattr(sizing, "core_count", lambda: cores)
 
 
-@pytest.fixture(autouse=True, scope="session")
-def _private_cache(tmp_path_factory):
-    """Commands keep a compilation cache, which must not be the user's."""
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("xla"))
+@pytest.fixture
+def own_programs(_compile_options, monkeypatch):
+    """For a test that patches what programs are traced from: it shares none with other tests."""
+    monkeypatch.setattr(compiler, "_programs", collections.OrderedDict())
 
 
 @pytest.fixture

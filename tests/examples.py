@@ -7,17 +7,22 @@ from pathlib import Path
 from openclaw_jax.cli.main import main
 from openclaw_jax.execution import loop
 from openclaw_jax.traffic.control import feedback
+from openclaw_jax.training import options, resume, start
 
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def cut_budgets(patch, iterations):
+    """End all training after a few iterations. `patch` is `setattr`, or pytest's."""
+    for module in (options, resume, start):
+        patch(module, "iterations_for", lambda *a: min(loop.iterations_for(*a), iterations))
+    patch(feedback, "_SEARCH", feedback.Search(1, 2, 1, 1))
 
 
 def run_examples(page, folder, monkeypatch):
     """Gives the names that the page's Python has defined."""
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(
-        "openclaw_jax.training.plan.iterations_for", lambda *a: min(loop.iterations_for(*a), 2)
-    )
-    monkeypatch.setattr(feedback, "_SEARCH", feedback.Search(1, 2, 1, 1))
+    cut_budgets(monkeypatch.setattr, iterations=2)
     names = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":

@@ -81,7 +81,7 @@ def test_only_storage_and_messages_see_the_paths_of_leaves():
         f"openclaw_jax.{name}"
         for name in (
             "alignment.learners.gradients",  # it names the arrays that a profile stores
-            "core.pytree",
+            "core.leaf_paths",
             "envs.check",
             "reporting.loggers",
             "serving.export",

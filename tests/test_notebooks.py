@@ -7,17 +7,18 @@ import pytest
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
-SHORT = """
-from openclaw_jax.training import plan
-from openclaw_jax.execution import loop
+SHORT = f"""
+import gc, sys
+gc.set_threshold(100_000, 20, 20)
+sys.path.append({str(Path(__file__).parent)!r})
+import examples
 from openclaw_jax.execution import xla_options
-plan.iterations_for = lambda *a: min(loop.iterations_for(*a), 3)
+examples.cut_budgets(setattr, iterations=3)
 xla_options.LASTING = xla_options.BRIEF
-from openclaw_jax.traffic import feedback
-feedback._SEARCH = feedback.Search(1, 2, 1, 1)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_it_runs_and_shows_pictures(path, tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path))

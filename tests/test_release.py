@@ -1,4 +1,4 @@
-"""What release 0.1.0 offered still works, and what it stored still opens."""
+"""What each release offered still works, and what it stored still opens."""
 
 import contextlib
 import dataclasses
@@ -16,15 +16,39 @@ from probes import Lamp
 
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
+from openclaw_jax.core import registry
+from openclaw_jax.core.settings import setting_help
 
 SAMPLES = Path(__file__).parent / "samples"
-RELEASED = json.loads((SAMPLES / "interface-0.1.0.json").read_text())
+ROOT = SAMPLES.parents[1]
+RELEASES = [json.loads(path.read_text()) for path in sorted(SAMPLES.glob("interface-*.json"))]
+# What was given up on purpose, as a pattern over the entries of those files, with the words by
+# which the changelog's upgrade step is known.
+BROKEN = {r".*Alignment-v0.*": "Alignment-v0"}
+
+
+def is_broken(name):
+    return any(re.fullmatch(pattern, name) for pattern in BROKEN)
+
+
+def released(part):
+    """The entries of one part of the releases' interfaces. Equal ones come once."""
+    pairs = {json.dumps(pair): pair for release in RELEASES for pair in release[part].items()}
+    return [pair for pair in pairs.values() if not is_broken(pair[0])]
+
+
+def test_every_break_has_its_upgrade_step():
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    assert [words for words in BROKEN.values() if words not in changelog] == []
+    assert re.search(r"^## (\S+)", changelog, re.M)[1] == oc.__version__
+    assert len(RELEASES) == len(re.findall(r"^## ", changelog, re.M)) - 1
 
 
 def parameters_of(text):
-    """The parameters of a signature that was stored as text."""
+    """The parameters of a signature that was stored as text. `...` stands for any default."""
     names = {"np": np}
-    exec(f"def function{text.replace(repr(np.float32), 'np.float32')}: pass", names)
+    text = re.sub(r"<class 'numpy\.(\w+)'>", r"np.\1", text)
+    exec(f"def function{text}: pass", names)
     return list(inspect.signature(names["function"]).parameters.values())
 
 
@@ -33,7 +57,8 @@ def assert_takes_the_same_calls(function, released):
     by_name, before = {p.name: p for p in now}, parameters_of(released)
     for place, old in enumerate(before):
         new = by_name.pop(old.name)
-        assert (new.kind, new.default) == (old.kind, old.default), old.name
+        assert new.kind == old.kind, old.name
+        assert new.default == old.default or (old.default is ... and new.default is not new.empty)
         assert old.kind is not old.POSITIONAL_OR_KEYWORD or now[place].name == old.name
     assert all(p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in by_name.values())
 
@@ -48,13 +73,13 @@ def test_a_breaking_signature_would_be_noticed(changed):
         assert_takes_the_same_calls(changed, "(a, b, c=1)")
 
 
-@pytest.mark.parametrize("path", RELEASED["names"])
-def test_names(path):
-    module, _, name = path.rpartition(".")
-    exported = getattr(importlib.import_module(module), name)
-    assert callable(exported)
-    if RELEASED["names"][path]:
-        assert_takes_the_same_calls(exported, RELEASED["names"][path])
+def test_names():
+    for path, signature in released("names"):
+        module, _, name = path.rpartition(".")
+        exported = getattr(importlib.import_module(module), name)
+        assert callable(exported), path
+        if signature:
+            assert_takes_the_same_calls(exported, signature)
 
 
 def test_members():
@@ -69,7 +94,7 @@ def test_members():
         source = "".join(inspect.getsource(base) for base in kind.__mro__[:-1])
         return re.search(rf"self\.{member}\b[^(\n]*=|^    {member}\b.*[:=]", source, re.M)
 
-    for path, signature in RELEASED["members"].items():
+    for path, signature in released("members"):
         name, member = path.split(".")
         ours = [kind for kind in classes[name] if kind.__module__.startswith("openclaw_jax")]
         owners = [kind for kind in ours if not issubclass(kind, tuple) or hasattr(kind, member)]
@@ -80,31 +105,72 @@ def test_members():
 
 
 def test_settings_keep_their_defaults_and_choices():
-    from openclaw_jax.core import registry
-
-    for path, released in RELEASED["settings"].items():
+    for path, setting in released("settings"):
         owner, name = path.split()
-        if owner in RELEASED["presets"]:
+        if owner in registry.AGENTS:
             kind = registry.agent_class(owner)
         else:
             kind = getattr(oc, owner, None) or registry.env_class(owner)
-        defaults = {field.name: field.default for field in dataclasses.fields(kind)}
-        assert repr(defaults[name]) == released["default"], path
-        for choice in released.get("choices", ()) if owner != "Recommend-v0" else ():
-            assert getattr(kind(**{name: choice}), name) == choice
+        fields = {field.name: field for field in dataclasses.fields(kind)}
+        assert repr(fields[name].default) == setting["default"], path
+        for choice in setting.get("choices", ()):
+            assert str(choice) in setting_help(fields[name]), path
 
 
 def test_presets():
-    for agent, names in RELEASED["presets"].items():
-        assert all(isinstance(oc.preset(agent, name)[0], oc.Agent) for name in names)
+    for agent, names in released("presets"):
+        kept = [name for name in names if not is_broken(name)]
+        assert all(isinstance(oc.preset(agent, name)[0], oc.Agent) for name in kept)
 
 
-@pytest.mark.parametrize("command", RELEASED["commands"])
+@pytest.mark.parametrize("command", dict(released("commands")))
 def test_flags(command, capsys):
     with contextlib.suppress(SystemExit):
         main([*command.split(), "--help"])
-    offered = set(re.findall(r"--[\w.-]+", capsys.readouterr().out))
-    assert set(RELEASED["commands"][command]) <= offered
+    offered = set(re.findall(r"--[\w.-]*[\w-]", capsys.readouterr().out))
+    for release in RELEASES:
+        assert set(release["commands"].get(command, ())) <= offered
+
+
+def test_every_version_of_every_format_has_a_sample():
+    samples = {
+        "Unfinished folder": "unfinished",
+        "Run folder": "run",
+        "Policy file": "policy",
+        "Study": "study",
+        "Project folder": "project",
+        "Catalogue": "catalogue",
+        "Comparison folder": "comparison",
+        "Territory player": "player",
+        "Corridor file": "corridor",
+        "Baseline": "baseline",
+        "Alignment profile": "alignment",
+    }
+    page = (ROOT / "docs/formats.md").read_text()
+    formats = dict(re.findall(r"^## (.*?)s?, version (\d+)", page, re.M))
+    assert formats.keys() == samples.keys()
+    present = {path.stem for path in SAMPLES.iterdir()}
+    for name, newest in formats.items():
+        assert {f"{samples[name]}-v{n + 1}" for n in range(int(newest))} <= present
+
+
+@pytest.mark.parametrize("name", ["Alignment-v0", "Alignment-v1"])
+def test_runs_of_both_alignment_environments_score_and_resume_as_they_did(name):
+    expected = json.loads((SAMPLES / "renamed-v2/expected.json").read_text())[name]
+    run = oc.load(SAMPLES / "renamed-v2" / name)
+    assert run.env == oc.make_env("Alignment-v1", family=expected["family"], max_steps=4)
+    np.testing.assert_allclose(run.evaluate(3), expected["returns"], rtol=1e-4)
+    np.testing.assert_allclose(run.resume().metrics["reward"], expected["resumed_reward"], 1e-4)
+
+
+def test_the_upgraded_call_finishes_a_sweep_of_a_renamed_environment(tmp_path):
+    folder = shutil.copytree(SAMPLES / "renamed-v2/unfinished", tmp_path / "sweep")
+    stored = oc.load(folder / "seed-0")
+    with pytest.raises(oc.InputError, match="Try Alignment-v1 with family='graded'"):
+        oc.make_env("Alignment-v0")
+    env = oc.make_env("Alignment-v1", family="graded", max_steps=4)
+    [run] = oc.sweep(stored.agent, env, 16, seeds=1, out=folder)
+    assert (run.run_id, run.steps) == (stored.run_id, 16)
 
 
 def test_a_comparison_folder_opens(tmp_path):

@@ -218,3 +218,25 @@ def test_help_describes_every_setting_and_reprs_are_short():
             assert field.metadata["doc"] in kind.__doc__.partition(f"    {field.name}=")[2]
     assert repr(oc.PPO(gamma=0.9)) == "PPO(gamma=0.9)"
     assert repr(oc.make_env("Pendulum-v1", gravity=3.0)) == "Pendulum(gravity=3.0)"
+
+
+class Linear(oc.Architecture):
+    def networks(self, spec):
+        return nn.Dense(spec.action_space.n, kernel_init=nn.initializers.zeros), nn.Dense(1)
+
+    def critic_loss(self, prediction, batch):
+        loss = (prediction.value - 3) ** 2
+        return loss.mean(), {"critic_loss": loss}
+
+
+def test_an_architecture_brings_its_networks_and_its_critics_loss(tmp_path):
+    agent = oc.PPO(architecture=Linear, rollout_steps=8, learning_rate=0.1, schedule="linear")
+    env = oc.make_env("CartPole-v1")
+    oc.train(agent, env, 3200, out=tmp_path)
+    policy = oc.load(tmp_path, agent=agent).policy
+    assert policy.actor["network"]["kernel"].shape == (4, 2)
+    assert policy.value(np.zeros(4)) == pytest.approx(3, abs=0.05)
+    with pytest.raises(oc.InputError, match=r"architecture=Linear .* does not take layer_norm"):
+        oc.train(agent.replace(layer_norm=True), env, 64)
+    with pytest.raises(oc.InputError, match="subclass of Architecture"):
+        oc.PPO(architecture=nn.Dense(2))

@@ -268,6 +268,6 @@ def test_a_large_rollout_learns_the_same_when_valued_step_by_step(monkeypatch):
         return jax.tree.leaves((advanced[0].agent.policy, advanced[1]["critic_loss"]))
 
     at_once = learned()
-    monkeypatch.setattr("openclaw_jax.agents.rollouts._VALUED_AT_ONCE", 0)
+    monkeypatch.setattr("openclaw_jax.agents.rollouts._BLOCK_SAMPLES", 0)
     for stepwise, expected in zip(learned(), at_once, strict=True):
         np.testing.assert_allclose(stepwise, expected, rtol=1e-5, atol=1e-6)

@@ -14,6 +14,7 @@ ENOUGH = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 @pytest.mark.parametrize(
     ("name", "task"),

@@ -1,4 +1,4 @@
-"""A simulated user in plain Python, who shares no code with Alignment-v0."""
+"""A simulated user in plain Python, who shares no code with Alignment-v1."""
 
 import random
 

@@ -106,7 +106,10 @@ def test_simulated_users_are_learned_with_calibrated_confidence():
 
 
 def test_ppo_learns_one_simulated_user_through_the_common_loop():
-    agent, env = oc.preset("ppo", "Alignment-v0")[0], oc.make_env("Alignment-v0", max_steps=50)
+    agent, env = (
+        oc.preset("ppo", "Alignment-v1")[0],
+        oc.make_env("Alignment-v1", family="graded", max_steps=50),
+    )
     score = oc.train(agent, env, 60_000).metrics["alignment"]
     assert abs(score[0]) < 0.1
     assert score[-1] > 0.6
@@ -117,7 +120,7 @@ def test_the_newest_environment_has_the_default_users_of_simulate():
 
 
 def test_thousands_of_users_differ_and_their_tastes_change():
-    env = oc.make_env("Alignment-v0", users=10**6, change_at=5)
+    env = oc.make_env("Alignment-v1", family="graded", users=10**6, change_at=5)
 
     def best(key):
         desk, _ = env.reset(key)

@@ -151,21 +151,18 @@ def test_shuffles_are_permutations_that_mix_evenly(size):
     )
 
 
-def test_descent_is_the_same_however_minibatches_are_gathered(monkeypatch):
-    data, order = jnp.arange(12.0), shuffled_minibatches(jax.random.key(0), 12, 3, 4)
+@pytest.mark.parametrize("minibatches", [1, 4])
+def test_descent_takes_the_minibatches_in_their_order(minibatches):
+    data, order = jnp.arange(12.0), shuffled_minibatches(jax.random.key(0), 12, 3, minibatches)
 
-    def run():
-        def loss(x, batch, key):
-            return ((x - batch) ** 2).mean(), {"seen": batch}
+    def loss(x, batch, key):
+        return ((x - batch) ** 2).mean(), {"seen": batch}
 
-        adam = Optimizer("adam", 0.1)
-        return jax.jit(lambda x: run_epochs(loss, x, adam, adam.init(x), data, order))(jnp.zeros(1))
-
-    at_once = run()
-    for numbers in (12, 0):  # an epoch at a time, then a minibatch at a time
-        monkeypatch.setattr("openclaw_jax.learning.minibatches._GATHER_AT_ONCE", numbers)
-        assert_close(run(), at_once, 1e-6)
-    assert (at_once[1].count, at_once[2]["seen"]) == (12, pytest.approx(5.5))
+    sgd, expected = Optimizer("sgd", 0.1), 0.0
+    x, _, metrics = run_epochs(loss, jnp.zeros(()), sgd, sgd.init(jnp.zeros(())), data, order)
+    for rows in np.reshape(order.indices, (3 * minibatches, -1)):
+        expected -= 0.1 * 2 * (expected - rows.mean())
+    assert (x, metrics["seen"]) == (pytest.approx(expected), pytest.approx(5.5))
 
 
 @pytest.mark.parametrize("shape", [(6, 3), (1, 5), (64, 64), (3, 3, 2, 40)])

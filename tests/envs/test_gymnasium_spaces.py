@@ -227,7 +227,7 @@ def test_a_vector_environment_with_a_monitor_is_refused_before_compiling(compila
     assert not [event for event in compilations if "backend_compile" in event]
 
 
-def test_no_evaluation_is_endless(monkeypatch):
+def test_no_evaluation_is_endless(monkeypatch, own_programs):
     for module in ("training.evaluation", "envs.adapters.gymnasium"):
         monkeypatch.setattr(f"openclaw_jax.{module}.NO_LIMIT", 50)
     run = oc.train(tiny(2), oc.Gymnasium(gym.vector.SyncVectorEnv([Paying] * 2)), 32)

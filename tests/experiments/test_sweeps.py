@@ -28,10 +28,9 @@ def close(a, b, atol=1e-5):
 
 
 @pytest.fixture
-def programs(monkeypatch):
+def programs(monkeypatch, own_programs):
     """The layout of each training program that is compiled."""
     made, build = [], compiled.CompiledExecutor.__init__
-    monkeypatch.setattr(compiler, "_programs", type(compiler._programs)())
     monkeypatch.setattr(
         compiled.CompiledExecutor, "__init__", lambda *a: made.append(a[3]) or build(*a)
     )

@@ -28,7 +28,7 @@ def as_on_an_accelerator(monkeypatch):
         ("dqn", "CartPole-v1"),
         ("pqn", "CartPole-v1"),
         ("td3", "Traffic-v0"),
-        ("ppo", "Alignment-v0"),
+        ("ppo", "Alignment-v1"),
         ("ppo", "Territory-MazeDuel-v0"),
         ("recommender", "Recommend-v0"),
         ("belief_recommender", "Recommend-v1"),
@@ -134,7 +134,7 @@ def test_a_large_batch_starts_at_once_and_fetches_only_its_filled_rows(monkeypat
     assert 4 <= sum(x.shape[1] for parts in logs for x in parts) < 8
 
 
-def test_a_program_that_is_too_large_to_compile_is_tried_with_fewer_runs(monkeypatch):
+def test_a_program_that_is_too_large_to_compile_is_tried_with_fewer_runs(monkeypatch, own_programs):
     compile_traced, tried = compiler.compile_traced, []
 
     def on_a_small_tpu(*arguments, placement, **options):

@@ -11,6 +11,7 @@ from probes import Counter, small_ppo
 
 import openclaw_jax as oc
 from openclaw_jax.envs.cartpole import CartPole
+from openclaw_jax.learning import returns
 
 MODULE = sys.modules[__name__]
 PAY, GAIN, TABLE = 1.0, 1.0, np.ones(3, np.float32)
@@ -93,7 +94,7 @@ def test_an_edited_network_acts(monkeypatch):
     assert value() == pytest.approx(2 * before)
 
 
-def test_an_edit_to_the_library_itself_trains(monkeypatch):
+def test_a_replaced_method_of_a_built_in_class_trains(monkeypatch):
     def reward():
         return oc.train(small_ppo(), CartPole(), 32).metrics["reward"][0]
 
@@ -104,6 +105,18 @@ def test_an_edit_to_the_library_itself_trains(monkeypatch):
     assert reward() == 1
     monkeypatch.setattr(CartPole, "step", doubled)
     assert reward() == 2
+
+
+def test_a_replaced_function_of_the_library_trains_once_jax_has_cleared_its_caches(
+    monkeypatch, own_programs
+):
+    def explained():
+        return oc.train(small_ppo(), CartPole(), 32).metrics["explained_variance"][0]
+
+    assert explained() != 7
+    monkeypatch.setattr(returns, "explained_variance", lambda *x, where: jnp.float32(7))
+    jax.clear_caches()
+    assert explained() == 7
 
 
 def test_a_setting_of_jax_makes_a_new_program(compilations):

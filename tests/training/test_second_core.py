@@ -21,15 +21,17 @@ def devices_used(agent, env=ENV):
 
 @pytest.mark.optimized
 @pytest.mark.parametrize(
-    "agent",
+    ("agent", "block"),
     [
-        small_ppo(target_kl=0.01, normalize_obs=True),
-        oc.TRPO(num_envs=4, rollout_steps=8, minibatches=2, hidden=(8,)),
+        (small_ppo(target_kl=0.01, normalize_obs=True), 8),
+        (oc.TRPO(num_envs=4, rollout_steps=8, minibatches=2, hidden=(8,)), 1024),
     ],
     ids=["ppo", "trpo"],
 )
-def test_a_run_moves_between_one_device_and_two_bit_for_bit(agent, tmp_path, monkeypatch):
-    monkeypatch.setattr(rollouts, "_WIDE", 0)  # so that valuing is shared out too
+def test_a_run_moves_between_one_device_and_two_bit_for_bit(
+    agent, tmp_path, monkeypatch, own_programs, block
+):
+    monkeypatch.setattr(rollouts, "_BLOCK_SAMPLES", block)  # several blocks are shared out too
     assert devices_used(agent) == 2
     steps = 6 * agent.steps_per_iteration
     alone = oc.train(agent, ENV, steps, device="cpu:0")
