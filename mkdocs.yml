@@ -49,5 +49,5 @@ nav:
       - recommender-method.md
       - territory.md
   - Look-up: [settings.md, api.md, reference.md, formats.md, benchmarks.md]
-  - The project: [architecture.md, contributing.md]
+  - The project: [architecture.md, contributing.md, changelog.md]
 extra_css: [tables.css]

@@ -14,12 +14,18 @@ from openclaw_jax.core.settings import setting_help
 
 ROOT = Path(__file__).parent.parent
 SKILL = "openclaw_jax/alignment/SKILL.md"
+OUTSIDE = {
+    "README.md": "index.md",
+    "CONTRIBUTING.md": "contributing.md",
+    "CHANGELOG.md": "changelog.md",
+}
 
 
 def on_files(files: Any, config: Any) -> Any:
-    for source, page in (("README.md", "index.md"), ("CONTRIBUTING.md", "contributing.md")):
+    for source, page in OUTSIDE.items():
         text = (ROOT / source).read_text("utf-8").replace("](docs/", "](")
-        text = text.replace("](CONTRIBUTING.md)", "](contributing.md)")
+        for other, other_page in OUTSIDE.items():
+            text = text.replace(f"]({other})", f"]({other_page})")
         text = re.sub(r"\[([^\]]*)\]\(notebooks\)", r"\1 in `notebooks/`", text)
         files.append(File.generated(config, page, content=text))
     skill = (ROOT / SKILL).read_text("utf-8")
@@ -31,6 +37,7 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
     for mark, generate in (("<!-- settings -->", settings), ("<!-- reference -->", reference)):
         if mark in markdown:
             markdown = markdown.replace(mark, generate())
+    markdown = markdown.replace("](../CHANGELOG.md)", "](changelog.md)")
     return markdown.replace(f"](../{SKILL})", "](SKILL.txt)")
 
 

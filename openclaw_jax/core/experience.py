@@ -27,7 +27,7 @@ class Average(Record):
 
     @property
     def mean(self) -> jax.Array:
-        """NaN where nothing was measured."""
+        """The mean, which is NaN where nothing was measured."""
         return jnp.where(self.count > 0, self.total / self.count, jnp.nan)
 
 

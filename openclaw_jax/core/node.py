@@ -53,7 +53,7 @@ class Node:
 
 
 class overridable:
-    """A property that gives way to an instance attribute of the same name."""
+    """A property that an instance attribute of the same name overrides."""
 
     def __init__(self, getter: Callable[[Any], Any]) -> None:
         self.getter, self.__doc__ = getter, getter.__doc__

@@ -113,7 +113,7 @@ class Policy(Record):
 
 
 def forget_policy_traces() -> None:
-    """Make `act` and its like see any edits to the code of a policy or its networks."""
+    """Clear the traces of `act`, `sample`, `step` and `value`, so that edited code takes effect."""
     _compiled_over_batch.clear_cache()
 
 

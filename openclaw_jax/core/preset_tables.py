@@ -164,7 +164,7 @@ def users_registrations(agent: str, env: str) -> tuple[Any, ...]:
 
 
 def adopt_registrations(agents: Any, envs: Any, presets: Any) -> None:
-    """Take over the result of `users_registrations`."""
+    """Register in this process what `users_registrations` gave in another."""
     AGENTS.entries.update(agents)
     ENVS.entries.update(envs)
     _users_presets.update(presets)

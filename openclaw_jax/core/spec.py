@@ -94,7 +94,7 @@ class Spec:
         return sum(choice_sizes(self.action_space))
 
     def only(self, keys: Sequence[str]) -> "Spec":
-        """With only some keys of a dict observation. No keys at all stand for everything."""
+        """The spec with only these keys of a dict observation, or the whole if none are given."""
         if not keys:
             return self
         space = self.observation_space

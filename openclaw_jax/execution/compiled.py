@@ -110,7 +110,7 @@ class CompiledExecutor:
             traced = trace(layout, chunk, state, (state, 0), donate_argnums=2, **places)
             self.can_be_repeated = programs.can_be_repeated(traced.jaxpr)
             if layout.has_second_core and not self.can_be_repeated:
-                return  # it is kept as a record of that, and never runs
+                return  # the cached executor only remembers this, and never runs
             self._chunk = compiler.compile_traced(
                 traced, layout.home, reuse=reuse, placement=layout
             )
@@ -130,7 +130,7 @@ class CompiledExecutor:
         yield self._numbers(self.layout, runs)
 
     def _numbers(self, layout: Layout, runs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """Those that all runs share, and those that differ."""
+        """The leaves that all runs share, and those that differ between them."""
         leaves = [jax.tree.leaves(compiler.as_arrays((run.agent, run.env))) for run in runs]
         own = [[row[i] for i in self._varied] for row in leaves]
         return layout.share(leaves[0]), layout.stack(own)

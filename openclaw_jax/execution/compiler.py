@@ -105,10 +105,11 @@ def cached_for(
     build: Callable[[bool], T],
     policy: Policy | None = None,
 ) -> T:
-    """`cached` for the programs of an agent or a policy in an environment, which is never stale.
+    """`cached` for an agent's or a policy's program in an environment. It notices edited code.
 
-    A user's environment is told apart by the trace of its methods. Where a user's code reaches
-    further, `build(True)` runs again, and must compile with `compile_traced(..., reuse=True)`.
+    A user's environment is identified by the trace of its methods. If the agent or a hook holds a
+    user's code, `build(True)` traces the whole program again. It must compile with
+    `compile_traced(..., reuse=True)`, which skips compiling if the trace has not changed.
 
     Args:
         policy: What the environment's hook is shown, where training does not call the hook.

@@ -10,7 +10,7 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.execution import compiler
 from openclaw_jax.execution.layout import Layout
 
-# Of the memory, what a batch of runs may take. The host keeps copies of their states besides.
+# The share of the memory that a batch of runs may take, since the host also keeps their states.
 _BATCH_SHARE = 0.5
 
 

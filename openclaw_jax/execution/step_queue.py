@@ -12,8 +12,8 @@ class StepQueue:
     """Gathers `length` true steps from each of `B` environments.
 
     A vector environment may spend a step on resetting one environment while the others play on.
-    Their lead waits for the next rollout. A lead beyond one rollout, and beyond 16 steps, would
-    be stale by then, and is not learned from.
+    The others' extra steps wait for the next rollout. Steps that are more than one rollout ahead,
+    and more than 16, would be stale by then, so they are dropped.
     """
 
     def __init__(self, length: int) -> None:

@@ -33,7 +33,7 @@ class History:
         return cls(stride=ceil_div(horizon, ROWS))
 
     def extended(self, names: tuple[str, ...], averages: np.ndarray) -> "History":
-        """With more iterations, `[iterations, 2, names]`. A new name adds a column.
+        """A copy with more iterations, `[iterations, 2, names]`. A new name adds a column.
 
         They are added one by one, so the sums do not depend on how iterations were grouped.
         """

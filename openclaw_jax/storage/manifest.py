@@ -67,7 +67,8 @@ def _describe_wrapper(label: str, wrapper: Wrapper) -> dict[str, Any]:
 def outline(thing: Node, role: str) -> dict[str, Any]:
     """`describe` for a plan, which must stay the same when a later release adds a setting.
 
-    So it leaves out the defaults of this library's classes. A user may edit those of their own.
+    It leaves out the defaults of this library's classes. It keeps those of a user's classes,
+    because the user may edit them.
     """
     described = describe(thing, role, {})
     thing = thing.unwrapped if isinstance(thing, Wrapper) else thing

@@ -9,7 +9,7 @@ from openclaw_jax.core.spec import Spec
 
 
 def describe_spec(spec: Spec) -> dict[str, Any] | None:
-    """None if the observation is nested in anything but plain dicts, tuples and lists."""
+    """A spec as JSON, or None if its spaces nest in anything but dicts, tuples and lists."""
 
     def bound(x: np.ndarray) -> Any:  # as text, since JSON has no infinity
         return (

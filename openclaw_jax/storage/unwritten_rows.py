@@ -4,7 +4,7 @@ import numpy as np
 
 
 def written_rows(x: np.ndarray) -> int:
-    """How many rows of an array are left without the zeros at its end."""
+    """The number of rows in an array, up to the last one that is not all zeros."""
     rows = np.ascontiguousarray(x).reshape(len(x), -1).view(np.uint8)
     block = max(1, 2**20 // max(rows.shape[1], 1))
     for end in range(len(rows), 0, -block):

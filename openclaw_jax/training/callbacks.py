@@ -1,4 +1,4 @@
-"""Callbacks: users' code that hears of runs while they train."""
+"""Callbacks: users' code that is called while runs train."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +8,9 @@ from openclaw_jax.core.errors import InputError
 
 
 class Callback:
-    """Hears of each run between compiled chunks, about four times a second.
+    """Its methods are called between compiled chunks, about four times a second.
 
-    In a sweep, one callback hears of each `Run`; `run.run_id` tells them apart. Raising
+    In a sweep, they are called for each `Run`; `run.run_id` tells them apart. Raising
     `KeyboardInterrupt` in a method saves the runs and stops, as Ctrl-C does.
     """
 

@@ -81,7 +81,7 @@ def describe(run: Snapshot, tensors: manifest.Tensors) -> dict[str, Any]:
 
 
 def _write_best(run: Snapshot, folder: Path) -> None:
-    """It goes first, so a kill leaves a best state that is at least as good as the run knows."""
+    """Save the best state. It is written before the run, so a kill never leaves it behind."""
     held = {}
     with contextlib.suppress(InputError):  # there is none yet, or a damaged one
         held = run_folder.read_manifest(folder)

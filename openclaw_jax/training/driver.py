@@ -30,7 +30,7 @@ _PATIENCE = 50
 
 
 class Throttle:
-    """Work that is due again once it has become a small share of the time."""
+    """Says when to repeat some work, so that it takes only a small share of the time."""
 
     def __init__(self, least_pause: float) -> None:
         self._least_pause, self._next = least_pause, 0.0
@@ -86,7 +86,7 @@ class Driver(Generic[R]):
     def advance_to(self, iteration: int, progress: Progress, *, last: bool) -> None:
         """Train up to `iteration`, saving at the start, now and then, and however it ends.
 
-        A Ctrl-C that comes too late to stop anything is let go if this is the `last` work to do.
+        A Ctrl-C that arrives after the last iteration is ignored if this is the `last` batch.
         """
         self._check_hosts_agree()
         placing = self._executor.inputs_for([self._runs[i] for i in self._batch])
@@ -176,7 +176,7 @@ class Driver(Generic[R]):
                 del self._histories[i]
 
     def _tell(self, event: str, index: int, *details: Any) -> None:
-        """What a callback raises waits until the runs are saved."""
+        """Call each callback. An exception from one is raised once the runs are saved."""
         for callback in self._callbacks:
             try:
                 getattr(callback, event)(self._runs[index], *details)

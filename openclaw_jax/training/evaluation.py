@@ -78,17 +78,17 @@ def evaluate(
         return _play_on_host(jax.device_put(policy, target), env, episodes, seed, greedy)
     size = min(1 << (episodes - 1).bit_length(), _MAX_BATCH.get(target.platform, 4096))
     shared = compiler.as_arrays((policy, env, np.uint32(seed)))
-    placed = jax.device_put(jax.tree.leaves(shared), target)
+    on_device = jax.device_put(jax.tree.leaves(shared), target)
     observed = sum(math.prod(space.shape) for space in jax.tree.leaves(env.observation_space))
-    brief = episodes * env.max_steps * (count_numbers(placed) + 64 * observed) <= _BRIEF_WORK
+    brief = episodes * env.max_steps * (count_numbers(on_device) + 64 * observed) <= _BRIEF_WORK
 
     def build(reuse: bool) -> tuple[Any, "_Playing"]:
         check_types(env, policy)
         start = compiler.on_leaves(functools.partial(_start, size), shared)
         play = compiler.on_leaves(functools.partial(_play, size, bool(greedy)), shared)
         try:
-            unstarted = zeros_like(jax.eval_shape(start, placed, np.uint32(0)))
-            traced = jax.jit(play).trace(placed, np.uint32(0), unstarted, np.uint32(0))
+            unstarted = zeros_like(jax.eval_shape(start, on_device, np.uint32(0)))
+            traced = jax.jit(play).trace(on_device, np.uint32(0), unstarted, np.uint32(0))
         except (TypeError, AttributeError) as error:
             if not has_hook(env):
                 raise
@@ -103,11 +103,11 @@ def evaluate(
     play, unstarted = compiler.cached_for(key, policy, env, build, policy)
 
     def play_batch(first: int) -> Metrics:
-        """In short calls, between which Ctrl-C is heard."""
+        """Play a batch in short calls, so that Ctrl-C is noticed between them."""
         playing, steps = unstarted, _FIRST_STEPS
         while True:
             began = time.perf_counter()
-            playing, results = play(placed, np.uint32(first), playing, np.uint32(steps))
+            playing, results = play(on_device, np.uint32(first), playing, np.uint32(steps))
             if np.asarray(playing.done).all():
                 return jax.device_get(results)
             steps = int(np.clip(steps * _CALL_SECONDS / (time.perf_counter() - began), 1, 2**24))
@@ -169,7 +169,7 @@ def _same_actions(ours: PyTree, theirs: PyTree) -> bool:
 def _play_on_host(
     policy: Policy, env: PythonEnv, episodes: int, seed: int, greedy: bool
 ) -> dict[str, np.ndarray]:
-    """Each simulator plays a fixed share, or short episodes would be counted too often."""
+    """Each simulator plays a fixed number of episodes, so that short ones count no more often."""
     count = env.batch_for(min(episodes, _HOST_BATCH))
     shares = (episodes + np.arange(count)[::-1]) // count
     played: list[list[dict[str, Any]]] = [[] for _ in shares]

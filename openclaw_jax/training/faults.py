@@ -31,7 +31,7 @@ def warn_of_empty_masks(history: History) -> bool:
 
 
 def count_non_finite(run: Snapshot) -> int:
-    """Among the policy's numbers. A user's policy may hold some from the start."""
+    """How many of the policy's numbers are NaN or infinite. A user's may start with some."""
     leaves = jax.tree.leaves(compiler.as_arrays(run.policy))
     return sum(int((~np.isfinite(x)).sum()) for x in leaves if not is_key(x))
 

@@ -1,4 +1,4 @@
-"""Hearing Ctrl-C and SIGTERM at moments when training can be saved."""
+"""Holding back Ctrl-C and SIGTERM until training can be saved."""
 
 import contextlib
 import signal

@@ -1,4 +1,4 @@
-"""Watching runs as they train: periodic evaluation, early stopping and callbacks."""
+"""Watching runs as they train: periodic evaluation and early stopping."""
 
 import dataclasses
 import math

@@ -31,7 +31,7 @@ class PlannedRun(NamedTuple):
 def plan_of(
     runs: Sequence[PlannedRun], steps: int, monitor: Monitor | None, start_from: Snapshot | None
 ) -> Plan:
-    """All that decides these runs. Each lists only the settings in which it leaves the first."""
+    """All that decides these runs. Each lists only the settings that differ from the first's."""
     things = {id(x): (x, role) for m in runs for x, role in zip(m[:2], _ROLES, strict=True)}
     described = {key: manifest.describe(x, role, {}) for key, (x, role) in things.items()}
     first = {role: described[id(getattr(runs[0], role))] for role in _ROLES}

@@ -30,7 +30,7 @@ def as_on_an_accelerator(monkeypatch):
         ("td3", "Traffic-v0"),
         ("ppo", "Alignment-v1"),
         ("ppo", "Territory-MazeDuel-v0"),
-        ("recommender", "Recommend-v0"),
+        pytest.param("recommender", "Recommend-v0", marks=pytest.mark.slow),
         ("belief_recommender", "Recommend-v1"),
     ],
 )
@@ -71,6 +71,7 @@ def test_fixed_loops_learn_the_same(agent, env, monkeypatch):
     assert_close(trained(), on_cpu)
 
 
+@pytest.mark.slow
 def test_the_recommender_sees_the_same_with_all_rows_and_all_resets_at_once(monkeypatch):
     env = oc.make_env("Recommend-v0")
 

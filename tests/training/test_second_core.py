@@ -24,7 +24,11 @@ def devices_used(agent, env=ENV):
     ("agent", "block"),
     [
         (small_ppo(target_kl=0.01, normalize_obs=True), 8),
-        (oc.TRPO(num_envs=4, rollout_steps=8, minibatches=2, hidden=(8,)), 1024),
+        pytest.param(
+            oc.TRPO(num_envs=4, rollout_steps=8, minibatches=2, hidden=(8,)),
+            1024,
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["ppo", "trpo"],
 )

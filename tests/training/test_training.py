@@ -264,5 +264,4 @@ def test_compiler_options_follow_the_products_inside_loops():
         return set(xla_options.for_training(jaxpr)) - set(xla_options.LASTING)
 
     assert chosen(128, 64) == {"xla_cpu_multi_thread_eigen", "xla_cpu_scheduler_type"}
-    assert chosen(4096, 64) == {"xla_cpu_experimental_ynn_fusion_type"}
-    assert chosen(256, 256) == set()
+    assert chosen(4096, 64) == chosen(256, 256) == set()
