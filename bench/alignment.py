@@ -21,12 +21,12 @@ from openclaw_jax.alignment import AlignmentEngine, reward, terms
 from openclaw_jax.alignment.learners.adviser import Adviser
 from openclaw_jax.alignment.learners.bayesian import Bayesian
 from openclaw_jax.alignment.reports import comparison
-from openclaw_jax.alignment.settings import Rules, Settings
+from openclaw_jax.alignment.settings import ProfileSettings, Rules
 from openclaw_jax.alignment.simulation import scoring as simulation
 from openclaw_jax.alignment.simulation import users
 from openclaw_jax.alignment.simulation.env import Alignment
-from openclaw_jax.alignment.store.log import Task
 from openclaw_jax.alignment.store.profile import Profile
+from openclaw_jax.alignment.terms import Task
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
 
@@ -34,7 +34,7 @@ Table = dict[str, np.ndarray]
 
 
 def tabulate(family: users.Family, count: int, seed: int, tasks: int = 200) -> Table:
-    """What each of the 54 actions would give, in each task of each user."""
+    """The outcome that each of the 54 actions would have, in each task of each user."""
     env = Alignment(family=family, users=count, user_seed=seed, max_steps=tasks)
 
     def signals(user: users.User, key: jax.Array, satisfied: jax.Array) -> tuple[Any, jax.Array]:
@@ -43,16 +43,16 @@ def tabulate(family: users.Family, count: int, seed: int, tasks: int = 200) -> T
 
     def one(index: jax.Array) -> dict[str, jax.Array]:
         keys = simulation.episode_keys(env, index, seed)
-        desk, levels = env.meet(index, keys[0]), jnp.linspace(0, 1, 21)
-        each = jax.vmap(functools.partial(signals, desk.user), (None, 0))
+        state, levels = env.reset_to_user(index, keys[0]), jnp.linspace(0, 1, 21)
+        each = jax.vmap(functools.partial(signals, state.user), (None, 0))
 
         def task(key: jax.Array) -> dict[str, jax.Array]:
             task_key, facts_key = draws.split(key, 2)
-            state = users.draw_state(task_key, desk.user, 0.5)
-            satisfaction = env.satisfaction(desk.replace(task=state)).ravel()
+            obs = users.draw_state(task_key, state.user, 0.5)
+            satisfaction = env.satisfaction(state.replace(task=obs)).ravel()
             facts, values = each(facts_key, satisfaction)
-            earned = desk.scorer.reward(values)
-            return {"states": state, "satisfaction": satisfaction, "facts": facts, "reward": earned}
+            earned = state.scorer.reward(values)
+            return {"states": obs, "satisfaction": satisfaction, "facts": facts, "reward": earned}
 
         table = jax.vmap(task)(keys[1:])
         samples = jax.vmap(each, (0, None))(draws.split(keys[0], 2000), levels)[1]
@@ -92,7 +92,7 @@ def scores(count: int = 96, with_peers: bool = True) -> None:
 def logged(table: Table, user: int, exploration: float | None) -> tuple[Adviser, list[Task]]:
     """The model and the log that the engine would have, without its store."""
     learner = Bayesian() if exploration is None else Bayesian(exploration=exploration)
-    rules, generator, tasks = Rules(Settings()), np.random.default_rng(user), []
+    rules, generator, tasks = Rules(ProfileSettings()), np.random.default_rng(user), []
     adviser = Adviser(rules, "bayesian", learner, True, learner.init())
     for number, state in enumerate(table["states"][user]):
         fields = dict.fromkeys(Task._fields) | {"state": state, "technologies": []}
@@ -151,7 +151,7 @@ def findings(count: int = 200, tasks: int = 50) -> None:
 
 
 def latency(tasks: int = 100_000) -> None:
-    """A new store and one with `tasks` tasks, taking turns. Run nothing else meanwhile."""
+    """Time each call on a new store and on one with `tasks` tasks. Run nothing else meanwhile."""
     table = tabulate("habits", 1, 0, 1000)
     contexts = list(map(alignment_users.context_of, table["states"][0]))
     results = [alignment_users.result_of(table["names"], facts[0]) for facts in table["facts"][0]]

@@ -1,4 +1,4 @@
-"""Simulated users from a table of every action's outcome, so that all learners meet the same."""
+"""Simulated users as a table of every action's outcome, so that all learners meet the same ones."""
 
 import itertools
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _GROUPS = {
     "metrics": ("lint_score",),
     "user_feedback": ("accepted", "revisions", "rewrite_percentage", "rating", "positive_comments"),
 }
-# What advises on a context, and what is told the context, the result and its reward.
+# Two functions: one gives advice for a context; the other learns from context, result and reward.
 Learner = tuple[Callable[[Fields], Fields], Callable[[Fields, Fields, float], object]]
 
 

@@ -1,4 +1,7 @@
-"""openclaw-alignment and Vowpal Wabbit, on the simulated users of two files: tuning, reporting."""
+"""Score openclaw-alignment and Vowpal Wabbit on simulated users.
+
+The two arguments are tables of users: the first for tuning, the second for the reported scores.
+"""
 
 import functools
 import io
@@ -51,7 +54,7 @@ def wabbit(options: str, target: str, user: int) -> Learner:
 
 
 def main() -> None:
-    answers, sys.stdout = sys.stdout, io.StringIO()  # the reference prints as it goes
+    answers, sys.stdout = sys.stdout, io.StringIO()  # openclaw-alignment prints as it goes
     tuning, reporting = (dict(np.load(path)) for path in sys.argv[1:])
     options = [f"--gamma_scale {g} -l {rate}" for g in (300, 1000, 3000) for rate in (0.1, 0.5)]
     candidates = {

@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Any, Self
 
-from openclaw_jax.alignment import git_history, reward, standing, tasks
-from openclaw_jax.alignment.records import Choice, Verdict
-from openclaw_jax.alignment.reference import files as reference_files
+from openclaw_jax.alignment import reward, tasks
+from openclaw_jax.alignment.records import Choice, LaterFeedback
+from openclaw_jax.alignment.reference import exporting, git_history, importing
 from openclaw_jax.alignment.reports import comparison
 from openclaw_jax.alignment.reports.findings import summary
 from openclaw_jax.alignment.settings import LEARNERS
+from openclaw_jax.alignment.store import standing_preferences
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.tasks import Fields
 from openclaw_jax.core.errors import unknown, whole_number
@@ -16,7 +17,7 @@ from openclaw_jax.io.files import PathLike
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_REPORTED = 2000  # the newest tasks that reports and comparisons look at
+_REPORTED_TASKS = 2000  # reports and comparisons use only this many of the newest
 
 
 class AlignmentEngine:
@@ -26,9 +27,9 @@ class AlignmentEngine:
     `InputError`, and changes nothing.
 
     Args:
-        home: A folder, which gets one for each profile; by default, the user's data folder.
+        home: The folder that holds all profiles. By default, one in the user's data folder.
         seed: Makes the draws repeatable.
-        profile: Keeps one project's settings, log and model apart from another's.
+        profile: The profile's name. Each profile has its own settings, log and model.
     """
 
     def __init__(
@@ -50,11 +51,11 @@ class AlignmentEngine:
         self.close()
 
     def close(self) -> None:
-        """Let go of the store, as leaving a `with` block does."""
+        """Close the store's connection, as leaving a `with` block does."""
         self._profile.database.close()
 
     def on_task_start(self, context: Fields | None = None) -> dict[str, Any]:
-        """Advice for a task, which is drawn and recorded as an open decision.
+        """Draw advice for a task, and record it as an open decision.
 
         Returns:
             An option for `agent`, `automation_level`, `communication_style`,
@@ -72,7 +73,7 @@ class AlignmentEngine:
         with this context. Options that the result names get the credit instead of those advised.
 
         Returns:
-            `reward`; `signals` by name; `decision_id`; `action`, which got the credit; and
+            `reward`; `signals` by name; `decision_id`; the `action` that got the credit; and
             `repeated`, which is true if the task had been completed before and nothing changed.
         """
         with self._profile.log() as log:
@@ -92,7 +93,7 @@ class AlignmentEngine:
             decision_id: From the task's advice.
             rating: From 1 to 5. It replaces any earlier one.
             correction: The options that would have been right, such as `{"agent": "codex"}`.
-                Text is kept like `words`, and moves no option.
+                Text in their place is kept like `words`, and favours no option.
             words: What the person said. It is kept with the task, and not interpreted.
 
         Returns:
@@ -108,10 +109,10 @@ class AlignmentEngine:
 
         Later tasks keep the rewards that they were given.
         """
-        name = Verdict.parse({"decision_id": decision_id}, "forget").decision_id
+        name = LaterFeedback.parse({"decision_id": decision_id}, "forget").decision_id
         with self._profile.log() as log:
-            if standing.is_id(name):
-                standing.delete(log, name)
+            if standing_preferences.is_id(name):
+                standing_preferences.delete(log, name)
             else:
                 tasks.delete(self._profile, log, log.task(name))
         self._profile.database.empty_write_ahead_log()
@@ -144,12 +145,12 @@ class AlignmentEngine:
         """
         scopes = {"project": project, "technology": technology, "task_type": task_type}
         with self._profile.log() as log:
-            return standing.add(log, {"text": text, **scopes})
+            return standing_preferences.add(log, {"text": text, **scopes})
 
     def standing_preferences(self) -> list[dict[str, Any]]:
         """All standing preferences, the oldest first."""
         with self._profile.log(write=False) as log:
-            return standing.listed(log)
+            return standing_preferences.listed(log)
 
     def change_preference(
         self,
@@ -163,10 +164,10 @@ class AlignmentEngine:
         """Change a standing preference's text or scopes. An empty scope, "", removes it."""
         scopes = {"project": project, "technology": technology, "task_type": task_type}
         with self._profile.log() as log:
-            return standing.change(log, preference_id, {"text": text, **scopes})
+            return standing_preferences.change(log, preference_id, {"text": text, **scopes})
 
     def get_training_progress(self) -> dict[str, Any]:
-        """`episodes` completed, recent `performance`, the `files` in use, and more."""
+        """The count of `episodes`, recent `performance`, the `files` in use, and more."""
         profile = self._profile
         with profile.log(write=False) as log:
             adviser, scorer = profile.untaught(log), log.scorer()
@@ -198,7 +199,7 @@ class AlignmentEngine:
             adviser = (
                 self._profile.replayed(log, learner) if learner else self._profile.adviser(log)
             )
-            finished, preferences = log.finished(_REPORTED), log.note("preferences")
+            finished, preferences = log.finished(_REPORTED_TASKS), log.note("preferences")
         return summary(adviser, finished, preferences)
 
     def plot(
@@ -209,7 +210,7 @@ class AlignmentEngine:
         ax: Any = None,
         width: float | str | None = None,
     ) -> "Figure":
-        """`report` as a picture. `path`, `ax` and `width` are as in `openclaw_jax.plot`."""
+        """Draw the `report`. `path`, `ax` and `width` are as in `openclaw_jax.plot`."""
         from openclaw_jax.alignment.reports.pictures import plot_report
 
         return plot_report(self.report(learner=learner), path, ax, width)
@@ -218,7 +219,7 @@ class AlignmentEngine:
         """From the log, estimate the current policy's gain in reward over a fixed choice.
 
         Args:
-            fixed: Such as `{"agent": "claude"}`. The current policy chooses the other heads.
+            fixed: Such as `{"agent": "claude"}`. The current policy makes the other choices.
 
         Returns:
             `difference`, its 95% `interval`, how many `tasks` it rests on, and a `verdict`.
@@ -228,11 +229,11 @@ class AlignmentEngine:
         """
         choice = Choice.parse(fixed, "fixed", self._profile.rules().own_choices)
         with self._profile.log(flush=False) as log:
-            adviser, finished = self._profile.adviser(log), log.finished(_REPORTED)
+            adviser, finished = self._profile.adviser(log), log.finished(_REPORTED_TASKS)
         return comparison.compare(adviser, finished, adviser.rules.checked(choice))
 
     def analyze(self, repository: PathLike = ".", *, commits: int = 100) -> dict[str, Any]:
-        """Read preferences from git history. They replace earlier ones, and give the stack."""
+        """Store the preferences that git history shows. They give the default `tech_stack`."""
         preferences = git_history.preferences(repository, commits)
         with self._profile.log() as log:
             log.set_note("preferences", preferences)
@@ -241,13 +242,13 @@ class AlignmentEngine:
     def import_reference(
         self, model: PathLike | None = None, config: PathLike | None = None
     ) -> dict[str, Any]:
-        """Take over openclaw-alignment's model folder and config file; by default, its own."""
-        return reference_files.import_into(self._profile, model, config)
+        """Import openclaw-alignment's model folder and config file, by default from its folders."""
+        return importing.import_into(self._profile, model, config)
 
     def export_reference(self, folder: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
         """Write a model folder that openclaw-alignment reads, with a config.json beside it."""
-        return reference_files.export_from(self._profile, folder, overwrite)
+        return exporting.export_from(self._profile, folder, overwrite)
 
     def reset(self) -> dict[str, Any]:
-        """Start this profile anew. Its settings stay, and `backup` names a copy of all the rest."""
+        """Empty this profile, except for its settings. The answer's `backup` is a copy of it."""
         return {"backup": str(self._profile.database.reset())}

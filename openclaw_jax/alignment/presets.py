@@ -2,7 +2,7 @@
 
 from openclaw_jax.agents.presets import tuned
 
-# One task hardly affects the next, so nothing is gained by looking ahead.
+# The discount is 0 because one task hardly affects the next.
 _PPO = tuned(
     200_000, num_envs=32, rollout_steps=50, gamma=0.0, learning_rate=2e-3, entropy_bonus=0.01
 )

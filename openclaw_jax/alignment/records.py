@@ -47,7 +47,7 @@ def _listed(value: Any) -> Any:
 
 
 def _counted(value: Any) -> Any:
-    """Text that is no number and no flag is one item, such as a comment."""
+    """Reduce a list to its length, and text to its number, or to 1 if it is no number or flag."""
     if isinstance(value, str):
         with contextlib.suppress(ValueError):
             return float({"true": 1, "false": 0, "": 0}.get(value.strip().lower(), value))
@@ -82,7 +82,7 @@ def _field_name(key: Any) -> str:
 
 
 def unwrapped(given: Mapping[Any, Any], name: str) -> dict[str, Any]:
-    """The fields of the group `name`, together with any that stand beside it."""
+    """The fields under the key `name`, merged with those at the top level."""
     beside = {k: x for k, x in given.items() if str(k).strip().lower() != name}
     inner = tidied(given).get(name, {})
     if not isinstance(inner, Mapping):
@@ -106,7 +106,7 @@ def _merged(beside: Mapping[Any, Any], inner: Mapping[Any, Any], what: str) -> d
 
 
 def shortened(text: Any, what: str, limit: int) -> str | None:
-    """Free text that is kept beside the figures, cut to its limit with a warning."""
+    """Free text for storing, cut to its limit with a warning."""
     if text is None:
         return None
     text = str(text).strip().encode(errors="replace").decode()
@@ -116,7 +116,7 @@ def shortened(text: Any, what: str, limit: int) -> str | None:
 
 
 class Input(pydantic.BaseModel):
-    """Fields in any letter case. `null` means absent, and unknown fields are let through."""
+    """A record of input. Names may have any letter case, and `null` counts as absent."""
 
     model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
 
@@ -137,7 +137,7 @@ class Input(pydantic.BaseModel):
 
     @classmethod
     def parse(cls, given: Any, what: str, also_known: Iterable[str] = ()) -> Self:
-        """`validated`, within the size limit, and with a warning for each likely misspelling."""
+        """Like `validated`, but also check the size limit and warn of likely misspellings."""
         if len(_text(given, what).encode(errors="replace")) > MAX_BYTES:
             raise InputError(f"{what} is larger than the limit of 1 MB. Leave out long texts.")
         record = cls.validated(given, what)
@@ -148,7 +148,7 @@ class Input(pydantic.BaseModel):
 
     @classmethod
     def _paths(cls, what: str) -> dict[str, str]:
-        """Where each field of this record and of its groups belongs."""
+        """The full path of each field of this record and of its nested records."""
         paths = {}
         for name, field in cls.model_fields.items():
             paths[name] = f"{what}.{name}"
@@ -158,7 +158,7 @@ class Input(pydantic.BaseModel):
 
     @classmethod
     def unused(cls, given: Any, what: str, also_known: Iterable[str] = ()) -> list[str]:
-        """The paths of the given fields that mean nothing here."""
+        """The paths of the given fields that this record does not have."""
         paths = []
         for name, value in tidied(given if isinstance(given, Mapping) else {}).items():
             kind = cls.model_fields[name].annotation if name in cls.model_fields else None
@@ -187,11 +187,11 @@ class Context(Input):
     tech_stack: Names = Field(default_factory=list)
     user_mood: Annotated[str, choice(*terms.MOODS)] = "focused"
     time_of_day: Annotated[Number, Field(ge=0, le=24)] = 12.0
-    project: Any = None  # these two are read by `shortened`, which refuses nothing
+    project: Any = None  # this and `note` take any value, which `shortened` turns into text
     note: Any = None
 
     def technologies(self, default_stack: Iterable[str] = ()) -> list[str]:
-        """`default_stack` stands in if the context names no technology."""
+        """The context's technologies, or those of `default_stack` if it names none."""
         names = technologies(self.tech_stack or default_stack)
         if len(names) > MAX_TECHNOLOGIES:
             left_out = _brief(names[MAX_TECHNOLOGIES:])
@@ -200,19 +200,19 @@ class Context(Input):
         return list(names[:MAX_TECHNOLOGIES])
 
     def state(self, performance: float, default_stack: Iterable[str] = ()) -> np.ndarray:
-        """The 17 numbers of openclaw-alignment, in which python stands for any other stack."""
+        """The state `[17]`, as in openclaw-alignment: without a built-in technology, python."""
         stack = np.isin(terms.TECHNOLOGIES, built_in_technologies(self.tech_stack or default_stack))
         task, mood = terms.TASK_TYPES.index(self.task_type), terms.MOODS.index(self.user_mood)
         return terms.state_vector(task, stack, mood, self.time_of_day, performance)
 
     def key(self) -> str:
-        """The same for contexts that mean the same."""
+        """A hash that is equal for contexts with the same meaning, however they are spelled."""
         stack = technologies(self.tech_stack)
         return digest([self.task_type, stack, self.user_mood, self.time_of_day])
 
 
 class Choice(Input):
-    """Options for some of the heads. Those of the person's own choices are among the extras."""
+    """Options for some of the heads. Those of the person's own choices are in `model_extra`."""
 
     model_config = pydantic.ConfigDict(extra="allow")
     agent: Name | None = None
@@ -226,14 +226,14 @@ class Choice(Input):
 
 
 class Tests(Input):
-    """`test_result`."""
+    """A result's group `test_result`."""
 
     coverage: Annotated[Number, Field(ge=0, le=100)] | None = None
     failed: Count | None = None
 
 
 class Feedback(Input):
-    """`user_feedback`."""
+    """A result's group `user_feedback`."""
 
     accepted: bool | None = None
     revisions: Count | None = None
@@ -244,7 +244,7 @@ class Feedback(Input):
 
 
 class Metrics(Input):
-    """`metrics`."""
+    """A result's group `metrics`."""
 
     complexity: Amount | None = None
     duplication: Fraction | None = None
@@ -274,7 +274,7 @@ class Result(Choice):
         return {name: float(fields[name]) for name in Facts._fields if fields[name] is not None}
 
 
-class Verdict(Input):
+class LaterFeedback(Input):
     """Feedback that comes after a task."""
 
     decision_id: Name
@@ -290,7 +290,7 @@ def digest(value: Any) -> str:
 
 
 def read_json(text: str, what: str) -> Any:
-    """JSON text as data."""
+    """Parse JSON text, which may start with a byte order mark."""
     return parse_json(text.removeprefix("\ufeff"), what, "Look at that place in it.")
 
 

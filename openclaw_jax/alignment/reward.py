@@ -24,7 +24,7 @@ SIGNALS = tuple(BASE_WEIGHTS)
 MATURE_AFTER = 20  # tasks
 _LEAST_WEIGHT = 0.005
 
-# The two preference signals, where the table of past rewards has no entry.
+# The values of the two preference signals while there is no past reward to average.
 AGENT_FALLBACKS = {
     ("T1", "claude"): 0.9,
     ("T2", "claude"): 0.8,
@@ -58,7 +58,7 @@ def fallbacks(task_type: str, agent: str | None, workflow: str) -> tuple[float, 
 
 
 def signals(facts: Facts, past_rewards: tuple[Array, Array]) -> Array:
-    """`[11]`, in the order of `SIGNALS`.
+    """The signals `[11]`, each in 0..1, in the order of `SIGNALS`.
 
     Args:
         facts: What was reported.
@@ -98,28 +98,31 @@ class Scorer(NamedTuple):
 
     @classmethod
     def create(cls) -> "Scorer":
-        """Before the first task."""
+        """The scorer before the first task."""
         return cls(_scaled(np.array(list(BASE_WEIGHTS.values())), _AT_START), 0, 0.5)
 
     def reward(self, signals: Array) -> Array:
-        """The weighted sum."""
+        """The weighted sum of the signals `[..., 11]`."""
         return (self.weights * signals).sum(-1)
 
     def after_task(self, reward: Array) -> "Scorer":
-        """One more task has been scored."""
+        """The scorer after one more task with this reward."""
         xp, tasks = namespace(reward, *self), self.tasks + 1
         weights = xp.where(tasks == MATURE_AFTER, _scaled(self.weights, _WHEN_MATURE), self.weights)
         return Scorer(weights, tasks, 0.7 * self.performance + 0.3 * reward)
 
     def after_complaint(self) -> "Scorer":
-        """A correction or a poor rating came. No weight falls below 0.005 by it."""
+        """The scorer after a correction or a poor rating. No weight falls below 0.005."""
         weights = _scaled(self.weights, _ON_COMPLAINT)
         allowed = weights.min() >= _LEAST_WEIGHT
         return self._replace(weights=namespace(weights).where(allowed, weights, self.weights))
 
 
 def steady_reward(signals: np.ndarray) -> np.ndarray:
-    """The reward of signals `[..., 11]` at the first weights, less the two that echo the past."""
+    """The reward of signals `[..., 11]` at the initial weights, so that tasks are comparable.
+
+    The two preference signals are left out, since they are means of past rewards.
+    """
     weights = Scorer.create().weights[:-2]
     return signals[..., :-2] @ weights / weights.sum()
 
@@ -128,10 +131,10 @@ def rebuilt(tasks: int, complaints: list[int], performance: float, rewards: list
     """The scorer after `tasks` tasks.
 
     Args:
-        tasks: How many were scored.
+        tasks: How many tasks were scored.
         complaints: For each complaint, how many had been scored when it came.
         performance: Recent performance before `rewards`.
-        rewards: The latest ones.
+        rewards: The rewards of the latest tasks, the oldest first.
     """
     scorer, early = Scorer.create(), sum(at < MATURE_AFTER for at in complaints)
     for _ in range(early):

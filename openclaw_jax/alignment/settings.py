@@ -26,7 +26,7 @@ from openclaw_jax.io.documents import read_toml
 
 LEARNERS = ("bayesian", "actor_critic")
 MAX_ASSISTANTS, MAX_CHOICES, MAX_OPTIONS = 8, 6, 5
-# An own choice stands beside these in advice and in results.
+# A choice of the person's own is a field of advice and of results, so it cannot take these names.
 _RESERVED = {*Result.model_fields, *Context.model_fields, "confidence", "reasons", "warnings"}
 _RESERVED |= {"standing_preferences", "ignored", "error", "context", "result"}
 _CLOSED = pydantic.ConfigDict(extra="forbid")
@@ -37,7 +37,7 @@ def _several(value: Any) -> Any:
 
 
 class ActorCriticSettings(Input):
-    """`[actor_critic]`."""
+    """The table `[actor_critic]`."""
 
     model_config = _CLOSED
     network: Annotated[str, choice("linear", "mlp")] = "linear"
@@ -46,8 +46,8 @@ class ActorCriticSettings(Input):
     critic_learning_rate: Annotated[Number, Field(ge=0, le=0.05)] = 0.01
 
 
-class Settings(Input):
-    """docs/alignment.md describes each."""
+class ProfileSettings(Input):
+    """The whole file. docs/alignment.md describes each setting."""
 
     model_config = _CLOSED
     assistants: Annotated[tuple[Name, ...], BeforeValidator(_several)] = OPTIONS["agent"]
@@ -66,7 +66,7 @@ class Settings(Input):
 class Rules:
     """Settings that have been checked against each other: which options exist, and are allowed."""
 
-    def __init__(self, settings: Settings, source: str = "settings") -> None:
+    def __init__(self, settings: ProfileSettings, source: str = "settings") -> None:
         self.settings, self._source = settings, source
         names = settings.assistants
         if not 1 <= len(set(names)) == len(names) <= MAX_ASSISTANTS:
@@ -94,13 +94,13 @@ class Rules:
 
     @classmethod
     def read(cls, path: Path) -> "Rules":
-        """From a file, if there is one."""
+        """The rules of a settings file, or the default ones if it does not exist."""
         table = read_toml(path) if path.exists() else {}
         for key in table:
-            if key.lower().replace("-", "_") not in Settings.model_fields:
-                raise unknown(f"setting in {path}:", key, Settings.model_fields)
+            if key.lower().replace("-", "_") not in ProfileSettings.model_fields:
+                raise unknown(f"setting in {path}:", key, ProfileSettings.model_fields)
         try:
-            return cls(Settings.parse(table, "settings"), str(path))
+            return cls(ProfileSettings.parse(table, "settings"), str(path))
         except InputError as error:
             raise InputError(str(error).replace("settings.", f"{path}: ", 1)) from None
 
@@ -112,7 +112,7 @@ class Rules:
         return name, self.checked(given)[name]
 
     def checked(self, choice: Choice) -> dict[str, Any]:
-        """The options that a record names, if they exist."""
+        """The options that a record names, by head. An unknown option raises `InputError`."""
         if choice.agent is not None and choice.agent not in self.options["agent"]:
             error = unknown("agent", choice.agent, self.options["agent"])
             raise InputError(f"{error} Others can be listed as assistants in {self._source}.")
@@ -129,7 +129,7 @@ class Rules:
         return task_type == "T4" and self.settings.confirm_dangerous
 
     def allowed(self, task_type: str) -> np.ndarray:
-        """`[options]`."""
+        """`[options]`: true for those that the settings allow for this type of task."""
         allowed = np.array([pair in self._allowed for pair in self._flat])
         if self.must_confirm(task_type):
             allowed[self._flat.index(("confirmation_needed", False))] = False
@@ -137,17 +137,17 @@ class Rules:
         return allowed
 
     def by_option(self, values: np.ndarray) -> dict[str, dict[Any, Any]]:
-        """`[options]` by head and option."""
+        """An array `[options]` as a dictionary by head, and then by option."""
         heads = zip(self.options.items(), by_head(np.asarray(values), self.sizes), strict=True)
         return {head: dict(zip(names, x.tolist(), strict=True)) for (head, names), x in heads}
 
     def marks(self, action: Mapping[str, Any]) -> np.ndarray:
-        """`[options]`: 1 for those of the action. An assistant that is not listed marks nothing."""
+        """`[options]`: 1 for each option of the action, except for an unlisted assistant."""
         return np.array([action.get(head) == option for head, option in self._flat], np.float32)
 
 
-def _own_choices(settings: Settings, source: str) -> dict[str, tuple[str, ...]]:
-    """`[choices]`, with names in lower case."""
+def _own_choices(settings: ProfileSettings, source: str) -> dict[str, tuple[str, ...]]:
+    """The checked table `[choices]`, with its names in lower case."""
     choices, example = tidied(settings.choices), 'Try test_order = ["first", "after"].'
     if len(choices) > MAX_CHOICES:
         raise InputError(f"{source}: [choices] may hold {MAX_CHOICES}, got {len(choices)}.")

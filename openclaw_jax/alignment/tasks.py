@@ -1,4 +1,7 @@
-"""A task's life in a profile: advice, result, feedback and deletion, each inside a transaction."""
+"""What the engine does with a task: advise, complete, take feedback and delete.
+
+Each function works inside the caller's transaction, so that the plugin can combine several.
+"""
 
 import warnings
 from collections.abc import Mapping
@@ -6,26 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from openclaw_jax.alignment import reward, standing, terms
+from openclaw_jax.alignment import reward, terms
 from openclaw_jax.alignment.records import (
     MAX_NOTE,
     MAX_PROJECT,
     MAX_WORDS,
     Choice,
     Context,
+    LaterFeedback,
     Result,
-    Verdict,
     digest,
     shortened,
 )
 from openclaw_jax.alignment.reports import wording
 from openclaw_jax.alignment.settings import Rules
-from openclaw_jax.alignment.store.log import Action, Log, Task
+from openclaw_jax.alignment.store import standing_preferences
+from openclaw_jax.alignment.store.log import Log
 from openclaw_jax.alignment.store.profile import Profile
+from openclaw_jax.alignment.terms import Action, Task
 from openclaw_jax.core.errors import InputError, unknown
 
 Fields = Mapping[str, Any]
-_MOST_REMARKS = 10  # that one task keeps
+_MOST_REMARKS = 10  # a task keeps the words of only this many pieces of feedback
 _SAME_AGAIN = (
     "This very context and result came before, so they count once. For another task, ask for "
     "advice first, or add a field of your own such as task_id."
@@ -54,7 +59,9 @@ def advise(profile: Profile, log: Log, given: Fields, seed: int | None) -> dict[
         "confidence": {head: best[head][option] for head, option in advice.items()},
         "decision_id": task.id,
         "reasons": wording.reasons(adviser, task, advice, best),
-        "standing_preferences": standing.applying(log, project, task.stack, task.task_type),
+        "standing_preferences": standing_preferences.applying(
+            log, project, task.stack, task.task_type
+        ),
     }
     return _with_ignored(answer, Context.unused(given, "context"))
 
@@ -104,26 +111,26 @@ def complete(profile: Profile, log: Log, described: Fields, result: Fields) -> d
 
 def give_feedback(profile: Profile, log: Log, given: Fields) -> dict[str, Any]:
     """The result of `AlignmentEngine.record_feedback`."""
-    verdict, rules = Verdict.parse(given, "feedback"), profile.rules()
-    named, said, ignored = _read_correction(verdict, rules)
-    corrected = bool(named) or (isinstance(verdict.correction, str | bool) and verdict.correction)
-    if verdict.rating is None and not (corrected or said):
+    feedback, rules = LaterFeedback.parse(given, "feedback"), profile.rules()
+    named, said, ignored = _read_correction(feedback, rules)
+    corrected = bool(named or (isinstance(feedback.correction, str) and feedback.correction))
+    if feedback.rating is None and not (corrected or said):
         raise InputError(
             "feedback needs a rating or a correction. Try rating=4, or a correction that "
             f"names one of {', '.join(rules.options)}."
         )
-    old, scorer = log.task(verdict.decision_id), log.scorer()
+    old, scorer = log.task(feedback.decision_id), log.scorer()
     task = old._replace(
-        rating=verdict.rating or old.rating,
+        rating=feedback.rating or old.rating,
         correction=old.correction | named,
         words=list(dict.fromkeys([*old.words, *said]))[-_MOST_REMARKS:],
     )
-    if task.complained_at is None and (corrected or (verdict.rating or 5) <= 2):
+    if task.complained_at is None and (corrected or (feedback.rating or 5) <= 2):
         task = task._replace(complained_at=scorer.tasks)
         if task.outcome is not None:  # otherwise it counts once the task is completed
             log.set_scorer(scorer := scorer.after_complaint())
     elif (old.rating or 5) <= 2 < (task.rating or 5) and not (corrected or task.correction):
-        log.revise(old, task := task._replace(complained_at=None))  # it is withdrawn
+        log.revise(old, task := task._replace(complained_at=None))  # the complaint is withdrawn
         scorer = _rebuild_scorer(log, scorer.tasks)
     if task.outcome is not None and task.rating != old.rating:
         task = _scored(task, scorer, tuple(task.signals.values())[-2:])
@@ -131,12 +138,12 @@ def give_feedback(profile: Profile, log: Log, given: Fields) -> dict[str, Any]:
     if task.outcome is not None and (task.rating, task.correction) != (old.rating, old.correction):
         profile.relearn(log, old, task)
     answer = {"decision_id": task.id, "reward": task.reward, "understood": named}
-    answer["message"] = wording.feedback_message(rules, task, verdict.rating, named, bool(said))
-    return _with_ignored(answer, Verdict.unused(given, "feedback") + ignored)
+    answer["message"] = wording.feedback_message(rules, task, feedback.rating, named, bool(said))
+    return _with_ignored(answer, LaterFeedback.unused(given, "feedback") + ignored)
 
 
 def set_acceptance(profile: Profile, log: Log, old: Task, accepted: bool) -> None:
-    """The person has accepted or rejected a task after it was completed."""
+    """Record that the person accepted or rejected a task after it was completed."""
     if old.outcome is None:
         raise InputError(f"The task {old.id} is still open in another conversation.")
     task = old._replace(facts=old.facts | {"accepted": float(accepted)})
@@ -155,7 +162,7 @@ def delete(profile: Profile, log: Log, task: Task) -> None:
 
 
 def described(task: Task) -> dict[str, Any]:
-    """What lets the person recognise a task."""
+    """The fields by which the person can recognise a task."""
     return {
         "decision_id": task.id,
         "time": task.time,
@@ -170,15 +177,15 @@ def described(task: Task) -> dict[str, Any]:
     }
 
 
-def _read_correction(verdict: Verdict, rules: Rules) -> tuple[Action, list[str], list[str]]:
-    """The options that it names, the person's words, and the fields that mean nothing."""
-    is_text, what = isinstance(verdict.correction, str), "feedback.correction"
-    texts = [verdict.correction if is_text else None, verdict.words]
+def _read_correction(feedback: LaterFeedback, rules: Rules) -> tuple[Action, list[str], list[str]]:
+    """The options that a correction names, the person's words, and the unknown fields."""
+    is_text, what = isinstance(feedback.correction, str), "feedback.correction"
+    texts = [feedback.correction if is_text else None, feedback.words]
     said = list(filter(None, (shortened(text, "the words", MAX_WORDS) for text in texts)))
-    if isinstance(verdict.correction, str | bool | None):
+    if isinstance(feedback.correction, str | None):
         return {}, said, []
-    named = rules.checked(Choice.parse(verdict.correction, what, rules.own_choices))
-    return named, said, Choice.unused(verdict.correction, what, rules.own_choices)
+    named = rules.checked(Choice.parse(feedback.correction, what, rules.own_choices))
+    return named, said, Choice.unused(feedback.correction, what, rules.own_choices)
 
 
 def _followed(rules: Rules, advice: Action, not_followed: list[str]) -> Action:
@@ -194,7 +201,7 @@ def _with_ignored(answer: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
 
 
 def _opened(log: Log, context: Context, given: Fields) -> Task:
-    """A new decision, as yet without advice."""
+    """Store a new decision that has no advice yet, and return it."""
     preferences = log.note("preferences")
     usual = [preferences["tech_stack"]["primary"]] if preferences else []
     decision_id = log.add_decision(
@@ -231,7 +238,7 @@ def _past_rewards(log: Log, task: Task) -> tuple[float, ...]:
 
 
 def _scored(task: Task, scorer: reward.Scorer, past_rewards: Any) -> Task:
-    signals = reward.signals(task.known, past_rewards)
+    signals = reward.signals(task.all_facts, past_rewards)
     named = dict(zip(reward.SIGNALS, signals.tolist(), strict=True))
     return task._replace(signals=named, reward=min(float(scorer.reward(signals)), 1.0))
 

@@ -1,4 +1,4 @@
-"""The names of technologies, from what a caller wrote or from a project's files."""
+"""Recognising technologies and tests, from names that a caller wrote or from a project's files."""
 
 import re
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _ALIASES = {
 }
 _OTHER_SPELLINGS = {"cpp": "c++", "csharp": "c#", "rustlang": "rust", "postgres": "postgresql"}
 _SEPARATOR = re.compile(r"[,;/&]|\s(?:and|\+)\s")
-# A number after a space, or after three or more characters; so that S3 and EC2 keep theirs.
+# A version is a number after a space or after three or more characters, so S3 and EC2 have none.
 _VERSION = re.compile(r"(?:[ @]v?|(?<=\D{3}))\d[\d.x]*$")
 _MARKER_FILES = {
     "pyproject.toml": "python",
@@ -40,6 +40,9 @@ _MARKER_FILES = {
     "*.csproj": "c#",
     "mix.exs": "elixir",
 }
+_TEST = re.compile(
+    r"(^|[\W_])(?i:tests?|conftest)([\W_]|$)|[a-z]Tests?\.|(^|/)Test[A-Z]|[._]spec\."
+)
 
 
 def built_in_technologies(names: Iterable[str]) -> tuple[str, ...]:
@@ -75,5 +78,14 @@ def technologies_in(folder: Path) -> list[str]:
 
 
 def is_detected(technology: str) -> bool:
-    """Whether `technologies_in` can find it."""
+    """Whether `technologies_in` can detect this technology from build files."""
     return technology in _MARKER_FILES.values()
+
+
+def is_test(path: str) -> bool:
+    """Whether a file's name or folder says that it is a test.
+
+    >>> [is_test(name) for name in ("tests/a.py", "a_test.go", "a.spec.ts", "latest.py")]
+    [True, True, True, False]
+    """
+    return bool(_TEST.search(path))

@@ -1,10 +1,14 @@
-"""What a task, an action and a result are made of.
+"""Tasks, actions and results, and the array functions that all parts of alignment share.
 
-This package's mathematics is written once, for JAX and NumPy arrays alike. Simulations run it
-under `jit` and `vmap`. The engine runs it on NumPy, and so starts without loading or compiling
-anything.
+An action has several *heads*, such as the assistant and the level of automation, and takes one
+*option* for each. An array of shape `[options]` holds the options of all heads, head after head.
+A *state* is a task's context as 17 numbers.
+
+The mathematics is written once, for JAX and NumPy arrays alike. Simulations run it under `jit` and
+`vmap`. The engine runs it on NumPy, so that it starts without importing JAX or compiling.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,13 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Array = Any  # of JAX or of NumPy
+Action = dict[str, Any]  # an option for some or all of the heads
 
 TASK_TYPES = ("T1", "T2", "T3", "T4")
 TECHNOLOGIES = ("react", "vue", "fastapi", "express", "python", "javascript", "typescript", "go")
 MOODS = ("focused", "relaxed", "stressed")
 DANGEROUS = TASK_TYPES.index("T4")
 
-# The parts of a state.
+# Where each part of the context lies in a state.
 TASK, TECH, MOOD, TIME, PERFORMANCE, STATE_SIZE = slice(4), slice(4, 12), slice(12, 15), 15, 16, 17
 
 OPTIONS: dict[str, tuple[Any, ...]] = {
@@ -53,16 +58,64 @@ class Facts(NamedTuple):
     negative_comments: Array = math.nan
 
 
+class Task(NamedTuple):
+    """A decision, the feedback given on it, and its outcome if it has one."""
+
+    number: int
+    id: str
+    time: str
+    context_key: str
+    state: list[float]
+    technologies: list[str]  # if empty, the flags in `state` name them all
+    note: str | None
+    advice: Action  # empty if the result came without a request for advice
+    chances: dict[str, dict[str, float]]  # the probability of drawing each option, by head
+    probability: float | None  # of drawing the whole advice
+    rating: float | None
+    correction: Action
+    words: list[str]  # what the person said with their feedback
+    complained_at: int | None  # how many tasks had been scored when negative feedback came
+    outcome: int | None  # its place in the order of completion; None while it is open
+    action: Action  # what was really used
+    workflow: str
+    facts: dict[str, float]
+    signals: dict[str, float]
+    reward: float
+
+    @property
+    def task_type(self) -> str:
+        """The task's type, T1 to T4."""
+        return TASK_TYPES[int(np.argmax(self.state[TASK]))]
+
+    @property
+    def stack(self) -> list[str]:
+        """All of the task's technologies."""
+        return self.technologies or list(itertools.compress(TECHNOLOGIES, self.state[TECH]))
+
+    @property
+    def followed(self) -> bool:
+        """Whether the action that was used is the one that was advised."""
+        return bool(self.advice) and self.advice == self.action
+
+    @property
+    def all_facts(self) -> Facts:
+        """The numbers of the result, with any later rating in place of the result's own."""
+        facts = dict(self.facts)
+        if self.rating is not None:
+            facts["rating"] = self.rating
+        return Facts(**facts)
+
+
 class Lesson(NamedTuple):
-    """A finished task, as learners see it. Options stand end to end, head after head."""
+    """A completed task as arrays, which is what a learner learns from."""
 
     state: Array  # [17]
-    chosen: Array  # [options]: 1 for those used; a head that is not known has none
+    chosen: Array  # [options]: 1 for those used; all 0 in a head whose option is unknown
     facts: Facts
     reward: Array
     probability: Array  # with which the whole action was drawn; NaN if it was not drawn
     preferred: Array  # [options]: 1 for those that a correction names
-    advised: Array = 0.0  # [options]: 1 for those that were advised, if that may differ from use
+    advised: Array = 0.0  # [options]: 1 for those advised, where they can differ from those used
 
 
 def namespace(*arrays: Any) -> Any:
@@ -97,7 +150,7 @@ def normalized(weights: Array, sizes: Sequence[int]) -> Array:
 
 
 def one_hot(action: Array, sizes: Sequence[int]) -> Array:
-    """An index per head `[..., heads]` as `[..., options]`. An index of −1 marks nothing."""
+    """Encode an index per head `[..., heads]` as `[..., options]`. −1 gives zeros in its head."""
     heads = np.repeat(np.arange(len(sizes)), sizes)
     within = np.concatenate([np.arange(size) for size in sizes])
     return (action[..., heads] == within).astype(np.float32)
@@ -111,7 +164,7 @@ def pick(probabilities: Array, uniform: Array, sizes: Sequence[int]) -> Array:
 
 
 def state_vector(task: Array, stack: Array, mood: Array, hour: Array, performance: Array) -> Array:
-    """The 17 numbers, from indices of task type and mood, and a flag for each technology."""
+    """The state `[17]`, from the indices of task type and mood and a flag for each technology."""
     xp = namespace(task, stack, mood, hour, performance)
     stack = xp.where(xp.any(stack), stack, np.array(TECHNOLOGIES) == "python")
     parts = [np.arange(len(TASK_TYPES)) == task, stack, np.arange(len(MOODS)) == mood]

@@ -23,10 +23,10 @@ Json = Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="JSON |
 
 @dataclasses.dataclass(kw_only=True)
 class Command:
-    """What all commands take."""
+    """The options of all commands."""
 
     json: bool = False
-    """Changes nothing: the output is always JSON."""
+    """Accepted as by every command. The output is JSON without it too."""
 
     def answer(self) -> dict[str, Any] | None:
         """Carry out the command."""
@@ -34,13 +34,13 @@ class Command:
 
 
 @dataclasses.dataclass(kw_only=True)
-class Common(Command):
-    """What all commands on a profile take."""
+class ProfileCommand(Command):
+    """The options of all commands that use a profile."""
 
     home: Annotated[Path | None, tyro.conf.arg(metavar="FOLDER")] = None
     """The folder of all profiles. By default, one in the user's data folder."""
     profile: Annotated[str, tyro.conf.arg(metavar="NAME")] = "default"
-    """Keeps one project apart from another."""
+    """Each profile has its own settings, log and model."""
     seed: int | None = None
     """Makes the draws of recommend and serve repeatable."""
 
@@ -50,62 +50,50 @@ class Common(Command):
 
 
 @dataclasses.dataclass
-class Recommend(Common):
+class Recommend(ProfileCommand):
     """Get advice for a task."""
 
     context: Json = None
     """Such as '{"task_type": "T2", "tech_stack": ["python"]}'. By default, standard input."""
 
     def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.records import unwrapped
+        from openclaw_jax.alignment.assistants import commands
 
-        given = unwrapped(_read(self.context, "context"), "context")
-        return self.engine().on_task_start(given)
+        given = _read(self.context, "context")
+        return commands.recommend(self.engine(), given)
 
 
 @dataclasses.dataclass
-class Complete(Common):
+class Complete(ProfileCommand):
     """Report how a task went."""
 
     result: Json = None
     """With a decision_id, or {"context": ..., "result": ...}. By default, standard input."""
 
     def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.records import tidied, unwrapped
+        from openclaw_jax.alignment.assistants import commands
 
-        given = tidied(_read(self.result, "result"))
-        if not given:
-            raise InputError("""complete needs a result. Try '{"decision_id": "..."}'.""")
-        context = given.pop("context", None)
-        return self.engine().on_task_complete(context, unwrapped(given, "result"))
+        given = _read(self.result, "result")
+        return commands.complete(self.engine(), given)
 
 
 @dataclasses.dataclass
-class Feedback(Common):
+class Feedback(ProfileCommand):
     """Rate or correct an earlier task."""
 
     feedback: Json = None
     """Such as '{"decision_id": "...", "rating": 2, "correction": {"agent": "codex"}}'."""
 
     def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.records import Verdict
+        from openclaw_jax.alignment.assistants import commands
 
         given = _read(self.feedback, "feedback")
-        verdict = Verdict.parse(given, "feedback")
-        answer = self.engine().record_feedback(
-            verdict.decision_id,
-            rating=verdict.rating,
-            correction=verdict.correction,
-            words=verdict.words,
-        )
-        if ignored := Verdict.unused(given, "feedback"):
-            answer["ignored"] = ignored + answer.get("ignored", [])
-        return answer
+        return commands.feedback(self.engine(), given)
 
 
 @dataclasses.dataclass(kw_only=True)
-class Scoped(Common):
-    """Where a standing preference applies."""
+class Scoped(ProfileCommand):
+    """The options that limit where a standing preference applies."""
 
     project: Annotated[str | None, tyro.conf.arg(metavar="NAME | FOLDER")] = None
     """Only in this project. `.` is the current folder."""
@@ -115,7 +103,7 @@ class Scoped(Common):
     """Only for tasks of this type."""
 
     def scopes(self) -> dict[str, str | None]:
-        """As the engine takes them."""
+        """The scopes as keyword arguments, with a project's folder made absolute."""
         project = self.project
         if project and (project.startswith((".", "~")) or os.sep in project):
             project = os.path.abspath(os.path.expanduser(project))
@@ -135,7 +123,7 @@ class Remember(Scoped):
 
 
 @dataclasses.dataclass
-class Preferences(Common):
+class Preferences(ProfileCommand):
     """List the standing preferences."""
 
     def answer(self) -> dict[str, Any]:
@@ -156,20 +144,20 @@ class Change(Scoped):
 
 
 @dataclasses.dataclass
-class Tasks(Common):
+class Tasks(ProfileCommand):
     """List the latest tasks, or find some by their notes."""
 
     words: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="WORD ...")] = ()
-    """That a task's note or feedback must all hold."""
+    """List only tasks whose note or feedback contains all of these words."""
     limit: Annotated[int, COUNT] = 10
-    """How many at most."""
+    """The most tasks to list."""
 
     def answer(self) -> dict[str, Any]:
         return {"tasks": self.engine().find_tasks(" ".join(self.words), limit=self.limit)}
 
 
 @dataclasses.dataclass
-class Forget(Common):
+class Forget(ProfileCommand):
     """Delete a task and unlearn it, or delete a standing preference."""
 
     decision_id: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="ID")] = None
@@ -183,7 +171,7 @@ class Forget(Common):
 
 
 @dataclasses.dataclass
-class Status(Common):
+class Status(ProfileCommand):
     """Show how many tasks were learned from, and the files in use."""
 
     def answer(self) -> dict[str, Any]:
@@ -191,7 +179,7 @@ class Status(Common):
 
 
 @dataclasses.dataclass
-class Report(Common):
+class Report(ProfileCommand):
     """Say what was learned, and draw it."""
 
     out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
@@ -202,48 +190,44 @@ class Report(Common):
     """A fixed choice to compare the current policy with, such as '{"agent": "claude"}'."""
 
     def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.reports.pictures import plot_report
+        from openclaw_jax.alignment.assistants import commands
 
-        engine = self.engine()
-        report = engine.report(learner=self.learner)
-        if self.against is not None:
-            report["comparison"] = engine.compare(_read(self.against, "against"))
-            report["findings"].append(report["comparison"]["verdict"])
-        store = Path(engine.get_training_progress()["files"]["store"])
-        picture = self.out or store.with_name("report.png")
-        plot_report(report, picture)
-        print(*report["findings"], f"See {picture}", sep="\n", file=sys.stderr)
-        return report | {"picture": picture}
+        against = None if self.against is None else _read(self.against, "against")
+        report = commands.report(
+            self.engine(), learner=self.learner, against=against, picture=self.out
+        )
+        print(*report["findings"], f"See {report['picture']}", sep="\n", file=sys.stderr)
+        return report
 
 
 @dataclasses.dataclass
-class Analyze(Common):
+class Analyze(ProfileCommand):
     """Read preferences from git history; they give the default tech stack."""
 
     repository: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="REPOSITORY")] = Path()
     """A folder in a git repository."""
     commits: Annotated[int, COUNT] = 100
-    """How many of the latest commits."""
+    """How many of the latest commits to read."""
 
     def answer(self) -> dict[str, Any]:
         return self.engine().analyze(self.repository, commits=self.commits)
 
 
 @dataclasses.dataclass
-class Import(Common):
+class Import(ProfileCommand):
     """Take over the model and the preferences of openclaw-alignment."""
 
     model: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="FOLDER")] = None
-    """Its model folder. By default, from where it keeps that."""
+    """The model folder. By default, the one that openclaw-alignment uses."""
     config: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
-    """Its config.json. By default, one in FOLDER, else from where it keeps that."""
+    """The config.json. By default, the one in FOLDER, else openclaw-alignment's own."""
 
     def answer(self) -> dict[str, Any]:
         return self.engine().import_reference(self.model, self.config)
 
 
 @dataclasses.dataclass
-class Export(Common):
+class Export(ProfileCommand):
     """Write a model folder and a config.json for openclaw-alignment."""
 
     folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FOLDER")]
@@ -256,18 +240,13 @@ class Export(Common):
 
 
 @dataclasses.dataclass
-class Reset(Common):
+class Reset(ProfileCommand):
     """Start a profile anew, keeping a backup. This works on a damaged store too."""
 
     def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.store.profile import Profile
+        from openclaw_jax.alignment.assistants import commands
 
-        database = Profile(self.home, self.profile).database
-        if self.profile != "default" and not database.path.exists():
-            raise InputError(
-                f"There is no profile {self.profile!r} to reset: {database.path} is absent."
-            )
-        return {"backup": database.reset()}
+        return commands.reset(self.home, self.profile)
 
 
 @dataclasses.dataclass
@@ -275,13 +254,13 @@ class Simulate(Command):
     """Score a learner on simulated users. No profile is read or changed."""
 
     learner: Literal["bayesian", "actor_critic"] = "bayesian"
-    """Each user gets a new one."""
+    """The learner to score. It starts untrained for each user."""
     users: Annotated[int, COUNT] = 48
-    """How many."""
+    """How many simulated users."""
     tasks: Annotated[int, COUNT] = 200
-    """For each user."""
+    """How many tasks each user brings."""
     family: Literal["graded", "habits"] = "habits"
-    """The kind of user."""
+    """The kind of simulated user."""
     change_at: int | None = None
     """The task at which each user's taste changes."""
     seed: int = 0
@@ -296,7 +275,7 @@ class Simulate(Command):
 
 
 @dataclasses.dataclass
-class Serve(Common):
+class Serve(ProfileCommand):
     """Run an MCP server on standard input and output."""
 
     def answer(self) -> None:
@@ -307,7 +286,7 @@ class Serve(Common):
 
 
 @dataclasses.dataclass
-class Install(Common):
+class Install(ProfileCommand):
     """Install the plugin in OpenClaw, and check it."""
 
     check: bool = False
@@ -319,21 +298,16 @@ class Install(Common):
 
     def answer(self) -> dict[str, Any]:
         from openclaw_jax.alignment.assistants import installation
-        from openclaw_jax.alignment.store.profile import Profile
 
         if self.check and self.mcp:
             raise InputError("--check is for the plugin. Try `openclaw mcp probe alignment`.")
         if self.check:
             return installation.check_plugin(self.openclaw)
-        self.engine().close()  # so that a damaged store or bad settings show first
-        if self.mcp:
-            require("mcp", "mcp")
-        install = installation.install_server if self.mcp else installation.install_plugin
-        return install(Profile(self.home, self.profile), self.openclaw)
+        return installation.install(self.home, self.profile, self.openclaw, mcp=self.mcp)
 
 
 @dataclasses.dataclass
-class Hook(Common):
+class Hook(ProfileCommand):
     """Answer one message of the OpenClaw plugin, on standard input. It is not for other callers."""
 
     def answer(self) -> dict[str, Any]:
@@ -350,15 +324,15 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _print(command: Command) -> None:
-    """Warnings are in the answer too, since an assistant may read nothing else."""
+    """Print the answer with its warnings, since an assistant may not read standard error."""
     shown, heard = warnings.showwarning, []
 
     def hear(message: Warning | str, *details: Any, **more: Any) -> None:
-        if isinstance(message, UserWarning):  # the others are for programmers
+        if isinstance(message, UserWarning):  # other categories are meant for programmers
             heard.append(str(message))
         shown(message, *details, **more)
 
-    warnings.showwarning = hear  # `main` puts its own back
+    warnings.showwarning = hear  # `main` restores it afterwards
     if (answer := command.answer()) is not None:
         print(to_json(answer | {"warnings": heard} if heard else answer))
 

@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from test_engine import configure, query
+from alignment_helpers import configure, query
 
 from openclaw_jax import InputError
 from openclaw_jax.alignment import AlignmentEngine

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_engine import ACTION, BAD, GOOD, PINNED, SAMPLE, configure, do, query
-from test_learning import lessons
+from alignment_helpers import ACTION, BAD, GOOD, PINNED, SAMPLE, configure, do, lessons, query
 
 from openclaw_jax.alignment import AlignmentEngine
 from openclaw_jax.alignment.learners.bayesian import Bayesian
@@ -18,12 +17,6 @@ from openclaw_jax.alignment.terms import Facts
 
 sys.path.append(str(Path(__file__).parents[2] / "bench" / "workers"))
 from indifferent_users import findings_after
-
-
-@pytest.fixture
-def engine(tmp_path):
-    with AlignmentEngine(tmp_path, 0) as engine:
-        yield engine
 
 
 def boldness(engine):

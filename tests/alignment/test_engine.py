@@ -11,51 +11,15 @@ import sqlite3
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
+from alignment_helpers import ACTION, BAD, GOOD, PINNED, SAMPLE, configure, do, model, query, store
 from person import HEADS, Person
 
 from openclaw_jax import InputError
 from openclaw_jax.alignment import AlignmentEngine
 from openclaw_jax.cli.main import main
-
-SAMPLE = Path(__file__).parent.parent / "samples" / "alignment-v1"
-GOOD, BAD = ({"user_feedback": {"rating": rating}} for rating in (5, 1))
-ACTION = dict(zip(HEADS, ["codex", "high", "brief", False], strict=True))
-
-
-@pytest.fixture
-def engine(tmp_path):
-    with AlignmentEngine(tmp_path, 0) as engine:
-        yield engine
-
-
-def store(engine):
-    return Path(engine.get_training_progress()["files"]["store"])
-
-
-def query(engine, text):
-    with contextlib.closing(sqlite3.connect(store(engine))) as connection:
-        return connection.execute(text).fetchall()
-
-
-# A model counts what was advised, so twins are equal only if no advice is drawn at random.
-PINNED = "".join(f"\npin.{head} = {json.dumps(option)}" for head, option in ACTION.items())
-
-
-def model(engine):
-    return query(engine, "SELECT arrays FROM models WHERE name = 'current'")
-
-
-def configure(engine, text):
-    store(engine).with_name("settings.toml").write_text(text)
-
-
-def do(engine, result, context=None):
-    decision = engine.on_task_start(context)["decision_id"]
-    return engine.on_task_complete(context, result | {"decision_id": decision})
 
 
 def test_overlapping_tasks_find_their_decisions(engine):

@@ -5,21 +5,14 @@ import random
 
 import numpy as np
 import pytest
+from alignment_helpers import ACTION, BAD, GOOD, configure, do, model, store
 from person import HEADS
-from test_engine import ACTION, BAD, GOOD, configure, do, model, store
 
 from openclaw_jax import InputError
-from openclaw_jax.alignment import AlignmentEngine
 from openclaw_jax.alignment.learners.bayesian import MAX_OTHER_TECHNOLOGIES, Bayesian
 from openclaw_jax.alignment.learners.features import context_features
 from openclaw_jax.alignment.terms import Facts, Lesson, state_vector
 from openclaw_jax.cli.main import main
-
-
-@pytest.fixture
-def engine(tmp_path):
-    with AlignmentEngine(tmp_path, 0) as engine:
-        yield engine
 
 
 def test_a_standing_preference_applies_at_once_and_only_in_its_scope(engine):

@@ -1,31 +1,18 @@
 """The default learner, the simulator and the off-policy estimate."""
 
-import math
-
 import jax
 import numpy as np
 import pytest
+from alignment_helpers import lessons, random_state
 from person import Person
 
 import openclaw_jax as oc
 from openclaw_jax.alignment import AlignmentEngine, simulate, terms
 from openclaw_jax.alignment.learners import evidence
-from openclaw_jax.alignment.learners.bayesian import Bayesian, context_features, contrasts
+from openclaw_jax.alignment.learners.bayesian import Bayesian
+from openclaw_jax.alignment.learners.features import context_features, contrasts
 from openclaw_jax.alignment.reports import comparison
-from openclaw_jax.alignment.terms import SIZES, Facts, Lesson
-
-
-def random_state(generator):
-    stack = generator.random(8) < 0.2
-    return terms.state_vector(generator.integers(4), stack, generator.integers(3), 12.0, 0.5)
-
-
-def lessons(count, facts_of):
-    generator = np.random.default_rng(0)
-    for _ in range(count):
-        action = generator.integers(SIZES)
-        facts, chosen = facts_of(generator, action), terms.one_hot(action, SIZES)
-        yield Lesson(random_state(generator), chosen, facts, 0.5, math.nan, np.zeros(11))
+from openclaw_jax.alignment.terms import SIZES, Facts
 
 
 def likes_codex(generator, action):
@@ -45,7 +32,7 @@ def test_one_reading_gives_the_posterior_of_bayesian_regression():
     after = learner.learn(before, lesson)
     context = context_features(lesson.state)
     x = np.r_[np.outer(lesson.chosen @ contrasts(SIZES), context).ravel(), context, np.eye(11)[0]]
-    noise = learner.whim + 0.16**2
+    noise = learner.unexplained_variance + 0.16**2
     free = before["prior"][0] > 0
     covariance = np.linalg.inv(
         np.diag(1 / before["prior"][0, free]) + np.outer(x[free], x[free]) / noise

@@ -13,7 +13,7 @@ from openclaw_jax.alignment import AlignmentEngine, reward, terms
 from openclaw_jax.alignment.learners import gradients
 from openclaw_jax.alignment.learners.actor_critic import ActorCritic
 from openclaw_jax.alignment.records import Context, Result
-from openclaw_jax.alignment.reference.files import read_model
+from openclaw_jax.alignment.reference.importing import read_model
 from openclaw_jax.alignment.terms import OPTIONS, SIZES, Facts
 
 DATA = Path(__file__).parent / "reference"
@@ -85,7 +85,7 @@ def test_the_update():
     given = json.loads((DATA / "update.json").read_text())
     chosen = terms.one_hot(np.array(given["actions"]), SIZES)
     parts = given["states"], chosen, given["rewards"], given["dones"], given["next_states"], [1] * 8
-    steps = gradients.Steps(*map(np.float32, parts))
+    steps = gradients.Transitions(*map(np.float32, parts))
     model, losses = gradients.learn_trajectory(
         ActorCritic(), read_model(DATA / "model_before"), steps
     )
@@ -104,7 +104,7 @@ def test_replay_fills_and_weights_the_actor_by_importance(replay):
     def moved(learner, probability):
         chosen, ones = terms.one_hot(np.zeros((count, 4)), SIZES), np.ones(count, np.float32)
         states = np.zeros((count, 17), np.float32)
-        steps = gradients.Steps(states, chosen, 0.01 * ones, ones, states, probability * ones)
+        steps = gradients.Transitions(states, chosen, 0.01 * ones, ones, states, probability * ones)
         model = learn(learner, learner.init() | zero, steps)[0]
         return float(model["actor/0/bias"][0]), model
 

@@ -10,12 +10,6 @@ from openclaw_jax.alignment.records import Result
 from openclaw_jax.cli.main import main
 
 
-@pytest.fixture
-def engine(tmp_path):
-    with AlignmentEngine(tmp_path, 0) as engine:
-        yield engine
-
-
 def rated(rating):
     return {"user_feedback": {"rating": rating}}
 

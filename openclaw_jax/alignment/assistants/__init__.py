@@ -1,1 +1,1 @@
-"""How coding assistants reach the engine: the OpenClaw plugin and the MCP server."""
+"""How coding assistants reach the engine: the OpenClaw plugin, the MCP server and commands."""

@@ -1,8 +1,8 @@
 """The engine's side of the OpenClaw plugin: from turns of conversations to tasks.
 
 A task begins with a message from the person, and lasts over as many turns as it takes. It ends with
-a commit, the person's verdict, the conversation's end, or a pause. One in which nothing was done or
-said about the work is deleted. All of this is in the store, so it survives a restart.
+a commit, the person's verdict, the conversation's end, or a pause. A task in which no work was done
+or judged is deleted. Each conversation's state is in the store, so it survives a restart.
 """
 
 import dataclasses
@@ -15,16 +15,18 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from openclaw_jax.alignment import standing, tasks
+from openclaw_jax.alignment import tasks
 from openclaw_jax.alignment.assistants import observations, prompt
 from openclaw_jax.alignment.records import Amount, Feedback, Input
-from openclaw_jax.alignment.store.log import Action, Log, Task
+from openclaw_jax.alignment.store import standing_preferences
+from openclaw_jax.alignment.store.log import Log
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.technologies import is_detected, technologies_in
+from openclaw_jax.alignment.terms import Action, Task
 
 PAUSE_SECONDS = 30 * 60
-_LONGEST_TURN_SECONDS = 12 * 3600  # after which its end is taken to have been lost
-_KEPT_SECONDS = 7 * 24 * 3600  # for which feedback without an id finds a conversation's last task
+_LONGEST_TURN_SECONDS = 12 * 3600  # after this, a turn's end is assumed to have been lost
+_KEPT_SECONDS = 7 * 24 * 3600  # how long feedback without an id finds a conversation's last task
 _NOTE_CHARACTERS = 100
 
 
@@ -36,7 +38,7 @@ class Message(Input):
     folder: str | None = None
     request: str = ""
     can_hand_over: bool = False
-    approvals: bool | list[str] = True  # at a turn's start, whether to use them; then the answers
+    approvals: bool | list[str] = True  # at a turn's start: enabled; at its end: the answers
     calls: list[observations.ToolCall] = Field(default_factory=list)
     seconds: Amount = 0.0
     fields: dict[str, Any] = Field(default_factory=dict)  # a tool's arguments
@@ -48,7 +50,7 @@ class State:
 
     task: str | None = None  # the open decision
     last_task: str | None = None
-    turns: int = 0  # of the open task, that have ended
+    turns: int = 0  # how many turns of the open task have ended
     worked: bool = False
     approved: bool = False
     result: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -73,7 +75,7 @@ class Conversation:
         self._log.connection.execute("REPLACE INTO conversations VALUES (?, ?, ?, ?)", stored)
 
     def start_turn(self, message: Message, seed: int | None) -> dict[str, Any]:
-        """The text for the prompt, and whether to ask before the first change."""
+        """Return the advice for the prompt, and whether to ask before the first change."""
         project = project_of(message.folder)
         now = dt.datetime.now()
         self.state.turn = context = {
@@ -86,12 +88,14 @@ class Conversation:
         task, rules = self._log.task(self.state.task), self._profile.rules()
         advice = {head: x for head, x in task.advice.items() if x in rules.options.get(head, ())}
         advice |= rules.pinned
-        # The assistant judges what build files do not show, such as a framework.
+        # Build files do not show a framework, so the assistant gets such a scope as a condition.
         habits = [
             x
-            for x in standing.listed(self._log)
+            for x in standing_preferences.listed(self._log)
             if (x["technology"] in (None, *task.stack) or not is_detected(x["technology"]))
-            and any(standing.is_in_project(x, place) for place in (project, message.folder))
+            and any(
+                standing_preferences.is_in_project(x, place) for place in (project, message.folder)
+            )
         ]
         must_ask = advice["confirmation_needed"] and not self.state.approved
         asking: Literal["approval", "words", None] = None
@@ -116,22 +120,22 @@ class Conversation:
         state.approved |= any(answer.startswith("allow") for answer in answers)
         state.result = observations.with_calls(state.result, message.calls)
         state.result["duration"] = state.result.get("duration", 0) + message.seconds
-        # Saying no shows that asking was right; "always" says that it is not needed.
+        # A denial shows that asking was right. "Allow always" shows that it was not needed.
         for answer in answers:
             if answer in ("deny", "allow-always"):
                 self._give(state.task, {"correction": {"confirmation_needed": answer == "deny"}})
         task = self._log.task(state.task)
-        corrected = set(task.correction or ()) - {"confirmation_needed"}  # which approvals set
+        corrected = set(task.correction or ()) - {"confirmation_needed"}  # set by approvals
         if state.result.get("committed") or task.rating or corrected:
             self.finish()
 
     def feedback(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """The person's verdict on the work so far, or on the last task if there is none yet."""
+        """Record a verdict on the open task's work or, if it has none yet, on the last task."""
         state, fields = self.state, dict(fields)
         accepted, name = fields.pop("accepted", None), fields.pop("decision_id", None)
         is_judgement = accepted is not None or fields.get("rating") is not None
         if name is None:
-            # A judgement is of work, if there was any. A correction may be of mere talk.
+            # A rating or acceptance refers to the latest work. A correction can refer to talk too.
             is_about_last = not state.turns or (is_judgement and not state.worked)
             if is_about_last and self._find(state.last_task) is not None:
                 name = state.last_task
@@ -148,7 +152,7 @@ class Conversation:
         if name == state.task and state.turns and is_verdict:
             self.finish()
         elif name != state.task and state.task and not state.worked and is_verdict:
-            self.finish()  # its advice was drawn before this was known
+            self.finish()  # the open task's advice was drawn before this verdict
         return answer
 
     def finish(self) -> None:
@@ -217,7 +221,8 @@ def project_of(folder: str | None) -> Path | None:
 def _unobserved(advice: Action, state: State) -> Iterator[str]:
     """The heads whose advice gets no credit.
 
-    An assistant counts only if the task was seen to go to it. In mere talk, only the style shows.
+    The assistant gets credit only through an observed hand-over. If no work was done, only the
+    communication style had any effect.
     """
     yield "agent"
     if not state.advised:

@@ -8,26 +8,41 @@ import time
 from typing import Any
 
 from openclaw_jax.alignment.assistants.hook import PLUGIN
+from openclaw_jax.alignment.engine import AlignmentEngine
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.files import write_atomically
+from openclaw_jax.core.extras import require
+from openclaw_jax.io.files import PathLike, write_atomically
 
 NAME = "workflow-alignment"
 _HOOKS = {"before_prompt_build", "before_tool_call", "after_tool_call", "agent_end", "session_end"}
-_PATIENCE = 300  # seconds, for one of OpenClaw's commands
+_TIMEOUT_SECONDS = 300  # for one of OpenClaw's commands
+
+
+def install(home: PathLike | None, profile: str, openclaw: str, *, mcp: bool) -> dict[str, Any]:
+    """Set up the plugin for a profile or, with `mcp`, the server. `openclaw` is the command."""
+    # Report a damaged store or bad settings before anything in OpenClaw changes.
+    AlignmentEngine(home, profile=profile).close()
+    if mcp:
+        require("mcp", "mcp")
+        return install_server(Profile(home, profile), openclaw)
+    return install_plugin(Profile(home, profile), openclaw)
 
 
 def engine_command(profile: Profile, command: str) -> list[str]:
-    """It names everything in full, since OpenClaw has another PATH and drops XDG_DATA_HOME."""
+    """The command line by which OpenClaw calls the engine.
+
+    All paths are absolute, since OpenClaw has another PATH and drops XDG_DATA_HOME.
+    """
     place = ["--home", str(profile.home), "--profile", profile.name]
     # -P keeps the folder that OpenClaw works in off Python's import path.
     return [sys.executable, "-P", "-m", "openclaw_jax", "align", command, *place]
 
 
 def install_plugin(profile: Profile, openclaw: str) -> dict[str, Any]:
-    """Install and enable the plugin for this profile, and check it. It can be repeated.
+    """Install and enable the plugin for this profile, and check it. Repeating this is safe.
 
-    The plugin is linked, so it stays the one that fits the installed package.
+    The plugin is linked instead of copied, so that it always matches the installed package.
     """
     _run(openclaw, "plugins", "install", "--link", str(PLUGIN), "--force", "--accept-capabilities")
     entry = f"plugins.entries.{NAME}"
@@ -84,10 +99,16 @@ def _run(program: str, *arguments: str, message: str = "") -> str:
     words = " ".join([program, *arguments[:2]])
     try:
         done = subprocess.run(
-            [path, *arguments], input=message, capture_output=True, text=True, timeout=_PATIENCE
+            [path, *arguments],
+            input=message,
+            capture_output=True,
+            text=True,
+            timeout=_TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise InputError(f"`{words}` gave no answer within {_PATIENCE} s. Try again.") from None
+        raise InputError(
+            f"`{words}` gave no answer within {_TIMEOUT_SECONDS} s. Try again."
+        ) from None
     if done.returncode:
         raise InputError(f"`{words}` failed: {(done.stderr + done.stdout).strip()[-1000:]}")
     return done.stdout

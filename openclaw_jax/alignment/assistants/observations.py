@@ -1,11 +1,11 @@
-"""What a turn's tool calls show about a task. Nothing is guessed: the unseen stays unreported."""
+"""What a turn's tool calls show about a task. Whatever they do not show stays unreported."""
 
 import re
 from collections.abc import Iterable
 from typing import Any
 
-from openclaw_jax.alignment.git_history import is_test
 from openclaw_jax.alignment.records import Input
+from openclaw_jax.alignment.technologies import is_test
 
 _EDITING_TOOLS = ("write", "edit", "apply_patch")
 _COMMIT = re.compile(r"git(?: -[Cc] \S+)* commit\b(?!.*--dry-run)")
@@ -38,7 +38,7 @@ def is_work(call: ToolCall) -> bool:
 
 
 def with_calls(result: dict[str, Any], calls: Iterable[ToolCall]) -> dict[str, Any]:
-    """A task's result so far, with what more calls have shown."""
+    """A task's result so far, updated with what these calls show."""
     result = dict(result)
     for call in calls:
         steps = _steps(call.command)

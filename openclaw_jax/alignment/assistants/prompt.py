@@ -5,8 +5,8 @@ from typing import Literal
 
 from openclaw_jax.alignment.reports.wording import options_in_words, topic
 from openclaw_jax.alignment.settings import Rules
-from openclaw_jax.alignment.standing import Preference
-from openclaw_jax.alignment.store.log import Action
+from openclaw_jax.alignment.store.standing_preferences import Preference
+from openclaw_jax.alignment.terms import Action
 
 _AUTOMATION = {
     "low": "Work in small steps, and let the person review each.",
@@ -38,7 +38,10 @@ def advice_text(
     asking: Literal["approval", "words"] | None,
     can_hand_over: bool,
 ) -> str:
-    """Each standing preference is quoted on one line, so that it cannot pass for anything else."""
+    """The text to put before the person's message.
+
+    Each standing preference is quoted on one line, so that it cannot imitate other parts of it.
+    """
     points = [_AUTOMATION[advice["automation_level"]], _STYLES[advice["communication_style"]]]
     if asking:
         points.append(_ASKING[asking])

@@ -40,13 +40,13 @@ _CORRECTION = (
 )
 Fields = dict[str, Any]
 Scope = Annotated[str | None, Field(description="Only for this one. Leave it out for all.")]
-Beside = Annotated[str | float | list[str] | None, Field(description="May stand here too.")]
+TopLevel = Annotated[str | float | list[str] | None, Field(description="May also be given here.")]
 _undeclared: contextvars.ContextVar[Fields] = contextvars.ContextVar("undeclared")
-_TAKE_ANY_FIELD = ("recommend", "complete")  # as part of the context, and of the result
+_TAKE_ANY_FIELD = ("recommend", "complete")  # they add it to the context or the result
 
 
 class _Server(MCPServer):
-    """The protocol's library would drop arguments that a tool does not declare."""
+    """A server that passes on or refuses undeclared arguments, which `mcp` would drop."""
 
     async def call_tool(self, name: str, arguments: Fields, context: Any = None) -> Any:
         schemas = {tool.name: tool.input_schema for tool in await self.list_tools()}
@@ -94,10 +94,10 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
     @server.tool(annotations=adds)
     def recommend(
         context: Annotated[Fields | None, Field(description=_CONTEXT)] = None,
-        task_type: Beside = None,
-        tech_stack: Beside = None,
-        user_mood: Beside = None,
-        time_of_day: Beside = None,
+        task_type: TopLevel = None,
+        tech_stack: TopLevel = None,
+        user_mood: TopLevel = None,
+        time_of_day: TopLevel = None,
     ) -> Fields:
         """Call before each coding task, and follow the advice and the standing preferences."""
         given = {"context": context, "task_type": task_type, "tech_stack": tech_stack}
@@ -110,7 +110,7 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
         context: Annotated[
             Fields | None, Field(description="Needed without a decision_id.")
         ] = None,
-        decision_id: Beside = None,
+        decision_id: TopLevel = None,
     ) -> Fields:
         """Call after each task, with only what you observed. Never invent a rating."""
         given = {"result": result, "decision_id": decision_id, **_undeclared.get()}

@@ -1,1 +1,1 @@
-"""The two learners, and what the engine asks of one."""
+"""The Bayesian learner, the actor-critic, and the interface that they share."""

@@ -12,7 +12,7 @@ from openclaw_jax.alignment.terms import Array, Lesson, namespace, normalized
 
 @dataclasses.dataclass(frozen=True)
 class ActorCritic(Networks):
-    """Chooses by the actor's softmax. JAX is imported only once it has something to learn."""
+    """Draws from the actor's softmax. JAX is imported only to initialise or train a model."""
 
     def init(self, seed: Array = 0) -> Model:
         from openclaw_jax.alignment.learners.gradients import initial
@@ -20,7 +20,7 @@ class ActorCritic(Networks):
         return initial(self, seed)
 
     def learn(self, model: Model, lesson: Lesson) -> Model:
-        """A task is an episode of one step. A head that is not known is left as it is."""
+        """Learn a task as an episode of one step. Heads with an unknown option do not change."""
         from openclaw_jax.alignment.learners.gradients import learn_task
 
         return learn_task(self, model, lesson)
@@ -30,14 +30,14 @@ class ActorCritic(Networks):
         return model if after.reward == before.reward else self.learn(model, after)
 
     def permitted(self, model: Model, state: Array, allowed: Array) -> Array:
-        """All of them, as in openclaw-alignment."""
+        """Every allowed option: like openclaw-alignment, it does not start cautiously."""
         return allowed
 
     def prepared(self, model: Model, technologies: Sequence[str]) -> Model:
         return model
 
     def state(self, model: Model, state: Array, technologies: Sequence[str]) -> Array:
-        """The networks of openclaw-alignment take the 17 numbers alone."""
+        """The state `[17]` as it is, since openclaw-alignment's networks take nothing else."""
         return state
 
     def confidence(self, model: Model, state: Array) -> Array:

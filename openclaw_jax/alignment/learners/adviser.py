@@ -1,4 +1,4 @@
-"""A learner with its model, under a profile's settings."""
+"""The adviser, which applies a learner and its model to the tasks of a profile."""
 
 import json
 import math
@@ -10,15 +10,14 @@ from openclaw_jax.alignment.learners.actor_critic import ActorCritic
 from openclaw_jax.alignment.learners.bayesian import Bayesian
 from openclaw_jax.alignment.learners.learner import Learner, Model
 from openclaw_jax.alignment.settings import Rules
-from openclaw_jax.alignment.store.log import Task
-from openclaw_jax.alignment.terms import OPTIONS, Lesson, by_head
+from openclaw_jax.alignment.terms import OPTIONS, Lesson, Task, by_head
 
-# Raise it when a learner's arrays or arithmetic change: stored models are then rebuilt.
+# Raise this when a learner's arrays or arithmetic change, so that stored models are rebuilt.
 _REVISION = 2
 
 
 def make_learner(name: str, rules: Rules) -> Learner:
-    """One of `LEARNERS`, as the settings describe it."""
+    """The learner of this name, configured by the settings."""
     settings, own = rules.settings, rules.settings.actor_critic
     shared: dict = {} if settings.exploration is None else {"exploration": settings.exploration}
     if name == "bayesian":
@@ -35,7 +34,7 @@ def fits_reference(rules: Rules) -> bool:
 
 
 class Adviser(NamedTuple):
-    """A learner with its model, under the settings."""
+    """A learner with its model and the profile's rules."""
 
     rules: Rules
     name: str
@@ -45,7 +44,7 @@ class Adviser(NamedTuple):
 
     @property
     def recipe(self) -> str:
-        """All that a model depends on beside the log."""
+        """Everything but the log that the model depends on, as text that is stored with it."""
         settings = self.rules.settings
         own = settings.actor_critic.model_dump() if self.name == "actor_critic" else {}
         return json.dumps([_REVISION, self.name, self.rules.options, own])
@@ -55,11 +54,11 @@ class Adviser(NamedTuple):
         return self.learner.state(self.model, np.array(task.state, np.float32), task.technologies)
 
     def confidence(self, task: Task) -> np.ndarray:
-        """`[options]`: each one's chance of being its head's best in a task's context."""
+        """`[options]`: the probability that each is the best of its head for this task."""
         return self.learner.confidence(self.model, self.state(task))
 
     def permitted(self, task: Task) -> np.ndarray:
-        """`[options]`: those that the settings allow, less any that are not earned yet."""
+        """`[options]`: those that the settings allow, less any that it is too early to advise."""
         allowed = self.rules.allowed(task.task_type)
         return self.learner.permitted(self.model, self.state(task), allowed)
 
@@ -72,7 +71,7 @@ class Adviser(NamedTuple):
         return np.concatenate([head / head.sum() for head in heads])
 
     def taught(self, tasks: list[Task]) -> "Adviser":
-        """After learning from completed tasks."""
+        """The adviser after learning from these completed tasks."""
         adviser = self
         for task in tasks:
             adviser = adviser._with(self.learner.prepared(adviser.model, task.technologies))
@@ -80,7 +79,7 @@ class Adviser(NamedTuple):
         return adviser
 
     def amended(self, old: Task, new: Task) -> "Adviser":
-        """After new feedback on a task that it has learned."""
+        """The adviser after new feedback on a task that it has already learned."""
         adviser = self._with(self.learner.prepared(self.model, new.technologies))
         lessons = adviser._lesson(old), adviser._lesson(new)
         return adviser._with(self.learner.amend(adviser.model, *lessons))
@@ -92,7 +91,7 @@ class Adviser(NamedTuple):
         return Lesson(
             state=self.state(task),
             chosen=self.rules.marks(task.action),
-            facts=task.known,
+            facts=task.all_facts,
             reward=task.reward,
             probability=task.probability if task.followed else math.nan,
             preferred=self.rules.marks(task.correction),

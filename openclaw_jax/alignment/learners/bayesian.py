@@ -19,8 +19,9 @@ from openclaw_jax.alignment.learners.learner import Model
 from openclaw_jax.alignment.terms import SIZES, Array, Lesson, head_matrix, namespace, normalized
 
 MAX_OTHER_TECHNOLOGIES = 16  # beyond that, the one that was used longest ago is forgotten
-_DOUBT = 1.3  # people are not quite linear, so the posterior is a little too sure
-_TRIAL_SHARE, _TRIALS_FROM = 0.15, 10  # of the draws, and from which reading
+_CONFIDENCE_WIDTH = 1.3  # widens the posterior, which is too narrow for tastes that are not linear
+# After this many readings, assistants that were hardly tried get this share of the draws.
+_TRIALS_FROM, _TRIAL_SHARE = 10, 0.15
 _CHANNELS = len(evidence.CHANNELS)
 
 
@@ -31,16 +32,17 @@ class Bayesian:
     A task's channels (see `evidence`) are merged into one reading of satisfaction, each by how
     informative it has been. Several filters take that reading. They start with different ideas
     of how much taste depends on context, and are weighted by how well they predict. Every few
-    tasks the worst gives way to a copy of the best that has mostly forgotten: the hypothesis
-    that the person has just changed. No step needs a matrix factorisation.
+    tasks, the worst filter is replaced by a copy of the best one, shrunk towards the prior. That
+    copy is the hypothesis that the person's taste has just changed. No step needs a matrix
+    factorisation.
 
     Attributes:
         sizes: Options per head.
         width: How boldly it explores. At 1, an option is drawn with its probability of being the
             best, as in Thompson sampling; towards 0, the best-looking one is taken.
         exploration: The share of each head's draws that is uniform.
-        fair_trials: How often each assistant is tried sooner or later, unless a correction names
-            one. Otherwise a lucky first one is never compared, and no report can vouch for it.
+        fair_trials: How often each assistant is eventually tried, unless a correction names one.
+            Without these trials, an assistant with a lucky start is never compared with the others.
     """
 
     sizes: tuple[int, ...] = SIZES
@@ -48,17 +50,17 @@ class Bayesian:
     exploration: float = 0.001
     fair_trials: int = 2
     effect: float = 0.05  # prior variance of an option's effect
-    shares: tuple[float, ...] = (0.1, 0.25, 0.5)  # of it that depends on the context, by filter
-    spare_filters: int = 2
-    whim: float = 0.004  # variance of satisfaction that no context explains
+    shares: tuple[float, ...] = (0.1, 0.25, 0.5)  # of `effect` that depends on context, by filter
+    spare_filters: int = 2  # further filters, for hypotheses of a change
+    unexplained_variance: float = 0.004  # of satisfaction, given the context and the action
     drift: float = 1e-4  # share of each effect's variance that is renewed per task
     change_rate: float = 1e-3  # prior probability per task of a sudden change
-    change_interval: int = 6
+    change_interval: int = 6  # readings between two replacements of the worst filter
     kept: float = 0.3  # correlation of tastes across a change
     memory: int | None = 2000
 
     def init(self, seed: Array = 0) -> Model:
-        """Nothing here is random."""
+        """The prior. It does not depend on the seed."""
         shares = [*self.shares, *self.shares[:1] * self.spare_filters]
         effects = contrasts(self.sizes).shape[1]
         rows = []
@@ -76,7 +78,7 @@ class Bayesian:
             "readings": np.zeros(()),
             "uses": np.zeros(sum(self.sizes)),  # tasks in which each option was advised or used
             "verdicts": np.zeros(2),  # tasks that the person judged, and those that pleased
-            "technologies": np.zeros(0),  # codes of those not built in, the last used last
+            "technologies": np.zeros(0),  # codes of the added ones, by their last use
         }
         return {name: x.astype(np.float32) for name, x in model.items()}
 
@@ -84,7 +86,7 @@ class Bayesian:
         return widened_state(state, technologies, model["technologies"])
 
     def prepared(self, model: Model, technologies: Sequence[str]) -> Model:
-        """A new technology's effects start as a built-in one's did, independent of all else."""
+        """Add new technologies, whose effects have a built-in one's prior and are independent."""
         known, needed = model["technologies"].tolist(), technology_codes(technologies)
         codes = [code for code in known if code not in needed] + needed
         codes = codes[-MAX_OTHER_TECHNOLOGIES:]
@@ -128,7 +130,7 @@ class Bayesian:
         return weights / weights.sum()
 
     def confidence(self, model: Model, state: Array) -> Array:
-        return self._best(model, state, np.ones(sum(self.sizes), bool), _DOUBT)
+        return self._best(model, state, np.ones(sum(self.sizes), bool), _CONFIDENCE_WIDTH)
 
     def permitted(self, model: Model, state: Array, allowed: Array) -> Array:
         best = self.confidence(model, state)
@@ -149,7 +151,7 @@ class Bayesian:
         return share * untried / namespace(untried).maximum(untried.sum(), 1)
 
     def _best(self, model: Model, state: Array, allowed: Array, width: float) -> Array:
-        """The chance of being a head's best, as the product of those of beating each rival."""
+        """The probability of being a head's best, approximated as a product over its rivals."""
         xp, heads = namespace(state, model["mean"]), head_matrix(self.sizes)
         mean, covariance = self.effects(model, context_features(state))
         own = xp.diagonal(covariance, axis1=1, axis2=2)
@@ -165,7 +167,7 @@ class Bayesian:
         values = evidence.channels(lesson.facts)
         informative = ~xp.isnan(values).all() & (lesson.chosen.sum() > 0)
         corrected = lesson.preferred.sum() > 0
-        if xp is np:  # which can branch
+        if xp is np:  # outside of `jit`, skip what does not apply
             model = self._read(model, lesson, values) if informative else model
             return self._correct(model, lesson) if corrected else model
         read = self._read(model, lesson, values)
@@ -197,18 +199,18 @@ class Bayesian:
         return model
 
     def _reading(self, model: Model, lesson: Lesson, through: Array) -> tuple[float, float]:
-        """A task's reading: its precision, and its value as this blend of channels gives it."""
+        """A task's reading: its precision, and its value with the offsets of blend `through`."""
         values = evidence.channels(lesson.facts)
         if np.isnan(values).all() or not lesson.chosen.any():
             return 0.0, 0.0
         blend, precision = evidence.blend(model["channels"], values)
         offsets = self.filter_weights(model) @ model["mean"][:, -_CHANNELS:]
         value = blend @ np.nan_to_num(values - offsets) + through @ offsets
-        return float(1 / (self._whim(lesson) + 1 / precision)), float(value)
+        return float(1 / (self._noise(lesson) + 1 / precision)), float(value)
 
-    def _whim(self, lesson: Lesson) -> Array:
-        """A head whose option is not known adds to the noise."""
-        return self.whim + (len(self.sizes) - lesson.chosen.sum()) * self.effect
+    def _noise(self, lesson: Lesson) -> Array:
+        """The variance of satisfaction that is unexplained. Each unknown option adds to it."""
+        return self.unexplained_variance + (len(self.sizes) - lesson.chosen.sum()) * self.effect
 
     def _features(self, state: Array, options: Array, level: float, channels: Array) -> Array:
         xp, context = namespace(state, options, channels), context_features(state)
@@ -216,9 +218,10 @@ class Bayesian:
         return xp.concatenate([effects.ravel(), level * context, channels], dtype=np.float32)
 
     def _read(self, model: Model, lesson: Lesson, values: Array) -> Model:
+        """Update the filters, their weights and the channels' sums with a task's reading."""
         xp, weights = namespace(values, model["mean"]), self.filter_weights(model)
         blend, precision = evidence.blend(model["channels"], values)
-        known, whim = ~xp.isnan(values), self._whim(lesson)
+        known, noise = ~xp.isnan(values), self._noise(lesson)
 
         plain = self._features(lesson.state, lesson.chosen, 1, np.zeros(_CHANNELS))
         channels = evidence.observed(
@@ -226,13 +229,13 @@ class Bayesian:
             values,
             offsets=weights @ model["mean"][:, -_CHANNELS:],
             mean=weights @ model["mean"] @ plain,
-            variance=weights @ (_times(model["covariance"], plain) @ plain) + whim,
+            variance=weights @ (_times(model["covariance"], plain) @ plain) + noise,
         )
         features = self._features(lesson.state, lesson.chosen, 1, blend)
         error = (blend * xp.where(known, values, 0)).sum() - model["mean"] @ features
-        model, variance = _filtered(model, features, error, whim + 1 / precision)
+        model, variance = _filtered(model, features, error, noise + 1 / precision)
 
-        # Student's t keeps one odd task from passing for a change of taste.
+        # The likelihood is Student's t, so that one outlier is not taken for a change of taste.
         surprise, readings = error**2 / (variance * model["scale"]), model["readings"] + 1
         log_weight = model["log_weight"] - 0.5 * xp.log(variance * model["scale"])
         log_weight -= 4.5 * xp.log1p(surprise / 8)
@@ -248,13 +251,13 @@ class Bayesian:
         xp, log_weight = namespace(model["mean"]), model["log_weight"]
         filters, size = model["mean"].shape
         due = model["readings"] % self.change_interval == 0
-        reborn = due & (np.arange(filters) == log_weight.argmin())
-        parent = xp.where(reborn, log_weight.argmax(), np.arange(filters))
+        replaced = due & (np.arange(filters) == log_weight.argmin())
+        parent = xp.where(replaced, log_weight.argmax(), np.arange(filters))
         change = np.where(np.arange(size) < size - _CHANNELS, self.kept, 1).astype(np.float32)
-        kept = xp.where(reborn[:, None], change, np.float32(1 - self.drift / 2))
+        kept = xp.where(replaced[:, None], change, np.float32(1 - self.drift / 2))
         prior = model["prior"][parent]
         renewed = ((1 - kept**2) * prior)[:, None] * np.eye(size, dtype=np.float32)
-        odds = xp.where(reborn, xp.log(self.change_rate * self.change_interval), 0)
+        odds = xp.where(replaced, xp.log(self.change_rate * self.change_interval), 0)
         aged = {
             "prior": prior,
             "mean": model["mean"][parent] * kept,

@@ -1,4 +1,4 @@
-"""Autonomy is earned: when high automation, and going ahead unasked, may be advised."""
+"""When the two bold options may be advised: high automation, and going ahead without asking."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,14 @@ import numpy as np
 from openclaw_jax.alignment.terms import HEADS, OPTIONS, Array, head_matrix, namespace
 
 FEWEST_VERDICTS = 3
-_LIKELY, _WANTED = 0.5, 0.75  # chances of being the best; a correction brings the second
+# Probabilities of being the best option. One correction lifts an option above _WANTED.
+_LIKELY, _WANTED = 0.5, 0.75
 
 
 def permitted(
     sizes: Sequence[int], allowed: Array, best: Array, judged: Array, pleased: Array
 ) -> Array:
-    """The allowed options, less those of the two bold ones that have not been earned.
+    """The allowed options, less any bold one that the person's feedback does not yet support.
 
     Until the person has judged three tasks, neither is advised. After that, one at a time may be
     tried. Both together need three tasks that pleased, and each must be likely to be the best.
@@ -21,8 +22,8 @@ def permitted(
 
     Args:
         sizes: Options per head.
-        allowed: `[options]`, by the settings.
-        best: `[options]`, each one's chance of being its head's best.
+        allowed: `[options]`, true for those that the settings allow.
+        best: `[options]`, the probability that each is the best of its head.
         judged: How many tasks the person has judged.
         pleased: How many of those went well.
     """

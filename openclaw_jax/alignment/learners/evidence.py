@@ -1,8 +1,9 @@
 """How much each reported number says about a person's satisfaction s.
 
-Each channel is modelled as y = offset + slope × s + noise. Its slope and noise are learned by
-regressing it on what the model and the *other* channels say about s, so that no channel can
-vouch for itself.
+A *channel* is one kind of reported number, such as the rating, and is modelled as
+y = offset + slope × s + noise. Its slope and noise are learned by regressing it on what the model
+and the *other* channels say about s, so that no channel is judged by its agreement with itself.
+The channels of one task are blended into one estimate of s, which is called a *reading*.
 """
 
 from typing import NamedTuple
@@ -40,12 +41,12 @@ _BY_THE_PERSON = np.isin(
 )
 _PRIOR_TASKS = 8  # how many tasks the assumed noise is worth
 _LEAST_NOISE = 0.07
-_KEPT = 0.997  # of the sums, at each report
-SUMS = 7
+_DECAY = 0.997  # of a channel's sums, each time that it is reported
+SUMS = 7  # the regression's sums of 1, s, y, s², sy, y² and the variance of s
 
 
 def channels(facts: Facts) -> Array:
-    """`[11]`: higher is better, 0 is typical, and NaN was not reported."""
+    """The value of each channel `[11]`: higher is better, 0 is typical, and NaN is unreported."""
     f, xp, first = facts, namespace(*facts), first_reported
     praise = first(
         f.positive_comments - f.negative_comments, f.positive_comments, -f.negative_comments
@@ -72,7 +73,7 @@ def channels(facts: Facts) -> Array:
 
 def fit(sums: Array) -> tuple[Array, Array]:
     """Each channel's slope and the variance of its noise, from `sums` `[7, 11]`."""
-    xp, (count, s, y, ss, sy, yy, doubt) = namespace(sums), sums
+    xp, (count, s, y, ss, sy, yy, s_variance) = namespace(sums), sums
     n = xp.maximum(count, 1)
     ss, sy, yy = ss - s * s / n, sy - s * y / n, yy - y * y / n
 
@@ -82,7 +83,9 @@ def fit(sums: Array) -> tuple[Array, Array]:
     ratio = variance(yy - sy**2 / (ss + 0.05)) / _SLOPE_SPREAD**2
     slope = xp.maximum((ratio * _SLOPE + sy) / (ratio + ss), 0.02)
     unexplained = yy - 2 * slope * sy + slope**2 * ss
-    noise = variance(xp.maximum(unexplained - slope**2 * doubt * (n - 1) / n, 0.3 * unexplained))
+    noise = variance(
+        xp.maximum(unexplained - slope**2 * s_variance * (n - 1) / n, 0.3 * unexplained)
+    )
     return slope, xp.maximum(noise, _LEAST_NOISE**2)
 
 
@@ -108,7 +111,7 @@ def observed(sums: Array, values: Array, offsets: Array, mean: Array, variance: 
     known = ~xp.isnan(values)
     y = xp.where(known, values, 0)
     precision, pull = known * slope**2 / noise, known * slope * (y - offsets) / noise
-    doubt = 1 / (1 / variance + precision.sum() - precision)
-    s = doubt * (mean / variance + pull.sum() - pull)
-    new = xp.stack([xp.ones_like(y), s, y, s * s, s * y, y * y, doubt])
-    return xp.where(known, _KEPT * sums + new, sums)
+    s_variance = 1 / (1 / variance + precision.sum() - precision)
+    s = s_variance * (mean / variance + pull.sum() - pull)
+    new = xp.stack([xp.ones_like(y), s, y, s * s, s * y, y * y, s_variance])
+    return xp.where(known, _DECAY * sums + new, sums)

@@ -36,10 +36,9 @@ def context_features(state: Array) -> Array:
     return xp.concatenate([*parts, xp.sin(angle), xp.cos(angle), others / size], axis=-1)
 
 
-def context_prior(share: float, others: int = 0) -> np.ndarray:
-    """Variances that add up to 1 in any context, of which `share` depends on it."""
-    prior = np.repeat([1 - share, *(share * _CONTEXT_SHARES[1:])], _GROUP_SIZES)
-    return np.concatenate([prior, [prior[FIRST_TECHNOLOGY]] * others])
+def context_prior(share: float) -> np.ndarray:
+    """`[18]`: prior variances that sum to 1 in any context. `share` of it depends on context."""
+    return np.repeat([1 - share, *(share * _CONTEXT_SHARES[1:])], _GROUP_SIZES)
 
 
 def technology_codes(technologies: Sequence[str]) -> list[int]:
@@ -51,7 +50,10 @@ def technology_codes(technologies: Sequence[str]) -> list[int]:
 
 
 def widened_state(state: Array, technologies: Sequence[str], codes: Sequence[int]) -> np.ndarray:
-    """The 17 numbers and a flag for each of the codes. Python no longer stands in for others."""
+    """The state `[17]`, followed by a flag for each technology in `codes`.
+
+    Unlike in the plain state, the flag for python is set only if the task uses python.
+    """
     flags = np.isin(codes, technology_codes(technologies))
     widened = np.concatenate([state, flags], dtype=np.float32)
     if technologies:

@@ -1,4 +1,4 @@
-"""How the actor-critic starts and learns."""
+"""Initialising and training the actor-critic, in JAX."""
 
 import functools
 from typing import Any
@@ -18,7 +18,7 @@ from openclaw_jax.learning.replay_buffer import Priorities, Replay
 _BATCHES, _BATCH_SIZE, _ALPHA, _BETA = 4, 32, 0.6, 0.4
 
 
-class Steps(Record):
+class Transitions(Record):
     """Transitions `[N, ...]`."""
 
     state: jax.Array
@@ -29,21 +29,21 @@ class Steps(Record):
     probability: jax.Array  # of the action when it was drawn; 0 if it was not
 
 
-class Memory(Record):
-    """What replay adds to a model."""
+class ReplayState(Record):
+    """The replay buffer and its random key, which are stored as part of the model."""
 
     replay: Replay
     priorities: Priorities
     key: jax.Array  # [2] uint32
 
 
-def _new_memory(learner: Networks, key: jax.Array) -> Memory:
+def _new_replay_state(learner: Networks, key: jax.Array) -> ReplayState:
     state, number = jnp.zeros(STATE_SIZE, jnp.float32), jnp.float32(0)
-    example = Steps(
+    example = Transitions(
         state, jnp.zeros(sum(learner.sizes), jnp.float32), number, number, state, number
     )
     capacity = learner.replay_capacity
-    return Memory(Replay.create(example, capacity), Priorities.create(capacity), key)
+    return ReplayState(Replay.create(example, capacity), Priorities.create(capacity), key)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -57,14 +57,17 @@ def initial(learner: Networks, seed: jax.Array) -> Model:
             model[f"{name}/weights"] = spread * draws.normal(layer_key, (inputs, outputs))
             model[f"{name}/bias"] = jnp.zeros(outputs, jnp.float32)
     if learner.replay != "off":
-        model |= named_leaves(_new_memory(learner, draws.bits(key, (2,))))
+        model |= named_leaves(_new_replay_state(learner, draws.bits(key, (2,))))
     return model
 
 
 def gradient_step(
-    learner: Networks, weights: Model, steps: Steps, actor_share: jax.Array, share: jax.Array
+    learner: Networks, weights: Model, steps: Transitions, actor_share: jax.Array, share: jax.Array
 ) -> tuple[Model, tuple[jax.Array, jax.Array, jax.Array]]:
-    """One SGD step on a batch whose samples count by their shares: also both losses, and A."""
+    """One SGD step. Returns the weights, and the actor's loss, the critic's and the advantages.
+
+    `actor_share` and `share` weight each sample in the actor's and the critic's loss.
+    """
 
     def value(weights: Model, state: jax.Array) -> jax.Array:
         return learner.outputs(weights, "critic", state)[:, 0]
@@ -83,12 +86,12 @@ def gradient_step(
 
 
 def learn_trajectory(
-    learner: Networks, model: Model, steps: Steps
+    learner: Networks, model: Model, steps: Transitions
 ) -> tuple[Model, dict[str, jax.Array]]:
     """Learn each transition in turn, then from replay. The losses are the trajectory's means."""
     weights = {name: x for name, x in model.items() if name.startswith(("actor/", "critic/"))}
 
-    def one(weights: Model, step: Steps) -> tuple[Model, Any]:
+    def one(weights: Model, step: Transitions) -> tuple[Model, Any]:
         return gradient_step(
             learner, weights, jax.tree.map(lambda x: x[None], step), jnp.ones(1), jnp.ones(1)
         )
@@ -98,7 +101,7 @@ def learn_trajectory(
     if learner.replay == "off":
         return weights, losses
     stored = {name: x for name, x in model.items() if name not in weights}
-    memory = filled_from(_new_memory(learner, model["key"]), stored, "The stored replay")
+    memory = filled_from(_new_replay_state(learner, model["key"]), stored, "The stored replay")
     slots = memory.replay.next_slots(len(steps.reward))
     memory = memory.replace(
         replay=memory.replay.add(steps), priorities=memory.priorities.add(slots)
@@ -109,16 +112,16 @@ def learn_trajectory(
     return weights | named_leaves(memory), losses
 
 
-def _replayed(learner: Networks, weights: Model, memory: Memory) -> tuple[Model, Memory]:
+def _replayed(learner: Networks, weights: Model, memory: ReplayState) -> tuple[Model, ReplayState]:
     bits = draws.bits(draws.as_keys(memory.key), (_BATCH_SIZE + 2,))
     if learner.replay == "prioritized":
         slots, share = memory.priorities.sample(bits[2:], beta=_BETA)
     else:
         slots, share = memory.replay.uniform_slots(bits[2:]), jnp.ones(_BATCH_SIZE)
     share *= memory.replay.cursor.size >= _BATCH_SIZE
-    steps: Steps = memory.replay.get(slots)
+    steps: Transitions = memory.replay.get(slots)
     now = jnp.exp((learner.log_probabilities(weights, steps.state) * steps.chosen).sum(-1))
-    # The ratio is cut at 1 (Munos et al. 2016), since that of a rare action can be huge.
+    # The ratio is clipped at 1 (Munos et al. 2016), since that of a rare action can be huge.
     ratio = now / jnp.maximum(now + 1e-30, steps.probability)
     weights, (_, _, advantage) = gradient_step(learner, weights, steps, share * ratio, share)
     priorities = memory.priorities.update(slots, jnp.abs(advantage), alpha=_ALPHA)
@@ -130,5 +133,5 @@ def learn_task(learner: Networks, model: Model, lesson: Lesson) -> Model:
     """`learn_trajectory` for an episode of one task."""
     probability = jnp.nan_to_num(lesson.probability)
     parts = lesson.state, lesson.chosen, lesson.reward, 1, lesson.state, probability
-    steps = Steps(*(jnp.asarray(x, np.float32)[None] for x in parts))
+    steps = Transitions(*(jnp.asarray(x, np.float32)[None] for x in parts))
     return learn_trajectory(learner, model, steps)[0]

@@ -9,7 +9,7 @@ Model = dict[str, Array]
 
 
 class Learner(Protocol):
-    """Settings, with pure functions over a model. `[options]` holds the heads end to end."""
+    """A learner's settings, with pure functions of a model, which is a dictionary of arrays."""
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -23,7 +23,7 @@ class Learner(Protocol):
         """The model before any task."""
 
     def confidence(self, model: Model, state: Array) -> Array:
-        """`[options]`: the model's probability that each is its head's best."""
+        """`[options]`: the probability that each option is the best of its head."""
 
     def probabilities(self, model: Model, state: Array, allowed: Array) -> Array:
         """`[options]`: the distribution of each head, from which it is drawn independently."""
@@ -32,13 +32,13 @@ class Learner(Protocol):
         """The model after one more task."""
 
     def amend(self, model: Model, before: Lesson, after: Lesson) -> Model:
-        """The model after new feedback on a task that it learned long ago."""
+        """The model after new feedback on a task that is too old to replay."""
 
     def permitted(self, model: Model, state: Array, allowed: Array) -> Array:
-        """`[options]`: those of the allowed options that may be advised with what is known."""
+        """`[options]`: the allowed options, less those that it is too early to advise."""
 
     def prepared(self, model: Model, technologies: Sequence[str]) -> Model:
-        """The model with room for a task's technologies."""
+        """The model, extended with coefficients for any technologies that are new to it."""
 
     def state(self, model: Model, state: Array, technologies: Sequence[str]) -> Array:
-        """A task as this model sees it, from the 17 numbers and all its technologies."""
+        """The model's input for a task, from its state `[17]` and all its technologies."""

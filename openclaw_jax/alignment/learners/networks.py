@@ -51,7 +51,7 @@ class Networks:
         return x
 
     def log_probabilities(self, model: Model, state: Array) -> Array:
-        """`[..., options]`."""
+        """`[..., options]`: the log-softmax of the actor's logits within each head."""
         logits = self.outputs(model, "actor", state)
         xp = namespace(logits)
         heads = [x - x.max(-1, keepdims=True) for x in by_head(logits, self.sizes)]

@@ -5,8 +5,8 @@ import { definePluginEntry } from "openclaw/plugin-sdk/plugin-entry";
 
 const TOOLS = JSON.parse(readFileSync(new URL("./tools.json", import.meta.url), "utf8"));
 const CHANGING_TOOLS = new Set(["write", "edit", "apply_patch", "exec", "sessions_spawn"]);
-const MOST_CALLS = 300; // that one turn reports
-const MOST_CHARACTERS = 1000; // of a request, a command or a path
+const MOST_CALLS = 300; // a turn reports only its latest calls
+const MOST_CHARACTERS = 1000; // a longer request, command or path is cut
 
 // The turn under way in each conversation. OpenClaw may load a plugin several times in a process.
 const turns = (globalThis[Symbol.for("openclaw-jax.turns")] ??= new Map());

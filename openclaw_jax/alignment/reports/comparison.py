@@ -14,15 +14,14 @@ from openclaw_jax.alignment.learners.features import (
     widened_state,
 )
 from openclaw_jax.alignment.reports.wording import phrase
-from openclaw_jax.alignment.store.log import Action, Task
-from openclaw_jax.alignment.terms import head_matrix
+from openclaw_jax.alignment.terms import Action, Task, head_matrix
 from openclaw_jax.core.errors import InputError
 
 FEWEST_TASKS, FEWEST_USES = 30, 10
 _LARGEST_WEIGHT = 10
-_DISTRUST = 2.5  # of the regression's own variance, since no person is quite linear
-# The least error. Where both sides nearly always agree, their difference comes from options that
-# were hardly tried, of which the regression is too sure.
+_VARIANCE_INFLATION = 2.5  # of the regression's variance, since tastes are not quite linear
+# A floor on the standard error. Where both policies nearly always agree, their difference comes
+# from options that were hardly tried, about which the regression is overconfident.
 _LEAST_ERROR = 5e-4
 
 
@@ -73,7 +72,7 @@ def compare(adviser: Adviser, tasks: list[Task], fixed: Action) -> dict[str, Any
 
 
 def both_sides(adviser: Adviser, task: Task, fixed: Action) -> tuple[np.ndarray, np.ndarray]:
-    """`[options]` in a task's context: the current policy, and the same with the fixed choice."""
+    """Two distributions `[options]`: the current policy's, and the same with the fixed choice."""
     rules, current = adviser.rules, adviser.chances(task)
     if rules.must_confirm(task.task_type):
         fixed = fixed | {"confirmation_needed": True}
@@ -92,15 +91,15 @@ def estimate(
     """The first policy's mean outcome less the second's in the logged contexts, and its error.
 
     It is the doubly robust estimate (Dudík et al. 2011) over a Bayesian linear regression.
-    Importance weights are cut at 10, since a policy that rarely explores leaves huge ones. What
-    they then fail to cover rests on the regression, whose uncertainty about it joins the error.
+    Importance weights are clipped at 10, since a policy that rarely explores leaves huge ones. The
+    clipped part is left to the regression, whose uncertainty about it is added to the error.
 
     Args:
         sizes: Options per head.
         states: `[N, 17]`.
         chosen: `[N, options]`, marking the actions taken.
         logged: `[N, options]`, the distributions that they were drawn from.
-        policies: Two distributions like those.
+        policies: The two policies' distributions, each `[N, options]`.
         outcomes: `[N]`.
     """
     codes, context, count = contrasts(sizes), context_features(states).astype(float), len(states)
@@ -117,7 +116,7 @@ def estimate(
         ratios = np.where(chosen > 0, policy / np.maximum(logged, 1e-12), 1)
         return np.minimum(ratios.prod(1), _LARGEST_WEIGHT) / count
 
-    # The prior's strength against the noise is the likeliest on a grid.
+    # The ridge penalty is the one on a grid with the highest marginal likelihood.
     effects, levels = np.tile(context_prior(0.5), codes.shape[1]), [1] + [0.1] * (CONTEXT_SIZE - 1)
     prior = np.sqrt([*effects, *levels, *[0.5] * len(left)])
     x, y = features(chosen) * prior, outcomes - outcomes.mean()
@@ -132,7 +131,7 @@ def estimate(
     wanted = (features(policies[0]) - features(policies[1])).mean(0) * prior @ basis
     weights = weight(policies[0]) - weight(policies[1])
     uncovered = wanted - weights @ x
-    variance = _DISTRUST * noise * uncovered**2 @ inverse
+    variance = _VARIANCE_INFLATION * noise * uncovered**2 @ inverse
     variance += weights**2 @ (residuals / (1 - leverage)) ** 2
     return float(wanted @ coefficients + weights @ residuals), float(
         np.sqrt(variance + _LEAST_ERROR**2)

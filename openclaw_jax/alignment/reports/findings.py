@@ -1,4 +1,4 @@
-"""The report: what was learned about the person, and only what the log really shows."""
+"""The report on what was learned about the person. It states only what the log supports."""
 
 import collections
 from typing import Any
@@ -11,18 +11,18 @@ from openclaw_jax.alignment.learners.adviser import Adviser
 from openclaw_jax.alignment.reports.leads import leads
 from openclaw_jax.alignment.reports.wording import Beliefs, phrase, topic
 from openclaw_jax.alignment.settings import Rules
-from openclaw_jax.alignment.store.log import Task
+from openclaw_jax.alignment.terms import Task
 
 ALL = "all tasks"
 _FEWEST_TASKS, _TASKS_PER_GROUP, _MOST_TECHNOLOGIES = 5, 100, 16
-# By how many standard deviations an option must lead its rivals. Groups are many, so a lead in one
-# of them comes about by chance more easily. Both were set on simulated users without a preference.
+# By how many standard deviations an option must lead its rivals. There are many groups, so a lead
+# in one of them more often arises by chance. Both were set on simulated users without a preference.
 LEAD_OVERALL, LEAD_IN_A_GROUP = 2.3, 2.6
 _MOST_EXCEPTIONS = 0.4  # the share of tasks beyond which no option is "mostly" preferred
 
 
 def summary(adviser: Adviser, tasks: list[Task], preferences: Any) -> dict[str, Any]:
-    """The report. A group's beliefs are the mean over its newest tasks' contexts."""
+    """The result of `AlignmentEngine.report`. A group's beliefs average its newest tasks'."""
     groups = {name: group for name, group in _groups(tasks).items() if len(group) >= _FEWEST_TASKS}
     newest = {name: group[-_TASKS_PER_GROUP:] for name, group in groups.items()}
     looked_at = {task.id: task for group in newest.values() for task in group}
@@ -32,11 +32,11 @@ def summary(adviser: Adviser, tasks: list[Task], preferences: Any) -> dict[str, 
         for name, group in newest.items()
     }
     findings = [f"{len(tasks)} completed task(s) say too little."]
-    trust = _trust(adviser)
+    sources = _channel_shares(adviser)
     if groups:
         findings = _findings(adviser.rules, groups, beliefs)
-        if trust:
-            findings.append(f"Most of this was learned from: {', '.join(list(trust)[:3])}.")
+        if sources:
+            findings.append(f"Most of this was learned from: {', '.join(list(sources)[:3])}.")
     findings += _corrections(tasks)
     if preferences:
         stack, workflow = preferences["tech_stack"], preferences["workflow"]
@@ -50,7 +50,7 @@ def summary(adviser: Adviser, tasks: list[Task], preferences: Any) -> dict[str, 
         "tasks": len(tasks),
         "findings": findings,
         "groups": {name: {"tasks": len(groups[name]), "best": x} for name, x in beliefs.items()},
-        "evidence": trust,
+        "evidence": sources,
         "rewards": [round(task.reward, 3) for task in tasks],
         "steady_rewards": [round(float(x), 3) for x in steady],
         "latest": [task.id for task in tasks[:-6:-1]],
@@ -74,14 +74,14 @@ def _findings(
     rules: Rules, groups: dict[str, list[Task]], beliefs: dict[str, Beliefs]
 ) -> list[str]:
     tasks, names = groups[ALL], [name for name in groups if name != ALL]
-    if len({repr(task.known) for task in tasks}) == 1:
+    if len({repr(task.all_facts) for task in tasks}) == 1:
         return ["Every task was reported in the same way, which shows no preference."]
     ids = [{task.id for task in groups[name]} for name in names]
-    members = np.array([[task.id in group for group in ids] for task in tasks], bool)
-    by_group = dict(zip([ALL, *names], leads(rules, tasks, members), strict=True))
+    in_group = np.array([[task.id in group for group in ids] for task in tasks], bool)
+    by_group = dict(zip([ALL, *names], leads(rules, tasks, in_group), strict=True))
 
     def favourite(group: str, head: str) -> Any:
-        """None unless the log shows one, and the learner, which follows changes, still agrees."""
+        """The option that the log shows to be best, if the learner still agrees; else None."""
         option, lead = by_group[group][head]
         needed = LEAD_OVERALL if group == ALL else LEAD_IN_A_GROUP
         return option if lead >= needed and beliefs[group][head][option] >= 0.5 else None
@@ -92,7 +92,7 @@ def _findings(
             findings.append(f"For {topic(head)}, I cannot tell yet: no two options were compared.")
             continue
         usual, in_groups = favourite(ALL, head), [favourite(name, head) for name in names]
-        excepted = members[:, [option not in (None, usual) for option in in_groups]].any(1)
+        excepted = in_group[:, [option not in (None, usual) for option in in_groups]].any(1)
         if excepted.mean() > _MOST_EXCEPTIONS:
             usual = None
         sentences = [] if usual is None else [f"You mostly prefer {phrase(head, usual)}."]
@@ -105,13 +105,13 @@ def _findings(
 
 
 def _corrections(tasks: list[Task]) -> list[str]:
-    """What the person has asked for outright needs no statistics."""
+    """A sentence that lists the options that corrections asked for, if there are any."""
     asked = collections.Counter(item for task in tasks for item in task.correction.items())
     listed = ", ".join(f"{phrase(*item)} ({count})" for item, count in asked.most_common(8))
     return [f"In corrections, you asked for {listed}."] if asked else []
 
 
-def _trust(adviser: Adviser) -> dict[str, float]:
+def _channel_shares(adviser: Adviser) -> dict[str, float]:
     """Each reported channel's share of the recent information, largest first."""
     sums = adviser.model.get("channels")
     if sums is None or not sums[0].any():

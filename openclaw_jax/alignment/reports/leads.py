@@ -12,25 +12,25 @@ import numpy as np
 from openclaw_jax.alignment.learners import evidence
 from openclaw_jax.alignment.learners.features import contrasts
 from openclaw_jax.alignment.settings import Rules
-from openclaw_jax.alignment.store.log import Task
+from openclaw_jax.alignment.terms import Task
 
 # Prior variances of effects on satisfaction, which runs from 0 to 1.
 _LEVEL, _OVERALL, _CHANNEL = 1.0, 0.015, 0.005
-_IN_A_GROUP = (0.001, 0.005, 0.03)  # of which the one that explains the log best is taken
+_IN_A_GROUP = (0.001, 0.005, 0.03)  # the one that explains the log best is used
 _USUAL_NOISE = 0.02
-_WHIM = 0.008  # variance of satisfaction that no report can remove
+_UNEXPLAINED_VARIANCE = 0.008  # of satisfaction, however precisely it is reported
 Lead = tuple[Any, float]  # an option, and its lead over its rivals, in standard deviations
 
 
-def leads(rules: Rules, tasks: list[Task], members: np.ndarray) -> list[dict[str, Lead]]:
+def leads(rules: Rules, tasks: list[Task], in_group: np.ndarray) -> list[dict[str, Lead]]:
     """Each head's leader over all tasks, and then in each group.
 
     Args:
         rules: Which heads and options there are.
-        tasks: Completed ones.
-        members: `[tasks, groups]`, true where a task belongs to a group.
+        tasks: The completed tasks.
+        in_group: `[tasks, groups]`, true where a task belongs to a group.
     """
-    codes, contexts = contrasts(rules.sizes), np.c_[np.ones(len(tasks)), members]
+    codes, contexts = contrasts(rules.sizes), np.c_[np.ones(len(tasks)), in_group]
     marks = np.array([rules.marks(task.action) for task in tasks])
     mean, covariance = _effects(marks @ codes, contexts, tasks)
     found = []
@@ -45,12 +45,12 @@ def _effects(
     chosen: np.ndarray, contexts: np.ndarray, tasks: list[Task]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The posterior mean and covariance of the effect of each contrast in each context."""
-    values = np.array([evidence.channels(task.known) for task in tasks], float)
+    values = np.array([evidence.channels(task.all_facts) for task in tasks], float)
     assumed = np.zeros((evidence.SUMS, len(evidence.CHANNELS)))
     blends, precisions = map(
         np.array, zip(*(evidence.blend(assumed, x) for x in values), strict=True)
     )
-    weights = 1 / np.sqrt(_WHIM + 1 / precisions)
+    weights = 1 / np.sqrt(_UNEXPLAINED_VARIANCE + 1 / precisions)
     informative = int((weights > 0.1 * weights.max()).sum())
     weights /= weights.max()
     effects = (chosen[:, :, None] * contexts[:, None]).reshape(len(tasks), -1)
@@ -75,7 +75,7 @@ def _fit(
     for _ in range(4):  # the fit and the noise depend on each other
         residuals = y - scaled @ (basis @ (projected / (spectrum + noise)))
         free = max(count - np.sum(spectrum / (spectrum + noise)), 0)
-        # Two more tasks of the usual noise keep a few identical reports from passing for certainty.
+        # A prior worth two tasks keeps the noise above 0 when a few reports are identical.
         noise = (residuals @ residuals + 2 * _USUAL_NOISE) / (free + 2)
     unexplained = (y @ y - projected**2 @ (1 / (spectrum + noise))) / noise
     likelihood = -unexplained - count * np.log(noise) - np.log1p(spectrum / noise).sum()
@@ -87,7 +87,10 @@ def _fit(
 def _leaders(
     rules: Rules, mean: np.ndarray, covariance: np.ndarray, uses: np.ndarray
 ) -> dict[str, Lead]:
-    """A rival counts by its uses: one that was hardly tried can neither prove nor hide a lead."""
+    """Each head's leader, and its lead over its rivals, which are weighted by their uses.
+
+    A rival that was hardly tried can thus neither prove nor hide a lead.
+    """
     found = {}
     for head, places in rules.by_option(np.arange(len(mean))).items():
         if len(places) > 1:

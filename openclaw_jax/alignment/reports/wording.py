@@ -4,7 +4,7 @@ from typing import Any
 
 from openclaw_jax.alignment.learners.adviser import Adviser
 from openclaw_jax.alignment.settings import Rules
-from openclaw_jax.alignment.store.log import Action, Task
+from openclaw_jax.alignment.terms import Action, Task
 
 Beliefs = dict[str, dict[Any, float]]  # the probability that each option is its head's best
 _TOPICS = {
@@ -16,7 +16,7 @@ _TOPICS = {
 
 
 def topic(head: str) -> str:
-    """What a head decides."""
+    """A head's name as it reads in a sentence."""
     return _TOPICS.get(head, head.replace("_", " "))
 
 

@@ -17,7 +17,6 @@ from openclaw_jax.alignment.simulation.users import (
 )
 from openclaw_jax.alignment.terms import SIZES, Facts
 from openclaw_jax.core import draws
-from openclaw_jax.core.pytree import strongly_typed
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box, MultiDiscrete
@@ -36,8 +35,8 @@ _FALLBACKS = np.array(
 )
 
 
-class Desk(Record):
-    """A simulated user, the task at hand, and how earlier ones went."""
+class AlignmentState(Record):
+    """A simulated user, the current task, and how the earlier tasks went."""
 
     user: User
     task: jax.Array  # [17]
@@ -63,54 +62,55 @@ class Alignment(Settings, Env):
     action_space = MultiDiscrete(SIZES)
     score = "alignment"
 
-    def reset(self, key: jax.Array) -> tuple[Desk, jax.Array]:
+    def reset(self, key: jax.Array) -> tuple[AlignmentState, jax.Array]:
         who_key, task_key = draws.split(key, 2)
-        desk = self.meet(draws.bits(who_key, ()) % self.users, task_key)
-        return desk, desk.task
+        state = self.reset_to_user(draws.bits(who_key, ()) % self.users, task_key)
+        return state, state.task
 
-    def meet(self, index: jax.Array, key: jax.Array) -> Desk:
-        """The first task of the person with this number."""
+    def reset_to_user(self, index: jax.Array, key: jax.Array) -> AlignmentState:
+        """The state at the first task of the user with this index."""
         words = jnp.stack([jnp.uint32(self.user_seed), index.astype(np.uint32)])
         user, scorer = draw_user(draws.as_keys(words), self.family), reward.Scorer.create()
         task, nothing = draw_state(key, user, scorer.performance), np.zeros_like(_FALLBACKS)
-        # The last task's facts are kept finite, as a state must be: -1 marks those not reported.
+        # A state must be finite, so -1 takes the place of NaN for facts that were not reported.
         facts = Facts(*[-1.0] * len(Facts._fields))
-        return strongly_typed(Desk(user, task, scorer, nothing, nothing, facts, 0.0, 0.0))  # type: ignore[arg-type]
+        state = AlignmentState(user, task, scorer, nothing, nothing, facts, 0.0, 0.0)  # type: ignore[arg-type]
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)
 
-    def satisfaction(self, desk: Desk) -> jax.Array:
-        """`[3, 3, 3, 2]`: what each action would give in the task at hand."""
-        since = 0 if self.change_at is None else desk.scorer.tasks + 1 - self.change_at
+    def satisfaction(self, state: AlignmentState) -> jax.Array:
+        """`[3, 3, 3, 2]`: the satisfaction that each action would give in the current task."""
+        since = 0 if self.change_at is None else state.scorer.tasks + 1 - self.change_at
         changed = jnp.clip(since / self.change_tasks, 0, 1)
-        return satisfaction(desk.user, self.family, desk.task, changed).reshape(SIZES)
+        return satisfaction(state.user, self.family, state.task, changed).reshape(SIZES)
 
     def step(
-        self, key: jax.Array, state: Desk, action: jax.Array
-    ) -> tuple[Desk, jax.Array, jax.Array, bool]:
-        desk, (facts_key, task_key) = state, draws.split(key, 2)
-        table = self.satisfaction(desk)
+        self, key: jax.Array, state: AlignmentState, action: jax.Array
+    ) -> tuple[AlignmentState, jax.Array, jax.Array, bool]:
+        facts_key, task_key = draws.split(key, 2)
+        table = self.satisfaction(state)
         satisfied = table[tuple(action)]
-        facts = draw_facts(facts_key, desk.user, self.family, satisfied)
+        facts = draw_facts(facts_key, state.user, self.family, satisfied)
 
-        entries = desk.task[terms.TASK].argmax(), jnp.append(action[0], -1)
+        entries = state.task[terms.TASK].argmax(), jnp.append(action[0], -1)
         means = jnp.where(
-            desk.past_count > 0, desk.past_total / jnp.maximum(desk.past_count, 1), _FALLBACKS
+            state.past_count > 0, state.past_total / jnp.maximum(state.past_count, 1), _FALLBACKS
         )
-        earned = desk.scorer.reward(reward.signals(facts, (means[entries][0], means[entries][1])))
-        scorer = desk.scorer.after_task(earned)
-        desk = desk.replace(
-            task=draw_state(task_key, desk.user, scorer.performance),
+        earned = state.scorer.reward(reward.signals(facts, (means[entries][0], means[entries][1])))
+        scorer = state.scorer.after_task(earned)
+        state = state.replace(
+            task=draw_state(task_key, state.user, scorer.performance),
             scorer=scorer,
-            past_total=desk.past_total.at[entries].add(earned),
-            past_count=desk.past_count.at[entries].add(1),
+            past_total=state.past_total.at[entries].add(earned),
+            past_count=state.past_count.at[entries].add(1),
             facts=Facts(*jnp.nan_to_num(jnp.stack(facts), nan=-1)),
-            gained=desk.gained + satisfied - table.mean(),
-            possible=desk.possible + table.max() - table.mean(),
+            gained=state.gained + satisfied - table.mean(),
+            possible=state.possible + table.max() - table.mean(),
         )
-        return desk, desk.task, earned, False
+        return state, state.task, earned, False
 
-    def last_facts(self, desk: Desk) -> Facts:
+    def last_facts(self, state: AlignmentState) -> Facts:
         """What was reported of the task that has just ended."""
-        return Facts(*(jnp.where(x < 0, np.nan, x) for x in desk.facts))
+        return Facts(*(jnp.where(x < 0, np.nan, x) for x in state.facts))
 
-    def metrics(self, state: Desk) -> dict[str, Any]:
+    def metrics(self, state: AlignmentState) -> dict[str, Any]:
         return {"alignment": state.gained / jnp.maximum(state.possible, 1e-9)}

@@ -10,14 +10,14 @@ import numpy as np
 from openclaw_jax.alignment import terms
 from openclaw_jax.alignment.learners.adviser import make_learner
 from openclaw_jax.alignment.learners.learner import Learner
-from openclaw_jax.alignment.settings import LEARNERS, Rules, Settings
+from openclaw_jax.alignment.settings import LEARNERS, ProfileSettings, Rules
 from openclaw_jax.alignment.simulation.env import Alignment
 from openclaw_jax.alignment.simulation.users import Family
 from openclaw_jax.alignment.terms import SIZES, Lesson
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import unknown, whole_number
 
-_AT_ONCE = 8  # users whose models fit in a CPU's cache
+_AT_ONCE = 8  # the models of this many users fit in a CPU's cache
 
 
 class Trace(NamedTuple):
@@ -25,8 +25,8 @@ class Trace(NamedTuple):
 
     gained: np.ndarray  # satisfaction above that of a random action
     possible: np.ndarray  # the same for the best action
-    confidence: np.ndarray  # [..., heads]: stated for each choice
-    correct: np.ndarray  # [..., heads]: whether it was that of the best action
+    confidence: np.ndarray  # [..., heads]: the learner's confidence in the option that it chose
+    correct: np.ndarray  # [..., heads]: whether that option is part of the best action
 
     def score(self, first: int = 1, last: int | None = None) -> np.ndarray:
         """`[users]`: 0 is random and 1 the best, over tasks `first` to `last`, counted from 1."""
@@ -34,7 +34,7 @@ class Trace(NamedTuple):
         return self.gained[:, span].sum(1) / self.possible[:, span].sum(1)
 
     def calibration_error(self) -> float:
-        """The largest gap of confidence to being right, over tenths that are not rare."""
+        """The largest gap between confidence and accuracy, over ten bins, ignoring rare ones."""
         tenths = np.minimum(self.confidence * 10, 9).astype(int).ravel()
         counts = np.bincount(tenths)
         gaps = np.bincount(tenths, (self.confidence - self.correct).ravel()) / np.maximum(counts, 1)
@@ -50,22 +50,22 @@ def simulate(
     change_at: int | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Score a learner on simulated users of `Alignment-v1`, each of whom gets a new one.
+    """Score a learner on simulated users of `Alignment-v1`, starting untrained for each.
 
     The score is the satisfaction gained over random actions, as a share of what the best actions
     would have gained.
 
     Args:
         learner: "bayesian" or "actor_critic".
-        users: How many; users times tasks can be up to 20 million.
-        tasks: For each user.
+        users: How many simulated users. Users times tasks can be up to 20 million.
+        tasks: How many tasks each user brings.
         family: "graded" or "habits".
         change_at: The task at which each user's taste changes.
         seed: Decides the users and their tasks.
 
     Returns:
         `scores`, the mean over users and its standard error for each stretch of 50 tasks; and
-        `calibration_error`, the largest gap between `confidence` and being right.
+        `calibration_error`, the largest gap between `confidence` and the share of right choices.
     """
     if learner not in LEARNERS:
         raise unknown("learner", learner, LEARNERS)
@@ -75,7 +75,7 @@ def simulate(
     env = Alignment(
         family=family, users=users, user_seed=seed, max_steps=tasks, change_at=change_at
     )
-    trace, scores = play(make_learner(learner, Rules(Settings())), env, seed), {}
+    trace, scores = play(make_learner(learner, Rules(ProfileSettings())), env, seed), {}
     for first in range(1, tasks + 1, 50):
         last = min(first + 49, tasks)
         by_user = trace.score(first, last)
@@ -105,25 +105,25 @@ def episode_keys(env: Alignment, user: Any, seed: Any) -> jax.Array:
 @functools.partial(jax.vmap, in_axes=(None, None, 0, None))
 def _play(learner: Learner, env: Alignment, user: jax.Array, seed: jax.Array) -> Trace:
     def task(carry: Any, key: jax.Array) -> tuple[Any, Trace]:
-        desk, model = carry
+        state, model = carry
         unconfirmed = np.arange(sum(SIZES)) == sum(SIZES) - 2
-        allowed = ~(unconfirmed & (desk.task[terms.DANGEROUS] > 0))
-        permitted = learner.permitted(model, desk.task, allowed)
-        chances = learner.probabilities(model, desk.task, permitted)
+        allowed = ~(unconfirmed & (state.task[terms.DANGEROUS] > 0))
+        permitted = learner.permitted(model, state.task, allowed)
+        chances = learner.probabilities(model, state.task, permitted)
         action = terms.pick(chances, draws.uniform(draws.split(key, 3)[2], (len(SIZES),)), SIZES)
         chosen, heads = terms.one_hot(action, SIZES), terms.head_matrix(SIZES)
-        after, _, reward, _ = env.step(key, desk, action)
+        after, _, reward, _ = env.step(key, state, action)
         probability, uncorrected = (heads @ (chosen * chances)).prod(), np.zeros(sum(SIZES))
-        lesson = Lesson(desk.task, chosen, env.last_facts(after), reward, probability, uncorrected)
-        best = jnp.stack(jnp.unravel_index(env.satisfaction(desk).argmax(), SIZES))
+        lesson = Lesson(state.task, chosen, env.last_facts(after), reward, probability, uncorrected)
+        best = jnp.stack(jnp.unravel_index(env.satisfaction(state).argmax(), SIZES))
         trace: Any = (
-            after.gained - desk.gained,
-            after.possible - desk.possible,
-            heads @ (chosen * learner.confidence(model, desk.task)),
+            after.gained - state.gained,
+            after.possible - state.possible,
+            heads @ (chosen * learner.confidence(model, state.task)),
             action == best,
         )
         return (after, learner.learn(model, lesson)), Trace(*trace)
 
     keys = episode_keys(env, user, seed)
-    start = env.meet(user, keys[0]), learner.init(draws.bits(keys[0], ()))
+    start = env.reset_to_user(user, keys[0]), learner.init(draws.bits(keys[0], ()))
     return jax.lax.scan(task, start, keys[1:])[1]

@@ -14,16 +14,16 @@ from openclaw_jax.core.record import Record
 
 Family = Literal["graded", "habits"]
 
-# All 54 actions, as indices and as marks on the 11 options.
+# All 54 actions, as an index for each head and as one-hot vectors over the 11 options.
 ACTIONS = np.array(list(itertools.product(*map(range, SIZES))), np.int32)
 _MARKS = terms.one_hot(ACTIONS, SIZES)
 _HEADS = terms.head_matrix(SIZES)
-_OPTIONS, _CUES = sum(SIZES), 17  # the cues: always, task type, technology, mood, evening
+_OPTIONS, _CUES = sum(SIZES), 17  # a constant, task type, technology, mood, evening
 _LANGUAGES = np.isin(terms.TECHNOLOGIES, ("python", "javascript", "typescript", "go"))
 
 
 class Taste(Record):
-    """What adds to an action's appeal."""
+    """The coefficients of an action's appeal. A cue is a binary feature of the context."""
 
     cues: jax.Array  # [options, cues]
     pairs: jax.Array  # [options, options]: for two options together
@@ -35,8 +35,8 @@ class User(Record):
     taste: Taste
     later_taste: Taste
     task_odds: jax.Array  # log odds of each task type, technology and mood: [15]
-    leniency: jax.Array  # how pleased with an average action
-    fickleness: jax.Array  # the noise that all of one task's feedback shares
+    leniency: jax.Array  # shifts the satisfaction with every action
+    fickleness: jax.Array  # the scale of the noise that all of one task's feedback shares
     reports: jax.Array  # [facts]: how likely each is to be reported
     telling: jax.Array  # [4]: how much coverage, lint, failures and time follow satisfaction
 
@@ -103,7 +103,10 @@ def draw_state(key: jax.Array, user: User, performance: jax.Array) -> jax.Array:
 
 
 def satisfaction(user: User, family: Family, state: jax.Array, changed: jax.Array) -> jax.Array:
-    """`[54]` in 0..1, for each of `ACTIONS`, with the taste `changed` of the way to the later."""
+    """The satisfaction `[54]`, in 0..1, that each of `ACTIONS` would give.
+
+    `changed` interpolates between the user's first taste, at 0, and the later one, at 1.
+    """
     cues = jnp.concatenate([np.ones(1), state[: terms.TIME], state[terms.TIME, None] > 0.75])
 
     def appeal(taste: Taste) -> jax.Array:

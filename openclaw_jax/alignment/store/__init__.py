@@ -1,1 +1,1 @@
-"""A profile on disk: its database, its log of tasks, and its model."""
+"""A profile on disk: its database, its log of tasks, its standing preferences and its model."""

@@ -17,7 +17,7 @@ from openclaw_jax.io.folders import hold
 
 FORMAT_VERSION = 2
 _APPLICATION = 0x4F434A41  # "OCJA"
-_PATIENCE = 60.0  # seconds to wait for another process's transaction
+_TIMEOUT_SECONDS = 60.0  # to wait for another process's transaction
 _TABLES = {
     "decisions": """
         number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, time TEXT NOT NULL,
@@ -36,7 +36,7 @@ _TABLES = {
         name TEXT PRIMARY KEY, recipe TEXT NOT NULL, crc32 INTEGER NOT NULL,
         arrays BLOB NOT NULL""",
 }
-# What makes version 2 of version 1. A new store is made in the same two steps.
+# The migration from version 1 to 2. A new store is also created as version 1, and then migrated.
 _TO_VERSION_2 = (
     "ALTER TABLE decisions ADD COLUMN technologies TEXT",
     "ALTER TABLE decisions ADD COLUMN note TEXT",
@@ -51,7 +51,7 @@ _TO_VERSION_2 = (
 
 
 class Damaged(InputError):
-    """The file cannot be trusted."""
+    """The store is damaged, or the file is not an alignment store."""
 
     def __init__(self, path: Path, problem: object) -> None:
         super().__init__(
@@ -76,30 +76,30 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self, *, write: bool, flush: bool = True) -> Iterator[sqlite3.Connection]:
-        """All or nothing. A commit survives a kill; with `flush`, a power cut too."""
+        """Open a transaction. Its commit survives a kill and, with `flush`, a power cut."""
         with self._lock, self._explained():
             connection = self._connect()
             connection.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
-            # Copying the write-ahead log back is left to those that wait for the disk anyway.
+            # Leave most checkpoints to flushing transactions, which wait for the disk anyway.
             connection.execute(f"PRAGMA wal_autocheckpoint = {1000 if flush else 4000}")
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             with connection:
                 yield connection
 
     def empty_write_ahead_log(self) -> None:
-        """So that what was deleted is not left in it."""
+        """Truncate the write-ahead log, so that deleted data does not remain in it."""
         with self._lock, self._explained():
             self._connect().execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
-        """Let go of the file until the next transaction."""
+        """Close the connection. The next transaction opens it again."""
         with self._lock:
             if self._connection is not None:
                 self._connection.close()
             self._connection = None
 
     def reset(self) -> Path:
-        """Start empty, and return the backup. A damaged file is moved there as it is."""
+        """Empty the store, and return the path of its backup. A damaged file becomes the backup."""
         stamp = f"{dt.datetime.now(dt.UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
         backup = self.path.with_name(f"{self.path.stem}.backup-{stamp}{self.path.suffix}")
         try:
@@ -132,7 +132,7 @@ class Database:
             raise Damaged(self.path, error) from None
 
     def _identity(self) -> tuple[int, int] | None:
-        """What changes after a fork, or when the file is replaced."""
+        """The process id and the file's inode, which change after a fork or a replaced file."""
         try:
             return os.getpid(), self.path.stat().st_ino
         except OSError:
@@ -152,7 +152,7 @@ class Database:
             with hold(self.path.parent, wait=True):
                 self._make()
         connection = sqlite3.connect(
-            self.path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+            self.path, timeout=_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
         )
         weakref.finalize(self, connection.close)  # for an engine that is dropped without `close`
         connection.execute("PRAGMA secure_delete = ON")
@@ -167,11 +167,11 @@ class Database:
         return connection
 
     def _make(self) -> None:
-        """A new store appears whole, so an empty file is always a damaged one."""
+        """Create the store atomically, so that an empty file is always a damaged one."""
         if not self.path.exists():
             with contextlib.closing(sqlite3.connect(":memory:")) as connection:
                 _create(connection)
-                for ending in ("-wal", "-shm"):  # of a store that was deleted
+                for ending in ("-wal", "-shm"):  # left by a store that was deleted
                     Path(f"{self.path}{ending}").unlink(missing_ok=True)
                 write_atomically(self.path, connection.serialize())
 
@@ -203,7 +203,7 @@ def _create(connection: sqlite3.Connection) -> None:
 
 
 def _upgrade(connection: sqlite3.Connection) -> None:
-    """Bring an earlier version up to date in one transaction, which only adds."""
+    """Migrate an earlier version in one transaction, without changing any row."""
 
     def is_old() -> bool:
         return connection.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION
@@ -217,8 +217,8 @@ def _upgrade(connection: sqlite3.Connection) -> None:
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """SQLite does not wait its turn for this one statement."""
-    deadline = time.monotonic() + _PATIENCE
+    """Switch to WAL mode. SQLite ignores its busy timeout for this statement, so we retry."""
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")

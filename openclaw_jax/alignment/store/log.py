@@ -1,12 +1,11 @@
 """What a profile's store holds, read and written inside one transaction."""
 
-import itertools
 import json
 import sqlite3
 import uuid
 import zlib
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
@@ -15,13 +14,12 @@ from openclaw_jax.alignment.learners.learner import Model
 from openclaw_jax.alignment.reward import Scorer
 from openclaw_jax.alignment.store.database import Damaged, now
 from openclaw_jax.alignment.store.stored_json import OWN, is_well_formed
-from openclaw_jax.alignment.terms import HEADS, TASK, TASK_TYPES, TECH, TECHNOLOGIES, Facts
+from openclaw_jax.alignment.terms import HEADS, Action, Task
 from openclaw_jax.core.errors import InputError
 
-Action = dict[str, Any]  # an option for some or all of the heads
 _ACTIONS, _LISTS = ("advice", "correction", "action"), ("state", "technologies", "words")
 _JSON = (*_ACTIONS, *_LISTS, "chances", "facts", "signals")
-_MOST_COMPLAINTS = 200  # that can matter: the reward's weights reach their limits long before
+_MOST_COMPLAINTS = 200  # more cannot matter, since the reward's weights reach their limits sooner
 _SELECT = """
     SELECT d.number, id, d.time, context_key, state, technologies, note, advice, chances,
         probability, rating, correction, words, complained_at,
@@ -31,54 +29,6 @@ _ALL = _SELECT.format("decisions d LEFT JOIN outcomes o ON decision = d.number")
 _FINISHED = _SELECT.format("outcomes o CROSS JOIN decisions d ON decision = d.number")
 
 
-class Task(NamedTuple):
-    """A decision, the feedback given on it, and its outcome if it has one."""
-
-    number: int
-    id: str
-    time: str
-    context_key: str
-    state: list[float]
-    technologies: list[str]  # empty if the state's own say it all
-    note: str | None
-    advice: Action  # empty if none was asked for
-    chances: dict[str, dict[str, float]]  # of each head's options
-    probability: float | None  # of the advice
-    rating: float | None
-    correction: Action
-    words: list[str]  # the person's, as they came with feedback
-    complained_at: int | None  # how many tasks had been scored when negative feedback came
-    outcome: int | None  # its place in the order of completion
-    action: Action  # what was really used
-    workflow: str
-    facts: dict[str, float]
-    signals: dict[str, float]
-    reward: float
-
-    @property
-    def task_type(self) -> str:
-        """Such as "T2"."""
-        return TASK_TYPES[int(np.argmax(self.state[TASK]))]
-
-    @property
-    def stack(self) -> list[str]:
-        """All of the task's technologies."""
-        return self.technologies or list(itertools.compress(TECHNOLOGIES, self.state[TECH]))
-
-    @property
-    def followed(self) -> bool:
-        """Whether the action was the one drawn."""
-        return bool(self.advice) and self.advice == self.action
-
-    @property
-    def known(self) -> Facts:
-        """The result, with any later rating."""
-        facts = dict(self.facts)
-        if self.rating is not None:
-            facts["rating"] = self.rating
-        return Facts(**facts)
-
-
 class Log:
     """Queries on an open transaction."""
 
@@ -86,12 +36,12 @@ class Log:
         self.connection, self._run, self._path = connection, connection.execute, path
 
     def note(self, name: str) -> Any:
-        """A stored piece of JSON, or None."""
+        """The JSON value of this name in the table `notes`, or None."""
         row = self._run("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
         return row and self.decode(name, row[0])
 
     def set_note(self, name: str, value: Any) -> None:
-        """Store a piece of JSON."""
+        """Store a JSON value in the table `notes`."""
         self._run("REPLACE INTO notes VALUES (?, ?)", (name, json.dumps(value)))
 
     def scorer(self) -> Scorer:
@@ -100,11 +50,11 @@ class Log:
         return Scorer(**note | {"weights": np.array(note["weights"])}) if note else Scorer.create()
 
     def set_scorer(self, scorer: Scorer) -> None:
-        """Store what `scorer` returns."""
+        """Store the scorer."""
         self.set_note("scorer", {k: np.asarray(x).tolist() for k, x in scorer._asdict().items()})
 
     def model_label(self, name: str) -> tuple[str, int] | None:
-        """The recipe and checksum of a stored model, which tell it from any other."""
+        """The recipe and the checksum of a stored model, which together identify it."""
         row = self._run("SELECT recipe, crc32 FROM models WHERE name = ?", (name,)).fetchone()
         return row and tuple(row)
 
@@ -133,7 +83,7 @@ class Log:
         return recipe, crc
 
     def add_decision(self, keys: tuple[str, str], **columns: Any) -> str:
-        """Store an open decision under a context's two keys, and return its id."""
+        """Store an open decision with its `(context_key, exact_key)`, and return its id."""
         name = uuid.uuid4().hex[:16]
         self._insert(
             "decisions", id=name, open=1, context_key=keys[0], exact_key=keys[1], **columns
@@ -148,7 +98,7 @@ class Log:
         )
 
     def add_outcome(self, task: Task, result_key: str) -> None:
-        """Close a decision."""
+        """Store a task's outcome, and close its decision."""
         columns = {name: getattr(task, name) for name in Task._fields[-5:]}
         self._insert("outcomes", decision=task.number, result_key=result_key, **columns)
         self._run("UPDATE decisions SET open = 0 WHERE number = ?", (task.number,))
@@ -200,12 +150,12 @@ class Log:
         return next(iter(self._tasks(query, result_key)), None)
 
     def finished(self, newest: int | None = None, after: int = 0) -> list[Task]:
-        """Completed tasks in the order of completion: the `newest`, of those `after` an outcome."""
+        """Completed tasks, oldest first: up to the `newest` of those after outcome `after`."""
         query = f"{_FINISHED} WHERE o.number > ? ORDER BY o.number DESC LIMIT ?"
         return self._tasks(query, after, -1 if newest is None else newest)[::-1]
 
     def complaints(self) -> list[int]:
-        """`complained_at` of the first completed tasks that have one, in order."""
+        """The `complained_at` values of completed tasks, in ascending order."""
         query = (
             "SELECT complained_at FROM decisions WHERE complained_at >= 0 AND NOT open "
             "ORDER BY 1 LIMIT ?"
@@ -213,7 +163,7 @@ class Log:
         return [row[0] for row in self._run(query, (_MOST_COMPLAINTS,))]
 
     def count_finished(self, after: int) -> int:
-        """How many tasks were completed after an outcome."""
+        """How many tasks were completed after the outcome with this number."""
         return self._run("SELECT count(*) FROM outcomes WHERE number > ?", (after,)).fetchone()[0]
 
     def search(self, words: list[str], newest: int) -> list[Task]:

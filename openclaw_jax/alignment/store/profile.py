@@ -1,4 +1,4 @@
-"""A profile: its files, its settings, and the model that both lead to."""
+"""A profile: its settings, its store, and the model that is learned from both."""
 
 import contextlib
 import re
@@ -11,14 +11,15 @@ import platformdirs
 
 from openclaw_jax.alignment.learners.adviser import Adviser, fits_reference, make_learner
 from openclaw_jax.alignment.learners.learner import Model
-from openclaw_jax.alignment.settings import Rules, Settings
+from openclaw_jax.alignment.settings import ProfileSettings, Rules
 from openclaw_jax.alignment.store.database import Database
-from openclaw_jax.alignment.store.log import Log, Task
+from openclaw_jax.alignment.store.log import Log
+from openclaw_jax.alignment.terms import Task
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.files import PathLike
 
-# A second, "settled" model stays at least this many tasks behind, and fewer than twice as many.
-# Feedback on a task since then costs only learning those tasks again.
+# Beside the current model, a "settled" one is stored, which lags by RECENT to 2 * RECENT - 1 tasks.
+# Feedback on one of those tasks is learned by replaying only them, starting from the settled model.
 RECENT = 8
 
 
@@ -36,11 +37,11 @@ class Profile:
         self.name, self.folder = name, self.home / name
         self.settings_path = self.folder / "settings.toml"
         self.database = Database(self.folder / "alignment.sqlite3")
-        self._rules: tuple[object, Rules] = None, Rules(Settings())
+        self._rules: tuple[object, Rules] = None, Rules(ProfileSettings())
         self._cached: tuple[object, Model] = None, {}
 
     def rules(self) -> Rules:
-        """The settings; an edit takes effect at once."""
+        """The rules of the settings file, which is read again whenever it has changed."""
         try:
             content = self.settings_path.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
@@ -53,7 +54,7 @@ class Profile:
 
     @contextlib.contextmanager
     def log(self, *, write: bool = True, flush: bool = True) -> Iterator[Log]:
-        """One transaction."""
+        """Open a transaction on the store."""
         with self.database.transaction(write=write, flush=flush) as connection:
             yield Log(connection, self.database.path)
 
@@ -68,12 +69,12 @@ class Profile:
         return Adviser(rules, name, make_learner(name, rules), explores, {})
 
     def replayed(self, log: Log, name: str | None = None) -> Adviser:
-        """A learner that has learned from the log. Nothing is stored."""
+        """An adviser that has learned the log from the start. Nothing is stored."""
         adviser, after = self._beginning(log, name)
         return adviser.taught(log.finished(adviser.learner.memory, after))
 
     def adviser(self, log: Log) -> Adviser:
-        """The one in use. If the settings ask for another model, that is learned and stored."""
+        """The current adviser. Its model is rebuilt if it is damaged or fits other settings."""
         adviser, label = self.untaught(log), log.model_label("current")
         if label is None or label[0] != adviser.recipe:
             return self.rebuild(log)
@@ -86,14 +87,14 @@ class Profile:
         return adviser._replace(model=self._cached[1])
 
     def rebuild(self, log: Log) -> Adviser:
-        """Learn both models from the log, and store them."""
+        """Learn the current and the settled model from the log, and store them."""
         adviser, after = self._beginning(log, None)
         tasks = log.finished(adviser.learner.memory, after)
         settled = self._settle(log, adviser, after, tasks[:-RECENT])
         return self._keep(log, settled.taught(tasks[-RECENT:]))
 
     def learn(self, log: Log, adviser: Adviser, task: Task) -> None:
-        """Teach the adviser in use the task that the log has just gained."""
+        """Teach the current adviser a task that was just added to the log."""
         self._keep(log, adviser.taught([task]))
         if log.count_finished(after := log.note("settled_after")) >= 2 * RECENT:
             if settled := self._settled(log):
@@ -102,10 +103,10 @@ class Profile:
                 self.rebuild(log)
 
     def relearn(self, log: Log, old: Task, new: Task | None) -> None:
-        """Follow the log, in which a completed task has got feedback or, if None, was deleted."""
+        """Update the models after a completed task got feedback, or was deleted (`new` is None)."""
         settled, after = self._settled(log), log.note("settled_after")
         if settled is not None and old.outcome is not None and old.outcome <= after:
-            # Only learning everything again leaves no trace of a deleted task.
+            # A deleted task needs a rebuild, since an amendment would leave traces of it.
             settled = new and self._settle(log, settled.amended(old, new), after, [])
         if settled is None:
             self.rebuild(log)
@@ -113,7 +114,7 @@ class Profile:
             self._keep(log, settled.taught(log.finished(after=after)))
 
     def _beginning(self, log: Log, name: str | None) -> tuple[Adviser, int]:
-        """A learner before any task of the log, and the outcome after which it is to learn."""
+        """An adviser that has learned no task, and the outcome after which its tasks start."""
         adviser, imported = self.untaught(log, name), log.note("imported")
         model, after = adviser.learner.init(np.uint32(0)), 0
         if imported and adviser.name == "actor_critic" and fits_reference(adviser.rules):
@@ -121,7 +122,7 @@ class Profile:
         return adviser._replace(model=model), after
 
     def _settled(self, log: Log) -> Adviser | None:
-        """None if there is no usable one."""
+        """The adviser with the settled model, or None if that is missing, stale or damaged."""
         adviser, label = self.untaught(log), log.model_label("settled")
         if label is None or label[0] != adviser.recipe or not log.is_intact("settled"):
             return None

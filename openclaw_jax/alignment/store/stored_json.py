@@ -6,7 +6,7 @@ from typing import Any
 from openclaw_jax.alignment.reward import SIGNALS, Scorer
 from openclaw_jax.alignment.terms import HEADS, STATE_SIZE, Facts
 
-OWN = "own."  # marks the name of a choice of the person's own, in a stored action
+OWN = "own."  # in a stored action, the prefix of the name of each of the person's own choices
 
 
 def _numbers(values: Any, count: int | None = None) -> bool:
@@ -22,7 +22,7 @@ def _texts(values: Any) -> bool:
     return all(isinstance(x, str) for x in values)
 
 
-# An empty object stands for what a task does not have yet.
+# A value that a task does not have yet, such as the signals of an open one, is an empty object.
 _CHECKS: dict[str, Callable[[Any], bool]] = {
     "state": lambda x: _numbers(x, STATE_SIZE),
     "technologies": _texts,
@@ -50,7 +50,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
 
 
 def is_well_formed(name: str, value: Any) -> bool:
-    """Whether a value can be that of the column or the note of this name."""
+    """Whether a value has the form that the column or note of this name requires."""
     try:
         return name not in _CHECKS or _CHECKS[name](value)
     except (KeyError, TypeError, AttributeError):

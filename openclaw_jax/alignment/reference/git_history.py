@@ -2,13 +2,12 @@
 
 import collections
 import os
-import re
 import subprocess
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from openclaw_jax.alignment.store.database import now
-from openclaw_jax.alignment.technologies import built_in_technologies
+from openclaw_jax.alignment.technologies import built_in_technologies, is_test
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.io.files import PathLike
 
@@ -40,18 +39,6 @@ _BY_EXTENSION = {
     ".scala": ["scala"],
     ".ex": ["elixir"],
 }
-_TEST = re.compile(
-    r"(^|[\W_])(?i:tests?|conftest)([\W_]|$)|[a-z]Tests?\.|(^|/)Test[A-Z]|[._]spec\."
-)
-
-
-def is_test(path: str) -> bool:
-    """Whether a file's name or folder says that it is a test.
-
-    >>> [is_test(name) for name in ("tests/a.py", "a_test.go", "a.spec.ts", "latest.py")]
-    [True, True, True, False]
-    """
-    return bool(_TEST.search(path))
 
 
 def preferences(repository: PathLike, commits: int) -> dict[str, Any]:
@@ -93,13 +80,13 @@ def preferences(repository: PathLike, commits: int) -> dict[str, Any]:
 
 
 def _touched(folder: Path, commits: int) -> list[list[str]]:
-    """The files of each commit that is no merge."""
+    """The files that each commit touched, leaving out merges."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Name one that holds a git repository.")
-    # No path starts with a slash, so that marks each commit.
+    # A lone slash marks the start of each commit, since no path begins with one.
     command = ["git", "-c", "log.showSignature=false", "-c", "log.showRoot=true", "log", "-z"]
     command += ["--no-merges", "--no-renames", "--no-color", "--name-only", "--format=tformat:/"]
-    # Inside a git hook, these would name the hook's repository.
+    # Inside a git hook, these two variables would point git at the hook's repository.
     variables = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
     try:
         done = subprocess.run(

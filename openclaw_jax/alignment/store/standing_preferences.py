@@ -31,7 +31,7 @@ def _one_technology(text: str) -> str:
     return names[0]
 
 
-class Wording(Input):
+class PreferenceInput(Input):
     """A preference's text, and where it applies. All the scopes that it names must hold."""
 
     text: Annotated[str, Field(max_length=MAX_WORDS), AfterValidator(_some_text)]
@@ -41,22 +41,22 @@ class Wording(Input):
 
 
 def listed(log: Log) -> list[Preference]:
-    """All of them, the oldest first."""
+    """All preferences, the oldest first."""
     query = f"SELECT id, time, text, {', '.join(SCOPES)} FROM standing_preferences ORDER BY number"
     return [dict(row) for row in log.connection.execute(query)]
 
 
 def add(log: Log, given: dict[str, Any]) -> Preference:
-    """Store a preference. Saying the same again changes nothing."""
-    wording, stored = Wording.parse(given, "preference").model_dump(), listed(log)
+    """Store a preference. If an equal one is stored already, return that."""
+    fields, stored = PreferenceInput.parse(given, "preference").model_dump(), listed(log)
     for preference in stored:
-        if wording.items() <= preference.items():
+        if fields.items() <= preference.items():
             return preference
     if len(stored) >= MAX_PREFERENCES:
         raise InputError(
             f"A profile holds {MAX_PREFERENCES} standing preferences at most. Forget one first."
         )
-    preference = {"id": f"p-{uuid.uuid4().hex[:8]}", "time": now(), **wording}
+    preference = {"id": f"p-{uuid.uuid4().hex[:8]}", "time": now(), **fields}
     log.connection.execute(
         "INSERT INTO standing_preferences VALUES "
         "(NULL, :id, :time, :text, :project, :technology, :task_type)",
@@ -66,13 +66,13 @@ def add(log: Log, given: dict[str, Any]) -> Preference:
 
 
 def change(log: Log, name: str, changes: dict[str, Any]) -> Preference:
-    """Replace the fields that are not None. An empty scope removes it."""
+    """Replace the fields that are not None. An empty string removes a scope."""
     if not (changes := {field: x for field, x in changes.items() if x is not None}):
         raise InputError(f"Name what to change: text, {', '.join(SCOPES)}.")
     old = _find(log, name)
     fields = {field: changes.get(field, old[field]) for field in ("text", *SCOPES)}
     fields |= {scope: None for scope in SCOPES if fields[scope] == ""}
-    preference = old | Wording.parse(fields, "preference").model_dump() | {"time": now()}
+    preference = old | PreferenceInput.parse(fields, "preference").model_dump() | {"time": now()}
     log.connection.execute(
         "UPDATE standing_preferences SET time = :time, text = :text, project = :project, "
         "technology = :technology, task_type = :task_type WHERE id = :id",
@@ -94,7 +94,7 @@ def delete(log: Log, name: str) -> None:
 def applying(
     log: Log, project: str | None, stack: Sequence[str], task_type: str
 ) -> list[Preference]:
-    """Those for a task."""
+    """The preferences whose scopes all match a task."""
     return [
         preference
         for preference in listed(log)
@@ -105,7 +105,10 @@ def applying(
 
 
 def is_in_project(preference: Preference, project: object) -> bool:
-    """A scope is a project's name, its folder, or a folder above it. Case does not matter."""
+    """Whether a preference applies in a project.
+
+    Its scope may be the project's name, its folder, or a folder above it, in any letter case.
+    """
     if (scope := preference["project"]) is None or project is None:
         return scope is None
     place, wanted = PurePath(str(project).casefold()), PurePath(scope.casefold())

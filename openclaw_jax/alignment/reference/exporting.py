@@ -1,0 +1,115 @@
+"""Writing a profile as a model folder and a config file of openclaw-alignment."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from openclaw_jax.alignment import terms
+from openclaw_jax.alignment.learners.actor_critic import ActorCritic
+from openclaw_jax.alignment.learners.adviser import Adviser
+from openclaw_jax.alignment.learners.bayesian import Bayesian
+from openclaw_jax.alignment.learners.features import context_features
+from openclaw_jax.alignment.learners.learner import Model
+from openclaw_jax.alignment.reference.layout import (
+    CONFIG,
+    HEAD_NAMES,
+    HISTORY,
+    METADATA,
+    POLICY,
+    VALUE,
+    History,
+    Metadata,
+    read_object,
+)
+from openclaw_jax.alignment.store.profile import Profile
+from openclaw_jax.alignment.terms import OPTIONS, SIZES, STATE_SIZE, by_head
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.io.files import PathLike, write_atomically
+
+_SHARPNESS = 20  # logits for each unit of satisfaction
+
+
+def export_from(profile: Profile, folder: PathLike, overwrite: bool) -> dict[str, Any]:
+    """Write the files. `agreement` is how often they choose as the engine's model does."""
+    with profile.log(flush=False) as log:
+        adviser, imported = profile.adviser(log), log.note("imported") or {}
+        history = log.note("imported_history") or History().model_dump()
+        tasks, preferences = log.finished(after=imported.get("after", 0)), log.note("preferences")
+        performance = log.scorer().performance
+    if adviser.rules.options != OPTIONS:
+        raise InputError(
+            f"openclaw-alignment knows only the assistants {', '.join(OPTIONS['agent'])}, and "
+            f"{profile.settings_path} lists others, or choices of its own."
+        )
+    model, agreement = _linear(adviser, [task.state for task in tasks[-500:]], performance)
+    metadata = imported.get("metadata") or Metadata().model_dump()
+    used, usage = [task.action.get("agent") for task in tasks], history["agent_usage_history"]
+
+    def heads(values: np.ndarray) -> dict[str, Any]:
+        return {
+            head: x.tolist() for head, x in zip(HEAD_NAMES, by_head(values, SIZES), strict=True)
+        }
+
+    files = {
+        POLICY: {
+            "weights": heads(model["actor/0/weights"]),
+            "bias": heads(model["actor/0/bias"]),
+            "state_dim": STATE_SIZE,
+            "action_dim": sum(SIZES),
+            "head_dims": dict(zip(HEAD_NAMES, SIZES, strict=True)),
+        },
+        VALUE: {
+            "weights": model["critic/0/weights"][:, 0].tolist(),
+            "bias": float(model["critic/0/bias"][0]),
+            "state_dim": STATE_SIZE,
+        },
+        METADATA: metadata
+        | {k: metadata[k] + len(tasks) for k in ("episode_count", "total_steps")},
+        HISTORY: {
+            "episode_count": history["episode_count"] + len(tasks),
+            "agent_usage_history": {k: usage.get(k, 0) + used.count(k) for k in OPTIONS["agent"]},
+            "recent_performance": performance,
+            "reward_history": history["reward_history"] + [task.reward for task in tasks],
+        },
+    }
+    if preferences:
+        files[CONFIG] = {"version": "1.0.0", "learned_preferences": preferences}
+        if isinstance(details := preferences.get("metadata"), dict):
+            files[CONFIG]["last_updated"] = details.get("last_updated")
+    paths = {Path(folder).expanduser() / name: content for name, content in files.items()}
+    if not overwrite and (taken := [path for path in paths if path.exists()]):
+        raise InputError(f"{taken[0]} exists. Choose another folder, or ask to overwrite.")
+    if (config := Path(folder).expanduser() / CONFIG) in paths and config.exists():
+        paths[config] = read_object(config) | paths[config]  # its other settings stay
+    for path, content in paths.items():
+        write_atomically(path, json.dumps(content, indent=2).encode())
+    return {"files": list(map(str, paths)), "agreement": agreement}
+
+
+def _linear(adviser: Adviser, logged: list[list[float]], performance: float) -> tuple[Model, float]:
+    """The model itself if it is the linear actor-critic, else the nearest one by least squares."""
+    learner, model = adviser.learner, adviser.model
+    if isinstance(learner, ActorCritic) and not learner.hidden:
+        return model, 1.0
+    stacks = np.eye(len(terms.TECHNOLOGIES), dtype=bool)
+    grid = itertools.product(range(4), stacks, range(3), (10.0, 18.0), [performance])
+    states = np.array([*itertools.starmap(terms.state_vector, grid), *logged], np.float32)
+    if isinstance(learner, Bayesian):
+        contexts = [context_features(learner.state(model, state, ())) for state in states]
+        weights = _SHARPNESS * learner.filter_weights(model)
+        logits = np.array([weights @ learner.effects(model, context)[0] for context in contexts])
+    else:
+        logits = np.log(learner.confidence(model, states) + 1e-30)
+    inputs = np.hstack([states[:, : terms.PERFORMANCE], np.ones((len(states), 1))])
+    fitted = np.linalg.lstsq(inputs, logits, rcond=1e-6)[0]
+    pairs = zip(by_head(inputs @ fitted, SIZES), by_head(logits, SIZES), strict=True)
+    linear = {
+        "actor/0/weights": np.vstack([fitted[:-1], np.zeros(sum(SIZES))]),
+        "actor/0/bias": fitted[-1],
+        "critic/0/weights": np.zeros((STATE_SIZE, 1)),
+        "critic/0/bias": np.array([performance]),
+    }
+    return linear, float(np.mean([a.argmax(1) == b.argmax(1) for a, b in pairs]))
