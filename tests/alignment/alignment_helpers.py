@@ -26,7 +26,7 @@ def query(engine, text):
         return connection.execute(text).fetchall()
 
 
-# A model counts what was advised, so twins are equal only if no advice is drawn at random.
+# A model counts what was advised, so two profiles' models are equal only if all advice is pinned.
 PINNED = "".join(f"\npin.{head} = {json.dumps(option)}" for head, option in ACTION.items())
 
 

@@ -28,10 +28,12 @@ def boldness(engine):
 def test_autonomy_is_earned(engine):
     assert boldness(engine) == {(False, False)}
     assert "not been earned" in engine.on_task_start()["reasons"][-1]
-    for _ in range(10):
-        do(engine, {"duration": 60, "tests_passed": True, "committed": True})
-    assert boldness(engine) == {(False, False)}  # the person has judged nothing
+    # Every result names its options, so that what is learned does not depend on the draws.
     careful = ACTION | {"automation_level": "low", "confirmation_needed": True}
+    unjudged = careful | {"duration": 60, "tests_passed": True, "committed": True}
+    for level in ["low", "medium"] * 5:
+        do(engine, unjudged | {"automation_level": level})
+    assert boldness(engine) == {(False, False)}  # the person has judged nothing
     for _ in range(4):
         do(engine, GOOD | ACTION)
         do(engine, BAD | careful)
@@ -51,6 +53,7 @@ def test_a_wish_or_a_pin_needs_no_earning(engine):
     assert boldness(engine) == {(True, True)}
 
 
+@pytest.mark.slow
 def test_findings_are_seldom_invented_and_mostly_found(tmp_path):
     def share(points, users, sentence):
         found = 0

@@ -39,12 +39,14 @@ def test_overlapping_tasks_find_their_decisions(engine):
 def test_a_repeated_completion_counts_once_and_an_open_decision_teaches_nothing(engine):
     first = do(engine, GOOD)
     learned = model(engine)
-    again = engine.on_task_complete({}, BAD | {"decision_id": first["decision_id"]})
+    with pytest.warns(UserWarning, match="completed before"):
+        again = engine.on_task_complete({}, BAD | {"decision_id": first["decision_id"]})
     assert again == first | {"repeated": True}
     engine.record_feedback(engine.on_task_start({"task_type": "T3"})["decision_id"], rating=5)
     assert model(engine) == learned
     engine.on_task_start({})
-    assert [engine.on_task_complete({}, GOOD)["repeated"] for _ in range(2)] == [False, True]
+    with pytest.warns(UserWarning, match="count once"):
+        assert [engine.on_task_complete({}, GOOD)["repeated"] for _ in range(2)] == [False, True]
     assert engine.get_training_progress()["episodes"] == 2
 
 
@@ -228,19 +230,22 @@ def test_null_is_absent_and_only_likely_typos_warn(engine, recwarn):
     ]
 
 
-def test_report_comparison_and_export(engine, tmp_path):
-    configure(engine, "exploration = 0.3")
+def teach_a_favourite_for_each_task_type(engine):
+    # Without the bold options, caution withholds nothing, and a comparison leaves out no task.
+    cautious = "forbid = {automation_level = 'high', confirmation_needed = false}"
+    configure(engine, f"exploration = 0.3\n{cautious}")
     for number in range(160):
         context = {"task_type": ["T1", "T3"][number % 2]}
         agent = engine.on_task_start(context)["agent"]
         engine.on_task_complete(context, GOOD if agent == ["claude", "codex"][number % 2] else BAD)
+
+
+def test_report_comparison_and_export(engine, tmp_path):
+    teach_a_favourite_for_each_task_type(engine)
     findings = " ".join(engine.report()["findings"])
     assert "For T1 tasks, you prefer claude" in findings
     assert "For T3 tasks, you prefer codex" in findings
-    # The current policy is right 80% of the time, claude 50%; only the rating differs.
-    truth = 0.3 * 0.225 / 1.08
-    result = engine.compare({"agent": "claude"})
-    assert 0 < result["interval"][0] < truth < result["interval"][1]
+    assert "beats a fixed choice of claude" in engine.compare({"agent": "claude"})["verdict"]
     assert engine.export_reference(tmp_path / "out")["agreement"] > 0.9
     imported = AlignmentEngine(tmp_path, profile="imported")
     imported.import_reference(tmp_path / "out")
@@ -248,6 +253,19 @@ def test_report_comparison_and_export(engine, tmp_path):
         "claude",
         "codex",
     ]
+
+
+@pytest.mark.slow
+def test_the_comparisons_interval_holds_the_true_gain(tmp_path):
+    intervals = []
+    for seed in range(3):  # on ten other seeds, every interval held it
+        with AlignmentEngine(tmp_path, seed, profile=f"p{seed}") as engine:
+            teach_a_favourite_for_each_task_type(engine)
+            intervals.append(engine.compare({"agent": "claude"})["interval"])
+    # The current policy is right 80% of the time, claude 50%; only the rating differs.
+    truth = 0.3 * 0.225 / 1.08
+    low, high = np.median(intervals, 0)
+    assert 0 < low < truth < high
 
 
 def test_a_log_without_the_fixed_choice_supports_no_comparison(engine):
@@ -336,6 +354,7 @@ def test_eight_processes_lose_nothing(tmp_path):
     check_whole(tmp_path, acknowledged)
 
 
+@pytest.mark.slow
 def test_a_kill_loses_no_acknowledged_task(tmp_path):
     acknowledged = []
     for delay in (0, 0.003, 0.011, 0.029, 0.05):

@@ -76,6 +76,18 @@ def test_the_skills_commands_work(align):
     assert align("forget", decision) == {"forgotten": decision}
 
 
+def test_the_engines_commands_do_not_import_jax(tmp_path):
+    program = """
+import sys
+from openclaw_jax.cli.main import main
+for words in (["recommend", "{}"], ["complete", '{"errors": 1}'], ["hook"], ["status"], ["reset"]):
+    assert main(["align", *words, "--home", sys.argv[1]]) == 0
+assert "jax" not in sys.modules
+"""
+    message = json.dumps({"event": "turn_start", "conversation": "one"})
+    subprocess.run([sys.executable, "-c", program, tmp_path], input=message, text=True, check=True)
+
+
 def test_json_comes_from_standard_input_or_a_file(align, tmp_path):
     context = {"task_type": "T4"}
     advice = align("recommend", stdin=json.dumps(context).encode("utf-16"))
@@ -93,6 +105,16 @@ def test_json_comes_from_standard_input_or_a_file(align, tmp_path):
     ):
         assert message in align("complete", stdin=stdin, status=2)["error"]
     assert "decision_id is missing" in align("feedback", '{"rating": 3}', status=2)["error"]
+    feedback = {"decision_id": advice["decision_id"], "rating": 3, "colour": "red"}
+    assert align("feedback", json.dumps(feedback))["ignored"] == ["feedback.colour"]
+    refused = align("feedback", json.dumps(feedback | {"correction": True}), status=2)
+    assert "correction must be an object" in refused["error"]
+
+
+def test_commands_say_what_they_lack(align, tmp_path):
+    assert "no profile 'typo'" in align("reset", "--profile", "typo", status=2)["error"]
+    assert "was not found" in align("install", "--openclaw", tmp_path / "absent", status=2)["error"]
+    assert "needs 30 tasks" in align("report", "--against", '{"agent": "codex"}', status=2)["error"]
 
 
 @pytest.mark.filterwarnings("always")

@@ -12,7 +12,9 @@ from openclaw_jax.alignment.learners import evidence
 from openclaw_jax.alignment.learners.bayesian import Bayesian
 from openclaw_jax.alignment.learners.features import context_features, contrasts
 from openclaw_jax.alignment.reports import comparison
+from openclaw_jax.alignment.simulation import scoring
 from openclaw_jax.alignment.terms import SIZES, Facts
+from openclaw_jax.execution import xla_options
 
 
 def likes_codex(generator, action):
@@ -69,8 +71,9 @@ def test_it_finds_out_which_signals_tell():
     assert learner.confidence(model, lesson.state)[1] > 0.9
 
 
+@pytest.mark.slow
 def test_the_engine_learns_a_person_and_follows_a_change(tmp_path):
-    """One person's score varies by 0.10 to 0.16, so that a mean over five says too little."""
+    # A score's standard deviation over simulated people is 0.10 to 0.16, hence 25 of them.
     scores = []
     for seed in range(25):
         engine, person = AlignmentEngine(tmp_path, seed, profile=f"p{seed}"), Person(seed)
@@ -85,24 +88,30 @@ def test_the_engine_learns_a_person_and_follows_a_change(tmp_path):
 
 
 @pytest.mark.optimized
-def test_simulated_users_are_learned_with_calibrated_confidence():
+def test_simulated_users_are_learned_with_calibrated_confidence(monkeypatch):
+    # The marker reaches only the library's compiler, and the simulation uses plain `jax.jit`.
+    play = jax.jit(
+        scoring._play.__wrapped__, static_argnums=0, compiler_options=xla_options.LASTING
+    )
+    monkeypatch.setattr(scoring, "_play", play)
+    # Other seeds give 0.68 to 0.71, about 0.92, and a calibration error of 0.04 to 0.07.
     result = simulate(users=48, seed=7)
     assert result["scores"]["1-50"]["mean"] >= 0.58
     assert result["scores"]["151-200"]["mean"] >= 0.86
     assert 0 < result["calibration_error"] <= 0.1
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_ppo_learns_one_simulated_user_through_the_common_loop():
-    agent, env = (
-        oc.preset("ppo", "Alignment-v1")[0],
-        oc.make_env("Alignment-v1", family="graded", max_steps=50),
-    )
-    score = oc.train(agent, env, 60_000).metrics["alignment"]
-    assert abs(score[0]) < 0.1
-    assert score[-1] > 0.6
+    agent, _ = oc.preset("ppo", "Alignment-v1")
+    env = oc.make_env("Alignment-v1", family="graded", max_steps=50)
+    for run in oc.sweep(agent, env, 60_000, seeds=3):  # other seeds go from 0 ± 0.02 to 0.98
+        assert abs(run.metrics["alignment"][0]) < 0.1
+        assert run.metrics["alignment"][-1] > 0.6
 
 
-def test_the_newest_environment_has_the_default_users_of_simulate():
+def test_the_environment_and_simulate_have_the_same_default_users():
     assert oc.make_env("Alignment-v1").family == simulate(users=1, tasks=1)["family"]
 
 
@@ -110,13 +119,13 @@ def test_thousands_of_users_differ_and_their_tastes_change():
     env = oc.make_env("Alignment-v1", family="graded", users=10**6, change_at=5)
 
     def best(key):
-        desk, _ = env.reset(key)
-        later, other = desk.scorer._replace(tasks=5), desk.task.at[:4].set(desk.task[3::-1])
-        desks = desk, desk.replace(task=other), desk.replace(scorer=later)
-        facts = env.last_facts(env.step(key, desk, np.zeros(4, int))[0])
+        state, _ = env.reset(key)
+        later, other = state.scorer._replace(tasks=5), state.task.at[:4].set(state.task[3::-1])
+        states = state, state.replace(task=other), state.replace(scorer=later)
+        facts = env.last_facts(env.step(key, state, np.zeros(4, int))[0])
         return (
-            [env.satisfaction(d).argmax() for d in desks],
-            env.satisfaction(desk)[0, 0, 0, 0],
+            [env.satisfaction(x).argmax() for x in states],
+            env.satisfaction(state)[0, 0, 0, 0],
             facts.rating,
         )
 
@@ -138,8 +147,9 @@ def test_the_interval_covers_an_effect_of_two_heads_together():
     first, second = logged.copy(), logged.copy()
     first[:, :6], second[:, :3] = [0, 1, 0, 1, 0, 0], [1, 0, 0]
     second[:, 3:6] = 1, 0, 0
+    pick = jax.jit(jax.vmap(lambda row, uniform: terms.pick(row, uniform, SIZES)))
     for _ in range(150):
-        actions = np.array([terms.pick(row, generator.random(4), SIZES) for row in logged])
+        actions = np.asarray(pick(logged, generator.random((300, 4))))
         outcomes = 0.2 * (actions[:, 0] == 1) * (actions[:, 1] == 0) + 0.1 * generator.normal(
             size=300
         )

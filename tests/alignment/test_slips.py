@@ -1,4 +1,4 @@
-"""Callers' slips, which must not change what is credited or lose a confirmation."""
+"""Mistakes of callers, which must not change what is credited or lose a confirmation."""
 
 import json
 

@@ -54,8 +54,8 @@ def widened_state(state: Array, technologies: Sequence[str], codes: Sequence[int
 
     Unlike in the plain state, the flag for python is set only if the task uses python.
     """
-    flags = np.isin(codes, technology_codes(technologies))
-    widened = np.concatenate([state, flags], dtype=np.float32)
+    used = technology_codes(technologies)
+    widened = np.concatenate([state, [code in used for code in codes]], dtype=np.float32)
     if technologies:
         widened[TECH] = [name in technologies for name in TECHNOLOGIES]
     return widened
