@@ -1,4 +1,4 @@
-"""Callers' slips, which must not change what is credited or lose a confirmation."""
+"""Mistakes of callers, which must not change what is credited or lose a confirmation."""
 
 import json
 
@@ -8,12 +8,6 @@ from openclaw_jax import InputError
 from openclaw_jax.alignment import AlignmentEngine
 from openclaw_jax.alignment.records import Result
 from openclaw_jax.cli.main import main
-
-
-@pytest.fixture
-def engine(tmp_path):
-    with AlignmentEngine(tmp_path, 0) as engine:
-        yield engine
 
 
 def rated(rating):
