@@ -231,9 +231,7 @@ def test_null_is_absent_and_only_likely_typos_warn(engine, recwarn):
 
 
 def teach_a_favourite_for_each_task_type(engine):
-    # Without the bold options, caution withholds nothing, and a comparison leaves out no task.
-    cautious = "forbid = {automation_level = 'high', confirmation_needed = false}"
-    configure(engine, f"exploration = 0.3\n{cautious}")
+    configure(engine, "exploration = 0.3")
     for number in range(160):
         context = {"task_type": ["T1", "T3"][number % 2]}
         agent = engine.on_task_start(context)["agent"]

@@ -30,7 +30,7 @@ def compare(adviser: Adviser, tasks: list[Task], fixed: Action) -> dict[str, Any
     if not fixed:
         raise InputError('fixed names no option. Try {"agent": "claude"}.')
     rules, label = adviser.rules, " with ".join(phrase(*item) for item in fixed.items())
-    rows = []
+    rows, supported = [], 0
     for task in tasks:
         if task.followed and rules.marks(task.action).sum() == len(rules.sizes):
             logged = [
@@ -39,16 +39,18 @@ def compare(adviser: Adviser, tasks: list[Task], fixed: Action) -> dict[str, Any
                 for option in options
             ]
             current, other = both_sides(adviser, task, fixed)
-            if (np.array(logged)[current + other > 0] > 0).all():
-                signals = list(task.signals.values())
-                state = widened_state(task.state, task.technologies, ())
-                rows.append((state, rules.marks(task.action), logged, current, other, signals))
+            # A task counts even if caution withheld an option: the regression stands in for that
+            # option. Caution depends on the context, so the other tasks alone would be skewed.
+            supported += bool((np.array(logged)[current + other > 0] > 0).all())
+            state = widened_state(task.state, task.technologies, ())
+            signals = list(task.signals.values())
+            rows.append((state, rules.marks(task.action), logged, current, other, signals))
     more = "Set exploration = 0.2 in the settings for a while, or complete more tasks."
-    if len(rows) < FEWEST_TASKS:
+    if supported < FEWEST_TASKS:
         raise InputError(
             f"The log cannot support a comparison with {label}: "
             f"it needs {FEWEST_TASKS} tasks whose "
-            f"advice was followed and could have been either side's, and has {len(rows)}. {more}"
+            f"advice was followed and could have been either side's, and has {supported}. {more}"
         )
     states, chosen, logged_all, current, other, all_signals = map(np.array, zip(*rows, strict=True))
     if (uses := int(chosen.sum(0)[rules.marks(fixed) > 0].min())) < FEWEST_USES:
