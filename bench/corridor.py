@@ -10,7 +10,7 @@ import tyro
 import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.io.files import csv_text
-from openclaw_jax.traffic.control.feedback import BASELINES
+from openclaw_jax.traffic.control.controllers import no_control
 from openclaw_jax.traffic.model.layout import EXAMPLE
 
 COUNTS = EXAMPLE.with_name("counts.csv")
@@ -19,7 +19,7 @@ COUNTS = EXAMPLE.with_name("counts.csv")
 def counts(drivers: str = "idm", out: Path = COUNTS) -> None:
     """Run nine days from seed 100 in SUMO without control, and write their counts by 5 minutes."""
     env = traffic.Corridor()
-    policies = {"no control": BASELINES["no_control"](env)}
+    policies = {"no control": no_control(env)}
     report = traffic.compare(policies, env, 9, seed=100, simulator="sumo", drivers=drivers)
     print(report)
     layout, minutes = env.layout, report.traces["no control"].minutes

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import tyro
 
 import openclaw_jax as oc
@@ -24,7 +23,6 @@ from openclaw_jax.cli.common import (
 )
 from openclaw_jax.cli.settings import flag
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.formatting import format_table
 from openclaw_jax.traffic.counts.fields import CountFields
 
 File = Annotated[Path | None, tyro.conf.arg(metavar="FILE")]
@@ -48,7 +46,7 @@ class Example:
     """Write a corridor file and simulated counts for it, to start from."""
 
     out: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FOLDER")]
-    """For road.toml and counts.csv."""
+    """The folder for road.toml and counts.csv."""
     json: bool = False
     """Print one JSON object."""
 
@@ -72,7 +70,7 @@ class _Days(CountFlags):
     demand: Annotated[str | None, tyro.conf.arg(metavar="random | nominal | FILE")] = None
     """The days, such as a file of counts. By default, those of the run."""
     days: Annotated[int | None, COUNT] = None
-    """How many. By default, all recorded ones, or 1,000 (a corridor: 200; SUMO: 20)."""
+    """How many days. By default, all recorded ones, or 1,000 (a corridor: 200; SUMO: 20)."""
     seed: int = 0
     """Decides the random days."""
     json: bool = False
@@ -130,7 +128,7 @@ def _example(arguments: Example) -> None:
 
 
 def _count_options(arguments: Any) -> dict[str, Any]:
-    """Those that were given."""
+    """The options for counts that differ from their defaults."""
     defaults = {field.name: field.default for field in dataclasses.fields(CountFields)}
     return {k: getattr(arguments, k) for k, x in defaults.items() if getattr(arguments, k) != x}
 
@@ -170,30 +168,42 @@ def _with_demand(make: Callable[..., Any], arguments: _Days) -> Any:
     return env
 
 
-def _agents(runs: Sequence["oc.Run"]) -> dict[str, "oc.Policy"]:
-    return {f"agent, seed {run.seed}" if len(runs) > 1 else "agent": run.policy for run in runs}
-
-
 def _evaluate(arguments: Evaluate) -> None:
-    from openclaw_jax.traffic.control.evaluation import check_traffic
-
     arguments.check()
     with on_device(arguments.device):
         runs = _load(arguments.folder)
-        trained: Any = runs[0].env
-        if not isinstance(trained, traffic.Corridor):
-            check_traffic(trained)
-            _evaluate_merge(arguments, runs, _with_demand(trained.replace, arguments))
-            return
-        env = _with_demand(trained.replace, arguments)
-        policies = traffic.baselines(trained) | _agents(runs)
-        found = traffic.compare(policies, env, arguments.days, seed=arguments.seed)
-        _report(found, env, arguments.out or arguments.folder / "report", arguments.json)
+        is_corridor = isinstance(runs[0].env, traffic.Corridor)
+        (_evaluate_corridor if is_corridor else _evaluate_traffic)(arguments, runs)
+
+
+def _evaluate_traffic(arguments: Evaluate, runs: Sequence["oc.Run"]) -> None:
+    from openclaw_jax.reporting.style import check_picture_path
+    from openclaw_jax.traffic.control.checks import check_traffic
+    from openclaw_jax.traffic.control.traffic_report import compare_runs
+
+    check_traffic(runs[0].env)
+    env = _with_demand(runs[0].env.replace, arguments)
+    picture = arguments.out or arguments.folder / "density.png"
+    check_picture_path(picture)
+    found = compare_runs(runs, env, arguments.days, seed=arguments.seed)
+    found.plot(picture)
+    result = {"folder": arguments.folder, **found.summary(), "notes": env.data_notes}
+    report(result | {"picture": picture}, f"{found}\nSee {picture}", as_json=arguments.json)
+
+
+def _evaluate_corridor(arguments: Evaluate, runs: Sequence["oc.Run"]) -> None:
+    from openclaw_jax.traffic.control.controllers import corridor_controllers
+
+    trained: Any = runs[0].env
+    env = _with_demand(trained.replace, arguments)
+    policies = corridor_controllers(trained, runs)
+    found = traffic.compare(policies, env, arguments.days, seed=arguments.seed)
+    _report(found, env, arguments.out or arguments.folder / "report", arguments.json)
 
 
 def _sumo(arguments: Sumo) -> None:
     from openclaw_jax.core.extras import require
-    from openclaw_jax.traffic.control.feedback import BASELINES
+    from openclaw_jax.traffic.control.controllers import corridor_controllers
 
     arguments.check()
     require("libsumo", "sumo")
@@ -211,12 +221,7 @@ def _sumo(arguments: Sumo) -> None:
         else:
             make = functools.partial(traffic.Corridor, road=arguments.source)
             trained = env = _with_demand(make, arguments)
-        policies: dict[str, oc.Policy] = {}
-        for name in arguments.controllers or ("no_control", "feedback", "agent"):
-            if name == "agent":
-                policies |= _agents(runs)
-            else:
-                policies[name] = BASELINES[name](trained)
+        policies = corridor_controllers(trained, runs, arguments.controllers)
         with output_folder(arguments.out, f"sumo-{arguments.source.stem}") as folder:
             found = traffic.compare(
                 policies,
@@ -233,73 +238,5 @@ def _sumo(arguments: Sumo) -> None:
 
 def _report(found: Any, env: Any, folder: Path, as_json: bool) -> None:
     found.save(folder)
-    names = list(found.traces)
-    result = {
-        "folder": folder,
-        "simulator": found.simulator,
-        "days": found.days,
-        "by_day": {name: {k: x.tolist() for k, x in found.by_day(name).items()} for name in names},
-        "saving": {name: found.saving(name)._asdict() for name in names[1:]},
-        "notes": env.data_notes,
-    }
+    result = {"folder": folder, **found.summary(), "notes": env.data_notes}
     report(result, f"{found}\nSee days.csv and report.png in {folder}", as_json=as_json)
-
-
-def _evaluate_merge(arguments: Evaluate, runs: Sequence["oc.Run"], env: Any) -> None:
-    from openclaw_jax.reporting.style import check_picture_path
-
-    picture = arguments.out or arguments.folder / "density.png"
-    check_picture_path(picture)
-
-    def spent(policy: Any) -> Any:
-        return traffic.total_time_spent(policy, env, arguments.days, seed=arguments.seed).astype(
-            float
-        )
-
-    by_seed, baselines = np.stack([spent(run.policy) for run in runs]), traffic.baselines(env)
-    by_day = {
-        "agent": by_seed.mean(0),
-        **{name: spent(policy) for name, policy in baselines.items()},
-    }
-    means = {name: days.mean() for name, days in by_day.items()}
-
-    # The picture shows the middle seed, on the nominal day or on the middle recorded one.
-    middle = runs[np.argsort(by_seed.mean(1))[len(runs) // 2]]
-    if isinstance(env.demand, str):
-        kind, shown, title = env.demand, env.replace(demand="nominal"), "The nominal day"
-    else:
-        day = np.argsort(by_day["no_control"])[len(by_day["no_control"]) // 2]
-        kind, shown = "recorded", env.replace(demand=env.demand[day : day + 1])
-        name = env.dates[day] if env.dates else f"day {day + 1}"
-        title = f"The recorded day of median congestion: {name}"
-    policies = {"no control": baselines["no_control"], f"agent, seed {middle.seed}": middle.policy}
-    traffic.plot_density(policies, shown, picture, title=title)
-
-    rows = [["controller", "mean", "s.d. over days", "against no control"]]
-    for name, days in by_day.items():
-        change = means[name] / means["no_control"] - 1 if means["no_control"] else 0
-        rows.append([name, f"{means[name]:,.1f}", f"{days.std():,.1f}", f"{change:+.1%}"])
-    seeds = {str(run.seed): mean for run, mean in zip(runs, by_seed.mean(1), strict=True)}
-    lines = [
-        f"Total time spent in vehicle-hours, on {by_seed.shape[1]:,} {kind} day(s)",
-        format_table(rows),
-    ]
-    if len(runs) > 1:
-        lines.append("The agent by seed: " + ", ".join(f"{k}: {v:,.1f}" for k, v in seeds.items()))
-    lines += [
-        f"Any gain rests on the assumed capacity drop of {env.capacity_drop:.0%}.",
-        f"See {picture}",
-    ]
-    result = {
-        "folder": arguments.folder,
-        "total_time_spent": means,
-        "agent_by_seed": seeds,
-        "days": by_seed.shape[1],
-        "demand": kind,
-        "notes": env.data_notes,
-    }
-    report(
-        result | {"capacity_drop": env.capacity_drop, "picture": picture},
-        "\n".join(lines),
-        as_json=arguments.json,
-    )

@@ -1,4 +1,7 @@
-"""Variable speed limits on a freeway with an on-ramp. docs/traffic.md describes the model."""
+"""Variable speed limits on a freeway. docs/traffic.md describes the model.
+
+Each folder imports only from those before it: counts, model, sumo, control.
+"""
 
 import lazy_loader
 

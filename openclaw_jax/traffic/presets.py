@@ -5,7 +5,7 @@ They were tuned on seeds from 100 up, and on other days than bench/traffic.py re
 
 from openclaw_jax.agents.presets import tuned
 
-# The discount decides most: the reward's later terms nearly cancel, and only add noise.
+# A low discount matters most: a day's later rewards nearly cancel, and only add noise.
 PRESETS = {
     "td3": {
         "Traffic-v0": tuned(
@@ -21,8 +21,8 @@ PRESETS = {
             warmup_steps=4000,
             replay_capacity=200_000,
         ),
-        # Little noise, since any one sign that dips takes its neighbours down with it. An actor
-        # that learns as fast as the critic often settles on the wrong signs.
+        # Exploration noise is low, because lowering one sign lowers its neighbours too. The actor
+        # learns more slowly than the critic, or it often settles on the wrong signs.
         "Corridor-v0": tuned(
             1_500_000,
             num_envs=32,

@@ -8,7 +8,7 @@ import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.cli.main import main
 from openclaw_jax.io.files import csv_text
-from openclaw_jax.traffic.control.feedback import BASELINES
+from openclaw_jax.traffic.control.controllers import no_control
 from openclaw_jax.traffic.model.layout import read_layout
 from openclaw_jax.traffic.sumo.detector_log import detector_rows
 
@@ -20,7 +20,7 @@ def measurements(path, days, demand_scale=1.0):
     """What the sample's detectors would say on a road with the true values, with 3% of noise."""
     road = read_layout(SAMPLE).with_model(**TRUTH).to_toml()
     env = traffic.Corridor(road=road, demand_scale=demand_scale)
-    report = traffic.compare({"none": BASELINES["no_control"](env)}, env, days)
+    report = traffic.compare({"none": no_control(env)}, env, days)
     minutes = report.traces["none"].minutes
     noise = np.random.default_rng(0).normal(1, 0.03, (2, *minutes.flows.shape))
     # The origin's counter stands before any queue.

@@ -16,10 +16,9 @@ from hypothesis import strategies as st
 import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.cli.main import main
-from openclaw_jax.envs.base import spec_of
 from openclaw_jax.traffic import Corridor, Traffic
 from openclaw_jax.traffic.control import feedback
-from openclaw_jax.traffic.control.feedback import NoControl
+from openclaw_jax.traffic.control.controllers import no_control
 from openclaw_jax.traffic.model.layout import checked_layout
 from openclaw_jax.traffic.model.signs import SignRules
 
@@ -41,15 +40,8 @@ def corridor(table=MERGE, settings=(), **changes):
     return Corridor(road=tomli_w.dumps(table | changes), **dict(settings))
 
 
-class Wishes(oc.Policy):
-    levels: jax.Array
-
-    def act_batch(self, obs, action_mask):
-        return jnp.broadcast_to(self.levels, (len(obs), len(self.levels)))
-
-
-def wishing(env, *levels):
-    return traffic.compare({"it": Wishes(spec_of(env), jnp.array(levels))}, env)
+def requesting(env, *levels):
+    return traffic.compare({"it": no_control(env).replace(levels=jnp.array(levels))}, env)
 
 
 def steady(*flows, minutes=120):
@@ -68,14 +60,16 @@ def test_the_stored_sample_opens():
 
 def test_the_road_of_traffic_v0_gives_its_reference_figures():
     env = corridor(settings={"demand": "nominal"})
-    assert wishing(env, 8, 8, 8).by_day("it")["time_spent"] == pytest.approx([1151.894], abs=0.01)
-    assert wishing(env, 8, 8, 2).by_day("it")["time_spent"] == pytest.approx([901.712], abs=0.01)
+    assert requesting(env, 8, 8, 8).by_day("it")["time_spent"] == pytest.approx(
+        [1151.894], abs=0.01
+    )
+    assert requesting(env, 8, 8, 2).by_day("it")["time_spent"] == pytest.approx([901.712], abs=0.01)
     assert env.action_space == Traffic().action_space
 
 
 def test_free_flow_through_ramps_by_hand():
     ramps = {"on_ramps": [{"at": 1}, {"at": 6}], "off_ramps": [{"at": 3, "share": 0.25}]}
-    report = wishing(corridor(settings=steady(3000, 1000, 500), **ramps), 8, 8, 8)
+    report = requesting(corridor(settings=steady(3000, 1000, 500), **ramps), 8, 8, 8)
     # 3,000 veh/h for 1 km, 4,000 for 2, 3,000 for 3 and 3,500 for 1, at 100 km/h for two hours.
     figures = {name: x[0] for name, x in report.by_day("it").items()}
     assert figures.pop("time_spent") == pytest.approx(470, abs=0.01)
@@ -87,19 +81,19 @@ def test_free_flow_through_ramps_by_hand():
 def test_a_lane_drop_discharges_at_its_dropped_capacity():
     sections = [{"length": 6, "lanes": 3}, {"length": 1, "lanes": 2}]
     env = corridor(settings=steady(5000), sections=sections, on_ramps=[])
-    minutes = wishing(env, 8, 8, 8).traces["it"].minutes
+    minutes = requesting(env, 8, 8, 8).traces["it"].minutes
     assert minutes.flows[0, -1, -1] == pytest.approx(2 * 2000 * 0.85, rel=1e-4)
     assert np.diff(minutes.queues[0, -2:, 0]) == pytest.approx((5000 - 3400) / 60, rel=1e-3)
 
 
 def test_drivers_comply_in_part():
-    report = wishing(corridor(settings=steady(1500, 0) | {"compliance": 0.5}), 8, 2, 8)
+    report = requesting(corridor(settings=steady(1500, 0) | {"compliance": 0.5}), 8, 2, 8)
     assert report.traces["it"].minutes.speeds[0, -1] == pytest.approx([70, 70, 100, 100], rel=1e-4)
     assert report.by_day("it")["delay"] == pytest.approx(3000 * (1.5 / 70 - 1.5 / 100), rel=0.03)
     assert report.by_day("it")["sign_changes"] == [1]
 
 
-def test_vehicles_are_conserved_and_rules_hold_under_random_wishes():
+def test_vehicles_are_conserved_and_rules_hold_under_random_requests():
     env = Corridor(road=SAMPLE, demand_scale=1.4)
 
     def step(state, key):
@@ -127,7 +121,7 @@ def test_vehicles_are_conserved_and_rules_hold_under_random_wishes():
     hold=st.integers(1, 3),
     seed=st.integers(0, 1000),
 )
-def test_signs_show_the_highest_allowed_limits_that_meet_the_wishes(gaps, steps, hold, seed):
+def test_signs_show_the_highest_allowed_limits_that_meet_the_requests(gaps, steps, hold, seed):
     limits = np.array([30, 40, 60, 90, 100])
     signs = [{"at": i} | ({"until": i + 0.5} if gap else {}) for i, gap in enumerate(gaps)]
     rules = dict(zip(("neighbour_step", "period_step"), steps, strict=True))
@@ -146,11 +140,11 @@ def test_signs_show_the_highest_allowed_limits_that_meet_the_wishes(gaps, steps,
 
     every = np.array(list(itertools.product(range(5), repeat=3)))
     posted, age = rules.blank(), np.full(3, hold)
-    for wished in np.random.default_rng(seed).integers(0, 5, (12, 3)):
+    for requested in np.random.default_rng(seed).integers(0, 5, (12, 3)):
         now = np.asarray(posted.levels)
         allowed = every[[is_allowed(levels, now, age) for levels in every]]
-        meeting = allowed[(allowed <= np.maximum(wished, allowed.min(0))).all(1)]
-        posted = rules.post(posted, wished)
+        meeting = allowed[(allowed <= np.maximum(requested, allowed.min(0))).all(1)]
+        posted = rules.post(posted, requested)
         assert posted.levels.tolist() == max(meeting.tolist(), key=sum)
         age = np.where(posted.levels == now, age + 1, 1)
 
@@ -230,8 +224,10 @@ def test_tuned_feedback_comes_near_the_hand_tuned_rule(monkeypatch):
     by_hand = traffic.total_time_spent(traffic.baselines(merge)["feedback"], merge)
     assert report.by_day("feedback")["time_spent"][:8].mean() < 1.05 * by_hand.mean()
     assert report.saving("feedback").low > 150
-    no_bottleneck = corridor(on_ramps=[])
-    assert isinstance(traffic.baselines(no_bottleneck)["feedback"], NoControl)
+
+
+def test_without_a_bottleneck_feedback_posts_no_limit():
+    assert traffic.baselines(corridor(on_ramps=[]))["feedback"].levels.tolist() == [8, 8, 8]
 
 
 def test_from_the_example_file_to_a_report(tmp_path, monkeypatch, capsys):

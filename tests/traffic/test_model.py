@@ -1,3 +1,9 @@
+"""Traffic-v0, and the cell transmission model against values worked out by hand."""
+
+import dataclasses
+import json
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +16,11 @@ from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.check import RandomPolicy
 from openclaw_jax.reporting.replay import episode
 from openclaw_jax.traffic import Traffic, baselines, plot_density, total_time_spent
+from openclaw_jax.traffic.model.cells import Vehicles
 from openclaw_jax.traffic.model.road import Road
 
 KEY = jax.random.key(0)
+SAMPLE = Path(__file__).parent.parent / "samples/traffic-v2"
 
 
 def steady(mainline, ramp, controller="no_control", **road):
@@ -21,16 +29,22 @@ def steady(mainline, ramp, controller="no_control", **road):
 
 
 def discharge(env, day):
-    return min(env.lanes * 100 * day.density[-1, -1], env.capacity(100))
+    return min(env.lanes * 100 * day.density[-1, -1], env.lanes * env.diagram.capacity)
 
 
 @jax.jit
 def simulate(road, density, limits, demand):
-    def substep(carry, given):
-        density, queues, left = road.substep(*carry, road.speeds(given[0]), given[1])
-        return (density, queues), (density, queues, left, road.vehicles(density, queues))
+    cells = road.model
+    cells = dataclasses.replace(cells, lanes=cells.lanes.astype(float))  # sums in float64
 
-    return jax.lax.scan(substep, (density, jnp.zeros(2)), (limits, demand))[1]
+    def substep(vehicles, given):
+        speeds = jnp.where(cells.signs >= 0, given[0][cells.signs], road.free_speed)
+        after, leaving = cells.substep(
+            road.diagram, vehicles, speeds, np.ones(road.cells), given[1]
+        )
+        return after, (after.density, after.queues, leaving[-1], cells.count(after))
+
+    return jax.lax.scan(substep, Vehicles(density, jnp.zeros(2)), (limits, demand))[1]
 
 
 @given(
@@ -95,6 +109,39 @@ def test_random_days_have_their_reference_values_and_are_shared():
     assert (free.mean(), free.std()) == pytest.approx((999, 250), abs=30)
     assert (feedback.mean(), feedback.std()) == pytest.approx((721, 114), abs=14)
     assert np.corrcoef(free, feedback)[0, 1] > 0.8
+
+
+def test_the_stored_sample_acts_scores_and_resumes_as_it_did():
+    """It was stopped at minute 80 of a congested day, so resuming depends on the stored state."""
+    run, expected = oc.load(SAMPLE / "ppo"), json.loads((SAMPLE / "expected.json").read_text())
+    obs = np.array(expected["obs"])
+    assert (run.steps, run.policy.act(obs).tolist()) == (expected["steps"], expected["action"])
+    np.testing.assert_allclose(run.policy.value(obs), expected["value"], rtol=1e-4)
+    played = oc.evaluate(run.policy, run.env, 3)
+    np.testing.assert_allclose(played["return"], expected["returns"], rtol=1e-4)
+    np.testing.assert_allclose(played["total_time_spent"], expected["total_time_spent"], rtol=1e-4)
+    np.testing.assert_allclose(run.resume().metrics["reward"], expected["resumed_reward"], 1e-4)
+
+
+def test_every_float_setting_is_traced_and_takes_effect():
+    changes = {
+        "cell_length": 0.6,
+        "ramp_capacity": 900,
+        "capacity_drop": 0.3,
+        "free_speed": 90,
+        "wave_speed": 18,
+        "jam_density": 110,
+        "min_limit": 30,
+        "demand_scale": 1.1,
+    }
+    envs = [Traffic(demand="nominal", **{name: value}) for name, value in changes.items()]
+    envs.append(Traffic(demand="nominal"))
+    policy = baselines(envs[-1])["constant"]
+    batch = jax.tree.map(lambda *values: jnp.array(values), *envs)
+    together = jax.vmap(lambda env: episode(policy, env, KEY)[0].total_time_spent[-1])(batch)
+    alone = [episode(policy, env, KEY)[0].total_time_spent[-1] for env in envs]
+    np.testing.assert_allclose(together, alone, rtol=1e-4)
+    assert np.abs(together[:-1] - together[-1]).min() > 1
 
 
 def test_the_observation_and_the_reward_by_hand():

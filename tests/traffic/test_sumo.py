@@ -13,9 +13,8 @@ import pytest
 import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.cli.main import main
-from openclaw_jax.envs.base import spec_of
+from openclaw_jax.traffic.control.controllers import no_control
 from openclaw_jax.traffic.control.days import fixed_days
-from openclaw_jax.traffic.control.feedback import NoControl
 from openclaw_jax.traffic.model.layout import checked_layout
 from openclaw_jax.traffic.sumo.closed_loop import Simulator
 from openclaw_jax.traffic.sumo.network import Network
@@ -31,7 +30,7 @@ def test_time_spent_and_distance_are_those_of_sumos_own_records(tmp_path):
     env = fixed_days(traffic.Corridor(road=SAMPLE, demand=demand), None, 0)
     trips = tmp_path / "trips.xml"
     road = Simulator(env, tmp_path, 0, "idm")
-    minutes = road.run_day(NoControl(spec_of(env)), 0, "--tripinfo-output", str(trips)).minutes
+    minutes = road.run_day(no_control(env), 0, "--tripinfo-output", str(trips)).minutes
 
     def total(name):
         return sum(float(trip.get(name)) for trip in ElementTree.parse(trips).getroot())
@@ -77,8 +76,8 @@ def test_a_controller_reads_the_loops_and_its_signs_slow_the_drivers(tmp_path):
     demand = np.tile([1200.0, 0], (1, 16, 1))
     demand[0, 5:, 1] = 600
     env = traffic.Corridor(road=road, demand=demand, sensors="everything")
-    none = NoControl(spec_of(env))
-    policies = {"none": none, "again": none, "brakes": BrakesForTheRamp(spec_of(env), env)}
+    none = no_control(env)
+    policies = {"none": none, "again": none, "brakes": BrakesForTheRamp(none.spec, env)}
     report = traffic.compare(policies, env, simulator="sumo")
     assert report.saving("again").value == 0  # the same vehicles, and the same seed
     trace = report.traces["brakes"]

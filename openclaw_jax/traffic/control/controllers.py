@@ -1,69 +1,69 @@
 """The controllers that an agent must beat. They see the same observations as an agent."""
 
+from collections.abc import Callable, Sequence
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.spec import Spec
-from openclaw_jax.traffic.control.feedback import BASELINES
+from openclaw_jax.traffic.control.feedback import Feedback, has_bottleneck_to_meter, tuned_metering
 from openclaw_jax.traffic.model.corridor import Corridor
 from openclaw_jax.traffic.model.env import Traffic
+from openclaw_jax.training.run import Run
 
 
-class _LastZone(Policy):
-    """Posts a limit in the last zone alone."""
+class Constant(Policy):
+    """Always requests the same limits."""
 
-    road: Traffic
-
-    def level(self, obs: jax.Array) -> jax.Array:
-        """The last zone's level `[B]`."""
-        raise NotImplementedError
+    levels: jax.Array  # [signs]
 
     def act_batch(self, obs: jax.Array, action_mask: jax.Array | None) -> jax.Array:
-        free = jnp.full((len(obs), len(self.road.zones)), self.road.levels - 1, jnp.int32)
-        return free.at[:, -1].set(self.level(obs))
+        return jnp.broadcast_to(self.levels, (len(obs), len(self.levels)))
 
 
-class Constant(_LastZone):
-    """Always the limit nearest to `limit`."""
-
-    limit: float
-
-    def level(self, obs: jax.Array) -> jax.Array:
-        limits = self.road.limit(jnp.arange(self.road.levels))
-        return jnp.full(len(obs), jnp.abs(limits - self.limit).argmin(), jnp.int32)
+def no_control(env: Traffic | Corridor) -> Constant:
+    """The highest limit everywhere."""
+    highest = np.array(env.action_space.nvec, np.int32) - 1
+    return Constant(Spec(env.observation_space, env.action_space), jnp.asarray(highest))
 
 
-class Feedback(_LastZone):
-    """Meters the mainline to what the merge can take, when more than that is arriving.
+def last_zone_at_40(env: Traffic) -> Constant:
+    """The limit nearest to 40 km/h in the last zone, and the highest limit in the others."""
+    free, level = no_control(env), jnp.abs(env.limit(jnp.arange(env.levels)) - 40).argmin()
+    return free.replace(levels=free.levels.at[-1].set(level.astype(jnp.int32)))
 
-    On the default road, the target flow is F = 6350 − ramp demand − 100 max(ρ₁₁ − 18, 0). For
-    other roads these figures scale with capacity and critical density; they were not retuned.
-    """
 
-    def level(self, obs: jax.Array) -> jax.Array:
-        road = self.road
-        density, demand = road.read_sensors(obs)
-        excess = jnp.maximum(density[:, road.ramp_cell - 1] / road.critical_density - 0.9, 0)
-        target = road.capacity(road.free_speed) / 6000 * (6350 - 2000 * excess) - demand[:, 1]
-        first = max(road.zones[-1][0], 1)
-        arriving = road.lanes * road.free_speed * density[:, max(first - 3, 0) : first].mean(1)
-        fitting = road.capacity(road.limit(jnp.arange(road.levels))) <= target[:, None]
-        level = jnp.maximum(fitting.sum(1) - 1, 0)
-        return jnp.where(arriving > target, level, road.levels - 1).astype(jnp.int32)
+def feedback(env: Traffic | Corridor) -> Policy:
+    """A controller that holds traffic back before each bottleneck. A corridor's is tuned now."""
+    spec = Spec(env.observation_space, env.action_space)
+    if not isinstance(env, Corridor):
+        return Feedback(spec, env.replace(demand="nominal"))
+    return tuned_metering(spec, env) if has_bottleneck_to_meter(env) else no_control(env)
 
 
 def baselines(env: Traffic | Corridor) -> dict[str, Policy]:
     """The policies `no_control` and `feedback`.
 
-    On a corridor, `feedback` is tuned now, on the environment's demand, which takes some seconds.
+    On a corridor, this call tunes `feedback` on the environment's demand, which takes some seconds.
     Traffic-v0 also has `constant`: 40 km/h in the last zone.
     """
-    if isinstance(env, Corridor):
-        return {name: make(env) for name, make in BASELINES.items()}
-    spec, road = Spec(env.observation_space, env.action_space), env.replace(demand="nominal")
-    return {
-        "no_control": Constant(spec, road, env.free_speed),
-        "constant": Constant(spec, road, 40.0),
-        "feedback": Feedback(spec, road),
+    constant = {} if isinstance(env, Corridor) else {"constant": last_zone_at_40(env)}
+    return {"no_control": no_control(env), **constant, "feedback": feedback(env)}
+
+
+def corridor_controllers(
+    env: Corridor, runs: Sequence[Run], names: Sequence[str] = ()
+) -> dict[str, Policy]:
+    """The policies "no_control", "feedback" and "agent", or only the named ones, in that order.
+
+    "agent" stands for the policy of every run. The feedback controller is tuned on `env`.
+    """
+    agents = {f"agent, seed {run.seed}" if len(runs) > 1 else "agent": run.policy for run in runs}
+    makers: dict[str, Callable[[], dict[str, Policy]]] = {
+        "no_control": lambda: {"no_control": no_control(env)},
+        "feedback": lambda: {"feedback": feedback(env)},
+        "agent": lambda: agents,
     }
+    return {label: policy for name in names or makers for label, policy in makers[name]().items()}

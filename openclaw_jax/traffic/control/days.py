@@ -1,4 +1,4 @@
-"""The days on which controllers are compared, and a corridor's run through them in the model."""
+"""The days on which controllers are compared, and their simulation in a corridor's model."""
 
 from typing import Any
 
@@ -7,20 +7,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core import draws
-from openclaw_jax.core.errors import InputError, checked_seed, whole_number
+from openclaw_jax.core.errors import checked_seed, whole_number
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.record import Record
-from openclaw_jax.traffic.model.cells import Minute
-from openclaw_jax.traffic.model.corridor import Corridor
+from openclaw_jax.traffic.control.checks import check_enough_days
+from openclaw_jax.traffic.model.corridor import Corridor, Trace
+from openclaw_jax.traffic.model.recorded import DemandEnv
 
 MAX_DAYS = 10_000
 
 
-class Trace(Record):
-    """All that a controller's days showed. Each array starts with the axes `[days, minutes]`."""
+def day_names(env: DemandEnv) -> tuple[str, ...]:
+    """Each recorded day's date, or its number if the demand came as an array."""
+    return env.dates or tuple(f"day {day + 1}" for day in range(len(np.asarray(env.demand))))
 
-    minutes: Minute
-    levels: Any  # of each sign
+
+def median_index(values: np.ndarray) -> int:
+    """The index of the median; of the higher one, if the number of values is even."""
+    return int(np.argsort(values)[len(values) // 2])
 
 
 def fixed_days(env: Corridor, days: int | None, seed: int, *, repeat: bool = False) -> Corridor:
@@ -37,12 +40,10 @@ def fixed_days(env: Corridor, days: int | None, seed: int, *, repeat: bool = Fal
         labels = tuple(f"{env.demand} day {day + 1}" for day in range(count))
         return env.replace(demand=flows, dates=labels, demand_scale=1)
     recorded = np.asarray(env.demand)
-    if days is not None and days > len(recorded) and not repeat:
-        raise InputError(
-            f"days={days}, but the demand holds {len(recorded)}. Try days={len(recorded)}."
-        )
+    if not repeat:
+        check_enough_days(days, len(recorded))
     rounds, chosen = np.divmod(np.arange(days or len(recorded)), len(recorded))
-    names = env.dates or [f"day {day + 1}" for day in range(len(recorded))]
+    names = day_names(env)
     return env.replace(
         demand=env.demand_scale * recorded[chosen],
         demand_scale=1,
@@ -68,10 +69,10 @@ def _drawn_demand(env: Corridor, keys: jax.Array) -> jax.Array:
 
 
 def run_in_model(policy: Policy, env: Corridor, seed: int) -> Trace:
-    """Each of the `fixed_days`, with the file's capacity, and the same noise for any policy."""
+    """Simulate each of the `fixed_days`, without `variation`. All policies get the same noise."""
     keys = draws.split(jax.random.key(np.uint32(seed), impl="threefry2x32"), 2)
     days = np.arange(len(env.dates))
-    # The labels are static, and would make each set of days a program of its own.
+    # The labels are static, so keeping them would compile anew for each set of days.
     unlabelled = env.replace(dates=(), notes=())
     return jax.device_get(_run(policy, unlabelled, days, draws.split(keys[1], len(days))))
 

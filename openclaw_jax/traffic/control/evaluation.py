@@ -1,9 +1,10 @@
-"""Total time spent under a policy, on days that are the same for every policy."""
+"""Total time spent on Traffic-v0 under a policy, on days that are the same for every policy."""
 
 import numpy as np
 
-from openclaw_jax.core.errors import InputError, checked_episodes
+from openclaw_jax.core.errors import checked_episodes
 from openclaw_jax.core.policy import Policy
+from openclaw_jax.traffic.control.checks import check_enough_days, check_traffic
 from openclaw_jax.traffic.model.env import Traffic
 from openclaw_jax.training.evaluation import evaluate
 
@@ -31,19 +32,7 @@ def total_time_spent(
         count = days or (1000 if env.demand == "random" else 1)
         return evaluate(policy, env, count, seed=seed)[env.score]
     recorded = np.asarray(env.demand)
-    if days is not None and days > len(recorded):
-        raise InputError(
-            f"days={days}, but the demand holds {len(recorded)}. Try days={len(recorded)}."
-        )
+    check_enough_days(days, len(recorded))
     return np.concatenate(
         [evaluate(policy, env.replace(demand=day[None]), 1)[env.score] for day in recorded[:days]]
     )
-
-
-def check_traffic(env: object) -> None:
-    """Refuse another kind of environment."""
-    if not isinstance(env, Traffic):
-        raise InputError(
-            f"This needs the environment Traffic-v0, got {type(env).__name__}. For a corridor, "
-            "use traffic.compare."
-        )

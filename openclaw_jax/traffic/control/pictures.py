@@ -1,4 +1,4 @@
-"""Time-space diagrams."""
+"""Time-space diagrams of controllers side by side."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,20 +7,24 @@ import jax
 import numpy as np
 from matplotlib.colors import BoundaryNorm, TwoSlopeNorm
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from openclaw_jax.core.errors import InputError, checked_seed
+from openclaw_jax.core.errors import checked_seed
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.replay import episode
-from openclaw_jax.traffic.control.evaluation import check_traffic
+from openclaw_jax.traffic.control.checks import check_policies, check_traffic
+from openclaw_jax.traffic.control.days import median_index
+from openclaw_jax.traffic.model.corridor import Corridor, Trace
 from openclaw_jax.traffic.model.env import Traffic
-from openclaw_jax.training.evaluation import check_policy
+from openclaw_jax.traffic.model.pictures import draw_speeds
 
 
 def density_scale(env: Traffic) -> TwoSlopeNorm:
-    """Blue flows freely and red is congested; the scale turns at the critical density."""
-    return TwoSlopeNorm(env.critical_density, 0, (env.critical_density + env.jam_density) / 2)
+    """A colour scale that turns from blue (free flow) to red (a queue) at the critical density."""
+    critical = env.diagram.critical_density
+    return TwoSlopeNorm(critical, 0, (critical + env.jam_density) / 2)
 
 
 def plot_density(
@@ -36,7 +40,7 @@ def plot_density(
     """Draw one day under each policy, side by side: density above, the posted limits below.
 
     Args:
-        policies: By the label to show.
+        policies: The policies, by the label to show.
         env: The road and its demand.
         path: A file to write: PNG, SVG, PDF or JPEG.
         seed: Decides the day, which is the same for all policies.
@@ -45,17 +49,15 @@ def plot_density(
         width: For print: "column", "page" or inches.
     """
     check_traffic(env)
-    if not isinstance(policies, Mapping) or not policies:
-        raise InputError("policies must be a dict of policies by label. Try {'agent': run.policy}.")
+    check_policies(policies, env)
     key = jax.random.key(np.uint32(checked_seed(seed)))
     figure, panels = style.new_figure(
         2 * len(policies), columns=len(policies), row_heights=(3.6, 1.6), ax=ax, width=width
     )
     above, below = panels[: len(policies)], panels[len(policies) :]
-    minutes, km = np.arange(env.max_steps + 1), np.arange(env.cells + 1) * env.cell_length
+    minutes, km = np.arange(env.max_steps + 1), env.model.edges
     limit_scale = BoundaryNorm(env.limit(np.arange(env.levels + 1) - 0.5), 256)
     for (label, policy), road, signs in zip(policies.items(), above, below, strict=True):
-        check_policy(policy, env)
         day = jax.device_get(episode(policy, env, key)[0])
         densities = road.pcolormesh(
             minutes, km, day.density.T, cmap="RdBu_r", norm=density_scale(env)
@@ -81,6 +83,45 @@ def plot_density(
     figure.colorbar(limits, ax=below, label="limit, km/h", ticks=ticks, aspect=8)
     if title:
         figure.suptitle(style.literal(title))
+    return style.save_figure(figure, path)
+
+
+def plot_report(
+    env: Corridor, traces: dict[str, Trace], spent: dict[str, np.ndarray], path: PathLike | None
+) -> Figure:
+    """Draw each controller's speeds and limits on one day, and its time spent on all days."""
+    layout, count = env.layout, len(traces)
+    first, reference = next(iter(spent.items()))
+    day = median_index(reference)
+    figure, panels = style.new_figure(3 * count, columns=count, row_heights=(3.4, 1.5, 2.8))
+    roads, signs, days = (panels[row * count : (row + 1) * count] for row in range(3))
+    most = 1.05 * max(x.max() for x in spent.values()) or 1
+    least = 0.95 * min(x.min() for x in spent.values())
+    for index, (name, trace) in enumerate(traces.items()):
+        speeds = draw_speeds(roads[index], layout, trace.minutes.speeds[day], 1)
+        roads[index].set_title(f"{style.literal(name)}: {spent[name][day]:,.0f} vehicle-hours")
+        edges = np.arange(env.max_steps + 1), np.arange(len(layout.signs) + 1) + 0.5
+        limits = env.rules.limits[trace.levels[day]].T
+        signs[index].pcolormesh(*edges, limits, cmap=speeds.cmap, norm=speeds.norm)
+        signs[index].set(xlabel="minute", ylabel="sign")
+        signs[index].yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        if index == 0:
+            days[0].hist(reference, 20, range=(least, most), color=style.color(0))
+            days[0].set(xlabel="vehicle-hours", ylabel="days")
+            days[0].yaxis.set_major_locator(MaxNLocator(5, integer=True))
+            continue
+        days[index].axline((least, least), slope=1, color="0.5", linewidth=0.8)
+        days[index].scatter(reference, spent[name], 12, style.color(index))
+        days[index].set(
+            xlim=(least, most),
+            ylim=(least, most),
+            xlabel=f"each day's vehicle-hours under {style.literal(first)}",
+            ylabel=f"under {style.literal(name)}",
+        )
+    figure.colorbar(
+        speeds, ax=[*roads, *signs], label=f"speed at detectors, and limit, {layout.units}"
+    )
+    figure.suptitle(f"Above, the day of median congestion: {env.dates[day]}")
     return style.save_figure(figure, path)
 
 

@@ -18,14 +18,14 @@ from openclaw_jax.core.policy import Policy
 from openclaw_jax.io import folders
 from openclaw_jax.io.files import PathLike, csv_text, spreadsheet_text, write_atomically
 from openclaw_jax.reporting.statistics import Estimate, mean_interval
-from openclaw_jax.traffic.control import corridor_pictures
-from openclaw_jax.traffic.control.days import Trace, fixed_days, run_in_model
-from openclaw_jax.traffic.model.corridor import Corridor
+from openclaw_jax.traffic.control.checks import check_policies
+from openclaw_jax.traffic.control.days import fixed_days, run_in_model
+from openclaw_jax.traffic.control.pictures import plot_report
+from openclaw_jax.traffic.model.corridor import Corridor, Trace
 from openclaw_jax.traffic.model.layout import RAMP_CAPACITY
 from openclaw_jax.traffic.sumo import closed_loop as sumo
 from openclaw_jax.traffic.sumo.detector_log import breakdown_notes, detector_rows
 from openclaw_jax.traffic.sumo.network import DRIVERS, Drivers
-from openclaw_jax.training.evaluation import check_policy
 
 SUMO_DAYS = 20
 
@@ -34,7 +34,7 @@ SUMO_DAYS = 20
 class Report:
     """What `compare` found. `print` gives its table. The first controller is the reference."""
 
-    env: Corridor  # with just these days
+    env: Corridor  # its demand is exactly the days compared
     simulator: str
     traces: dict[str, Trace]
 
@@ -46,10 +46,10 @@ class Report:
     def by_day(self, name: str) -> dict[str, np.ndarray]:
         """A controller's figures, each with a value for every day.
 
-        `time_spent` and `delay` are vehicle-hours, the wait to enter included; delay is what is
+        `time_spent` is in vehicle-hours, and includes the wait to enter. `delay` is the part of it
         beyond driving the same distance at the free speed, or in SUMO at the highest limit.
-        `origin_queue` and `ramp_queue` are the most vehicles that waited at once, on any one ramp.
-        `sign_changes` is over all signs.
+        `origin_queue` and `ramp_queue` are the most vehicles that waited at once before the road,
+        and on any one ramp. `sign_changes` counts the changes of all signs.
         """
         if name not in self.traces:
             raise unknown("controller", name, self.traces)
@@ -67,9 +67,22 @@ class Report:
         }
 
     def saving(self, name: str) -> Estimate:
-        """The vehicle-hours a day that it saves against the first, with a paired 95% interval."""
+        """Vehicle-hours saved a day against the first controller, with a paired 95% interval."""
         reference = self.by_day(next(iter(self.traces)))["time_spent"]
         return mean_interval(reference - self.by_day(name)["time_spent"])
+
+    def summary(self) -> dict[str, Any]:
+        """All figures as plain values, for JSON."""
+        names = list(self.traces)
+        return {
+            "simulator": self.simulator,
+            "days": self.days,
+            "by_day": {
+                name: {figure: values.tolist() for figure, values in self.by_day(name).items()}
+                for name in names
+            },
+            "saving": {name: self.saving(name)._asdict() for name in names[1:]},
+        }
 
     def __repr__(self) -> str:
         first, *others = self.traces
@@ -102,7 +115,7 @@ class Report:
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw the day of median congestion under each controller, and all days' time spent."""
         spent = {name: self.by_day(name)["time_spent"] for name in self.traces}
-        return corridor_pictures.plot_report(self.env, self.traces, spent, path)
+        return plot_report(self.env, self.traces, spent, path)
 
     def save(self, folder: PathLike) -> None:
         """Write days.csv and report.png. From SUMO, also the first controller's detectors.csv."""
@@ -139,28 +152,26 @@ def compare(
     """Run each policy on the same days of a corridor.
 
     Args:
-        policies: By name. The first is what the others are compared with, such as no control.
+        policies: The policies, by name. The others are compared with the first, such as no control.
         env: The corridor and its demand.
         days: How many. By default, each recorded day, or 200 random ones (20 in SUMO). SUMO
             repeats recorded days with other seeds, if there are too few.
         seed: Decides the random days, the detectors' noise, and SUMO's vehicles.
         simulator: "sumo" needs the extra `sumo`.
-        drivers: SUMO's: "idm", whose merge has a capacity drop, or its own default, "krauss".
+        drivers: The driver model in SUMO: "idm", which has a capacity drop at merges, or SUMO's
+            own default, "krauss".
         sumo_folder: Where to keep SUMO's input files.
-        progress: Show how far SUMO is, on a terminal.
+        progress: Show a progress bar for SUMO, on a terminal.
     """
     if not isinstance(env, Corridor):
         raise InputError(f"This needs the environment Corridor-v0, got {type(env).__name__}.")
-    if not isinstance(policies, Mapping) or not policies:
-        raise InputError("policies must be a dict of policies by name. Try baselines(env).")
+    check_policies(policies, env)
     for kind, word, words in (
         ("simulator", simulator, ("model", "sumo")),
         ("drivers", drivers, DRIVERS),
     ):
         if word not in words:
             raise unknown(kind, word, words)
-    for policy in policies.values():
-        check_policy(policy, env)
     if simulator == "model":
         env = fixed_days(env, days, seed)
         return Report(

@@ -1,4 +1,4 @@
-"""The freeway in one minute, for `replay`."""
+"""One frame of Traffic-v0, for `replay`."""
 
 import numpy as np
 from matplotlib import colormaps
@@ -20,7 +20,7 @@ def freeway(canvas: Canvas, env: Traffic, state: TrafficState) -> None:
         canvas.box(
             (left + 0.5, min(top + 0.5, _FLOOR)), (max(right - 0.5, left + 0.5), _FLOOR), shade
         )
-    critical = _FLOOR - _TALLEST * env.critical_density / env.jam_density
+    critical = _FLOOR - _TALLEST * env.diagram.critical_density / env.jam_density
     canvas.line([(edges[0], critical), (edges[-1], critical)], "#999999", 1)
     canvas.text((edges[0] - 4, critical), "critical", "rm")
     canvas.text((edges[0] - 4, _FLOOR - _TALLEST), "jam", "rm")

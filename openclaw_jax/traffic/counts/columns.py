@@ -1,4 +1,4 @@
-"""What the units of columns of counts and speeds, and the cells of a column of holidays, say."""
+"""Interpreting columns: the units of counts and speeds, and the marks of holidays."""
 
 import collections
 import datetime as dt
@@ -20,7 +20,7 @@ _YES = "1 yes y true t x holiday ja wahr oui vrai sí si sim verdadero vero waar
 
 
 def counting_period(table: Table, column: str) -> dt.timedelta | None:
-    """The time that a count is per, by the column's unit. None means the spacing of the rows."""
+    """The period in the column's unit, as an hour in veh/h. None means one count per interval."""
     heading = table.headings[column]
     # The unit stands in brackets, or ends the heading, as in "Flow veh/h".
     units = re.findall(r"[(\[](.*?)[)\]]", heading) or _BARE_UNIT.findall(heading)

@@ -62,7 +62,7 @@ _PARSER = dateutil.parser.parser(_MonthsByTheirStart())
 
 
 def _parsed(text: str, *, day_first: bool) -> dt.datetime | None:
-    """None unless the text gives all of year, month and day, and nothing of the time."""
+    """The date, or None unless the text gives year, month and day, and no time of day."""
     try:
         one, other = (
             _PARSER.parse(text[:100], default, True, dayfirst=day_first, fuzzy=True)
@@ -78,9 +78,10 @@ def read_times(
 ) -> list[dt.datetime | InputError]:
     """A column of dates, with the time of day in it or in `time_column`, if the table has that.
 
-    A row without a date or a time gives the error that says so. Without `order`, that is taken
-    from any date that can be read in one way only. If there is none, dates with dots are day
-    first. Others, such as 03/04/2017, are in the layout's `usual` order, or else are refused.
+    A row without a valid date or time yields an error in place of its value. Without `order`, the
+    order of day and month is taken from any date that can be read in only one way. If there is
+    none, dates with dots are day first. Others, such as 03/04/2017, follow the agency's `usual`
+    order, or are refused if that is None.
     """
     texts, days, clocks = table.cells[column], [], []
     for index, text in enumerate(texts):

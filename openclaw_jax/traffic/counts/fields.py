@@ -9,7 +9,7 @@ from openclaw_jax.traffic.counts.dates import DateOrder
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class CountFields:
-    """They stand apart from `CountOptions`, which checks them, so that help imports no JAX."""
+    """The fields of `CountOptions`, without its checks, so that `--help` need not import JAX."""
 
     start: str = setting("05:00", "For counts: the time of day at which an episode begins.")
     end: str = setting("11:00", "For counts: the time at which it ends.")
@@ -22,7 +22,7 @@ class CountFields:
         static=True,
     )
     ramp_share: float | None = setting(
-        None, "The ramp's share of such a single station's counts; 0.2.", high=1, static=True
+        None, "The ramp's share of a single station's counts; by default 0.2.", high=1, static=True
     )
     mainline: str | None = setting(None, "The station or column that counts the mainline.")
     ramp: str | None = setting(None, "The station or column that counts Traffic-v0's ramp.")

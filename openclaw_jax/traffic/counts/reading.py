@@ -16,13 +16,8 @@ from openclaw_jax.traffic.counts.options import CountOptions
 from openclaw_jax.traffic.counts.series import Series
 from openclaw_jax.traffic.counts.stations import CountFile, listing
 
-
-class _Usual(float):
-    """A default, which can be told from the same number if that is asked for."""
-
-
-# They fit the counts of a single station to Traffic-v0's road.
-_USUAL_SCALE, _USUAL_RAMP_SHARE = _Usual(0.95), _Usual(0.2)
+# The defaults for a file with a single station. They fit its counts to Traffic-v0's road.
+_USUAL_SCALE, _USUAL_RAMP_SHARE = 0.95, 0.2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,8 +36,8 @@ def read_counts(
     start: str = "05:00",
     end: str = "11:00",
     all_days: bool = False,
-    scale: float = _USUAL_SCALE,
-    ramp_share: float = _USUAL_RAMP_SHARE,
+    scale: float | None = None,
+    ramp_share: float | None = None,
     date_order: DateOrder | None = None,
     skip_gaps: bool = False,
     encoding: str | None = None,
@@ -58,18 +53,26 @@ def read_counts(
         start: The time of day at which an episode begins.
         end: The time at which it ends.
         all_days: Keep weekends too, and days marked in a `holiday` column.
-        scale: Multiplies the counts. Unless it is given, only those of a single station.
-        ramp_share: The share of a single station's counts that enters by the ramp.
+        scale: Multiplies the counts. By default 1, or 0.95 for a single station.
+        ramp_share: The share of a single station's counts that enters by the ramp; by default 0.2.
         date_order: "dmy" or "mdy", where the dates alone do not tell.
-        skip_gaps: Leave out days that lack a sound count in those hours, instead of refusing.
+        skip_gaps: Leave out days that lack a valid count in those hours, instead of refusing.
         encoding: The file's, such as "cp1251", unless it is UTF-8, UTF-16 or Windows-1252.
         options: `mainline` and `ramp` name stations or columns. `date_column`, `time_column`,
             `count_column` and `station_column` name headings. `stamps` is "start" or "end".
     """
-    asked = {"scale": scale, "ramp_share": ramp_share}
-    options |= {name: value for name, value in asked.items() if not isinstance(value, _Usual)}
-    options |= {"date_order": date_order, "skip_gaps": skip_gaps, "encoding": encoding}
-    return read_merge_demand(path, CountOptions(start=start, end=end, all_days=all_days, **options))
+    chosen = CountOptions(
+        start=start,
+        end=end,
+        all_days=all_days,
+        scale=scale,
+        ramp_share=ramp_share,
+        date_order=date_order,
+        skip_gaps=skip_gaps,
+        encoding=encoding,
+        **options,
+    )
+    return read_merge_demand(path, chosen)
 
 
 def read_merge_demand(path: PathLike, options: CountOptions) -> Days:
@@ -108,16 +111,16 @@ def scale_note(scale: float) -> str:
 
 
 def flows_on(dates: Sequence[dt.date], series: Sequence[Series]) -> np.ndarray:
-    """`[days, minutes, stations]` veh/h."""
+    """The flows `[days, minutes, stations]` on these dates, in veh/h."""
     return np.array([np.transpose([one.flows(date) for one in series]) for date in dates])
 
 
 def choose_days(
     file: CountFile, series: dict[str, Series]
 ) -> tuple[tuple[dt.date, ...], list[str]]:
-    """The days on which every station counts all of the chosen hours, and the account of that.
+    """The days on which every station counts all of the chosen hours, and notes on the choice.
 
-    `series` are by what they count, the mainline first.
+    The keys of `series` say what each station counts. The mainline comes first.
     """
     options, first = file.options, next(iter(series.values()))
     roles: dict[str, str] = {}

@@ -18,7 +18,7 @@ _HOUR = dt.timedelta(hours=1)
 
 
 class Series:
-    """A faulty row is only noted here. It counts against a day only if the chosen hours need it."""
+    """One station's counts. A faulty row is an error only if the chosen hours of a day need it."""
 
     def __init__(self, station: Station, options: CountOptions) -> None:
         self.station, self.table = station, station.table
@@ -78,7 +78,7 @@ class Series:
         return np.interp(self._moments(date), np.array(known) + 0.5, rates)
 
     def by_minute(self, values: np.ndarray, date: dt.date) -> np.ndarray:
-        """For each minute, the value of the row that holds it; NaN if there is no sound row."""
+        """For each minute, the value of the row that holds it; NaN if there is no valid row."""
         sound = [None if x in self.faults else self.rows.get(x) for x in self._slots(date)]
         return np.array([np.nan if index is None else values[index] for index in sound])
 
@@ -134,9 +134,8 @@ class Series:
 
     def _counting_period(self) -> dt.timedelta:
         period, heading = counting_period(self.table, "volume"), self.table.headings["volume"]
-        is_bare_flow = re.search(
-            r"(?<!total.)flow$", heading.lower()
-        )  # PeMS's Total Flow is a count
+        # PeMS's "Total Flow" is known to be a count.
+        is_bare_flow = re.search(r"(?<!total.)flow$", heading.lower())
         if period is None and is_bare_flow and self.interval != _HOUR:
             raise InputError(
                 f"{self.table.path} has a column {heading!r}, which may hold counts or a rate. "
@@ -188,5 +187,5 @@ class Series:
 
 
 def _commonest(durations: list[dt.timedelta]) -> dt.timedelta:
-    """Of equally common ones, the shortest."""
+    """The most common duration. A tie goes to the shortest."""
     return collections.Counter(sorted(durations)).most_common(1)[0][0]

@@ -69,11 +69,11 @@ class CountFile:
         self.listed = list(dict.fromkeys(name for name, date in dated if name and date))
         stamps = set(itertools.zip_longest(cells["date_time"], cells.get("time", ())))
         if not any(names) and len(stamps) == len(self.table.rows):
-            self.listed = self.listed[:1]  # no two count at once, so one station was renamed
+            self.listed = self.listed[:1]  # no time repeats, so it is one station, renamed
 
     @property
     def agency(self) -> str | None:
-        """Whose layout this is, by headings that only it uses."""
+        """The agency whose layout the file has, recognised by headings that only it uses."""
         headings = {heading_key(x) for x in (*self.table.headings.values(), *self.table.unused)}
         lane_types = {kind.upper() for kind in self.table.cells.get("lane_type", ())}
         if "lanepoints" in headings or lane_types & set(_LANE_TYPES):
@@ -163,7 +163,7 @@ class CountFile:
 
 
 def listing(names: Sequence[object], most: int = 8) -> str:
-    """The first few of some names."""
+    """The first `most` names, and how many more there are."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + more
 

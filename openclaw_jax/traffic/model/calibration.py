@@ -1,7 +1,8 @@
-"""Fitting a corridor's model to measured flows and speeds, by the model's own derivatives."""
+"""Fitting a corridor's model to measured flows and speeds, by least squares."""
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,38 +14,37 @@ from jax.typing import ArrayLike
 from matplotlib.figure import Figure
 from scipy import optimize, stats
 
-from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.io.files import PathLike, write_atomically
-from openclaw_jax.traffic.control import corridor_pictures
 from openclaw_jax.traffic.counts.options import CountOptions
 from openclaw_jax.traffic.counts.stations import listing
 from openclaw_jax.traffic.model.cells import Cells, Diagram
 from openclaw_jax.traffic.model.corridor_counts import Measurements, read_measurements
 from openclaw_jax.traffic.model.layout import Layout, read_layout
+from openclaw_jax.traffic.model.pictures import plot_fit
 
 FITTED = ("free_speed", "capacity", "wave_speed", "capacity_drop")
-# Loops average the speeds of passing vehicles, which flatters stop-and-go traffic and drives the
-# fitted wave speed up. So it is kept to the range that is observed on freeways.
+# Detectors average the speeds of passing vehicles, which overstates the speed of stop-and-go
+# traffic and raises the fitted wave speed. So that is kept to the range observed on freeways.
 _RANGES = {"capacity": (1000, 2800), "wave_speed": (10, 25), "capacity_drop": (0, 0.35)}
-# Errors of this size count alike: in a lane's flow, and in speed.
+# These errors in a lane's flow (veh/h) and in speed (km/h) have the same weight.
 _FLOW_ERROR, _SPEED_ERROR = 200.0, 10.0
 _LEAST_BLOCK = 5  # minutes, over which readings are averaged
 _GUESSES, _STARTS, _DAYS_TO_GUESS_ON = 128, 3, 6
-_QUEUED = 0.7  # of the free speed
+_QUEUED = 0.7  # traffic below this share of the free speed is in a queue
 # The flow at which a queue forms differs from day to day, and the flow out of it much less so. A
-# fit that ignored that would shrink the drop, so each day may take one of these capacities.
+# fit that ignored that would shrink the drop, so each day's capacity may take one of these factors.
 _DAYS_CAPACITIES = np.array([0.94, 0.97, 1, 1.03, 1.06], np.float32)
-_COST_OF_A_STEP = 3.0  # from one of them to the next, as a residual
+_COST_OF_A_STEP = 3.0  # the residual that each step away from a factor of 1 adds
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
     """What `calibrate` found. `print` gives its table."""
 
-    before: Layout
-    layout: Layout
+    before: Layout  # as in the file
+    layout: Layout  # with the fitted values
     # Root mean square errors of flow (veh/h) and speed (in the file's units), by model and days.
     errors: dict[str, tuple[float, float]]
     notes: tuple[str, ...]
@@ -75,9 +75,7 @@ class Calibration:
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw measured and modelled speeds on a day left out, and the fitted diagram."""
-        return corridor_pictures.plot_fit(
-            self.layout, self.left_out, self.measured, self.predicted, self.block, path
-        )
+        return plot_fit(self.layout, self.left_out, self.measured, self.predicted, self.block, path)
 
 
 def calibrate(road: PathLike, counts: PathLike, **options: Any) -> Calibration:
@@ -93,7 +91,7 @@ def calibrate(road: PathLike, counts: PathLike, **options: Any) -> Calibration:
     """
     layout = read_layout(road)
     data = read_measurements(counts, layout, CountOptions(**options))
-    block = data.interval * ceil_div(_LEAST_BLOCK, data.interval)
+    block = data.interval * math.ceil(_LEAST_BLOCK / data.interval)
     if data.flows.shape[1] < block:
         raise InputError(f"Calibration needs at least {block} minutes a day. Choose a later end.")
     fit = _Fit(layout, data, block)
@@ -125,7 +123,7 @@ def calibrate(road: PathLike, counts: PathLike, **options: Any) -> Calibration:
 
 
 def _usable_days(fit: "_Fit", counts: PathLike) -> tuple[np.ndarray, list[str]]:
-    """The days that have readings and begin in free flow, as the model does. Notes name others."""
+    """The days that have readings and begin in free flow, and notes that name the other days."""
     speeds, dates = fit.measured[1], np.array(fit.data.days.dates)
     unusable = {
         "have no readings": np.isnan(speeds).all((1, 2)),
@@ -174,18 +172,15 @@ class _Fit:
         self.low, self.high = np.array(
             [(0.7 * self.usual_speed, 1.15 * self.usual_speed), *_RANGES.values()]
         ).T
-        self.cells = Cells(layout, fastest=self.high.take([0, 2]).max())
+        self.cells = Cells.of(layout, fastest=self.high.take([0, 2]).max())
         self.predict = jax.jit(self._predict)
 
     def diagram(self, values: Any) -> Diagram:
         return Diagram.of(self.layout).replace(**dict(zip(FITTED, values, strict=True)))
 
     def _predict(self, values: jax.Array, days: ArrayLike) -> tuple[jax.Array, jax.Array]:
-        diagram, cells, no_limits = (
-            self.diagram(values),
-            self.cells,
-            jnp.ones(len(self.layout.signs)),
-        )
+        diagram, cells = self.diagram(values), self.cells
+        no_limits = jnp.ones(len(self.layout.signs))
         flows, shares = self.data.days.flows, self.data.days.exit_shares
         shares = np.zeros((len(flows), 0), np.float32) if shares is None else shares
 
@@ -200,7 +195,7 @@ class _Fit:
         return _in_blocks(minutes.flows, minutes.speeds, self.block)
 
     def _residuals(self, values: jax.Array, days: np.ndarray) -> jax.Array:
-        """Of each day with the capacity that suits it best."""
+        """The residuals of all days, each with the capacity factor that fits it best."""
         free_speed, capacity, wave_speed, drop = values
         units = _FLOW_ERROR * self.cells.lanes[self.cells.detector_cells], _SPEED_ERROR
 
@@ -240,10 +235,10 @@ class _Fit:
             )
             return np.array([np.nanmean(speeds), *in_file[1:]]), [note]
 
-        few = days[np.argsort(-queued)[:: ceil_div(len(days), _DAYS_TO_GUESS_ON)]]
+        few = days[np.argsort(-queued)[:: math.ceil(len(days) / _DAYS_TO_GUESS_ON)]]
         shares = stats.qmc.Sobol(len(FITTED), seed=0).random(_GUESSES)
         guesses = stats.qmc.scale(shares, self.low, self.high)
-        # These two can be read off roughly, which leaves the guesses for what cannot.
+        # The data show free speed and capacity roughly, so the guesses mainly explore the others.
         lane_flows = self.measured[0][days] / self.cells.lanes[self.cells.detector_cells]
         guesses[:, 0] = speeds[speeds >= _QUEUED * self.usual_speed].mean()
         guesses[:, 1] = np.nanquantile(lane_flows, 0.995) * (0.9 + 0.35 * shares[:, 1])

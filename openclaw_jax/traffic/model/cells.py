@@ -1,8 +1,10 @@
-"""A corridor as a cell transmission model, with any number of ramps and lane drops.
+"""The cell transmission model (Daganzo 1994, 1995), which both environments run.
 
+It has speed limits, ramps, lane drops, and a capacity drop at every merge and lane drop.
 Density is in vehicles per km and lane, flow in vehicles per hour, speed in km/h.
 """
 
+import dataclasses
 import itertools
 import math
 from typing import Any
@@ -19,7 +21,7 @@ _DEFAULT_WAVE_SPEED = 20.0
 
 
 class Diagram(Record):
-    """The triangular fundamental diagram of one lane, and how drivers take a limit."""
+    """The triangular fundamental diagram of one lane, and how drivers react to a limit."""
 
     free_speed: Any
     capacity: Any
@@ -76,32 +78,53 @@ class Minute(Record):
     speeds: Any  # [detectors] km/h
 
 
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Cells:
-    """The cells of a corridor. Substeps are so short that nothing crosses a whole cell in one."""
+    """A road as a chain of cells, and the flow of traffic through it."""
 
-    def __init__(self, layout: Layout, fastest: float = 0.0) -> None:
+    edges: Any  # [cells + 1] km from the start; may be traced
+    lengths: Any  # [cells] km; may be traced
+    lanes: np.ndarray  # [cells]
+    signs: np.ndarray  # [cells]: the sign whose limit holds there, or -1
+    entry_cells: np.ndarray  # [entries]: cell 0, then the cell into which each on-ramp merges
+    exit_cells: np.ndarray  # [off-ramps]: the cell at whose end each one leaves
+    detector_cells: np.ndarray  # [detectors]
+    ramp_capacities: Any  # [on-ramps] veh/h; may be traced
+    substeps: int  # per minute; enough that no vehicle or wave crosses a whole cell in one
+
+    @classmethod
+    def of(cls, layout: Layout, fastest: float = 0.0) -> "Cells":
+        """The cells of a corridor file, with substeps for its own speeds and for `fastest` km/h."""
         edges = _edges(layout)
         middles = (edges[:-1] + edges[1:]) / 2
-        self.edges = edges * layout.km
-        self.lengths = np.diff(self.edges).astype(np.float32)
-        self.lanes = np.array([layout.lanes_at(middle) for middle in middles], np.float32)
+        lengths = np.diff(edges * layout.km).astype(np.float32)
 
         def cell_from(points: Any) -> np.ndarray:
             places = [point.at for point in points]
             return np.searchsorted(edges[1:-1], places, side="right").astype(int)
 
-        self.entry_cells = np.array([0, *cell_from(layout.on_ramps)])
-        self.exit_cells = cell_from(layout.off_ramps) - 1
-        self.detector_cells = cell_from(layout.detectors)
-        self.ramp_capacities = np.array([ramp.capacity for ramp in layout.on_ramps], np.float32)
-        self.signs = np.full(len(middles), -1)
+        signs = np.full(len(middles), -1)
         for index, (start, end) in enumerate(layout.zones):
-            self.signs[(start <= middles) & (middles < end)] = index
-        self.is_bottleneck = np.diff(self.lanes, prepend=0) < 0
-        self.is_bottleneck[self.entry_cells[1:]] = True
+            signs[(start <= middles) & (middles < end)] = index
         diagram = Diagram.of(layout)
         fastest = max(fastest, diagram.free_speed, diagram.wave_speed)
-        self.substeps = math.ceil(fastest / 60 / self.lengths.min() - 1e-4)
+        return cls(
+            edges=edges * layout.km,
+            lengths=lengths,
+            lanes=np.array([layout.lanes_at(middle) for middle in middles], np.float32),
+            signs=signs,
+            entry_cells=np.array([0, *cell_from(layout.on_ramps)]),
+            exit_cells=cell_from(layout.off_ramps) - 1,
+            detector_cells=cell_from(layout.detectors),
+            ramp_capacities=np.array([ramp.capacity for ramp in layout.on_ramps], np.float32),
+            substeps=math.ceil(fastest / 60 / lengths.min() - 1e-4),
+        )
+
+    @property
+    def is_bottleneck(self) -> np.ndarray:
+        """`[cells]`: whether an on-ramp merges into the cell, or a lane ends before it."""
+        has_merge = np.isin(np.arange(len(self.lanes)), self.entry_cells[1:])
+        return has_merge | (np.diff(self.lanes, prepend=0) < 0)
 
     def count(self, vehicles: Vehicles) -> jax.Array:
         """How many vehicles are on the road or waiting to enter it."""
@@ -109,11 +132,11 @@ class Cells:
 
     def passing(self, demand: Any, exit_shares: Any) -> jax.Array:
         """The flow through each cell, if all of a steady demand is served."""
-        joining = _in_cells(demand, self.entry_cells, len(self.lanes))
         staying = jnp.cumprod(1 - _in_cells(exit_shares, self.exit_cells + 1, len(self.lanes)))
-        # What joins in a cell has not met the exits before it.
-        reaches = np.tri(len(self.lanes)) * staying[:, None] / jnp.maximum(staying, 1e-30)
-        return (reaches * joining).sum(1)
+        # [cells, entries]: an entry's vehicles meet only the exits downstream of it.
+        reaching = staying[:, None] / jnp.maximum(staying[self.entry_cells], 1e-30)
+        is_downstream = np.arange(len(self.lanes))[:, None] >= self.entry_cells
+        return jnp.where(is_downstream, reaching * demand, 0).sum(1)
 
     def at_start(self, diagram: Diagram, demand: Any, exit_shares: Any) -> Vehicles:
         """A road on which the first minute's demand flows freely."""
@@ -128,13 +151,17 @@ class Cells:
         demand: jax.Array,
         exit_shares: jax.Array,
     ) -> tuple[Vehicles, Minute]:
-        """One minute, under each sign's limit as a share of the highest one."""
+        """Simulate one minute.
+
+        `limit_shares` `[signs]` are the posted limits as shares of the highest one. `demand`
+        `[entries]` is in veh/h, and `exit_shares` `[off-ramps]` of the passing vehicles leave.
+        """
         speeds = diagram.speed_under(jnp.where(self.signs >= 0, limit_shares[self.signs], 1))
         staying = 1 - _in_cells(exit_shares, self.exit_cells, len(self.lanes))
 
         def substep(_: int, carry: Any) -> Any:
             before, sums = carry
-            after, leaving = self._substep(diagram, before, speeds, staying, demand)
+            after, leaving = self.substep(diagram, before, speeds, staying, demand)
             return after, jax.tree.map(jnp.add, sums, (before.density, leaving, self.count(after)))
 
         zeros = jnp.zeros_like(vehicles.density)
@@ -154,7 +181,7 @@ class Cells:
             speeds=driven[self.detector_cells],
         )
 
-    def _substep(
+    def substep(
         self,
         diagram: Diagram,
         vehicles: Vehicles,
@@ -162,7 +189,11 @@ class Cells:
         staying: jax.Array,
         demand: jax.Array,
     ) -> tuple[Vehicles, jax.Array]:
-        """The vehicles a substep later, and the flow out of each cell."""
+        """The vehicles one substep later, and the flow out of each cell.
+
+        `speeds` `[cells]` are those of free traffic. `staying` `[cells]` is the share of each
+        cell's outflow that takes no exit.
+        """
         hours, density, merges = 1 / (60 * self.substeps), vehicles.density, self.entry_cells[1:]
         capacity = diagram.capacity_at(speeds)
         sending = self.lanes * jnp.minimum(speeds * density, capacity)
@@ -175,13 +206,13 @@ class Cells:
         queued = jnp.clip(2 * (upstream / diagram.critical_density - 1), 0, 1) * self.is_bottleneck
         dropped = diagram.capacity * (1 - diagram.capacity_drop * queued)
         supply = self.lanes * jnp.minimum(receiving, dropped)
-        # A ramp is owed the share of one more lane, and takes what the mainline leaves.
+        # A ramp may fill as much of the supply as one more lane would, or what the mainline leaves.
         offered = jnp.maximum(supply / (self.lanes + 1), supply - arriving)[merges]
         ramps = jnp.minimum(jnp.minimum(waiting[1:], self.ramp_capacities), offered)
 
         merging = _in_cells(ramps, merges, len(self.lanes))
         entering = jnp.minimum(arriving, supply - merging)
-        # Vehicles for an exit wait in line with those that drive on.
+        # Vehicles bound for an exit queue with those that drive on (first in, first out).
         leaving = jnp.concatenate([entering[1:] / staying[:-1], sending[-1:]])
         density += (entering + merging - leaving) * (hours / (self.lanes * self.lengths))
         queues = hours * (waiting - jnp.concatenate([entering[:1], ramps]))
@@ -194,7 +225,10 @@ def _in_cells(values: Any, cells: np.ndarray, count: int) -> jax.Array:
 
 
 def _edges(layout: Layout) -> np.ndarray:
-    """Where cells meet, in the file's units. A sign moves by up to 50 m to a ramp or section."""
+    """Where cells meet, in the file's units.
+
+    A sign within 50 m of a ramp or a section's end is moved there, to avoid a very short cell.
+    """
     cuts = {0.0, *layout.section_ends, *(ramp.at for ramp in layout.ramps)}
     for place in itertools.chain(*layout.zones):
         if min(abs(place - cut) for cut in cuts) * layout.km >= LEAST_GAP / 2:

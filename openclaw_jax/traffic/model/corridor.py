@@ -1,4 +1,4 @@
-"""Corridor-v0."""
+"""Corridor-v0: a road from a corridor file, whose agent sees only noisy detectors."""
 
 import functools
 import tomllib
@@ -23,20 +23,20 @@ from openclaw_jax.traffic.model.layout import Layout, checked_layout, read_layou
 from openclaw_jax.traffic.model.recorded import DemandEnv
 from openclaw_jax.traffic.model.signs import Posted, SignRules
 
-# An observation holds (value − centre) / unit. Flows are by lane, and speeds are shares of the
+# An observation holds (value − centre) / unit. Flows are per lane, and speeds are shares of the
 # highest limit. They do not depend on the `[model]`, so a run can act on a recalibrated road.
 _FLOW, _SPEED, _DENSITY, _RAMP = (1500, 400), (0.7, 0.3), (20, 15), (800, 400)
 
 
 class Readings(Record):
-    """What the detectors say. Flows are smoothed: the last minute has half of the weight."""
+    """The detectors' readings. Flows are moving averages, with weight 0.5 on the last minute."""
 
     flows: jax.Array  # [detectors] veh/h
     speeds: jax.Array  # [detectors] km/h
     entering: jax.Array  # [entries] veh/h
 
     def updated(self, last: "Readings | Minute") -> "Readings":
-        """With one more minute's measurements."""
+        """The readings after one more minute's measurements."""
         flows, entering = (self.flows + last.flows) / 2, (self.entering + last.entering) / 2
         return Readings(flows, last.speeds, entering)
 
@@ -54,16 +54,23 @@ class CorridorState(Record):
     delay: jax.Array  # vehicle-hours, in the last minute
 
 
+class Trace(Record):
+    """What happened under one controller. Each array starts with the axes `[days, minutes]`."""
+
+    minutes: Minute
+    levels: Any  # the level that each sign showed
+
+
 @functools.lru_cache(maxsize=32)
 def _parts(road: str) -> tuple[Layout, Cells, SignRules]:
     layout = checked_layout(tomllib.loads(road), "The corridor")
-    return layout, Cells(layout), SignRules(layout)
+    return layout, Cells.of(layout), SignRules(layout)
 
 
 class Corridor(DemandEnv):
     """Post speed limits every minute on a road of your own, within its rules for signs.
 
-    The action is the wished level of each sign. The score is the total time spent, in
+    The action requests a level for each sign. The score is the total time spent, in
     vehicle-hours. The reward is three times the fall in a minute's delay, less the cost of signs.
     Its sum is nearly the same for every policy, so it teaches only with `gamma` well below 1.
 
@@ -85,10 +92,10 @@ class Corridor(DemandEnv):
     sign_cost: float = setting(
         0.01, "Reward lost for each change of a sign, and for each minute that it is lowered."
     )
-    capacity_drop: float | None = setting(None, "In place of the file's.", high=0.5)
-    compliance: float | None = setting(None, "In place of the file's.", high=1)
+    capacity_drop: float | None = setting(None, "Overrides the corridor file's value.", high=0.5)
+    compliance: float | None = setting(None, "Overrides the corridor file's value.", high=1)
     exit_shares: np.ndarray | None = setting(
-        None, "`[days, off-ramps]`: in place of the file's shares. Counts fill it in."
+        None, "`[days, off-ramps]`: overrides the corridor file's shares. Counts fill it in."
     )
 
     _FROM_COUNTS = (*DemandEnv._FROM_COUNTS, "exit_shares")
@@ -187,7 +194,7 @@ class Corridor(DemandEnv):
         return self.start_day(day, diagram)
 
     def start_day(self, day: Any, diagram: Diagram) -> tuple[CorridorState, jax.Array]:
-        """`reset`, for a chosen day."""
+        """Like `reset`, but for a given day and diagram."""
         diagram, minute = jax.tree.map(jnp.float32, diagram), jnp.int32(0)
         demand, shares = self.demand_at(day, minute), self.exit_shares_of(day)
         flows = self.cells.passing(demand, shares)[self.cells.detector_cells]
@@ -215,7 +222,7 @@ class Corridor(DemandEnv):
     def advance(
         self, key: jax.Array, state: CorridorState, action: jax.Array
     ) -> tuple[CorridorState, jax.Array, Minute]:
-        """`step`, with all that happened in place of the reward."""
+        """Like `step`, but it returns the minute's measurements and no reward."""
         day_key, *noise_keys = draws.split(key, 4)
         posted = self.rules.post(state.posted, action)
         vehicles, minute = self.cells.advance(
@@ -241,19 +248,16 @@ class Corridor(DemandEnv):
         )
         return after, self.observe(after.readings, posted, vehicles), minute
 
-    def metrics(self, state: CorridorState) -> dict[str, jax.Array]:
-        return {"total_time_spent": state.total_time_spent}
-
     def a_minute_later(self, key: jax.Array, day: Any) -> Any:
-        """The same day with its next noise, if it is a random one."""
-        if isinstance(self.demand, str) and self.demand == "random":
+        """The day with the next minute's noise in its demand. Only a random day has noise."""
+        if self.has_random_demand:
             return jax.vmap(RushHour.a_minute_later)(day, draws.split(key, self.entries))
         return day
 
     def demand_at(self, day: Any, minute: jax.Array) -> jax.Array:
         """`[entries]`: the demand during this minute."""
         if not isinstance(self.demand, str):
-            return self.demand_scale * jnp.asarray(self.demand).at[day, minute].get(mode="clip")
+            return self.recorded_demand(day, minute)
         shares = jax.vmap(RushHour.shares_of_peak, (0, None))(day, minute)
         peaks = np.array([x.peak for x in self.layout.entries], np.float32)
         return self.demand_scale * peaks * jnp.concatenate([shares[:1, 0], shares[1:, 1]])
@@ -265,7 +269,7 @@ class Corridor(DemandEnv):
         return jnp.asarray(self.exit_shares)[day]
 
     def observe(self, readings: Readings, posted: Posted, vehicles: Vehicles) -> jax.Array:
-        """What a controller is told. It gets `vehicles` only if it sees everything."""
+        """The observation. It includes `vehicles` only with `sensors="everything"`."""
         lanes, top = self.cells.lanes, self.layout.km * self.rules.limits[-1]
         flows = readings.flows / lanes[self.cells.detector_cells]
         parts = [
@@ -294,7 +298,7 @@ class Corridor(DemandEnv):
 
 
 def measured_density(lane_flows: jax.Array, speeds: jax.Array) -> jax.Array:
-    """Flow over speed, up to 100. A standstill, in which nothing passes, has that density too."""
+    """Flow over speed, capped at 100. The small terms give a standstill that density too."""
     return jnp.minimum((lane_flows + 10) / (speeds + 0.1), 100)
 
 

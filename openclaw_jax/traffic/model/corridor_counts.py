@@ -19,12 +19,12 @@ _TOP_SPEED = 250  # km/h; a higher reading is a detector's fault
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Measurements:
-    """Days of demand, with what the detectors said. A reading that is lacking is NaN."""
+    """Days of demand, with the detectors' readings. A missing reading is NaN."""
 
     days: Days
     flows: np.ndarray  # [days, minutes, detectors] veh/h
     speeds: np.ndarray  # [days, minutes, detectors] km/h
-    interval: int  # the minutes for which a reading stands
+    interval: int  # the minutes that one reading covers
 
 
 def read_corridor_demand(path: PathLike, layout: Layout, options: CountOptions) -> Days:

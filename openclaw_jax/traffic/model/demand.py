@@ -11,7 +11,8 @@ MINUTES = 120
 
 _BASE = np.array([3000, 400], np.float32)
 _NOISE = np.array([0.03, 0.05], np.float32)
-# The two peaks; the minute at which the mainline rises; the ramp's lag; the two peaks' minutes.
+# A day's shape: the peak flows of the mainline and the ramp, the minute at which the mainline
+# starts to rise, the ramp's lag behind it, and the minutes for which each peak lasts.
 _LOW = np.array([4900, 800, 5, 0, 30, 20], np.float32)
 _HIGH = np.array([5600, 1500, 20, 15, 45, 35], np.float32)
 _NOMINAL = np.array([5250, 1200, 10, 5, 40, 30], np.float32)
@@ -20,7 +21,7 @@ _NOMINAL = np.array([5250, 1200, 10, 5, 40, 30], np.float32)
 class RushHour(Record):
     """One day: each flow rises for 10 minutes, holds its peak, and falls for 10."""
 
-    shape: jax.Array  # [6], as in _NOMINAL
+    shape: jax.Array  # [6], in the order of _NOMINAL
     noise: jax.Array  # [2] standard normal, correlated from minute to minute
 
     @classmethod
@@ -35,7 +36,7 @@ class RushHour(Record):
         return cls(shares[:6] * (_HIGH - _LOW) + _LOW, jax.scipy.special.ndtri(shares[6:]))
 
     def a_minute_later(self, key: jax.Array) -> "RushHour":
-        """The same day with its next noise."""
+        """The same day with the next minute's noise."""
         return self.replace(noise=0.8 * self.noise + 0.6 * draws.normal(key, (2,)))
 
     def flows(self, minute: jax.Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""Traffic-v0."""
+"""Traffic-v0: a benchmark with one merge, whose agent sees the whole road."""
 
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from openclaw_jax.core.record import Record
 from openclaw_jax.core.spaces import Box, MultiDiscrete
 from openclaw_jax.traffic.counts.options import CountOptions
 from openclaw_jax.traffic.counts.reading import Days, read_merge_demand
+from openclaw_jax.traffic.model.cells import Vehicles
 from openclaw_jax.traffic.model.demand import RushHour
 from openclaw_jax.traffic.model.recorded import DemandEnv
 from openclaw_jax.traffic.model.road import Road
@@ -18,6 +19,7 @@ from openclaw_jax.traffic.model.road import Road
 # An observation holds (value − centre) / unit.
 _DENSITY, _LIMIT = (20, 20), (60, 40)
 _DEMAND = (np.array([4000, 1000], np.float32), np.array([1000, 500], np.float32))
+_NO_EXITS = np.zeros(0, np.float32)
 
 
 class TrafficState(Record):
@@ -68,11 +70,10 @@ class Traffic(DemandEnv, Road):
             day = RushHour.random(key) if self.demand == "random" else RushHour.nominal()
         minute = jnp.int32(0)
         flows = self._flows(day, minute)
-        passing = flows[0] + jnp.where(np.arange(self.cells) >= self.ramp_cell, flows[1], 0)
-        density = jnp.minimum(passing / (self.lanes * self.free_speed), self.jam_density)
-        limits = jnp.full(len(self.zones), self.free_speed, density.dtype)
+        vehicles = self.model.at_start(self.diagram, flows, _NO_EXITS)
+        limits = jnp.full(len(self.zones), self.free_speed, vehicles.density.dtype)
         state = TrafficState(
-            density, jnp.zeros_like(flows), limits, flows, day, minute, jnp.zeros_like(flows[0])
+            vehicles.density, vehicles.queues, limits, flows, day, minute, jnp.zeros_like(flows[0])
         )
         return state, self._observe(state)
 
@@ -80,34 +81,32 @@ class Traffic(DemandEnv, Road):
         self, key: jax.Array, state: TrafficState, action: jax.Array
     ) -> tuple[TrafficState, jax.Array, jax.Array, bool]:
         limits = self.limit(jnp.clip(action, 0, self.levels - 1).astype(state.limits.dtype))
-        speeds, flows = self.speeds(limits), self._flows(state.day, state.minute)
-
-        def substep(_: int, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-            density, queues, _ = self.substep(carry[0], carry[1], speeds, flows)  # type: ignore[assignment]
-            return density, queues, carry[2] + self.vehicles(density, queues)
-
-        start = (state.density, state.queues, jnp.zeros_like(state.total_time_spent))
-        density, queues, present = jax.lax.fori_loop(0, self.substeps, substep, start)
-        random = isinstance(self.demand, str) and self.demand == "random"
-        day = state.day.a_minute_later(key) if random else state.day
-        spent = state.total_time_spent + present * self.hours_per_substep
-        after = TrafficState(density, queues, limits, flows, day, state.minute + 1, spent)
-        reward = (self.vehicles(state.density, state.queues) - self.vehicles(density, queues)) / 20
+        model, flows = self.model, self._flows(state.day, state.minute)
+        before = Vehicles(state.density, state.queues)
+        vehicles, minute = model.advance(
+            self.diagram, before, limits / self.free_speed, flows, _NO_EXITS
+        )
+        after = TrafficState(
+            density=vehicles.density,
+            queues=vehicles.queues,
+            limits=limits,
+            flows=flows,
+            day=state.day.a_minute_later(key) if self.has_random_demand else state.day,
+            minute=state.minute + 1,
+            total_time_spent=state.total_time_spent + minute.time_spent,
+        )
+        reward = (model.count(before) - model.count(vehicles)) / 20
         return after, self._observe(after), reward, False
-
-    def metrics(self, state: TrafficState) -> dict[str, jax.Array]:
-        return {"total_time_spent": state.total_time_spent}
 
     def read_sensors(self, obs: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The densities `[..., cells]` and the last minute's demand `[..., 2]` in observations."""
-        return obs[..., : self.cells] * _DENSITY[1] + _DENSITY[0], obs[..., -2:] * _DEMAND[
-            1
-        ] + _DEMAND[0]
+        density, demand = obs[..., : self.cells], obs[..., -2:]
+        return density * _DENSITY[1] + _DENSITY[0], demand * _DEMAND[1] + _DEMAND[0]
 
     def _flows(self, day: Any, minute: jax.Array) -> jax.Array:
         if isinstance(self.demand, str):
             return self.demand_scale * day.flows(minute)
-        return self.demand_scale * jnp.asarray(self.demand).at[day, minute].get(mode="clip")
+        return self.recorded_demand(day, minute)
 
     def _observe(self, state: TrafficState) -> jax.Array:
         return jnp.concatenate(

@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 KM_PER_MILE = 1.609344
 MAX_KM = 200
 RAMP_CAPACITY = 2000.0  # veh/h, unless the file gives another
-LEAST_GAP = 0.1  # km between two places at which the road changes, and under a sign
+LEAST_GAP = 0.1  # km: the least distance between ramps or section ends, and the shortest zone
 
 Place = Annotated[float, Field(ge=0, examples=[2.5])]
 Flow = Annotated[float, Field(gt=0, le=50_000, examples=[1200])]
@@ -79,7 +79,7 @@ class Sign(Point, frozen=True):
 
 
 class Detector(Point, frozen=True):
-    """Loops across all lanes of the mainline."""
+    """Induction loops across all lanes of the mainline."""
 
     station: Name | None = None
 
@@ -104,7 +104,7 @@ class Model(_Entry, frozen=True):
 
 
 class Layout(_Entry, frozen=True):
-    """A corridor file's content, in its own units. Each list of points runs downstream."""
+    """A corridor file's content, in its own units. Points are listed in driving order."""
 
     format_version: int = FORMAT_VERSION
     units: Annotated[
@@ -128,7 +128,7 @@ class Layout(_Entry, frozen=True):
 
     @property
     def length_unit(self) -> str:
-        """The word for lengths."""
+        """The unit of lengths and places."""
         return "miles" if self.units == "mph" else "km"
 
     @property
@@ -139,7 +139,7 @@ class Layout(_Entry, frozen=True):
 
     @property
     def length(self) -> float:
-        """Of the whole road."""
+        """The length of the whole road."""
         return self.section_ends[-1]
 
     @property
@@ -194,7 +194,7 @@ def checked_layout(table: dict[str, Any], where: PathLike) -> Layout:
     try:
         layout = Layout.model_validate(table)
     except pydantic.ValidationError as error:
-        # A misspelt key also makes the right one missing, and says more than that does.
+        # A misspelt key is both unknown and missing. The first error is the more helpful.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise InputError(f"{where}: {_explained(first, table)}") from None
     if problem := next(_problems(layout), None):
@@ -255,7 +255,7 @@ def _example(kind: type[_Entry], key: str) -> Any:
 
 
 def _problems(layout: Layout) -> Iterator[str]:
-    """What is wrong between entries that are each right."""
+    """The conflicts between entries, each of which is valid by itself."""
     unit, gap = layout.length_unit, LEAST_GAP / layout.km - 1e-9
     if layout.length * layout.km > MAX_KM:
         yield (

@@ -1,21 +1,25 @@
 """What both environments share: demand that is random, nominal, or recorded in a file."""
 
+import dataclasses
+import numbers
 import os
 from pathlib import Path
 from typing import Any, ClassVar, NewType, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.settings import fields, is_concrete, setting
+from openclaw_jax.core.settings import setting
 from openclaw_jax.envs.base import Env
 from openclaw_jax.traffic.counts.options import CountOptions
 from openclaw_jax.traffic.counts.reading import Days
 from openclaw_jax.traffic.counts.series import MAX_FLOW
 from openclaw_jax.traffic.model.demand import MINUTES
 
-Written = NewType("Written", str)  # by the reader of counts, so no flag sets it
+# Text that reading a file of counts fills in. Commands offer no flag for a setting of this type.
+FromCounts = NewType("FromCounts", str)
 
 
 class DemandEnv(Env, CountOptions):
@@ -27,8 +31,8 @@ class DemandEnv(Env, CountOptions):
     demand_scale: float = setting(
         1.0, "Multiplies all demand, for a wider or narrower road.", high=100
     )
-    dates: tuple[Written, ...] = setting((), "Of the recorded days. Counts fill it in.")
-    notes: tuple[Written, ...] = setting((), "What was read and used of them. Counts fill it in.")
+    dates: tuple[FromCounts, ...] = setting((), "The recorded days' dates, from the counts.")
+    notes: tuple[FromCounts, ...] = setting((), "What was read, used and left out of the counts.")
 
     score = "total_time_spent"
     score_direction = "min"
@@ -36,7 +40,7 @@ class DemandEnv(Env, CountOptions):
 
     @property
     def entries(self) -> int:
-        """The origin and the on-ramps."""
+        """The number of places where vehicles enter: the origin and the on-ramps."""
         raise NotImplementedError
 
     def read_days(self, path: str | Path, options: CountOptions) -> Days:
@@ -48,15 +52,27 @@ class DemandEnv(Env, CountOptions):
         return MINUTES if isinstance(self.demand, str) else np.shape(self.demand)[1]  # type: ignore[arg-type]
 
     @property
+    def has_random_demand(self) -> bool:
+        """Whether each episode draws a new synthetic day."""
+        return isinstance(self.demand, str) and self.demand == "random"
+
+    def recorded_demand(self, day: jax.Array, minute: jax.Array) -> jax.Array:
+        """`[entries]`: the demand during one minute of a recorded day."""
+        return self.demand_scale * jnp.asarray(self.demand).at[day, minute].get(mode="clip")
+
+    def metrics(self, state: Any) -> dict[str, jax.Array]:
+        return {"total_time_spent": state.total_time_spent}
+
+    @property
     def data_notes(self) -> tuple[str, ...]:
-        if not is_concrete(self.demand_scale) or self.demand_scale == 1:
+        if not isinstance(self.demand_scale, numbers.Real) or self.demand_scale == 1:
             return self.notes
         return *self.notes, f"demand_scale multiplies all demand by {self.demand_scale:g}."
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy. Counts that replace the demand are scaled only if this call asks."""
         if "demand" in changes:
-            defaults = {field.name: field.default for field in fields(type(self))}
+            defaults = {field.name: field.default for field in dataclasses.fields(self)}
             names = [*self._FROM_COUNTS]
             if _is_file(changes["demand"]) or isinstance(changes["demand"], Days):
                 names.append("demand_scale")
@@ -66,7 +82,7 @@ class DemandEnv(Env, CountOptions):
     def validate(self) -> None:
         super().validate()
         demand = self.demand
-        defaults = {field.name: field.default for field in fields(CountOptions)}
+        defaults = {field.name: field.default for field in dataclasses.fields(CountOptions)}
         options = {name: vars(self)[name] for name, x in defaults.items() if vars(self)[name] != x}
         if _is_file(demand):
             path: Any = demand
@@ -75,7 +91,7 @@ class DemandEnv(Env, CountOptions):
                     f"demand={os.fspath(path)!r} is not 'random', 'nominal' or a file that exists."
                 )
             demand = self.read_days(path, CountOptions(**options))
-            vars(self).update(defaults)  # they have done their work, as the notes record
+            vars(self).update(defaults)  # the options are now applied, and `notes` records them
         elif options:
             raise InputError(
                 f"{next(iter(options))} applies to a file of counts. Give one as demand beside it."

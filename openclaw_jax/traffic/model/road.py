@@ -1,17 +1,17 @@
-"""The cell transmission model (Daganzo 1994, 1995), with speed limits and a capacity drop.
+"""The settings of Traffic-v0's road, and the cells and fundamental diagram that they describe.
 
 Density is in vehicles per km and lane, flow in vehicles per hour, speed in km/h.
 """
 
 import math
+import numbers
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.settings import Settings, is_concrete, setting
+from openclaw_jax.core.settings import Settings, setting
+from openclaw_jax.traffic.model.cells import Cells, Diagram
 
 
 class Road(Settings):
@@ -53,8 +53,9 @@ class Road(Settings):
                 f"and without overlap, got {self.zones}. Try zones=((0, "
                 f"{max(0, self.ramp_cell - 3)}),)."
             )
-        if not is_concrete(self.free_speed, self.wave_speed, self.cell_length, self.min_limit):
-            return
+        checked = self.free_speed, self.wave_speed, self.cell_length, self.min_limit
+        if not all(isinstance(value, numbers.Real) for value in checked):
+            return  # traced values cannot be compared
         if self.min_limit >= self.free_speed:
             raise InputError(
                 f"min_limit={self.min_limit:g} must be below free_speed={self.free_speed:g}. "
@@ -65,67 +66,41 @@ class Road(Settings):
         if self.substeps < needed:
             raise InputError(
                 f"This road breaks the CFL condition: at {fastest:g} km/h, one of substeps="
-                f"{self.substeps} per minute covers {fastest * self.hours_per_substep:.3g} "
-                "km, more "
+                f"{self.substeps} per minute covers {fastest / 60 / self.substeps:.3g} km, more "
                 f"than cell_length={self.cell_length:g}. Try substeps={needed}, or longer cells."
             )
 
     @property
-    def hours_per_substep(self) -> float:
-        """Δt."""
-        return 1 / (60 * self.substeps)
+    def diagram(self) -> Diagram:
+        """How traffic behaves. Drivers keep to every limit."""
+        critical_density = self.wave_speed * self.jam_density / (self.free_speed + self.wave_speed)
+        return Diagram(
+            free_speed=self.free_speed,
+            capacity=self.free_speed * critical_density,
+            wave_speed=self.wave_speed,
+            capacity_drop=self.capacity_drop,
+            compliance=1.0,
+            highest_limit=self.free_speed,
+        )
 
     @property
-    def critical_density(self) -> Any:
-        """The density at which flow without a limit is highest."""
-        return self.wave_speed * self.jam_density / (self.free_speed + self.wave_speed)
-
-    def capacity(self, speed: Any) -> Any:
-        """The highest flow under a limit: the peak of its triangular fundamental diagram."""
-        return self.lanes * self.wave_speed * self.jam_density * speed / (speed + self.wave_speed)
+    def model(self) -> Cells:
+        """The road in the cell transmission model. It has no off-ramps and no detectors."""
+        signs, none = np.full(self.cells, -1), np.zeros(0, int)
+        for index, (first, last) in enumerate(self.zones):
+            signs[first : last + 1] = index
+        return Cells(
+            edges=self.cell_length * np.arange(self.cells + 1),
+            lengths=self.cell_length * np.ones(self.cells, np.float32),
+            lanes=np.full(self.cells, self.lanes, np.float32),
+            signs=signs,
+            entry_cells=np.array([0, self.ramp_cell]),
+            exit_cells=none,
+            detector_cells=none,
+            ramp_capacities=self.ramp_capacity * np.ones(1, np.float32),
+            substeps=self.substeps,
+        )
 
     def limit(self, level: Any) -> Any:
         """The speed limit of a level."""
         return self.min_limit + level * ((self.free_speed - self.min_limit) / (self.levels - 1))
-
-    def speeds(self, limits: jax.Array) -> jax.Array:
-        """Each cell's speed `[cells]`, from each zone's limit `[zones]`."""
-        zone = np.full(self.cells, -1)
-        for index, (first, last) in enumerate(self.zones):
-            zone[first : last + 1] = index
-        return jnp.where(zone >= 0, limits[zone], self.free_speed)
-
-    def vehicles(self, density: jax.Array, queues: jax.Array) -> jax.Array:
-        """How many vehicles are on the road or waiting to enter it."""
-        return self.lanes * self.cell_length * density.sum() + queues.sum()
-
-    def substep(
-        self, density: jax.Array, queues: jax.Array, speeds: jax.Array, demand: jax.Array
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Advance by Δt: the densities `[cells]`, the queues, and the flow that left the road.
-
-        `queues` and `demand` are `[2]`: at the origin, and on the ramp.
-        """
-        dt, merge, capacity = self.hours_per_substep, self.ramp_cell, self.capacity(speeds)
-        sending = jnp.minimum(self.lanes * speeds * density, capacity)
-        receiving = jnp.minimum(
-            self.lanes * self.wave_speed * (self.jam_density - density), capacity
-        )
-        waiting = demand + queues / dt
-
-        # The drop sets in above the critical density, and is complete at 1.5 times that.
-        queued = jnp.clip(2 * (density[merge - 1] / self.critical_density - 1), 0, 1)
-        supply = jnp.minimum(
-            receiving[merge], self.capacity(self.free_speed) * (1 - self.capacity_drop * queued)
-        )
-        # The ramp is owed the share of one more lane, and takes what the mainline leaves.
-        offered = jnp.maximum(supply / (self.lanes + 1), supply - sending[merge - 1])
-        ramp = jnp.minimum(jnp.minimum(waiting[1], self.ramp_capacity), offered)
-
-        at_merge = np.arange(self.cells) == merge
-        room = jnp.where(at_merge, supply - ramp, receiving)
-        entering = jnp.minimum(jnp.concatenate([waiting[:1], sending[:-1]]), room)
-        leaving = jnp.concatenate([entering[1:], sending[-1:]])
-        net = entering + jnp.where(at_merge, ramp, 0) - leaving
-        density = density + net * (dt / (self.lanes * self.cell_length))
-        return density, dt * (waiting - jnp.stack([entering[0], ramp])), sending[-1]

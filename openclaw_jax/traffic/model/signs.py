@@ -11,16 +11,16 @@ from openclaw_jax.traffic.model.layout import Layout
 class Posted(Record):
     """What the signs show."""
 
-    levels: jax.Array  # [signs]: places in the list of limits
+    levels: jax.Array  # [signs]: indices into the list of limits
     locked: jax.Array  # [signs]: minutes until each may change
 
 
 class SignRules:
-    """Turns wishes into limits that may be shown.
+    """Turns requested limits into limits that may be shown.
 
-    A wish is a ceiling. Each sign shows the highest limit at which all wishes are met, so the
-    neighbours of a low limit lead down to it. Where the rules do not yet let a sign go as low as
-    wished, it goes as low as they allow.
+    A request is an upper bound. Each sign shows the highest limit that meets all requests within
+    the rules, so the neighbours of a low limit step down to it. A sign that may not yet go as low
+    as requested goes as low as it may.
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -29,15 +29,16 @@ class SignRules:
         self.top, self.hold = len(self.limits) - 1, rules.hold_minutes
         self._lowest_next, self._highest_next = self._within(rules.period_step)
 
-        # Signs are neighbours if one's limit holds up to the other. They form rows.
+        # Two signs are neighbours if one's limit holds up to the other. A row is a run of them.
         starts, ends = np.array(layout.zones).T
         opens_row = np.concatenate([[True], starts[1:] > ends[:-1]])
         row, places = opens_row.cumsum(), np.arange(count)
         self._apart = np.where(row == row[:, None], np.abs(places - places[:, None]), count)
         lower, higher = self._within(rules.neighbour_step)
-        # The first sign of a row has the road's own limit for a neighbour.
+        # The first sign of a row must stay within a step of the road's own limit.
         self._least = np.where(opens_row, lower[self.top], 0)
-        # By distance and level, the range of a sign so far away. The last entry is for other rows.
+        # `_down[d, level]` and `_up[d, level]` bound a sign that is d signs away from one that
+        # shows `level`. The last d stands for signs in other rows, which are not bound.
         down, up = [np.arange(self.top + 1)], [np.arange(self.top + 1)]
         for _ in range(count - 1):
             down.append(lower[down[-1]])
@@ -52,12 +53,12 @@ class SignRules:
         return lowest, np.searchsorted(self.limits, self.limits + reach) - 1
 
     def blank(self) -> Posted:
-        """The highest limit everywhere, and free to change."""
+        """Signs that all show the highest limit, and are free to change."""
         count = len(self._least)
         return Posted(jnp.full(count, self.top, jnp.int32), jnp.zeros(count, jnp.int32))
 
-    def post(self, posted: Posted, wished: jax.Array) -> Posted:
-        """The next minute's signs."""
+    def post(self, posted: Posted, requested: jax.Array) -> Posted:
+        """What the signs show in the next minute, given the requested levels `[signs]`."""
 
         def look_up(table: np.ndarray, *indices: jax.Array | np.ndarray) -> jax.Array:
             return jnp.asarray(table, jnp.int32)[indices]
@@ -66,7 +67,7 @@ class SignRules:
         lowest = jnp.maximum(jnp.where(free, look_up(self._lowest_next, now), now), self._least)
         highest = jnp.where(free, look_up(self._highest_next, now), now)
         lowest = look_up(self._down, self._apart, lowest).max(1)
-        ceilings = jnp.clip(wished, lowest, highest).astype(jnp.int32)
+        ceilings = jnp.clip(requested, lowest, highest).astype(jnp.int32)
         levels = look_up(self._up, self._apart, ceilings).min(1)
         locked = jnp.where(levels != now, self.hold, posted.locked)
         return Posted(levels, jnp.maximum(locked - 1, 0))

@@ -1,4 +1,4 @@
-"""A controller in closed loop with SUMO: it reads the loops, and its signs set the speeds."""
+"""A controller in closed loop with SUMO: it reads the detectors, and its signs set the speeds."""
 
 import os
 from collections.abc import Callable
@@ -10,9 +10,8 @@ import numpy as np
 
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.traffic.control.days import Trace
 from openclaw_jax.traffic.model.cells import Minute, Vehicles
-from openclaw_jax.traffic.model.corridor import Corridor, Readings
+from openclaw_jax.traffic.model.corridor import Corridor, Readings, Trace
 from openclaw_jax.traffic.model.signs import Posted
 from openclaw_jax.traffic.sumo.network import Drivers, Network
 
@@ -20,13 +19,13 @@ _SLOW = 30 / 3.6  # m/s; a vehicle on a ramp that is slower is in its queue
 
 
 class Simulator:
-    """The `fixed_days` of a corridor as files in a folder, which sumo-gui opens too."""
+    """Writes a corridor and its recorded days as SUMO's files, and runs policies on them."""
 
     def __init__(self, env: Corridor, folder: Path, seed: int, drivers: Drivers) -> None:
         self.sumo = require("libsumo", "sumo")
         self.env, self.network = env, Network(env.layout, drivers)
         self.network.write(folder)
-        # The road fills for as long as it takes to cross it at 60 km/h, before time counts.
+        # Minutes in which the road fills before time counts: enough to cross it at 60 km/h.
         self.warm_up = int(np.ceil(env.cells.edges[-1])) + 1
         self.days = []
         for day, flows in enumerate(np.asarray(env.demand)):
@@ -35,7 +34,7 @@ class Simulator:
             self.days.append(self.network.write_day(folder, day, flows, shares, seed))
 
     def run(self, policy: Policy, after_day: Callable[[], None] = lambda: None) -> Trace:
-        """Every day under a policy."""
+        """Simulate every day under a policy."""
         traces = []
         for day in range(len(self.days)):
             traces.append(self.run_day(policy, day))
@@ -43,7 +42,7 @@ class Simulator:
         return jax.tree.map(lambda *days: np.array(days), *traces)
 
     def run_day(self, policy: Policy, day: int, *options: str) -> Trace:
-        """One day. `options` are added to SUMO's command line."""
+        """Simulate one day. `options` are added to SUMO's command line."""
         configuration, departures = self.days[day]
         self.sumo.start(["sumo", "--configuration-file", os.fspath(configuration), *options])
         try:
@@ -98,7 +97,7 @@ class _Road:
         self.speeds = (diagram.speed_under(limits / limits[-1]) / 3.6).tolist()
 
     def show(self, levels: np.ndarray) -> None:
-        """Let drivers slow down by their share of each sign's reduction."""
+        """Set each edge's speed to its sign's limit, as far as drivers comply with it."""
         for piece in self.network.pieces:
             if piece.sign is not None:
                 self.sumo.edge.setMaxSpeed(piece.name, self.speeds[levels[piece.sign]])
@@ -130,7 +129,7 @@ class _Road:
         )
 
     def densities(self) -> np.ndarray:
-        """Of the model's cells, for a controller that sees everything."""
+        """The density in each of the model's cells; zeros unless the controller may see it."""
         cells, vehicle = self.env.cells, self.sumo.vehicle
         if self.env.sensors == "detectors":
             return np.zeros_like(cells.lanes)

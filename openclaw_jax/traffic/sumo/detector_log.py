@@ -12,13 +12,13 @@ from openclaw_jax.reporting.statistics import mean_interval
 from openclaw_jax.traffic.model.cells import Minute
 from openclaw_jax.traffic.model.corridor import Corridor
 
-_QUEUED = 0.65  # of the highest limit: below this speed, traffic is in a queue
-_SPEEDING_UP = 5  # km/h
+_QUEUED = 0.65  # traffic below this share of the highest limit is in a queue
+_SPEEDING_UP = 5  # km/h that traffic must gain across a bottleneck for the queue to start there
 _STRETCH, _BEST = 15, 5  # minutes
 
 
 def detector_rows(env: Corridor, minutes: Minute) -> Iterator[list[object]]:
-    """A long table of each named station, by the minute. Days are Mondays, from midnight on."""
+    """Each named station's readings by the minute. Every day is dated as a Monday from 00:00."""
     layout = env.layout
     names = [layout.origin.station, *(x.station for x in layout.ramps)]
     names += [detector.station for detector in layout.detectors]

@@ -16,13 +16,13 @@ from openclaw_jax.core.extras import require
 from openclaw_jax.traffic.model.layout import Layout, OnRamp
 
 Drivers = Literal["idm", "krauss"]
-# The first were chosen before any controller ran, for a merge with a capacity drop of the usual
-# size. The second are SUMO's defaults. docs/sumo.md has the measurements.
+# "idm" gives a merge a capacity drop of the usual size, and was chosen independently of any
+# controller. "krauss" is SUMO's default. docs/sumo.md has the measurements.
 DRIVERS: dict[str, dict[str, Any]] = {
     "idm": {"carFollowModel": "IDM", "tau": 1.1, "accel": 1.0, "decel": 2.0, "lcAssertive": 3},
     "krauss": {},
 }
-SPEED_SPREAD = 0.08  # the standard deviation of drivers' wished speeds, as a share of the limit
+SPEED_SPREAD = 0.08  # the standard deviation of drivers' desired speeds, as a share of the limit
 ACCELERATION_LANE, DECELERATION_LANE, RAMP = 250.0, 150.0, 300.0  # metres
 _SHORTEST_PIECE = 30.0  # metres
 
@@ -144,7 +144,7 @@ class Network:
         """Write a day's files, and give its configuration and the second when each vehicle is due.
 
         A minute has just the vehicles that `flows` `[minutes, entries]` asks for, at random times.
-        Their exits and wished speeds are drawn here too, so every controller meets the same ones.
+        Their exits and desired speeds are drawn here too, so all controllers meet the same ones.
         """
         random = np.random.default_rng([seed, day])
         so_far = np.round(np.cumsum(flows, 0, dtype=float) / 60).astype(int)
@@ -185,7 +185,7 @@ class Network:
         return path, seconds
 
     def route_lengths(self) -> dict[str, float]:
-        """In metres, by the route's name. A vehicle's name is its route's, a dot and a number."""
+        """Each route's length in metres. Vehicles are named ROUTE.NUMBER, which finds theirs."""
         lengths = {piece.name: piece.end - piece.start for piece in self.pieces}
         return {k: sum(lengths.get(x, RAMP) for x in edges) for k, edges in self._routes().items()}
 
@@ -202,7 +202,7 @@ class Network:
 
 
 def _extra_lanes(layout: Layout) -> Iterator[tuple[float, float]]:
-    """Where ramps need a lane to speed up or slow down in: unless one joins or leaves with them."""
+    """The acceleration and deceleration lanes, for ramps at which no lane joins or leaves."""
     for ramp in layout.ramps:
         is_on = isinstance(ramp, OnRamp)
         gained = layout.lanes_at(ramp.at) - layout.lanes_at(ramp.at - 1e-6)
