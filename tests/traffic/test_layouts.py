@@ -9,7 +9,7 @@ import pytest
 
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
-from openclaw_jax.traffic import Corridor, Traffic, read_counts
+from openclaw_jax.traffic import Corridor, Traffic, baselines, read_counts, total_time_spent
 
 LAYOUTS = Path(__file__).parent / "layouts"
 ROAD = Path(__file__).parent.parent / "samples/corridor-v1.toml"
@@ -187,8 +187,6 @@ def test_counts_that_replace_the_demand_are_scaled_only_when_asked():
 
 
 def test_train_and_evaluate_read_counts_alike(tmp_path, capsys):
-    from openclaw_jax.traffic import baselines, total_time_spent
-
     def command(*words):
         assert main([*map(str, words), "--json"]) == 0
         out, err = capsys.readouterr()

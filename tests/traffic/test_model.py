@@ -134,9 +134,9 @@ def test_every_float_setting_is_traced_and_takes_effect():
         "min_limit": 30,
         "demand_scale": 1.1,
     }
-    envs = [Traffic(demand="nominal", **{name: value}) for name, value in changes.items()]
-    envs.append(Traffic(demand="nominal"))
-    policy = baselines(envs[-1])["constant"]
+    usual = Traffic(demand="nominal", demand_scale=1.2)  # the merge breaks down despite the limit
+    envs = [*(usual.replace(**{name: value}) for name, value in changes.items()), usual]
+    policy = baselines(usual)["constant"]
     batch = jax.tree.map(lambda *values: jnp.array(values), *envs)
     together = jax.vmap(lambda env: episode(policy, env, KEY)[0].total_time_spent[-1])(batch)
     alone = [episode(policy, env, KEY)[0].total_time_spent[-1] for env in envs]

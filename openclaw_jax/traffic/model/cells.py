@@ -194,24 +194,30 @@ class Cells:
         `speeds` `[cells]` are those of free traffic. `staying` `[cells]` is the share of each
         cell's outflow that takes no exit.
         """
-        hours, density, merges = 1 / (60 * self.substeps), vehicles.density, self.entry_cells[1:]
+        hours, density, count = 1 / (60 * self.substeps), vehicles.density, len(self.lanes)
         capacity = diagram.capacity_at(speeds)
         sending = self.lanes * jnp.minimum(speeds * density, capacity)
         receiving = jnp.minimum(diagram.wave_speed * (diagram.jam_density - density), capacity)
         waiting = demand + vehicles.queues / hours
-        arriving = jnp.concatenate([waiting[:1], (sending * staying)[:-1]])
 
-        # The drop sets in above the critical density, and is complete at 1.5 times that.
-        upstream = jnp.concatenate([density[:1], density[:-1]])
-        queued = jnp.clip(2 * (upstream / diagram.critical_density - 1), 0, 1) * self.is_bottleneck
-        dropped = diagram.capacity * (1 - diagram.capacity_drop * queued)
-        supply = self.lanes * jnp.minimum(receiving, dropped)
+        def supply(cells: np.ndarray) -> jax.Array:
+            """The flow that these bottlenecks can take in."""
+            # The drop sets in above the critical density, and is complete at 1.5 times that.
+            queued = jnp.clip(2 * (density[cells - 1] / diagram.critical_density - 1), 0, 1)
+            dropped = diagram.capacity * (1 - diagram.capacity_drop * queued)
+            return self.lanes[cells] * jnp.minimum(receiving[cells], dropped)
+
         # A ramp may fill as much of the supply as one more lane would, or what the mainline leaves.
-        offered = jnp.maximum(supply / (self.lanes + 1), supply - arriving)[merges]
+        merges, through = self.entry_cells[1:], sending * staying
+        shared = supply(merges)
+        offered = jnp.maximum(shared / (self.lanes[merges] + 1), shared - through[merges - 1])
         ramps = jnp.minimum(jnp.minimum(waiting[1:], self.ramp_capacities), offered)
+        merging = _in_cells(ramps, merges, count)
 
-        merging = _in_cells(ramps, merges, len(self.lanes))
-        entering = jnp.minimum(arriving, supply - merging)
+        drops = np.setdiff1d(np.flatnonzero(self.is_bottleneck), merges)  # lane drops
+        reduced = _in_cells(shared - ramps, merges, count) + _in_cells(supply(drops), drops, count)
+        room = jnp.where(self.is_bottleneck, reduced, self.lanes * receiving)
+        entering = jnp.minimum(jnp.concatenate([waiting[:1], through[:-1]]), room)
         # Vehicles bound for an exit queue with those that drive on (first in, first out).
         leaving = jnp.concatenate([entering[1:] / staying[:-1], sending[-1:]])
         density += (entering + merging - leaving) * (hours / (self.lanes * self.lengths))
@@ -221,7 +227,11 @@ class Cells:
 
 def _in_cells(values: Any, cells: np.ndarray, count: int) -> jax.Array:
     """`[count]`, with each value in its cell and 0 elsewhere."""
-    return jnp.where(np.arange(count)[:, None] == cells, values, 0).sum(1)
+    # On CPU, a corridor's step takes about half as long with this chain as with a masked sum.
+    spread = jnp.zeros(count, values.dtype)
+    for index, cell in enumerate(cells):
+        spread += jnp.where(np.arange(count) == cell, values[index], 0)
+    return spread
 
 
 def _edges(layout: Layout) -> np.ndarray:
