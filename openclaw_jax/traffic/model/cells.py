@@ -149,7 +149,7 @@ class Cells:
         vehicles: Vehicles,
         limit_shares: jax.Array,
         demand: jax.Array,
-        exit_shares: jax.Array,
+        exit_shares: Any,
     ) -> tuple[Vehicles, Minute]:
         """Simulate one minute.
 
