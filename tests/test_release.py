@@ -24,7 +24,7 @@ ROOT = SAMPLES.parents[1]
 RELEASES = [json.loads(path.read_text()) for path in sorted(SAMPLES.glob("interface-*.json"))]
 # What was given up on purpose, as a pattern over the entries of those files, with the words by
 # which the changelog's upgrade step is known.
-BROKEN = {r".*Alignment-v0.*": "Alignment-v0"}
+BROKEN = {r".*Alignment-v0.*": "Alignment-v0", r".*\.read_counts": "read_counts"}
 
 
 def is_broken(name):
