@@ -23,7 +23,8 @@ from openclaw_jax.territory.game.sight import Sight
 MODES = tuple(f"Territory-{mode}-v0" for mode in ("OpenDuel", "MazeDuel", "Open", "Maze"))
 GAMES, TICKS = 256, 200
 OUT = Path("runs/territory")
-# A mode, the variant of its preset, and the environment's settings in training.
+# Each key is a mode, with the variant of its preset after a slash. Each value holds the
+# environment's settings in training.
 RECIPES = {
     "OpenDuel": {},
     "OpenDuel/symmetric": {"easy_iterations": 1300},
@@ -52,10 +53,8 @@ def simulator() -> None:
 
     header("Board", "Steps/s (range)")
     for size in (10, 20):
-        env, keys = (
-            oc.make_env(MODES[0], size=size),
-            jax.random.split(jax.random.key(0), (TICKS, GAMES)),
-        )
+        env = oc.make_env(MODES[0], size=size)
+        keys = jax.random.split(jax.random.key(0), (TICKS, GAMES))
         boards, rates = jax.jit(jax.vmap(env.new_board))(keys[0]), []
         for _ in range(10):
             began = time.perf_counter()
@@ -69,6 +68,7 @@ def simulator() -> None:
 
 
 def cell(a: object, b: object, mode: str | oc.Env, games: int) -> str:
+    """A table cell: the wins, losses and draws of `a` in per cent."""
     result = territory.match(a, b, mode, games)
     return "/".join(f"{100 * n / games:.0f}" for n in (result.wins, result.losses, result.draws))
 
@@ -81,7 +81,7 @@ def bots() -> None:
 
 
 def trained(recipe: str, seed: int, out: Path) -> oc.Run:
-    """Train a recipe, or finish or open the run that `out` has of it."""
+    """Train a recipe. If `out` already holds that run, open it, or finish it first."""
     agent, steps = oc.preset("ppo", name_of(recipe, with_variant=True))
     env = oc.make_env(name_of(recipe), **RECIPES[recipe])
     folder = folder_of(recipe, out) / f"seed-{seed}"
@@ -118,7 +118,7 @@ def strength(
 
 
 def transfer(out: Path = OUT) -> None:
-    """Play the MazeDuel runs of `armies` that `strength` has left in mazes of other sizes."""
+    """Play the MazeDuel/armies runs that `strength` saved in larger mazes."""
     header("Run", "13×13, against the expander", "Maze, against two hunters")
     larger, maze = oc.make_env(name_of("MazeDuel"), size=13), name_of("Maze")
     for folder in runs_of("MazeDuel/armies", out):
@@ -127,14 +127,14 @@ def transfer(out: Path = OUT) -> None:
 
 
 def curves(out: Path = OUT) -> None:
-    """Draw the share of training games won, for the runs that `strength` has left."""
+    """Draw the share of training games won, for the runs that `strength` saved."""
     figure = Figure(figsize=(12, 5.5), layout="constrained")
     recipes = [recipe for recipe in RECIPES if runs_of(recipe, out)]
     for place, recipe in enumerate(recipes, 1):
         ax = figure.add_subplot(2, math.ceil(len(recipes) / 2), place)
         oc.plot([oc.load(x) for x in runs_of(recipe, out)], ax=ax)
         ax.set(title=recipe, ylim=(0, 1.02))
-        ax.legend().remove()  # which is wider than a panel
+        ax.legend().remove()  # it would be wider than the panel
     figure.savefig(out / "curves.png", dpi=100)
 
 

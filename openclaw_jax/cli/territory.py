@@ -8,25 +8,24 @@ from typing import Annotated, Any, Literal
 
 import tyro
 
-import openclaw_jax as oc
 from openclaw_jax import territory
 from openclaw_jax.cli.common import COUNT, dispatch, mention_best, on_device, report
 from openclaw_jax.core.formatting import format_table
-from openclaw_jax.core.registry import ENVS, label_of
+from openclaw_jax.core.registry import label_of
 
 
 @dataclasses.dataclass(kw_only=True)
 class Mode:
-    """What the commands on our own maps take."""
+    """The options of every command but `generals`."""
 
     env: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
-    """The mode. By default, that of the first run named, else Territory-OpenDuel-v0."""
+    """The mode. By default, the one that the first run trained on, else Territory-OpenDuel-v0."""
     players: int | None = None
-    """How many play on a large map; 3 by default."""
+    """The number of players on a large map; 3 by default."""
     size: int | None = None
     """Cells along each side, if not the mode's. A run need not have trained on this size."""
     seed: int = 0
-    """Decides the maps and every draw."""
+    """Decides the maps and every random choice."""
     device: str = "auto"
     """cpu, gpu, tpu or gpu:1."""
     json: bool = False
@@ -40,7 +39,7 @@ class Seating(Mode):
     a: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="A")]
     """random, expander, hunter or settler; or the folder of a run or of a player."""
     b: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="B")]
-    """The same; it takes all other seats."""
+    """The opponent, named in the same way. It takes all other seats."""
     greedy: bool = False
     """Trained players take their likeliest move instead of drawing one."""
 
@@ -50,7 +49,7 @@ class Match(Seating):
     """Play A against B on fresh maps, and print A's wins, draws and losses."""
 
     games: Annotated[int, COUNT] = 200
-    """How many games."""
+    """The number of games."""
 
 
 @dataclasses.dataclass
@@ -68,7 +67,7 @@ class Rate(Mode):
     folders: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="RUN ...")] = ()
     """The folders of runs or of players."""
     games: Annotated[int, COUNT] = 200
-    """For each pair."""
+    """The number of games for each pair."""
 
 
 @dataclasses.dataclass
@@ -84,15 +83,15 @@ class Generals:
     """Play a bot of generals-bots in that project's simulator, with the extra `generals`."""
 
     contestant: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
-    """The folder of a run or of a player, or one of our bots."""
+    """The folder of a run or of a player; or random, expander, hunter or settler."""
     bot: Literal["random", "expander"] = "expander"
-    """Theirs."""
+    """Which bot of generals-bots to play."""
     games: Annotated[int, COUNT] = 20
-    """How many games."""
+    """The number of games."""
     max_steps: Annotated[int, COUNT] = 2000
     """Ticks until a game is drawn."""
     seed: int = 0
-    """Decides the maps and every draw."""
+    """Decides the maps and every random choice."""
     json: bool = False
     """Print one JSON object."""
 
@@ -108,23 +107,14 @@ def run(argv: Sequence[str]) -> None:
     dispatch("territory", argv, commands)
 
 
-def _env(arguments: Mode, *contestants: str) -> Any:
-    from openclaw_jax.storage.run_folder import has_run, read_manifest
-    from openclaw_jax.territory.game.bots import BOTS
-    from openclaw_jax.territory.play.player import mode_of
+def _env(arguments: Mode, *names: str) -> Any:
+    from openclaw_jax.territory.play import contestants
 
-    named = [Path(x) for x in contestants if x.lower() not in BOTS]
-    runs = [folder for folder in named if has_run(folder)]
+    runs = contestants.run_folders(names)
     for folder in runs:
         mention_best(folder)
-    trained = [read_manifest(folder)["env"]["name"] or "" for folder in runs]
-    modes = [name for name in trained if name.startswith("Territory-") and name in ENVS]
-    env = oc.make_env(arguments.env or next(iter(modes), "Territory-OpenDuel-v0"))
-    mode_of(env)
-    given = {"players": arguments.players, "size": arguments.size}
-    return env.replace(
-        **{"players": env.player_range[0]} | {k: v for k, v in given.items() if v is not None}
-    )
+    mode = arguments.env or contestants.default_mode(runs)
+    return contestants.match_env(mode, players=arguments.players, size=arguments.size)
 
 
 def _match(arguments: Match) -> None:
@@ -160,10 +150,8 @@ def _rate(arguments: Rate) -> None:
     from openclaw_jax.territory.game.bots import BOTS
 
     with on_device(arguments.device):
-        env, contestants = (
-            _env(arguments, *arguments.folders),
-            {x: x for x in (*arguments.folders, *BOTS)},
-        )
+        env = _env(arguments, *arguments.folders)
+        contestants = {name: name for name in (*arguments.folders, *BOTS)}
         standings = territory.round_robin(contestants, env, arguments.games, seed=arguments.seed)
     games = [{"a": a, "b": b, **x._asdict()} for (a, b), x in standings.results.items()]
     result = {
@@ -180,7 +168,7 @@ def _play(arguments: Play) -> None:
     from openclaw_jax.territory.play import matches, terminal
 
     with on_device(arguments.device):
-        env = matches.against(arguments.opponent, _env(arguments, arguments.opponent))
+        env = matches.with_opponent(arguments.opponent, _env(arguments, arguments.opponent))
         screen = sys.stderr if arguments.json else sys.stdout
         outcome = terminal.play(env, arguments.seed, sys.stdin, screen)
     report({"outcome": outcome}, outcome, as_json=arguments.json)

@@ -53,7 +53,7 @@ PRESETS = {
         "Territory-MazeDuel-v0/armies": tuned(4_000_000, _ARMIES),
         "Territory-Open-v0/armies": tuned(1_500_000, _ARMIES, num_envs=64),
         "Territory-Maze-v0/armies": tuned(2_000_000, _ARMIES),
-        # It needs the environment's easy_iterations=1300. Without them, it only learns to hold out.
+        # It needs the environment's easy_iterations=1300, or it learns to survive but not to win.
         "Territory-OpenDuel-v0/symmetric": tuned(4_000_000, _SYMMETRIC),
         # Far too slow for a CPU, and not tuned.
         "territory-accelerator": tuned(

@@ -1,4 +1,4 @@
-"""Four scripted players. Each chooses from what it knows of one board."""
+"""Four scripted players. Each chooses a move from its own `Sight` of one board."""
 
 from collections.abc import Callable
 
@@ -17,8 +17,8 @@ from openclaw_jax.territory.game.sight import Sight
 _HOME_RADIUS = 4
 
 
-def quarry(sight: Sight) -> Cells:
-    """Remembered enemy crowns; else visible enemies; else unseen cells that are no obstacle."""
+def hunter_targets(sight: Sight) -> Cells:
+    """Where the hunter heads: known enemy crowns, else visible enemies, else unexplored cells."""
     others = grid.unless_empty(sight.enemy, sight.unexplored)
     return grid.unless_empty(sight.crowns & ~sight.own, others)
 
@@ -31,7 +31,8 @@ def _expander(key: jax.Array, sight: Sight) -> jax.Array:
     captures = sight.captures
     attacks = captures & grid.towards(sight.enemy)
     weights = sight.army * (grid.unpack(captures).astype(jnp.int32) + grid.unpack(attacks))
-    # The chosen row's weights are made again, which is quicker than keeping those of all.
+    # Draw a direction and a row, then a column. Recomputing that one row's weights is quicker
+    # than keeping the weights of every row.
     line_draw, column_draw = draws.uniform(key, (2,))
     direction, row = jnp.divmod(_draw(line_draw, weights.sum(-1).ravel()), sight.size)
     times = _bits(captures[direction, row], sight.size) + _bits(attacks[direction, row], sight.size)
@@ -40,17 +41,17 @@ def _expander(key: jax.Array, sight: Sight) -> jax.Array:
 
 
 def _hunter(key: jax.Array, sight: Sight) -> jax.Array:
-    return _march(key, sight, quarry(sight))
+    return _march(key, sight, hunter_targets(sight))
 
 
 def _settler(key: jax.Array, sight: Sight) -> jax.Array:
-    """Meets intruders, takes the cities that it can afford, and spreads before it hunts."""
+    """Attacks enemies near its crown, else cities that it can take. Else it spreads or hunts."""
     largest = (sight.army * grid.unpack(sight.own)).max()
     [near_home] = grid.search(sight.crowns & sight.own, sight.passable, (_HOME_RADIUS,))[1]
     intruders = sight.enemy & near_home & grid.pack(sight.army > 2)
     affordable = sight.cities & sight.visible & ~sight.own & grid.pack(sight.army + 1 < largest)
     urgent = grid.unless_empty(intruders, affordable)
-    march = _march(key, sight, grid.unless_empty(urgent, quarry(sight)))
+    march = _march(key, sight, grid.unless_empty(urgent, hunter_targets(sight)))
     spreading = sight.captures & grid.pack(sight.army < largest)
     spreads = spreading.any() & ~urgent.any() & (sight.phase >= 0.6)  # just before plains grow
     return jnp.where(spreads, _any_of(key, spreading), march)
@@ -73,7 +74,7 @@ BOTS: dict[str, Callable[[jax.Array, Sight], jax.Array]] = {
 
 
 def _any_of(key: jax.Array, moves: Cells, *, halves: bool = False) -> jax.Array:
-    """One of the moves `[4, N]`, each as likely; the pass if there is none."""
+    """A uniformly drawn move from the sets `[4, N]`, or the pass if they are empty."""
     size, (line_draw, column_draw, coin) = moves.shape[-1], draws.uniform(key, (3,))
     line = _draw(line_draw, jax.lax.population_count(moves).astype(jnp.int32).ravel())
     direction, row = jnp.divmod(line, size)
@@ -91,19 +92,19 @@ def _action(size: int, row: jax.Array, column: jax.Array, direction: jax.Array) 
 
 
 def _draw(uniform: jax.Array, weights: jax.Array) -> jax.Array:
-    """An index in proportion to whole weights."""
+    """An index, drawn in proportion to integer weights with a uniform number in [0, 1)."""
     ends = jnp.cumsum(weights)
     point = jnp.minimum((uniform * ends[-1]).astype(jnp.int32), ends[-1] - 1)
     return (ends <= point).sum(dtype=jnp.int32)
 
 
 class Bot(Policy):
-    """A bot as a policy over observations. Its `sample` reports no log probability, but 0."""
+    """A bot as a policy over observations. Its `sample` always reports a log probability of 0."""
 
     name: str = static_field()
 
     def act_batch(self, obs: jax.Array, action_mask: jax.Array | None) -> jax.Array:
-        """With no key at hand, the observation itself decides the draw."""
+        """There is no key here, so a hash of each observation seeds the bot's random choices."""
         words = jax.lax.bitcast_convert_type(obs, np.uint32).reshape(len(obs), -1, 2)
         place = np.arange(words.shape[1], dtype=np.uint32)[:, None]
         return self._actions(draws.as_keys(draws.mix(words + place).sum(1)), obs)

@@ -8,9 +8,7 @@ import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.node import Node
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import Memory, take
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box, Discrete
@@ -27,11 +25,11 @@ _STAGE_PLAYERS = (3, 5, MAX_PLAYERS)  # the most players in each stage of the cu
 
 
 class Game(Record):
-    """An episode."""
+    """The state of an episode."""
 
     board: Board
-    opponents: jax.Array  # [seats − 1] int32: who sits in each other seat, of `opponents`
-    memory: Memory = ()  # [seats − 1, ...]: that of a recurrent rival
+    opponents: jax.Array  # [seats − 1] int32: for each other seat, an index into `env.opponents`
+    memory: Any = ()  # [seats − 1, ...]: each seat's memory, if a recurrent policy plays it
 
 
 def spec_for(size: int) -> Spec:
@@ -44,26 +42,27 @@ class Territory(Settings, Env, SelfPlay):
 
     size: int = setting(10, "Cells along each side.", high=grid.MAX_SIZE)
     max_steps: int = setting(500, "Ticks until a game is drawn.", high=100_000)
-    players: int | None = setting(None, "How many play. By default, as the mode says.", low=0)
+    players: int | None = setting(None, "The number of players, if not the mode's own.", low=0)
     opponents: tuple[Opponent, ...] = setting(
-        ("expander", "hunter"), "In each game, each other seat draws one of these."
+        ("expander", "hunter"), "In each game, each opponent is drawn from these."
     )
     easy_iterations: int = setting(
-        0, "In training, opponents pass at first, and move ever more often until then.", low=0
+        0, "Iterations over which opponents in training go from passing to always moving.", low=0
     )
     shaping: float = setting(1.0, "Weight of the reward for gaining land and army.")
     gamma: float = setting(
-        0.99, "The discount in that reward. Use the agent's, as fog-free critics do.", high=1
+        0.99, "The discount in the shaping reward. It should equal the agent's.", high=1
     )
     maps_per_iteration: int = setting(64, "New maps made before each iteration.", high=65_536)
-    pool_size: int = setting(8, "Earlier selves kept as opponents.", high=256)
-    pool_interval: int = setting(20, "Iterations between two that join them.")
+    pool_size: int = setting(8, "Earlier policies kept as opponents in self-play.", high=256)
+    pool_interval: int = setting(20, "Iterations between additions to that pool.")
 
     layout: ClassVar[maps.Layout]
     player_range: ClassVar[range]
     score = "win"
 
-    # What the hook keeps. Without it, each reset makes its own map.
+    # `between_iterations` sets these, with `Env.replace` because they are not settings. Until it
+    # has run, each reset makes its own map.
     boards: ClassVar[Any] = None  # Board [maps_per_iteration]
     idleness: ClassVar[Any] = None  # the chance that an opponent passes in place of its move
 
@@ -116,11 +115,11 @@ class Territory(Settings, Env, SelfPlay):
         return Bot(spec_for(self.size), name)
 
     def draw_players(self, key: jax.Array) -> jax.Array:
-        """How many play in a new game."""
+        """The number of players in a new game."""
         return jnp.int32(self.seats)
 
     def new_board(self, key: jax.Array) -> Board:
-        """A game about to start, on a map made for it."""
+        """The starting position on a newly generated map."""
         map_key, players_key = draws.split(key, 2)
         players = self.draw_players(players_key)
         return maps.new_board(map_key, self.layout, self.size, self.seats, players)
@@ -130,7 +129,8 @@ class Territory(Settings, Env, SelfPlay):
         if self.boards is None:
             board = self.new_board(map_key)
         else:
-            board = take(self.boards, _below(map_key, (), self.maps_per_iteration))
+            index = _below(map_key, (), self.maps_per_iteration)
+            board = jax.tree.map(lambda x: jnp.asarray(x)[index], self.boards)
         opponents = _below(seat_key, (self.seats - 1,), len(self.opponents))
         memory = jax.vmap(self.rival_memory, axis_size=self.seats - 1)()
         return Game(board, opponents, memory), Sight.of(board, 0).planes
@@ -156,8 +156,8 @@ class Territory(Settings, Env, SelfPlay):
         return state.replace(board=board, memory=memory), Sight.of(board, 0).planes, reward, over
 
     def _opponent_action(
-        self, key: jax.Array, board: Board, seat: jax.Array, kind: jax.Array, memory: Memory
-    ) -> tuple[jax.Array, Memory]:
+        self, key: jax.Array, board: Board, seat: jax.Array, kind: jax.Array, memory: Any
+    ) -> tuple[jax.Array, Any]:
         sight = Sight.of(board, seat)
         actions: dict[str, jax.Array] = {
             name: BOTS[name](key, sight) for name in self.opponents if name != "self"
@@ -186,7 +186,7 @@ class Territory(Settings, Env, SelfPlay):
             changes["idleness"] = 1 - jnp.float32(iteration) / self.easy_iterations
         if "self" in self.opponents:
             changes |= self.next_rival(rival_key, iteration, policy)
-        return Node.replace(self, **changes)
+        return Env.replace(self, **changes)
 
 
 class OpenDuel(Territory):
@@ -226,7 +226,7 @@ class Open(Territory):
 
     def after_episodes(self, count: jax.Array) -> Self:
         played = jnp.minimum(count, self.curriculum[1] - self.episodes_played)
-        return Node.replace(self, episodes_played=self.episodes_played + played)
+        return Env.replace(self, episodes_played=self.episodes_played + played)
 
     def draw_players(self, key: jax.Array) -> jax.Array:
         if self.players is not None:
@@ -244,6 +244,7 @@ class Maze(Open):
 
 
 def _below(key: jax.Array, shape: tuple[int, ...], count: Any) -> jax.Array:
+    """Uniform integers from 0 to `count` − 1."""
     return draws.below(draws.uniform(key, shape), count)
 
 
@@ -253,7 +254,7 @@ def _outcome(board: Board) -> tuple[jax.Array, jax.Array]:
 
 
 def potential(board: Board) -> jax.Array:
-    """Φ: the mean of seat 0's shares of held land and army, less an equal share."""
+    """Φ: the mean of seat 0's shares of held land and army, minus 1 / players."""
     own, held = grid.unpack(board.land[0]), grid.unpack(grid.union(board.land))
     shares = own.sum() / held.sum() + (own * board.army).sum() / (held * board.army).sum()
     return (shares / 2 - 1 / board.players).astype(jnp.float32)

@@ -1,4 +1,4 @@
-"""Sets of cells on a square board, as one word for each row: `[..., N]` uint32, a bit per column.
+"""Sets of cells on a square board, as bitboards: `[..., N]` uint32, one word for each row.
 
 With arrays of booleans, the same logic takes several times as long on a CPU.
 """
@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.loops import bounded_while
 
 Cells = jax.Array
@@ -22,17 +21,17 @@ NONE = np.uint32(0)
 
 
 def columns(size: int) -> np.ndarray:
-    """The place of each column's bit."""
+    """The position of each column's bit in a row's word."""
     return np.arange(size, dtype=np.uint32)
 
 
 def pack(flags: Any) -> Cells:
-    """The true cells of `[..., N, N]`."""
+    """The set of the cells that are true in `[..., N, N]`."""
     return (jnp.asarray(flags, np.uint32) << columns(flags.shape[-1])).sum(-1)
 
 
 def unpack(cells: Cells) -> jax.Array:
-    """`[..., N, N]` booleans."""
+    """A set as `[..., N, N]` booleans."""
     return (cells[..., None] >> columns(cells.shape[-1]) & 1) > 0
 
 
@@ -42,7 +41,7 @@ def count(cells: Cells) -> jax.Array:
 
 
 def unless_empty(cells: Cells, otherwise: Cells) -> Cells:
-    """Each set if it has a cell, else the other."""
+    """`cells`, with each empty set replaced by the one in `otherwise`."""
     return jnp.where(cells.any(-1, keepdims=True), cells, otherwise)
 
 
@@ -69,7 +68,7 @@ def union(sets: Cells) -> Cells:
 
 
 def around(cells: Cells) -> Cells:
-    """The 3×3 blocks of the cells."""
+    """The cells together with their eight neighbours."""
     cells = (cells | cells << 1 | cells >> 1) & whole(cells.shape[-1])
     return cells | shifted(cells, -1) | shifted(cells, 1)
 
@@ -103,6 +102,6 @@ def search(
     start: Any = (jnp.int32(1), targets, passable & ~targets, closer, within)
     if limit is not None:
         return jax.lax.fori_loop(0, limit, lambda _, carry: widen(carry), start)[3:]
-    # A shortest way holds at most three cells of any 2×2 block.
-    longest = 3 * ceil_div(targets.shape[-1], 2) ** 2
+    # A shortest path holds at most three cells of any 2×2 block.
+    longest = 3 * ((targets.shape[-1] + 1) // 2) ** 2
     return bounded_while(lambda carry: carry[1].any(), widen, start, longest)[3:]

@@ -16,7 +16,8 @@ Layout = Literal["open", "maze"]
 SMALLEST = {"open": 7, "maze": 5}
 _CROWN_DISTANCE = 7
 _MAZE_GARRISON = 10
-# Mountains, the cities' armies, the cell of each seat's crown, and whether all found a place.
+# A candidate map: its mountains, its cities' armies, the cell of each seat's crown, and whether
+# every crown found a place. If not, another is drawn.
 _Draft = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
 
 
@@ -28,7 +29,7 @@ def most_players(layout: Layout, size: int) -> int:
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def new_board(key: jax.Array, layout: Layout, size: int, seats: int, players: jax.Array) -> Board:
-    """A game about to start, with crowns for the first `players` of `seats`."""
+    """A starting position, with crowns for the first `players` of `seats`."""
     draft: Callable[..., _Draft] = _open if layout == "open" else _maze
     key, order_key = draws.split(key, 2)
 
@@ -41,7 +42,7 @@ def new_board(key: jax.Array, layout: Layout, size: int, seats: int, players: ja
     _, (mountain, army, crowns, _) = jax.lax.while_loop(
         lambda carry: ~carry[1][3], redraw, (key, failed)
     )
-    # Crowns that were placed later lie further out, so the seats are turned at random.
+    # Crowns that were placed later lie further out, so the seats are rotated at random.
     turn, first = (draws.uniform(order_key, (2,)) * players).astype(jnp.int32)
     seat = np.arange(seats, dtype=np.int32)
     crowns = jnp.where(seat < players, crowns[(seat + turn) % players], -1)

@@ -19,9 +19,9 @@ class Board(Record):
     mountains: Cells
     cities: Cells
     crowns: Cells
-    land: Cells  # [seats, N]: what each holds
-    seen: Cells  # [seats, N]: what each has ever seen
-    seen_crowns: Cells  # [seats, N]: what was a crown when each last saw it
+    land: Cells  # [seats, N]: the cells that each seat holds
+    seen: Cells  # [seats, N]: the cells that each seat has ever seen
+    seen_crowns: Cells  # [seats, N]: the cells that were crowns when each seat last saw them
     army: jax.Array  # [N, N] int32
     players: jax.Array  # [] int32: how many seats were taken at the start
     first: jax.Array  # [] int32: who moves first at tick 0
@@ -86,6 +86,7 @@ def _move(board: Board, player: jax.Array, action: jax.Array) -> Board:
 
 
 def _look(board: Board) -> Board:
+    """Add what each seat sees now to what it remembers."""
     visible = around(board.land)
     crowns = board.seen_crowns & ~visible | board.crowns & visible
     return board.replace(seen=board.seen | visible, seen_crowns=crowns)

@@ -1,4 +1,4 @@
-"""What one player knows. Observations and bots are made from this alone."""
+"""What one player knows. Observations and the bots' moves depend on nothing else."""
 
 import jax
 import jax.numpy as jnp
@@ -19,15 +19,15 @@ def army_level(army: jax.Array) -> jax.Array:
 
 
 class Sight(Record):
-    """One board or a batch of them. The sets stand in the order of planes 3 to 10."""
+    """A player's view of a board, or a batch of views. The sets are planes 3 to 10, in order."""
 
     own: Cells
-    enemy: Cells  # visible ones
+    enemy: Cells  # visible enemy cells
     mountains: Cells  # as last seen, like the next two
     cities: Cells
     crowns: Cells
     visible: Cells
-    seen: Cells  # ever
+    seen: Cells  # at any time so far
     obstacles: Cells  # mountains and cities that were never seen
     army: jax.Array  # [..., N, N] int32, 0 under fog
     phase: jax.Array  # [...]: the share of the plains' growth period that has passed
@@ -82,7 +82,7 @@ class Sight(Record):
 
     @property
     def unexplored(self) -> Cells:
-        """Cells that were never seen, and are no obstacle."""
+        """Cells that were never seen, apart from mountains and cities."""
         return grid.whole(self.size) & ~self.seen & ~self.obstacles
 
     @property

@@ -1,1 +1,1 @@
-"""Actors and critics for the game, and the features that they read."""
+"""Actors and critics for the game. Their weights do not depend on the size of the board."""

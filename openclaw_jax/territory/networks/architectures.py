@@ -1,4 +1,7 @@
-"""The values of PPO's `architecture` for this game: which actor goes with which critic."""
+"""The values of PPO's `architecture` for this game: which actor goes with which critic.
+
+Stored weights are found by the names of the modules' fields and layers, so those must not change.
+"""
 
 import math
 from typing import Any, ClassVar
@@ -9,45 +12,38 @@ from openclaw_jax.agents.architecture import Architecture
 from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.rollouts import RolloutBatch
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.node import Node
 from openclaw_jax.core.spaces import Box, Discrete
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
-from openclaw_jax.learning.heads import Headed
 from openclaw_jax.learning.networks import MLP
 from openclaw_jax.learning.normalization import Encoder
 from openclaw_jax.territory.game.env import Territory, spec_for
 from openclaw_jax.territory.game.rules import pass_action
 from openclaw_jax.territory.game.sight import PLANES
-from openclaw_jax.territory.networks.armies import describe_armies
+from openclaw_jax.territory.networks.armies import ArmyActor, describe_armies
+from openclaw_jax.territory.networks.common import ValueHead
+from openclaw_jax.territory.networks.convolutional import ConvActor, ConvCritic, Trunk
 from openclaw_jax.territory.networks.fog_free import (
     OWN_VALUE,
     Describe,
-    Described,
-    Describer,
     FogFreeCritic,
+    FogFreeEnv,
+    InputEncoder,
     describe_planes,
 )
-from openclaw_jax.territory.networks.modules import (
-    ArmyActor,
-    ConvActor,
-    ConvCritic,
-    PathActor,
-    PathCritic,
-    Trunk,
-)
+from openclaw_jax.territory.networks.paths import PathActor, PathCritic
 from openclaw_jax.territory.networks.symmetric import SymmetricActor
 from openclaw_jax.wrappers.base import Wrapper
 
 
 class Board(Architecture):
-    """An actor and a critic that learn everything from the planes."""
+    """`board`: a convolutional actor and critic. The other architectures inherit its checks."""
 
     def networks(self, spec: Spec) -> tuple[nn.Module, nn.Module]:
         return self.actor(self.acting_spec(spec).observation_space.shape[0]), self.critic()
 
     def acting_spec(self, spec: Spec) -> Spec:
-        """The spec with planes as observations."""
+        """The spec that the trained policy acts in, whose observations are planes."""
         return spec
 
     def actor(self, board_size: int) -> nn.Module:
@@ -60,8 +56,8 @@ class Board(Architecture):
         agent = self.agent
         return Trunk(agent.channels, agent.activation, agent.precision, parent=None)
 
-    def value_head(self, hidden: tuple[int, ...]) -> Headed:
-        return Headed(MLP(hidden, self.agent.activation, parent=None), 1, 0.1, parent=None)
+    def value_head(self, hidden: tuple[int, ...]) -> ValueHead:
+        return ValueHead(MLP(hidden, self.agent.activation, parent=None), parent=None)
 
     def check(self, spec: Spec) -> None:
         super().check(spec)
@@ -81,8 +77,8 @@ class Board(Architecture):
         if not agent.channels:
             raise self.refusal("needs convolutions", "channels=(16,)")
 
-    def check_no_options_for_planes(self) -> None:
-        """For an actor that reads fixed filters in their place."""
+    def check_raw_inputs(self) -> None:
+        """Refuse normalised observations and lower precision, which only `board` supports."""
         if self.agent.normalize_obs:
             raise self.refusal("reads raw planes", "normalize_obs=False")
         if self.agent.precision != "float32":
@@ -93,10 +89,10 @@ class Board(Architecture):
 
 
 class BoardPaths(Board):
-    """A far smaller actor and critic, over the fixed filters of `features`."""
+    """`board_paths`: a much smaller actor and critic, over fixed path features."""
 
     def actor(self, board_size: int) -> nn.Module:
-        self.check_no_options_for_planes()
+        self.check_raw_inputs()
         context = MLP(self.agent.hidden[-1:], self.agent.activation, parent=None)
         return PathActor(self.agent.channels, context)
 
@@ -105,7 +101,7 @@ class BoardPaths(Board):
 
 
 class FogFree(Board):
-    """A critic that sees through the fog, beside the actor of a subclass."""
+    """The base of the architectures whose critic sees through the fog in training."""
 
     describe: ClassVar[Describe]
 
@@ -121,12 +117,12 @@ class FogFree(Board):
         return loss, metrics
 
     def training_env(self, env: Env) -> Env:
-        """Only our own simulator has the truth to show. In another, the critic does without."""
+        """Add the true state to observations. In other simulators, the critic does without it."""
         if not isinstance(env.unwrapped, Territory):
             return env
         self.check(Spec(env.observation_space, env.action_space))
         # With a lower discount than the agent's, the shaping would pay it for staying behind.
-        return Described(_with_discount(env, self.agent.gamma), type(self).describe)
+        return FogFreeEnv(_with_discount(env, self.agent.gamma), type(self).describe)
 
     def acting_spec(self, spec: Spec) -> Spec:
         if isinstance(spec.observation_space, dict) and "truth" in spec.observation_space:
@@ -134,33 +130,33 @@ class FogFree(Board):
         return spec
 
     def encoder(self, spec: Spec) -> Encoder:
-        return Describer(self.acting_spec(spec), (None,), describe=type(self).describe)
+        return InputEncoder(self.acting_spec(spec), (None,), describe=type(self).describe)
 
 
 class BoardArmies(FogFree):
-    """A small actor over the features of `armies`."""
+    """`board_armies`: a small actor over fixed features of the largest armies."""
 
     describe = describe_armies
 
     def actor(self, board_size: int) -> nn.Module:
-        self.check_no_options_for_planes()
+        self.check_raw_inputs()
         return ArmyActor(board_size, self.agent.channels, self.agent.activation)
 
 
 class BoardSymmetric(FogFree):
-    """Convolutions over the planes that share their weights between the four directions."""
+    """`board_symmetric`: convolutions that share their weights between the four directions."""
 
     describe = describe_planes
 
     def actor(self, board_size: int) -> nn.Module:
-        self.check_no_options_for_planes()
+        self.check_raw_inputs()
         if min(self.agent.channels) < 8:
             raise self.refusal("needs at least 8 channels in a layer", "channels=(16, 16, 16, 16)")
         return SymmetricActor(self.agent.channels, self.agent.activation)
 
 
 def _with_discount(env: Env, gamma: float) -> Env:
-    """The game with another discount in its shaping, and with the maps and rivals that it has."""
+    """The game with another shaping discount. Its own `replace` would drop its maps and pool."""
     if isinstance(env, Wrapper):
-        return Node.replace(env, env=_with_discount(env.env, gamma))
-    return Node.replace(env, gamma=gamma)
+        return Env.replace(env, env=_with_discount(env.env, gamma))
+    return Env.replace(env, gamma=gamma)

@@ -1,56 +1,52 @@
-"""A board as its largest armies see it: what lies near each, and what it would meet on a march.
+"""The actor of `board_armies`, and its fixed input features.
 
-All of it follows from the observation, and none of it depends on the board's size or on which way
-the board is turned.
+The features describe the player's largest armies: what lies near each, and what it would gain or
+lose on a march along a shortest path. They are computed from the observation alone, and none
+depends on which way the board is turned.
+
+Here, the "target" is where the hunter bot would head, "home" is the player's own crown, and the
+"threat" is the largest visible enemy army.
 """
 
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from openclaw_jax.learning.layers import dense
 from openclaw_jax.territory.game import grid
-from openclaw_jax.territory.game.bots import quarry
+from openclaw_jax.territory.game.bots import hunter_targets
 from openclaw_jax.territory.game.grid import Cells
 from openclaw_jax.territory.game.sight import Sight
+from openclaw_jax.territory.networks.common import (
+    ACTOR_GAIN,
+    HIDDEN_GAIN,
+    HUNTER_BIAS,
+    compressed,
+    totals,
+)
 
 ARMIES = 8
-# Where these features stand among the others.
-IS_LARGEST, NEARS_QUARRY, FAILS_TO_CAPTURE = 0, 0, 1
+# Indices of the features that the actor's bias reads: one of an army, and two of a move.
+IS_LARGEST, NEARS_TARGET, FAILS_TO_CAPTURE = 0, 0, 1
 
 _RADII = (1, 2, 4, 7, 11)
-_REACH = 3  # cells, over which the weight of what lies round an army falls to 1/e
-_SHORT_MARCH = 4  # steps; a whole one has up to twice the board's side
-_COSTLY_CITY, _CHEAP_CITY = 20, 10  # a city under fog is taken to hold the latter
+_REACH = 3  # the distance at which a cell's weight in `_surroundings` has fallen to 1/e
+_SHORT_MARCH = 4  # steps; a full march has up to twice the board's side
+_COSTLY_CITY = 20  # a city with a larger army is worth a detour
+_CHEAP_CITY = 10  # the army that a city under fog is assumed to hold
+_UNLIKELY = -20.0  # the logit of every move of the smaller armies
 
 
 class _March(NamedTuple):
-    """How armies would fare on the shortest way to a goal, if nothing else moved."""
+    """How armies would fare on the shortest path to a goal, if nothing else moved."""
 
     path: jax.Array  # the cells that each steps on, along a last axis
     steps: jax.Array
-    gain: jax.Array  # what each picks up on the way, less what it loses
+    gain: jax.Array  # the armies that each picks up on the way, minus those that it loses
     early_gain: jax.Array  # the same, over its first steps
-
-
-def compressed(x: jax.Array) -> jax.Array:
-    """A count or a difference of counts as a network's input: ±ln(1 + |x|) / 3."""
-    x = x.astype(jnp.float32)
-    return jnp.sign(x) * jnp.log1p(jnp.abs(x)) / 3
-
-
-def totals(sight: Sight) -> jax.Array:
-    """How much land and army of each kind a player knows of."""
-    own, enemy, cities = sight.own, sight.enemy, sight.cities
-    neutral, lost = cities & sight.visible & ~own & ~enemy, sight.seen & ~sight.visible
-    land = [own, sight.unexplored, own & cities, enemy, enemy & cities, neutral, lost]
-    cells = grid.count(jnp.stack([*land, lost & cities]))
-    holders = jnp.stack([own, enemy, sight.crowns & own, sight.crowns & ~own])
-    armies = grid.unpack(holders) * sight.army
-    counts = jnp.concatenate([cells, armies.sum((1, 2)), armies[:2].max((1, 2))])
-    plain = [cells[0] / sight.size**2, cells[1] / sight.size**2, cells[2] / 10, sight.phase]
-    return jnp.concatenate([compressed(counts), jnp.stack(plain), holders[1::2].any(-1)])
 
 
 def describe_armies(planes: jax.Array) -> dict[str, jax.Array]:
@@ -66,9 +62,10 @@ def describe_armies(planes: jax.Array) -> dict[str, jax.Array]:
     sizes, cells = jax.lax.top_k(own.astype(jnp.float32), ARMIES)
     threat, threat_cell = enemy.max(), enemy.argmax().astype(cells.dtype)
     starts = jnp.append(cells, threat_cell)
-    closer, within = _ways(sight, starts)
+    closer, within = _search_goals(sight, starts)
 
-    # The first three goals are the quarry, home and a neutral city. The threat marches home too.
+    # The first three goals are the target, home and a neutral city. The threat is the last start,
+    # and `danger` is what would be left of it on reaching the player's crown.
     marches = _march(sight, closer[:, :3], starts)
     ours = _March(*(x[:, :ARMIES] for x in marches))
     danger = threat - marches.gain[1, ARMIES]
@@ -79,14 +76,18 @@ def describe_armies(planes: jax.Array) -> dict[str, jax.Array]:
     prospects = _prospects(sizes, threat, ours)
     armies = jnp.concatenate([prospects, guarding, nearness, places, around], -1)
 
-    peril = [marches.steps[1, ARMIES] / 8, compressed(danger), compressed(danger - sizes[0])]
+    threat_features = [
+        marches.steps[1, ARMIES] / 8,
+        compressed(danger),
+        compressed(danger - sizes[0]),
+    ]
     intrusion = (sight.enemy & within[:, 1]).any(-1).mean(keepdims=True)
-    board = jnp.concatenate([totals(sight), (threat > 0) * jnp.stack(peril), intrusion])
+    board = jnp.concatenate([totals(sight), (threat > 0) * jnp.stack(threat_features), intrusion])
     moves = jnp.concatenate([_moves(sight, closer, cells, sizes[0]), slopes], -1)
     return {"cells": cells, "board": board, "armies": armies, "moves": moves}
 
 
-def _ways(sight: Sight, starts: jax.Array) -> tuple[Cells, Cells]:
+def _search_goals(sight: Sight, starts: jax.Array) -> tuple[Cells, Cells]:
     """`grid.search` for each of eleven goals, which are its second axis."""
     own, enemy, cities = sight.own, sight.enemy, sight.cities
     known = sight.passable & ~sight.obstacles
@@ -94,7 +95,7 @@ def _ways(sight: Sight, starts: jax.Array) -> tuple[Cells, Cells]:
     index = np.arange(sight.size**2).reshape(sight.size, sight.size)
     largest, second, threat = grid.pack(index == starts[np.array([0, 1, -1]), None, None])
     far = grid.search(
-        jnp.stack([quarry(sight), sight.crowns & own, quarry(sight)]),
+        jnp.stack([hunter_targets(sight), sight.crowns & own, hunter_targets(sight)]),
         jnp.stack([sight.passable, known, known & ~costly]),
         _RADII,
     )
@@ -116,7 +117,7 @@ def _ways(sight: Sight, starts: jax.Array) -> tuple[Cells, Cells]:
 
 
 def _march(sight: Sight, closer: Cells, starts: jax.Array) -> _March:
-    """Follow the ways `[4, goals, N]` from each start. Each result is `[goals, starts]`."""
+    """Follow the shortest paths `[4, goals, N]` from each start. Results are `[goals, starts]`."""
     goals, size = closer.shape[1], sight.size
     strides = jnp.select(list(grid.unpack(closer)), _strides(size), 0).reshape(goals, -1)
     guessed = _CHEAP_CITY * grid.unpack(sight.obstacles | sight.cities & ~sight.visible)
@@ -135,7 +136,7 @@ def _march(sight: Sight, closer: Cells, starts: jax.Array) -> _March:
 
 
 def _prospects(sizes: jax.Array, threat: jax.Array, marches: _March) -> jax.Array:
-    """`[ARMIES, ...]`: each one's size, and what would arrive at each goal and how soon."""
+    """`[ARMIES, ...]`: each army's size, what would reach each goal, and how soon."""
 
     def of_best(x: jax.Array) -> jax.Array:
         return jnp.maximum(x / jnp.maximum(x.max(-1, keepdims=True), 1), -1)
@@ -159,7 +160,7 @@ def _prospects(sizes: jax.Array, threat: jax.Array, marches: _March) -> jax.Arra
 
 
 def _guarding(marches: _March, cells: jax.Array, danger: jax.Array) -> jax.Array:
-    """`[ARMIES, ...]`: whether each stands in the threat's way home, or could get there first."""
+    """`[ARMIES, ...]`: whether each army blocks the threat's path home, or is nearer to home."""
     lead = marches.steps[1, ARMIES] - marches.steps[1, :ARMIES]
     blocks = (marches.path[1, ARMIES] == cells[:, None]).any(-1)
     rows = [blocks, lead >= 0, compressed(lead), blocks & (danger > 0), (lead >= 0) & (danger > 0)]
@@ -167,12 +168,12 @@ def _guarding(marches: _March, cells: jax.Array, danger: jax.Array) -> jax.Array
 
 
 def _moves(sight: Sight, closer: Cells, cells: jax.Array, largest: jax.Array) -> jax.Array:
-    """`[ARMIES, 4, ...]`: which goals a move nears, and what it steps on."""
+    """`[ARMIES, 4, ...]`: which goals each move approaches, and what it steps on."""
     captures, enemy, cities, crowns = sight.captures, sight.enemy, sight.cities, sight.crowns
     ends = [cities, crowns & sight.own, enemy, grid.around(enemy), grid.around(sight.unexplored)]
-    to_quarry, *to_others = closer.swapaxes(0, 1)
+    to_target, *to_others = closer.swapaxes(0, 1)
     kinds = [
-        to_quarry,
+        to_target,
         ~captures & ~grid.towards(sight.own),
         *to_others,
         captures,
@@ -186,10 +187,10 @@ def _moves(sight: Sight, closer: Cells, cells: jax.Array, largest: jax.Array) ->
 
 
 def _surroundings(sight: Sight, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """How much lies round each army, nearer things counting more, and how each move changes that.
+    """Five distance-weighted sums at each army `[ARMIES, 5]`, and their slopes `[ARMIES, 4, 5]`.
 
-    The things are unseen cells, cities to take, any cells at all, of which the middle has the most,
-    and own and enemy armies. The results are `[ARMIES, 5]` and `[ARMIES, 4, 5]`.
+    The sums are over unseen cells, cities to take, all cells (which measures how central an army
+    is), own armies and enemy armies. A slope is the change that a move would bring.
     """
     everything = jnp.full_like(sight.seen, grid.whole(sight.size))
     kinds = [everything & ~sight.seen, sight.cities & ~sight.own, everything]
@@ -204,7 +205,7 @@ def _surroundings(sight: Sight, cells: jax.Array) -> tuple[jax.Array, jax.Array]
 
 
 def _beside(values: jax.Array, cells: jax.Array, size: int) -> jax.Array:
-    """`[cells, 4, ...]`: the values `[size², ...]` one step away. Off the board, they are junk."""
+    """`[cells, 4, ...]`: the values `[size², ...]` one step away. Off the board, any value."""
     return values.at[cells[:, None] + np.array(_strides(size))].get(mode="clip")
 
 
@@ -219,3 +220,37 @@ def _at(sets: Cells, cells: jax.Array) -> jax.Array:
     words = jnp.moveaxis(sets, -1, 0).at[rows].get(mode="promise_in_bounds")
     shifts = columns.astype(np.uint32).reshape(-1, *(1,) * (sets.ndim - 1))
     return (words >> shifts & 1).astype(jnp.float32)
+
+
+class ArmyActor(nn.Module):
+    """Gives logits to the moves of the largest armies. Other moves get almost no probability."""
+
+    board_size: int
+    channels: tuple[int, ...]
+    activation: str
+
+    @nn.compact
+    def __call__(self, inputs: dict[str, jax.Array]) -> jax.Array:
+        activation = getattr(jax.nn, self.activation)
+        each, moves = inputs["armies"], inputs["moves"]
+        board = jnp.concatenate([inputs["board"], each[:, 0]], -1)
+        context = activation(dense(32, HIDDEN_GAIN, "context")(board))
+        x = each
+        for i, size in enumerate(self.channels):
+            # Each army sees the board's context, and after the first layer the armies' mean.
+            shared = jnp.concatenate([context, x.mean(1)], -1) if i else context
+            bias = dense(size, 0.5, f"army_{i}_bias")(shared)[:, None]
+            x = activation(dense(size, 1.0, f"army_{i}")(x) + bias)
+        x = jnp.concatenate([x, each], -1)
+        outputs = dense(moves.shape[-1] + 2, ACTOR_GAIN, "moves")(x)[:, :, None]
+        full = outputs[..., -2] + (outputs[..., :-2] * moves).sum(-1)
+        # A fixed bias favours moving all of the largest army as the hunter would.
+        full += HUNTER_BIAS * (moves[..., NEARS_TARGET] - moves[..., FAILS_TO_CAPTURE])
+        full += (HUNTER_BIAS + 1) * each[..., IS_LARGEST, None]
+        half = full + outputs[..., -1] - HUNTER_BIAS
+        chosen = jnp.stack([full, half], -1).reshape(*each.shape[:2], 8)
+        logits = jnp.full((len(each), self.board_size**2, 8), _UNLIKELY)
+        rows = jnp.arange(len(each))[:, None]
+        logits = logits.at[rows, inputs["cells"]].set(chosen, unique_indices=True)
+        passing = dense(1, ACTOR_GAIN, "pass")(context)
+        return jnp.concatenate([logits.reshape(len(each), -1), passing], -1)

@@ -1,7 +1,7 @@
 """A critic that sees through the fog while it trains. The actor never does.
 
-Much of a game's outcome hangs on what the player cannot see, and so does the shaped reward. A
-critic that cannot explain them passes them on to the actor as noise.
+The outcome of a game and the shaped reward both depend on cells that the player cannot see. Without
+the true state, the critic cannot predict them, and the actor's advantages are noisier.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -11,17 +11,16 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
 from openclaw_jax.core.record import static_field
 from openclaw_jax.core.spaces import unbounded
 from openclaw_jax.envs.base import Env
-from openclaw_jax.learning.heads import Headed, Outputs
+from openclaw_jax.learning.heads import Outputs
 from openclaw_jax.learning.normalization import Encoder
 from openclaw_jax.territory.game import grid
 from openclaw_jax.territory.game.env import potential
 from openclaw_jax.territory.game.rules import Board
 from openclaw_jax.territory.game.sight import Sight
-from openclaw_jax.territory.networks.armies import compressed, totals
+from openclaw_jax.territory.networks.common import ValueHead, compressed, totals
 from openclaw_jax.wrappers.base import Wrapper, innermost_state
 
 Describe = Callable[[jax.Array], dict[str, jax.Array]]  # from planes to the networks' inputs
@@ -31,7 +30,7 @@ _RADII = (1, 2, 4, 7, 11)
 
 
 def truth_of(board: Board) -> jax.Array:
-    """`[TRUTH_SIZE]`: how seat 0 really stands."""
+    """`[TRUTH_SIZE]`: a summary of the whole board, without fog, from seat 0's side."""
     own, enemy = board.land[0], grid.union(board.land[1:])
     sides, growing = jnp.stack([own, enemy]), board.cities | board.crowns
     passable = grid.whole(len(own)) & ~board.mountains
@@ -39,11 +38,12 @@ def truth_of(board: Board) -> jax.Array:
     def spread(_: jax.Array, reached: grid.Cells) -> grid.Cells:
         return reached | grid.union(grid.towards(reached)) & passable & ~grid.union(reached)
 
-    # Each of these is a pair: seat 0's and its enemies'.
-    hinterland = jax.lax.fori_loop(0, 3 * len(own), spread, sides)
+    # Each quantity is a pair: seat 0's, then its enemies'. `nearer` holds the cells that a side
+    # can reach no later than the other.
+    nearer = jax.lax.fori_loop(0, 3 * len(own), spread, sides)
     armies = grid.unpack(sides) * board.army
     largest = armies.max((1, 2))
-    pairs = [armies.sum((1, 2)), largest, *grid.count(jnp.stack([sides, hinterland]) & growing)]
+    pairs = [armies.sum((1, 2)), largest, *grid.count(jnp.stack([sides, nearer]) & growing)]
     each_army = (grid.unpack(board.land) * board.army).sum((1, 2))
     others = []
     for each in (each_army, grid.count(board.land & growing)):
@@ -55,14 +55,14 @@ def truth_of(board: Board) -> jax.Array:
 
     # How near each side's land and largest army are to the other's crown.
     near = grid.search(sides[::-1] & board.crowns, passable, _RADII, limit=_RADII[-1])[1]
-    spearheads = sides & grid.pack(armies == largest[:, None, None])
+    largest_armies = sides & grid.pack(armies == largest[:, None, None])
     is_found = (grid.union(board.seen_crowns[1:]) & own).any()
     parts = [
         levels[:4].ravel(),
         levels[4:, 1],
         3 * (levels[:, 0] - levels[:, 1]),
         compressed(jnp.append(grid.count(sides), jnp.stack(others))),
-        *((near & x).any(-1).mean(0) for x in (sides, spearheads)),
+        *((near & x).any(-1).mean(0) for x in (sides, largest_armies)),
         jnp.stack([is_found, 4 * potential(board)]),
     ]
     return jnp.concatenate(parts, dtype=jnp.float32)
@@ -73,8 +73,11 @@ def describe_planes(planes: jax.Array) -> dict[str, jax.Array]:
     return {"planes": planes, "board": totals(Sight.from_planes(planes))}
 
 
-class Described(Wrapper):
-    """Gives the networks' inputs in place of the planes, so that they are worked out only once."""
+class FogFreeEnv(Wrapper):
+    """The game in training. Its observations are the networks' inputs, with the "truth" added.
+
+    Computing the inputs here does it once for each step, and not again in every epoch.
+    """
 
     costly_reset = True
 
@@ -83,42 +86,42 @@ class Described(Wrapper):
         self.describe = describe
         self.observation_space = unbounded(jax.eval_shape(self.reset, jax.random.key(0))[1])
 
-    def _inputs(self, state: PyTree, planes: Obs) -> Obs:
+    def _inputs(self, state: Any, planes: jax.Array) -> dict[str, jax.Array]:
         return self.describe(planes) | {"truth": truth_of(innermost_state(self.env, state).board)}
 
-    def reset(self, key: Key) -> tuple[PyTree, Obs]:
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
         state, planes = self.env.reset(key)
         return state, self._inputs(state, planes)
 
-    def step(self, key: Key, state: Any, action: Action) -> tuple[PyTree, Obs, Any, Any]:
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Any, Any, Any]:
         state, planes, reward, terminated = self.env.step(key, state, action)
         return state, self._inputs(state, planes), reward, terminated
 
 
-class Describer(Encoder):
-    """Works out the networks' inputs from planes, unless `Described` has done so."""
+class InputEncoder(Encoder):
+    """Computes the networks' inputs from planes, unless `FogFreeEnv` has already done so."""
 
     describe: Describe = static_field(default=describe_planes)
 
-    def __call__(self, obs: Obs, keys: Sequence[str] = ()) -> PyTree:
+    def __call__(self, obs: Any, keys: Sequence[str] = ()) -> Any:
         return obs if isinstance(obs, Mapping) else jax.vmap(self.describe)(obs.astype(jnp.float32))
 
-    def update(self, obs: Obs, where: jax.Array | None = None) -> Encoder:
+    def update(self, obs: Any, where: jax.Array | None = None) -> Encoder:
         return self
 
 
 class FogFreeCritic(nn.Module):
-    """The value, given the truth. A second head learns it without, for `Policy.value`."""
+    """Two value heads: `informed` also reads the truth, and `own` serves `Policy.value`."""
 
-    informed: Headed
-    own: Headed
+    informed: ValueHead
+    own: ValueHead
 
     def __call__(self, inputs: dict[str, jax.Array]) -> Outputs:
         seen = inputs["board"]
         if (armies := inputs.get("armies")) is not None:
             seen = jnp.concatenate([seen, armies[:, 0], armies[:, 1], armies.mean(1)], -1)
         truth = inputs.get("truth", jnp.zeros((len(seen), TRUTH_SIZE), jnp.float32))
-        informed, own = self.informed(jnp.concatenate([seen, truth], -1)).main, self.own(seen).main
+        informed, own = self.informed(jnp.concatenate([seen, truth], -1)), self.own(seen)
         if "truth" not in inputs:
             return Outputs(own, None, {}, None)
         return Outputs(informed, None, {OWN_VALUE: own}, None)

@@ -1,7 +1,7 @@
-"""Convolutions that treat the board's four turns and their mirror images alike.
+"""The actor of `board_symmetric`: convolutions that are equivariant to rotations and reflections.
 
-Weights that the symmetries map onto each other are one weight, so what is learned about a move to
-the left is known for all four directions at once. The network knows nothing else about the game.
+Weights that these symmetries map onto each other are shared, so what is learned about a move to
+the left holds for all four directions at once. The network knows nothing else about the game.
 
 Channels come in two kinds. The first ones are plain, like the planes of an observation. The rest
 are in groups of four, one for each direction, and swap places when the board is turned.
@@ -16,12 +16,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.learning.networks import Activation
 from openclaw_jax.territory.game.grid import DIRECTIONS
 from openclaw_jax.territory.game.sight import PLANES
 
-_SPACINGS = (1, 2, 3)  # between a window's cells, layer by layer; the last layer's is always 1
-# The first three planes are armies, and differences between them are small next to a flag's.
+_DILATIONS = (1, 2, 3)  # layer by layer, repeating; the last layer's is always 1
+# The first three planes hold logarithms of armies, which vary less than the 0/1 planes do.
 _PLANE_SCALES = np.array([3] * 3 + [1] * (PLANES - 3), np.float32)
 _LOGIT_SCALE = 4.0
 
@@ -56,7 +55,7 @@ class SymmetricActor(nn.Module):
     """3×3 convolutions over the planes. Each after the first also sees the board's mean."""
 
     channels: tuple[int, ...]
-    activation: Activation
+    activation: str
 
     @nn.compact
     def __call__(self, inputs: dict[str, jax.Array]) -> jax.Array:
@@ -64,8 +63,8 @@ class SymmetricActor(nn.Module):
         x, kinds = (inputs["planes"] * _PLANE_SCALES).transpose(3, 1, 2, 0), Channels(PLANES, 0)
         for i, size in enumerate(self.channels):
             after = Channels(size - size // 8 * 4, size // 8)
-            spacing = _SPACINGS[i % len(_SPACINGS)] if i < len(self.channels) - 1 else 1
-            y = self._layer(f"conv_{i}", _windows(x, spacing), kinds, after, 0.5 if i else 1.0)
+            dilation = _DILATIONS[i % len(_DILATIONS)] if i < len(self.channels) - 1 else 1
+            y = self._layer(f"conv_{i}", _windows(x, dilation), kinds, after, 0.5 if i else 1.0)
             y += self._layer(f"bias_{i}", jnp.ones((1, 1, 1, 1, 1)), Channels(1, 0), after, 0.0)
             if i:
                 y += self._layer(f"board_{i}", _mean(x)[None], kinds, after, 0.2)
@@ -87,11 +86,11 @@ class SymmetricActor(nn.Module):
         return (kernel @ windows.reshape(shared.shape[1], -1)).reshape(-1, *windows.shape[2:])
 
 
-def _windows(x: jax.Array, spacing: int) -> jax.Array:
+def _windows(x: jax.Array, dilation: int) -> jax.Array:
     """`[9, channels, N, N, B]`: the board shifted each way, with zeros beyond its edge."""
-    size, margin = x.shape[1], (spacing, spacing)
+    size, margin = x.shape[1], (dilation, dilation)
     x = jnp.pad(x, [(0, 0), margin, margin, (0, 0)])
-    starts = itertools.product((0, spacing, 2 * spacing), repeat=2)
+    starts = itertools.product((0, dilation, 2 * dilation), repeat=2)
     return jnp.stack([x[:, row : row + size, column : column + size] for row, column in starts])
 
 

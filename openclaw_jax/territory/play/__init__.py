@@ -1,1 +1,1 @@
-"""Playing with trained players: matches, ratings, pictures and the terminal."""
+"""Playing with trained players: matches, ratings, pictures, the terminal and generals-bots."""

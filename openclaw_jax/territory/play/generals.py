@@ -1,4 +1,4 @@
-"""A trained player in the simulator of generals-bots, which runs without a network."""
+"""A trained player in the simulator of generals-bots, which runs offline."""
 
 from typing import Any
 
@@ -13,18 +13,19 @@ from openclaw_jax.territory.game.bots import Bot
 from openclaw_jax.territory.game.env import spec_for
 from openclaw_jax.territory.game.rules import pass_action
 from openclaw_jax.territory.game.sight import Sight
-from openclaw_jax.territory.play.matches import Contestant, Result, opened
+from openclaw_jax.territory.play.contestants import Contestant, load_contestant
+from openclaw_jax.territory.play.matches import Result
 from openclaw_jax.territory.play.player import Player
 
 THEIR_BOTS = {"random": "RandomAgent", "expander": "ExpanderAgent"}
-_GROWTH_PERIOD = 50  # ticks, after which all land gains 1 there
+_GROWTH_PERIOD = 50  # in generals-bots, all land gains 1 every 50 ticks
 
 
 class GeneralsAgent:
     """A player or a bot as an agent of generals-bots, with `id`, `reset()` and `act(observation)`.
 
-    That simulator forgets what is back under fog, so this remembers it. A board that is not
-    square gets mountains along one side.
+    That simulator's observations omit terrain that is back under fog, so this agent remembers it.
+    A board that is not square is padded with mountains.
 
     Args:
         contestant: A run, a `Player` or the folder of one; or a bot's name.
@@ -33,7 +34,7 @@ class GeneralsAgent:
     """
 
     def __init__(self, contestant: Contestant, id: str = "openclaw_jax", *, seed: int = 0) -> None:
-        player = opened(contestant)
+        player = load_contestant(contestant)
         if isinstance(player, Policy):
             raise InputError("A bare policy fits one size of board. Pass its run, or a Player.")
         self.id, self._player = id, player
@@ -111,8 +112,8 @@ def generals_match(
     Args:
         contestant: What `GeneralsAgent` takes.
         bot: "random" or "expander".
-        games: How many. The two take turns to be listed first.
-        seed: Decides the maps and every draw.
+        games: The number of games. The two sides take turns to be the first agent.
+        seed: Decides the maps and every random choice.
         max_steps: Ticks until a game is drawn.
     """
     if bot not in THEIR_BOTS:
@@ -120,12 +121,10 @@ def generals_match(
     games = whole_number("games", games, high=10_000, example=20)
     max_steps = whole_number("max_steps", max_steps, high=100_000, example=2000)
     generals = require("generals", "generals")
-    ours, theirs = (
-        GeneralsAgent(contestant, seed=seed),
-        getattr(require("generals.agents", "generals"), THEIR_BOTS[bot])(),
-    )
+    ours = GeneralsAgent(contestant, seed=seed)
+    theirs = getattr(require("generals.agents", "generals"), THEIR_BOTS[bot])()
     maps, winners = generals.GridFactory(seed=seed), []
-    global_state = np.random.get_state()  # which their bots draw from
+    global_state = np.random.get_state()  # their bots draw from NumPy's global generator
     np.random.seed(seed)
     try:
         for index in range(games):

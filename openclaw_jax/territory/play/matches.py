@@ -1,28 +1,28 @@
 """Games between any two bots, runs or players."""
 
-import os
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from openclaw_jax.core import draws
-from openclaw_jax.core.errors import InputError, checked_seed, unknown, whole_number
-from openclaw_jax.core.node import Node
-from openclaw_jax.core.policy import Policy, memory_for
-from openclaw_jax.core.pytree import Action, Key, Memory, Obs
-from openclaw_jax.core.registry import make_env
+from openclaw_jax.core.errors import checked_seed, whole_number
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.envs.base import Env
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting.animation import Animation
 from openclaw_jax.reporting.statistics import share_interval
-from openclaw_jax.territory.game.bots import BOTS
 from openclaw_jax.territory.game.env import Territory
 from openclaw_jax.territory.play import pictures
-from openclaw_jax.territory.play.player import Player, mode_of
-from openclaw_jax.training.evaluation import check_policy, evaluate
-from openclaw_jax.training.run import Run
+from openclaw_jax.territory.play.contestants import (
+    Contestant,
+    is_bot,
+    match_env,
+    name_of,
+    policy_of,
+)
+from openclaw_jax.training.evaluation import evaluate
 
-Contestant = str | PathLike | Run | Player | Policy
 MAX_GAMES = 1_000_000
 
 
@@ -35,22 +35,8 @@ class Result(NamedTuple):
 
     @property
     def intervals(self) -> dict[str, tuple[float, float]]:
-        """The 95% interval of each one's share of the games."""
+        """Wilson's 95% intervals for the shares of wins, draws and losses."""
         return {name: share_interval(n, sum(self)) for name, n in self._asdict().items()}
-
-
-class _Greedy(Policy):
-    """A policy that takes its likeliest action even when it is asked to draw one."""
-
-    policy: Policy
-
-    def initial_memory(self) -> Memory:
-        return self.policy.initial_memory()
-
-    def step_batch(
-        self, memory: Memory, obs: Obs, action_mask: jax.Array | None, key: Key | None
-    ) -> tuple[Action, Memory]:
-        return self.policy.step_batch(memory, obs, action_mask, None)
 
 
 def match(
@@ -66,10 +52,10 @@ def match(
 
     Args:
         a: A bot's name, such as "hunter"; a run, a `Player` or the folder of one; or a policy.
-        b: The same.
+        b: The opponent, given in the same way.
         env: A territory environment or its name. A large one has 3 players unless it sets them.
-        games: How many, up to a million.
-        seed: Decides the maps and every draw.
+        games: The number of games, up to a million.
+        seed: Decides the maps and every random choice.
         greedy: Whether trained contestants take their likeliest move, or draw one as in training.
     """
     games = whole_number("games", games, high=MAX_GAMES, example=200)
@@ -95,60 +81,24 @@ def replay(
     key = jax.random.key(np.uint32(checked_seed(seed)))
     boards, over = jax.device_get(_record(*_seat(a, b, env, greedy), key))
     ticks = np.arange(np.argmax(over) + 1 if over.any() else len(over))
-    animation = pictures.animate(jax.tree.map(lambda x: x[ticks], boards), _name(a), _name(b))
+    animation = pictures.animate(jax.tree.map(lambda x: x[ticks], boards), name_of(a), name_of(b))
     if path is not None:
         animation.save(path)
     return animation
 
 
 def _seat(a: Contestant, b: Contestant, env: Any, greedy: bool) -> tuple[Policy, Territory]:
-    """The policy for seat 0, and an environment that plays the others on maps of their own."""
-    env = against(b, env, greedy)
-    return _policy_of(a, env, greedy), env
+    """The policy for seat 0, and an environment in which `b` plays the other seats on new maps."""
+    env = with_opponent(b, env, greedy)
+    return policy_of(a, env, greedy), env
 
 
-def against(opponent: Contestant, env: Any, greedy: bool = False) -> Territory:
+def with_opponent(opponent: Contestant, env: Any, greedy: bool = False) -> Territory:
     """An environment in which a contestant has all seats but the first."""
-    env = make_env(env) if isinstance(env, str) else env
-    mode_of(env)
-    env = env.replace(players=env.players or env.player_range[0])
-    if _is_bot(opponent):
+    env = match_env(env)
+    if is_bot(opponent):
         return env.replace(opponents=(str(opponent).lower(),))
-    return Node.replace(env.replace(opponents=("self",)), rival=_policy_of(opponent, env, greedy))
-
-
-def opened(contestant: Contestant) -> str | Player | Policy:
-    """A bot's name, a player or a policy."""
-    if _is_bot(contestant):
-        return str(contestant).lower()
-    if isinstance(contestant, str | os.PathLike):
-        if not os.path.exists(contestant):
-            raise unknown("bot or folder", os.fspath(contestant), BOTS)
-        return Player.load(contestant)
-    if isinstance(contestant, Run):
-        return Player([contestant])
-    if not isinstance(contestant, Player | Policy):
-        raise InputError(f"{contestant!r} cannot play. Try 'hunter', a run or a Player.")
-    return contestant
-
-
-def _policy_of(contestant: Contestant, env: Territory, greedy: bool) -> Policy:
-    contestant = opened(contestant)
-    if isinstance(contestant, str):
-        return env.bot(contestant)
-    policy = contestant.policy(mode_of(env)) if isinstance(contestant, Player) else contestant
-    check_policy(policy, env)
-    return _Greedy(policy.spec, policy) if greedy else policy
-
-
-def _is_bot(contestant: Contestant) -> bool:
-    return isinstance(contestant, str) and contestant.lower() in BOTS
-
-
-def _name(contestant: Contestant) -> str:
-    if isinstance(contestant, str | os.PathLike):
-        return os.path.basename(os.path.abspath(contestant))
-    return getattr(contestant, "name", type(contestant).__name__.lower())
+    return Env.replace(env.replace(opponents=("self",)), rival=policy_of(opponent, env, greedy))
 
 
 @jax.jit
@@ -157,9 +107,10 @@ def _record(policy: Policy, env: Territory, key: jax.Array) -> tuple[Any, jax.Ar
 
     def tick(carry: Any, key: jax.Array) -> tuple[Any, Any]:
         (state, obs, over, memory), (act_key, step_key) = carry, draws.split(key, 2)
-        action, memory = policy.step_batch(memory, obs[None], env.action_mask(state)[None], act_key)
-        after, obs, _, ended = env.step(step_key, state, action[0])
+        action, memory = policy.step(memory, obs, env.action_mask(state), key=act_key)
+        after, obs, _, ended = env.step(step_key, state, action)
         return (after, obs, ended, memory), (state.board, over)
 
     keys = draws.split(key, env.max_steps + 2)
-    return jax.lax.scan(tick, (*env.reset(keys[0]), False, memory_for(policy, 1)), keys[1:])[1]
+    start = *env.reset(keys[0]), False, policy.initial_memory()
+    return jax.lax.scan(tick, start, keys[1:])[1]

@@ -37,10 +37,10 @@ def mode_of(env: Any) -> str:
 
 
 class Player:
-    """One run for each mode: its actor, critic and optimiser state. It never changes.
+    """An immutable set of runs, one for each mode, with their networks and optimiser states.
 
     Args:
-        runs: Runs on territory environments. Of two in one mode, the later one counts.
+        runs: Runs on territory environments. If two have the same mode, the later one is kept.
 
     Attributes:
         runs: The runs by mode, which is a layout and a size, such as "open-10" or "maze-19".
@@ -57,7 +57,7 @@ class Player:
         return f"Player({', '.join(self.runs)})"
 
     def policy(self, mode: str) -> Policy:
-        """The policy of one mode. For another size, that of the layout's nearest size plays."""
+        """The policy for a mode. Without a run of its size, the layout's nearest size is used."""
         if mode not in self._policies:
             layout, _, size = str(mode).partition("-")
             runs: list[Any] = [
@@ -95,7 +95,7 @@ class Player:
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Store all modes at once. A folder that holds a player is refused, unless `overwrite`."""
         folder = Path(folder)
-        # A name that follows from the weights lets a repeated call reuse what it had written.
+        # Folders are named after the weights, so a call that is repeated after a kill reuses them.
         marks = {mode: checksum(jax.tree.leaves(run.policy)) for mode, run in self.runs.items()}
         names = {mode: f"{mode}-{mark:08x}" for mode, mark in marks.items()}
 

@@ -10,10 +10,9 @@ from scipy import optimize, special
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_table
-from openclaw_jax.core.registry import make_env
 from openclaw_jax.territory.game.env import Territory
-from openclaw_jax.territory.play.matches import Contestant, Result, match, opened
-from openclaw_jax.territory.play.player import mode_of
+from openclaw_jax.territory.play.contestants import Contestant, load_contestant, territory_env
+from openclaw_jax.territory.play.matches import Result, match
 
 _ELO_PER_LOG_ODDS = 400 / math.log(10)
 
@@ -42,20 +41,19 @@ def round_robin(
     """Let every pair play `games` duels, and rate all of them.
 
     Args:
-        contestants: By name. Each is what `match` takes.
+        contestants: A name for each contestant, which may be anything that `match` takes.
         env: A mode for two players, or its name.
-        games: For each pair.
-        seed: Decides the maps and every draw.
+        games: The number of games for each pair.
+        seed: Decides the maps and every random choice.
     """
-    duel = make_env(env) if isinstance(env, str) else env
-    mode_of(duel)
+    duel = territory_env(env)
     if duel.seats != 2:
         raise InputError("Ratings come from duels. Try Territory-OpenDuel-v0, with any size.")
     if not isinstance(contestants, Mapping) or len(contestants) < 2:
         raise InputError(
             "A round robin needs two or more, by name. Try {'mine': run, 'bot': 'hunter'}."
         )
-    ready = {name: opened(contestant) for name, contestant in contestants.items()}
+    ready = {name: load_contestant(contestant) for name, contestant in contestants.items()}
     results, points = {}, np.zeros((len(ready), len(ready)))
     for (i, a), (j, b) in itertools.combinations(enumerate(ready), 2):
         wins, draws, losses = results[a, b] = match(ready[a], ready[b], duel, games, seed=seed)
@@ -66,9 +64,10 @@ def round_robin(
 
 
 def elo(points: np.ndarray) -> np.ndarray:
-    """The likeliest ratings in Bradley and Terry's model, from what each took off each other.
+    """Maximum-likelihood Elo ratings under the Bradley-Terry model, with a mean of 0.
 
-    Every pair is given one more drawn game, which keeps an unbeaten player's rating finite.
+    `points[i, j]` is what i scored against j: 1 for a win and 1/2 for a draw. Every pair is given
+    one more drawn game, which keeps an unbeaten player's rating finite.
 
     >>> elo(np.array([[0, 9.5], [0.5, 0]])).round().tolist()  # odds of 10 to 1
     [200.0, -200.0]

@@ -1,4 +1,4 @@
-"""A game in the terminal, in which a person has the first seat and sees only what it sees."""
+"""A game in the terminal, in which a person plays seat 0 under fog of war."""
 
 import re
 import string
@@ -29,8 +29,8 @@ _DIRECTIONS = "udlr"  # in the order of grid.DIRECTIONS
 _ORDER = re.compile(r"(?:([a-z]{1,2})(\d{1,2}))?((?:[udlr]/?)+)")
 
 
-class _Table:
-    """A game under way."""
+class _Match:
+    """A game in progress, and the cell from which the person's next move starts."""
 
     def __init__(self, env: Territory, seed: int) -> None:
         self.env, self.key = env, jax.random.key(np.uint32(checked_seed(seed)))
@@ -50,7 +50,7 @@ class _Table:
             self.outcome = f"The game is drawn after {self.time} ticks."
 
     def actions(self, order: str) -> Iterator[int]:
-        """An order's action for each tick. A step that is not legal by its turn ends it."""
+        """Yield one action for each tick of an order. An illegal step raises `InputError`."""
         size, order = self.env.size, "".join(order.split())
         if re.fullmatch(r"\d{0,5}", order):
             yield from [pass_action(size)] * int(order or 1)
@@ -105,29 +105,27 @@ class _Table:
 
 
 def play(env: Territory, seed: int, keyboard: TextIO, screen: TextIO) -> str:
-    """Take orders until the game is over, and give the closing words."""
-    console, table = (
-        Console(file=screen, markup=False, highlight=False, soft_wrap=True),
-        _Table(env, seed),
-    )
+    """Take orders until the game is over, and return a sentence that says how it ended."""
+    console = Console(file=screen, markup=False, highlight=False, soft_wrap=True)
+    game = _Match(env, seed)
     console.print(HELP)
-    while table.outcome is None:
-        console.print(table.picture(), end="\n> ")
+    while game.outcome is None:
+        console.print(game.picture(), end="\n> ")
         line = keyboard.readline()
         if not line or (order := line.strip().lower()) in ("q", "quit"):
-            return f"You gave up at tick {table.time}."
+            return f"You gave up at tick {game.time}."
         try:
             if order in ("h", "help", "?"):
                 console.print(HELP)
                 continue
-            for action in table.actions(order):
-                table.tick(action)
-                if table.outcome is not None:
+            for action in game.actions(order):
+                game.tick(action)
+                if game.outcome is not None:
                     break
         except InputError as error:
             console.print(str(error))
-    console.print(table.picture())
-    return table.outcome
+    console.print(game.picture())
+    return game.outcome
 
 
 def _name(cell: tuple[int, ...]) -> str:
