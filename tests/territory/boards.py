@@ -8,7 +8,7 @@ from openclaw_jax.territory.game.rules import Board
 
 
 def board_of(own, enemy, cities=(), size=7):
-    """From armies by cell. The first of `own` and of `enemy` is a crown."""
+    """A board from dicts of armies by cell. The first cell of `own` and of `enemy` is a crown."""
 
     def cells(places):
         flags = np.zeros((size, size), bool)

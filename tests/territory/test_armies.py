@@ -1,4 +1,4 @@
-"""What `board_armies` and the critic behind the fog are given, on boards worked by hand."""
+"""What `board_armies` and the fog-free critic are given, on boards worked by hand."""
 
 import json
 from pathlib import Path
@@ -16,7 +16,7 @@ from openclaw_jax.territory.networks import armies
 from openclaw_jax.territory.networks.fog_free import TRUTH_SIZE, truth_of
 from openclaw_jax.wrappers import Wrapper
 
-# One row of ours, from the crown on the left to an enemy army of 20.
+# The player holds one row, from the crown on the left to an enemy army of 20.
 OWN = {(0, 0): 9, (0, 1): 3, (0, 2): 6, (0, 3): 2}
 BOARD = board_of(OWN, {(6, 6): 4, (0, 4): 20})
 describe = jax.jit(lambda board: armies.describe_armies(Sight.of(board, 0).planes))
@@ -36,7 +36,7 @@ def test_the_largest_armies_come_first_with_their_ways_to_the_enemy():
     inputs = describe(BOARD)
     assert inputs["cells"][:4].tolist() == [0, 2, 1, 3]
     assert inputs["armies"][:, armies.IS_LARGEST].tolist() == [1] + [0] * 7
-    assert inputs["moves"][:4, :, armies.NEARS_QUARRY].tolist() == [[0, 0, 0, 1]] * 4
+    assert inputs["moves"][:4, :, armies.NEARS_TARGET].tolist() == [[0, 0, 0, 1]] * 4
     assert inputs["moves"][:4, 3, armies.FAILS_TO_CAPTURE].tolist() == [0, 0, 0, 1]
 
 
@@ -91,7 +91,7 @@ def test_the_shaping_cancels_under_the_agent_s_own_discount(wrap):
 
 @pytest.mark.parametrize("name", ["board_armies", "board_symmetric"])
 def test_stored_runs_act_as_they_did(name):
-    """Their weights mean something only while the fixed inputs stay as they are."""
+    """Stored weights depend on the fixed input features, so those must not change."""
     folder = Path(__file__).parents[1] / "samples" / "run-v2"
     run, expected = oc.load(folder / name), json.loads((folder / "expected.json").read_text())[name]
     board = board_of({(0, 0): 9, (0, 1): 3, (1, 1): 14}, {(6, 6): 4, (1, 2): 5}, {(2, 1): 10})

@@ -38,12 +38,6 @@ def test_the_same_weights_play_another_size(player, capsys):
     result = json.loads(capsys.readouterr().out)
     assert result["size"] == 8
     assert result["wins"] > result["losses"]
-    run = player.runs["open-7"]
-    dense = oc.train(
-        oc.PPO(hidden=(2,), num_envs=2, rollout_steps=4), run.env.replace(opponents=("random",)), 8
-    )
-    with pytest.raises(oc.InputError, match="fits a size of 7 alone"):
-        territory.Player([dense]).policy("open-8")
 
 
 def test_ratings_recover_the_strengths_behind_the_results():
@@ -52,6 +46,7 @@ def test_ratings_recover_the_strengths_behind_the_results():
     np.testing.assert_allclose(elo(1e5 * chances * (1 - np.eye(4))), truth, atol=0.5)
 
 
+@pytest.mark.slow
 def test_a_round_robin_ranks_the_bots():
     env = oc.make_env("Territory-OpenDuel-v0", size=7, max_steps=150)
     standings = territory.round_robin({"a": "random", "b": "settler"}, env, 32)
@@ -59,6 +54,14 @@ def test_a_round_robin_ranks_the_bots():
     assert standings.results["b", "a"].wins == standings.results["a", "b"].losses > 28
     with pytest.raises(oc.InputError, match="come from duels"):
         territory.round_robin({"a": "random", "b": "hunter"}, "Territory-Open-v0")
+
+
+def test_the_command_rates_every_bot(capsys):
+    assert main(["territory", "rate", "--size=7", "--games=4", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["ratings"].keys() == BOTS.keys()
+    assert list(result["ratings"])[-1] == "random"
+    assert [x["wins"] + x["draws"] + x["losses"] for x in result["results"]] == [4] * 12
 
 
 def test_the_settler_meets_an_intruder_and_else_takes_a_city():
@@ -100,7 +103,7 @@ def test_a_person_plays_under_fog():
             return jax.numpy.full(len(obs), 8 * 49)
 
     env = Staged(size=7)
-    env, screen = matches.against(Passes(env.bot("random").spec), env), io.StringIO()
+    env, screen = matches.with_opponent(Passes(env.bot("random").spec), env), io.StringIO()
     orders = "u\nh9 r\nb1 r\nwhat\n2\nA1 r r r\nr/\nq\n"
     assert terminal.play(env, 0, io.StringIO(orders), screen) == "You win at tick 6."
     turns = screen.getvalue().split("> ")
@@ -148,3 +151,9 @@ def test_a_generals_agent_remembers_a_crown_and_stays_on_the_board():
     assert agent.act(as_generals_shows(driven_back, 5, 0)).tolist() == [0, 4, 3, 3, 0]
     drifter = territory.GeneralsAgent("random")
     assert {drifter.act(as_generals_shows(driven_back, 5, 0))[3] for _ in range(40)} == {0, 2, 3}
+
+
+def test_the_generals_command_names_its_missing_extra(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "generals", None)
+    assert main(["territory", "generals", "hunter"]) == 2
+    assert "[generals]" in capsys.readouterr().err

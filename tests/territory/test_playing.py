@@ -1,5 +1,6 @@
 """Training, players, matches and replays."""
 
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -36,9 +37,8 @@ def same(a, b):
     return all(map(np.array_equal, jax.tree.leaves(a), jax.tree.leaves(b)))
 
 
-@pytest.fixture(scope="module")
-def runs():
-    """One run after each of its first 8 iterations."""
+@functools.cache
+def first_iterations(optimized):
     size = AGENT.steps_per_iteration
     runs = [oc.train(AGENT, ENV, 60 * size, stop_at=size)]
     for iteration in range(2, 9):
@@ -46,15 +46,23 @@ def runs():
     return runs
 
 
+@pytest.fixture
+def runs(request):
+    """One run after each of its first 8 iterations.
+
+    A module's fixture would miss the test's compile options, and so would round differently.
+    """
+    return first_iterations(request.node.get_closest_marker("optimized") is not None)
+
+
 @pytest.fixture(scope="module")
 def player():
     return territory.Player.load(SAMPLE)
 
 
-@pytest.mark.optimized
-def test_the_pool_holds_earlier_selves_and_maps_are_new(runs):
+def test_the_pool_holds_earlier_policies_and_maps_are_new(runs):
     changes = [run.state.env_changes for run in runs]
-    # Selves join after iterations 1, 3, 5 and 7; the last takes the place of the first.
+    # Policies join after iterations 1, 3, 5 and 7; the last takes the place of the first.
     for slot, iteration in enumerate([7, 3, 5]):
         assert same(take(changes[-1]["pool"], slot), runs[iteration - 1].policy)
     rivals = [[same(c["rival"], run.policy) for run in runs].index(True) for c in changes]
@@ -68,29 +76,47 @@ def test_the_pool_holds_earlier_selves_and_maps_are_new(runs):
     assert len(layouts) > 55
 
 
-@pytest.mark.optimized
-def test_a_saved_run_resumes_exactly(runs, tmp_path):
+@pytest.mark.parametrize(
+    "options", ["quick", pytest.param("users", marks=[pytest.mark.optimized, pytest.mark.slow])]
+)
+def test_a_saved_run_resumes_exactly(runs, tmp_path, options):
     runs[3].save(tmp_path / "run")
     assert same(oc.load(tmp_path / "run").resume(stop_at=runs[-1].steps).state, runs[-1].state)
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
-def test_it_learns_to_beat_the_hunter(runs):
-    trained = oc.train(AGENT, ENV, 200 * AGENT.steps_per_iteration)
-    before, after = (territory.match(run, "hunter", ENV, 128) for run in (runs[0], trained))
-    assert before.intervals["wins"][1] < 0.5 < after.intervals["wins"][0]
+def test_it_learns_to_beat_the_hunter():
+    def win_intervals(iterations):
+        size = AGENT.steps_per_iteration
+        runs = oc.sweep(AGENT, ENV, 200 * size, seeds=3, stop_at=iterations * size)
+        return np.array([territory.match(x, "hunter", ENV, 128).intervals["wins"] for x in runs])
+
+    # Seeds 100 to 105 win 18 to 27 games at first, and 89 to 124 at the end. The bound needs 76.
+    assert win_intervals(1)[:, 1].max() < 0.5 < np.median(win_intervals(200)[:, 0])
 
 
-def test_a_recurrent_policy_plays_any_seat_with_a_memory_of_its_own():
+@pytest.fixture
+def dense_run():
     agent = oc.PPO(recurrent="gru", hidden=(4,), memory_size=4, num_envs=4, rollout_steps=2)
-    run = oc.train(agent, env := ENV.replace(opponents=("self",), max_steps=4), 8)
+    return oc.train(agent, ENV.replace(opponents=("self",), max_steps=4), 8)
+
+
+def test_a_dense_network_is_refused_on_another_size(dense_run):
+    with pytest.raises(oc.InputError, match="fits a size of 7 alone"):
+        territory.Player([dense_run]).policy("open-8")
+
+
+def test_a_recurrent_policy_plays_any_seat_with_a_memory_of_its_own(dense_run):
+    run, env = dense_run, dense_run.env
     memory = np.asarray(jax.tree.leaves(run.state.episodes.state.memory)[0])
     assert memory.shape[:2] == (4, 1)
     assert memory.any()
     assert territory.match("random", run, env, 2, greedy=True).draws == 2
+    assert len(territory.replay(run, run, env).frames) == 5
 
 
-@pytest.mark.optimized
+@pytest.mark.slow
 def test_sampled_moves_are_legal_and_the_first_ratio_is_one(runs):
     @jax.jit
     def collect(state):
@@ -193,8 +219,9 @@ def test_a_player_is_saved_whole(player, tmp_path, monkeypatch):
             territory.Player.load(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
-def test_hunter_beats_expander_as_often_as_in_the_prototype(capsys):
+def test_the_hunter_beats_the_expander_in_95_per_cent_of_games(capsys):
     assert main(["territory", "match", "Hunter", "expander", "--games", "512", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["wins"] + result["draws"] + result["losses"] == 512
@@ -219,7 +246,6 @@ def test_a_run_folder_plays_and_is_animated(tmp_path, capsys):
         assert message in capsys.readouterr().err
 
 
-@pytest.mark.optimized
 def test_the_policy_acts_and_values_from_the_planes_alone(runs, tmp_path):
     run, planes = runs[-1], observation("Territory-OpenDuel-v0", 7)
     mask = Sight.from_planes(planes).action_mask
@@ -233,6 +259,7 @@ def test_the_policy_acts_and_values_from_the_planes_alone(runs, tmp_path):
     assert Sight.from_planes(observation("Territory-OpenDuel-v0", 9)).action_mask[larger]
 
 
+@pytest.mark.slow
 def test_a_released_run_starts_another_with_its_own_network(tmp_path):
     [folder] = SAMPLE.glob("open-7-*")
     agent = oc.load(folder).agent
@@ -243,6 +270,7 @@ def test_a_released_run_starts_another_with_its_own_network(tmp_path):
     assert oc.load(tmp_path).agent.architecture == "board_paths"
 
 
+@pytest.mark.slow
 def test_a_run_starts_another_from_the_preset_of_its_own_network(runs, tmp_path):
     runs[-1].save(tmp_path / "first")
     words = ["train", "ppo", "Territory-MazeDuel-v0", f"--start-from={tmp_path / 'first'}"]

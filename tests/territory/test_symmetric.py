@@ -1,4 +1,4 @@
-"""The network that shares its weights between directions, and the opponents that start idle."""
+"""The symmetric network, and opponents that start idle (`easy_iterations`)."""
 
 import itertools
 from pathlib import Path
