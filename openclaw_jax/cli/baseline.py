@@ -4,18 +4,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
-import tyro
-
 import openclaw_jax as oc
-from openclaw_jax.cli.common import Folder, output_folder, parse, report, seeds_option, start_jax
+from openclaw_jax.cli.arguments import Folder, Option, Positional
+from openclaw_jax.cli.common import output_folder, report, seeds_option, start_jax
+from openclaw_jax.cli.parser import parse
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_estimate, format_table
-from openclaw_jax.io.folders import unused_folder
 
 if TYPE_CHECKING:
     from openclaw_jax.reporting.baselines import Baseline
 
-NUMBERS, PICTURE = "baseline.json", "baseline.png"
 _COLUMNS = ("task", "agent", "preset", "steps", "seeds", "IQM (95% interval)", "seconds a seed")
 
 
@@ -23,20 +21,20 @@ _COLUMNS = ("task", "agent", "preset", "steps", "seeds", "IQM (95% interval)", "
 class Arguments:
     """List the baselines that ship with the package, show one, or train it again."""
 
-    agent: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="AGENT")] = ""
-    """Such as pqn."""
-    env: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="ENV")] = ""
-    """Such as gymnax:Breakout-MinAtar."""
+    agent: Annotated[str, Positional("AGENT")] = ""
+    """The algorithm, such as pqn."""
+    env: Annotated[str, Positional("ENV")] = ""
+    """The task, such as gymnax:Breakout-MinAtar."""
     rerun: bool = False
     """Train it again with its recorded settings, and compare the two."""
-    seeds: Annotated[tuple[int, ...], tyro.conf.arg(metavar="N | SEED SEED ...")] = ()
+    seeds: Annotated[tuple[int, ...], Option("N | SEED SEED ...")] = ()
     """For a rerun: how many seeds, or a list of them. By default, the recorded ones."""
     out: Folder = None
     """Where a rerun's numbers and picture go. By default, a new folder in runs/."""
     device: str = "auto"
-    """cpu, gpu, tpu or gpu:1."""
+    """Where to compute: cpu, gpu, tpu, or one of several, as in gpu:1."""
     json: bool = False
-    """Print one JSON object."""
+    """Print the result as one JSON object."""
 
 
 def run(argv: Sequence[str]) -> None:
@@ -74,31 +72,14 @@ def _show(recorded: "Baseline", arguments: Arguments) -> None:
 
 
 def _rerun(recorded: "Baseline", arguments: Arguments) -> None:
-    from openclaw_jax.experiments.recording import rebuilt, record
+    from openclaw_jax.experiments.recording import PICTURE, rerun
     from openclaw_jax.experiments.sweep import seed_list
-    from openclaw_jax.reporting.baselines import write_baseline
 
     seeds = seed_list(seeds_option(arguments.seeds)) if arguments.seeds else recorded.seeds
     start_jax()
-    agent, env = rebuilt(recorded)
     with output_folder(arguments.out, f"baseline-{recorded.agent}-{recorded.env}") as folder:
-        if (folder / NUMBERS).exists():
-            raise InputError(
-                f"{folder} already holds a rerun. Choose another, such as {unused_folder(folder)}."
-            )
-        again = record(
-            agent,
-            env,
-            recorded.steps,
-            preset=recorded.preset,
-            seeds=seeds,
-            episodes=recorded.episodes,
-            device=arguments.device,
-            progress=True,
-        )
-        write_baseline(again, folder / NUMBERS)
-        both = {"shipped": recorded, "rerun": again}
-        oc.plot(both, folder / PICTURE, band="bootstrap")
+        again = rerun(recorded, folder, seeds=seeds, device=arguments.device, progress=True)
+    both = {"shipped": recorded, "rerun": again}
     table = format_table([("", *_COLUMNS), *((label, *_row(x)) for label, x in both.items())])
     result = {"folder": folder, **{label: _summary(x) for label, x in both.items()}}
     report(result, f"{table}\nSaved in {folder}; see {folder / PICTURE}", as_json=arguments.json)

@@ -4,18 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Annotated
 
-import tyro
-
 import openclaw_jax as oc
-from openclaw_jax.cli.common import (
-    COUNT,
-    Folder,
-    output_folder,
-    parse,
-    report,
-    seeds_option,
-    start_jax,
-)
+from openclaw_jax.cli.arguments import Folder, Option, Positional
+from openclaw_jax.cli.common import output_folder, report, seeds_option, start_jax
+from openclaw_jax.cli.parser import parse
 from openclaw_jax.core.errors import InputError, Interrupted
 
 
@@ -23,29 +15,27 @@ from openclaw_jax.core.errors import InputError, Interrupted
 class Arguments:
     """Train agents with their presets over several seeds; print a table and draw a figure."""
 
-    agents: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="AGENT ...")]
-    """Such as ppo trpo."""
-    env: Annotated[
-        tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]], tyro.conf.arg(metavar="ENV ...")
-    ] = ()
+    agents: Annotated[tuple[str, ...], Positional("AGENT ...")]
+    """The algorithms, such as ppo trpo."""
+    env: Annotated[tuple[str, ...], Option("ENV ...", repeatable=True)] = ()
     """One environment or several. Several add normalised aggregates and a performance profile."""
-    seeds: Annotated[tuple[int, ...], tyro.conf.arg(metavar="N | SEED SEED ...")] = (8,)
+    seeds: Annotated[tuple[int, ...], Option("N | SEED SEED ...")] = (8,)
     """How many seeds, or a list of them."""
-    steps: Annotated[int | None, COUNT] = None
-    """One budget for all. By default, each preset's own."""
-    episodes: Annotated[int, COUNT] = 100
-    """Greedy episodes per run."""
+    steps: int | None = None
+    """One budget of environment steps for all agents. By default, each preset's own."""
+    episodes: int = 100
+    """How many greedy episodes score each run."""
     out: Folder = None
-    """For the figure, the numbers and all runs. By default, a new folder in runs/."""
+    """Where the figure, the tables and the runs go. By default, a new folder in runs/."""
     device: str = "auto"
-    """cpu, gpu, tpu or gpu:1."""
+    """Where to compute: cpu, gpu, tpu, or one of several, as in gpu:1."""
     json: bool = False
-    """Print one JSON object."""
+    """Print the result as one JSON object."""
 
 
 def run(argv: Sequence[str]) -> None:
     arguments = parse(Arguments, argv, "compare")
-    envs = [name for words in arguments.env for word in words for name in word.split(",") if name]
+    envs = [name for word in arguments.env for name in word.split(",") if name]
     if not arguments.agents or not envs:
         raise InputError(
             "Name agents and an environment, "

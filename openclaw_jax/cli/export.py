@@ -2,13 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import tyro
+from typing import Any, Literal
 
 import openclaw_jax as oc
-from openclaw_jax.cli.common import COUNT, OwnEnv, RunFolder, mention_best, parse, report, start_jax
+from openclaw_jax.cli.arguments import File, OwnEnv, RunFolder
+from openclaw_jax.cli.common import mention_best, report, start_jax
+from openclaw_jax.cli.parser import parse
 
 
 @dataclasses.dataclass
@@ -17,16 +16,17 @@ class Arguments:
 
     run: RunFolder
     """A folder that `train` wrote."""
-    out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
-    """Ends in .onnx, .jaxexport, or .safetensors for load_policy. By default, RUN/policy.onnx."""
+    out: File = None
+    """The file to write. Its ending chooses the format: .onnx, .jaxexport, or .safetensors for
+    load_policy. By default, RUN/policy.onnx."""
     bits: Literal[8, 16, 32] = 32
-    """Round the weights, and measure what that does to the score."""
-    episodes: Annotated[int, COUNT] = 100
-    """For that measurement; 0 leaves it out."""
+    """With 8 or 16, quantise the weights, and measure the change in the score."""
+    episodes: int = 100
+    """How many episodes measure the change in the score; 0 skips the measurement."""
     env: OwnEnv = None
-    """For that measurement, if the run's environment is your own."""
+    """The environment for that measurement, if the run's is your own."""
     json: bool = False
-    """Print one JSON object."""
+    """Print the result as one JSON object."""
 
 
 def run(argv: Sequence[str]) -> None:

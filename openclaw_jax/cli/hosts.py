@@ -14,9 +14,8 @@ import tempfile
 from collections.abc import Sequence
 from typing import Annotated
 
-import tyro
-
 import openclaw_jax as oc
+from openclaw_jax.cli.arguments import Option
 from openclaw_jax.cli.common import start_jax
 from openclaw_jax.core.errors import InputError, PeerLostError
 
@@ -26,19 +25,20 @@ _JAX_LOG = re.compile(r"[EFW]\d{4} \d\d:")
 
 @dataclasses.dataclass
 class Hosts:
-    """The arguments that join processes."""
+    """The arguments that join several hosts in one run."""
 
-    coordinator: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS:PORT")] = None
-    """Train one run across hosts. Host 0 listens here; give each the same command."""
+    coordinator: Annotated[str | None, Option("ADDRESS:PORT")] = None
+    """Train one run across hosts. Host 0 listens at this address. Give every host the same
+    command, apart from --host-index."""
     hosts: int | None = None
     """How many hosts there are."""
     host_index: int | None = None
-    """Which one this is, from 0."""
+    """Which of the hosts this is, counted from 0."""
     host_timeout: int = 60
     """Seconds to wait for a host that is absent or silent."""
 
-    def handed_over(self, argv: Sequence[str]) -> bool:
-        """In the parent, run the command in a child, and say so."""
+    def ran_in_child(self, argv: Sequence[str]) -> bool:
+        """In a host's parent process, run the command in a child and return True; else False."""
         given = [x is not None for x in (self.coordinator, self.hosts, self.host_index)]
         if any(given) and not all(given):
             raise InputError(
@@ -57,7 +57,7 @@ class Hosts:
         )
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: child.send_signal(signal.SIGINT))
-        held: list[str] = []  # JAX's own account of a failure, which runs to pages
+        held: list[str] = []  # JAX's own log of a failure, which is pages long
         for line in child.stderr or ():
             if (held or _JAX_LOG.match(line)) and not line.startswith("error: "):
                 held.append(line)
@@ -78,7 +78,7 @@ class Hosts:
         return True
 
     def join(self, shards: int | None, device: str) -> int:
-        """In the child, connect to the other hosts, and give the number of shards."""
+        """In the child, connect to the other hosts, and return the number of shards."""
         import threading
 
         import jax
@@ -90,7 +90,7 @@ class Hosts:
             os._exit(1)
 
         threading.Thread(target=end_with_parent, daemon=True).start()
-        # Gloo greets on standard output, where --json allows nothing else.
+        # Gloo prints to standard output, which must hold only the result under --json.
         sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
         os.dup2(2, 1)
         assert self.coordinator is not None

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import tyro
-
 import openclaw_jax as oc
-from openclaw_jax.cli.common import Folder, dispatch, report
+from openclaw_jax.cli.arguments import Folder, Option, Positional
+from openclaw_jax.cli.common import report
+from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import JobsFailedError
 from openclaw_jax.core.formatting import format_table, printable
 
@@ -18,12 +18,12 @@ from openclaw_jax.core.formatting import format_table, printable
 class Status:
     """Show where each job stands."""
 
-    file: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FILE")]
+    file: Annotated[Path, Positional("FILE")]
     """A TOML file with a table [jobs.NAME] for each job."""
     out: Folder = None
-    """Gets a folder for each job. By default, the file's name without its ending."""
+    """The folder that holds each job's folder. By default, the file's name without its ending."""
     json: bool = False
-    """Print one JSON object."""
+    """Print the result as one JSON object."""
 
 
 @dataclasses.dataclass
@@ -31,17 +31,17 @@ class Run(Status):
     """Run or resume every job that is not done, and write one report."""
 
     workers: int | None = None
-    """Local processes; by default, one for each GPU, or else each core."""
-    scheduler: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS")] = None
-    """A Dask scheduler, whose workers see the same folder."""
+    """How many local processes. By default, one for each GPU, or else each core."""
+    scheduler: Annotated[str | None, Option("ADDRESS")] = None
+    """Run on the workers of this Dask scheduler, which must see the same folder."""
 
 
 @dataclasses.dataclass
 class Cancel(Status):
     """Stop jobs, keeping their checkpoints; `jobs run` resumes them."""
 
-    names: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="NAME ...")] = ()
-    """By default, all."""
+    names: Annotated[tuple[str, ...], Positional("NAME ...")] = ()
+    """The jobs to stop. By default, all."""
 
 
 @dataclasses.dataclass

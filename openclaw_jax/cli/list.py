@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Annotated
 
-import tyro
-
-from openclaw_jax.cli.common import parse, report
+from openclaw_jax.cli.arguments import Positional
+from openclaw_jax.cli.common import report
+from openclaw_jax.cli.parser import parse
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.preset_tables import FAMILIES, presets_of
 from openclaw_jax.core.registry import ADAPTERS, AGENTS, ENVS
@@ -16,10 +16,10 @@ from openclaw_jax.core.registry import ADAPTERS, AGENTS, ENVS
 class Arguments:
     """Show the built-in agents, environments and presets, or the tasks of a suite."""
 
-    suite: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="SUITE")] = ""
-    """Such as jumanji or pgx."""
+    suite: Annotated[str, Positional("SUITE")] = ""
+    """The suite whose tasks to show, such as jumanji or pgx."""
     json: bool = False
-    """Print one JSON object."""
+    """Print the result as one JSON object."""
 
 
 def run(argv: Sequence[str]) -> None:

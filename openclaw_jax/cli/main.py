@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import openclaw_jax
-from openclaw_jax.core import registry
+from openclaw_jax.cli.parser import HelpRequested, choose
 from openclaw_jax.core.errors import (
     DivergedError,
     InputError,
     JobsFailedError,
     PeerLostError,
-    unknown,
 )
 from openclaw_jax.core.formatting import printable
 
@@ -40,33 +39,30 @@ COMMANDS = {
     "list": "Show the agents, environments and presets",
 }
 
-_EXAMPLE = "openclaw-jax train ppo Pendulum-v1"
+_ABOUT = """
+With any command, --import MODULE loads your own agents, environments and presets.
+To begin, try `openclaw-jax train ppo Pendulum-v1`."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0, 1 (failed), 2 (bad input), 3 (lost a host) or 130."""
     argv = list(sys.argv[1:] if argv is None else argv)
-    if argv[:1] == ["--json"] and argv[1:]:
-        argv = [*argv[1:], "--json"]
-    if argv in ([], ["-h"], ["--help"], ["help"]):
-        print(_help())
-        return 0
     if argv == ["--version"]:
         print(openclaw_jax.__version__)
         return 0
-    # Being told to terminate saves the run, just as Ctrl-C does.
+    # SIGTERM saves the run, just as Ctrl-C does.
     earlier = {
         s: signal.signal(s, signal.default_int_handler) for s in (signal.SIGINT, signal.SIGTERM)
     }
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # for an environment given as module:Class
     try:
-        argv = _after_imports(argv)
-        if argv[0] not in COMMANDS:
-            raise unknown("command", argv[0], COMMANDS)
+        argv = choose("", argv, COMMANDS, _ABOUT)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             importlib.import_module(f"openclaw_jax.cli.{argv[0]}").run(argv[1:])
+    except HelpRequested as request:
+        print(request)
     except InputError as error:
         return _fail(argv, str(error), 2)
     except (DivergedError, JobsFailedError) as error:
@@ -87,33 +83,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _after_imports(argv: list[str]) -> list[str]:
-    """Import each `--import MODULE`, and give the other words."""
-    rest, words = [], iter(argv)
-    for word in words:
-        flag, _, module = word.partition("=")
-        if flag == "--import":
-            registry.import_module(module or next(words, ""))
-        else:
-            rest.append(word)
-    return rest or [""]
-
-
-def _help() -> str:
-    commands = "\n".join(f"  {name:11}{summary}" for name, summary in COMMANDS.items())
-    return (
-        "usage: openclaw-jax COMMAND [options]\n\nReinforcement learning in JAX.\n\n"
-        f"commands:\n{commands}\n\nTry `{_EXAMPLE}`. Each command has its own --help.\n"
-        "With any command, --import MODULE loads your own agents, environments and presets."
-    )
-
-
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
     print(printable(f"warning: {message}"), file=sys.stderr)
 
 
 def _fail(argv: Sequence[str], message: str, status: int, prefix: str = "error: ") -> int:
     print(printable(prefix + message), file=sys.stderr)
-    if "--json" in argv or (argv[0] == "align" and "serve" not in argv[1:2]):
+    # The mistake may have stopped the parser, so the words themselves are searched for --json.
+    if "--json" in argv or (argv[:1] == ["align"] and argv[1:2] != ["serve"]):
         print(json.dumps({"error": message}))
     return status

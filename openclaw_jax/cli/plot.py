@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-import tyro
-
 import openclaw_jax as oc
-from openclaw_jax.cli.common import parse, report
+from openclaw_jax.cli.arguments import File, Option, Positional
+from openclaw_jax.cli.common import report
+from openclaw_jax.cli.parser import parse
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.files import safe_name
 
@@ -17,22 +17,23 @@ from openclaw_jax.io.files import safe_name
 class Arguments:
     """Draw the learning curves of runs or sweeps in one picture."""
 
-    folders: Annotated[tyro.conf.Positional[tuple[Path, ...]], tyro.conf.arg(metavar="RUN ...")]
+    folders: Annotated[tuple[Path, ...], Positional("RUN ...")]
     """Folders that `train` wrote."""
-    metric: str | None = None
-    """A column of metrics.csv. By default, the environment's score."""
+    metric: Annotated[str | None, Option("NAME")] = None
+    """The column of metrics.csv to draw. By default, the environment's score."""
     baselines: bool = False
     """Also draw the baselines that ship with the package, for the same environments."""
     x: Literal["steps", "seconds"] = "steps"
     """What the horizontal axis shows."""
     band: Literal["quartiles", "bootstrap"] = "quartiles"
-    """The mean and the middle half of the seeds, or the IQM and its 95% interval."""
-    width: Annotated[float | str | None, tyro.conf.arg(metavar="column | page | INCHES")] = None
+    """quartiles draws the mean and the middle half of the seeds. bootstrap draws the
+    interquartile mean and its 95% interval."""
+    width: Annotated[float | str | None, Option("column | page | INCHES")] = None
     """Lay the picture out for print, at this width."""
-    out: Path | None = None
+    out: File = None
     """The picture to write (PNG, SVG, PDF or JPEG). By default, one in the first folder."""
     json: bool = False
-    """Print one JSON object."""
+    """Print the result as one JSON object."""
 
 
 def run(argv: Sequence[str]) -> None:
@@ -50,7 +51,7 @@ def run(argv: Sequence[str]) -> None:
 
 
 def labelled(folders: Sequence[Path], command: str) -> tuple[Path | dict[str, Path], Path]:
-    """The folders as `plot` takes them, and the first one, where output goes."""
+    """The folders in the form that `oc.plot` takes, and the default folder for the output."""
     if not folders:
         raise InputError(
             f"Name a folder that `train` wrote, as in `openclaw-jax {command} runs/first`."

@@ -2,13 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
-
-import tyro
 
 import openclaw_jax as oc
-from openclaw_jax.cli.common import RunFolder, mention_best, parse, report, start_jax
+from openclaw_jax.cli.arguments import File, RunFolder
+from openclaw_jax.cli.common import mention_best, report, start_jax
+from openclaw_jax.cli.parser import parse
 
 
 @dataclasses.dataclass
@@ -17,12 +15,12 @@ class Arguments:
 
     run: RunFolder
     """A folder that `train` wrote."""
-    out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
-    """By default, replay.gif in the run's folder."""
+    out: File = None
+    """The GIF file to write. By default, replay.gif in the run's folder."""
     seed: int = 0
-    """Decides the episode."""
+    """The seed of the episode."""
     json: bool = False
-    """Print one JSON object."""
+    """Print the result as one JSON object."""
 
 
 def run(argv: Sequence[str]) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-import tyro
-
 import openclaw_jax as oc
-from openclaw_jax.cli.common import parse, report
+from openclaw_jax.cli.arguments import File, Positional
+from openclaw_jax.cli.common import report
+from openclaw_jax.cli.parser import parse
 from openclaw_jax.cli.plot import labelled
 
 
@@ -16,12 +16,12 @@ from openclaw_jax.cli.plot import labelled
 class Arguments:
     """Write one HTML page: curves, final scores, the settings that differ, and convergence."""
 
-    folders: Annotated[tyro.conf.Positional[tuple[Path, ...]], tyro.conf.arg(metavar="RUN ...")]
+    folders: Annotated[tuple[Path, ...], Positional("RUN ...")]
     """Folders of runs or sweeps, finished or still going."""
-    out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
-    """By default, report.html in the first folder."""
+    out: File = None
+    """The page to write. By default, report.html in the first folder."""
     json: bool = False
-    """Print one JSON object."""
+    """Print the result as one JSON object."""
 
 
 def run(argv: Sequence[str]) -> None:

@@ -1,13 +1,11 @@
 """An agent's and an environment's settings, from flags."""
 
-import dataclasses
-import re
 import typing
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import tyro
-
+from openclaw_jax.cli.arguments import flag
+from openclaw_jax.cli.help import section
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.experiments.settings_file import (
     Overrides,
@@ -18,54 +16,35 @@ from openclaw_jax.experiments.settings_file import (
 )
 
 
-def flag(name: str, prefix: str = "") -> str:
-    """The flag of a setting."""
-    return f"--{prefix}{name.replace('_', '-')}"
-
-
-def from_flags(words: Sequence[str], agent: Any, env: Any, other_flags: Sequence[str]) -> Overrides:
+def from_flags(
+    flags: Mapping[str, Sequence[str]], agent: Any, env: Any, other_flags: Sequence[str]
+) -> Overrides:
     """Read `--name value ...` for the agent and `--env.name value ...` for the environment.
 
     Values are only converted here. The classes check them, so that a mistake gets the same
-    message from a flag, a file and Python.
+    message from a flag, a file and Python. `other_flags` are also suggested for a mistyped one.
     """
-    given, typed = Overrides.nothing(), [word.partition("=")[0] for word in words]
-    known = {flag(name): (given.agent, name, hint) for name, (_, hint) in typable(agent).items()}
-    for name, (_, hint) in typable(env).items():
-        known[flag(name, "env.")] = given.env, name, hint
-    for word in typed if not declares_settings(env) else ():  # which takes any name
-        if word.lower().startswith("--env."):
-            known[flag(word[2:].lower())] = given.env, word[6:].replace("-", "_"), Any
-    negations = {
-        re.sub(r"^--(env\.)?", r"--\1no-", name): name
-        for name, (_, _, hint) in known.items()
-        if hint is bool
-    }
-    for name, values in _words_by_flag(words, [*known, *negations], other_flags).items():
-        if name in negations:
-            name, values = negations[name], ("false", *values)
-        target, setting, hint = known[name]
-        target[setting] = _from_words(name, values, hint)
+    given = Overrides.nothing()
+    known: dict[str, tuple[dict[str, Any], str, Any]] = {}
+    negations: dict[str, str] = {}
+    for values, kind, prefix in ((given.agent, agent, ""), (given.env, env, "env.")):
+        for name, (_, hint) in typable(kind).items():
+            known[flag(name, prefix)] = values, name, hint
+            if hint is bool:
+                negations[flag(name, f"{prefix}no-")] = flag(name, prefix)
+    for typed, words in flags.items():
+        spelling = typed.lower().replace("_", "-")
+        if spelling in negations:
+            spelling, words = negations[spelling], ("false", *words)
+        if spelling in known:
+            values, name, hint = known[spelling]
+        elif spelling.startswith("--env.") and not declares_settings(env):
+            # The name goes to the environment's constructor, so it keeps its letter case.
+            values, name, hint = given.env, typed.partition(".")[2].replace("-", "_"), Any
+        else:
+            raise unknown("option", typed, [*other_flags, *known, *negations])
+        values[name] = _from_words(spelling, words, hint)
     return given
-
-
-def _words_by_flag(
-    words: Sequence[str], flags: list[str], other_flags: Sequence[str]
-) -> dict[str, tuple[str, ...]]:
-    """The words after each of these flags that is given, in any letter case."""
-    fields: Any = [
-        (f"flag_{i}", Annotated[tuple[str, ...] | None, tyro.conf.arg(name=name[2:])], None)
-        for i, name in enumerate(flags)
-    ]
-    lowered = [re.sub(r"^--[^=]*", lambda name: name[0].lower(), word) for word in words]
-    kind: Any = dataclasses.make_dataclass("Settings", fields)
-    parsed, others = tyro.cli(
-        kind, args=lowered, return_unknown_args=True, config=[tyro.conf.DisallowNone]
-    )
-    if others:
-        raise unknown("option", others[0].partition("=")[0], [*other_flags, *flags])
-    found = zip(flags, dataclasses.astuple(parsed), strict=True)
-    return {name: values for name, values in found if values is not None}
 
 
 def _from_words(name: str, words: Sequence[str], hint: Any) -> Any:
@@ -105,9 +84,10 @@ def describe(title: str, kind: Any, values: dict[str, Any], prefix: str = "") ->
     """Help for the settings of a class, showing the `values` that would apply."""
     from openclaw_jax.core.settings import setting_help
 
-    lines = [f"{title}:"]
-    for name, (field, _) in typable(kind).items():
-        value = values.get(name, field.default)
-        shown = _as_typed(value)
-        lines.append(f"  {flag(name, prefix)} {shown}\n      {setting_help(field)}")
-    return "\n".join(lines)
+    rows = [
+        (f"{flag(name, prefix)} {_as_typed(values.get(name, field.default))}", setting_help(field))
+        for name, (field, _) in typable(kind).items()
+    ]
+    if not declares_settings(kind):
+        rows = [(f"--{prefix}NAME VALUE", "Passed to its constructor as the argument NAME.")]
+    return section(title, rows)

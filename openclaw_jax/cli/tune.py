@@ -5,18 +5,11 @@ import shlex
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-import tyro
-
 import openclaw_jax as oc
-from openclaw_jax.cli.common import (
-    COUNT,
-    output_folder,
-    parse_known,
-    print_data_notes,
-    report,
-    start_jax,
-)
-from openclaw_jax.cli.training_arguments import Several, TrainingArguments, showed_help
+from openclaw_jax.cli.arguments import Option
+from openclaw_jax.cli.common import output_folder, print_data_notes, report, start_jax
+from openclaw_jax.cli.parser import parse
+from openclaw_jax.cli.training_arguments import Several, TrainingArguments
 from openclaw_jax.core.errors import InputError, Interrupted
 
 
@@ -24,37 +17,37 @@ from openclaw_jax.core.errors import InputError, Interrupted
 class Arguments(TrainingArguments):
     """Search for good settings, confirm them on fresh seeds, and write them for `train --config`.
 
-    Other settings are flags, as for `train`. The same command with the same --out resumes.
+    Settings that stay fixed are flags, as for `train`; `tune AGENT ENV --help` lists them.
+    The same command with the same --out resumes.
     """
 
     space: Several = ()
-    """As in --space learning_rate=1e-4:1e-2:log clip=0.1:0.3 epochs=2,4. Or [space] in --config."""
+    """The ranges and choices to search, as in --space learning_rate=1e-4:1e-2:log clip=0.1:0.3
+    epochs=2,4. A table [space] in the --config file does the same."""
     trials: int | None = None
-    """How many in all; by default 64, or the whole grid."""
+    """How many trials to run in all. By default 64, or the whole grid."""
     sampler: Literal["bayesian", "random", "grid"] = "bayesian"
     """How trials are chosen."""
     trials_at_once: int = 16
-    """How many are asked for, and trained, as one batch."""
+    """How many trials are drawn and trained together, as one batch."""
     seeds_per_trial: int = 1
-    """Runs whose scores are averaged."""
+    """How many runs a trial's score is averaged over."""
     no_prune: bool = False
     """Train every trial to the end, and not just the better half of each batch."""
     confirm_seeds: int = 8
-    """Fresh seeds for the winner, and for the starting settings."""
-    episodes: Annotated[int | None, COUNT] = None
-    """Greedy episodes that score a run; 20 by default."""
+    """On how many fresh seeds the winner and the starting settings are trained again."""
+    episodes: int | None = None
+    """How many greedy episodes score a run; 20 by default."""
     seed: int | None = None
-    """Decides the search."""
-    storage: Annotated[str | None, tyro.conf.arg(metavar="URL")] = None
+    """The seed of the search and of its runs; 0 by default."""
+    storage: Annotated[str | None, Option("URL")] = None
     """A database for Optuna, in place of the SQLite file in --out."""
 
 
 def run(argv: Sequence[str]) -> None:
-    if showed_help(Arguments, argv, "tune"):
-        return
-    a, rest = parse_known(Arguments, argv, "tune")
+    a = parse(Arguments, argv, "tune")
     agent, env = a.names("tune")
-    given = a.given(rest, agent, env, {"episodes": a.episodes, "seed": a.seed})
+    given = a.given(agent, env, {"episodes": a.episodes, "seed": a.seed})
     if not given.space:
         raise InputError("Name what to search, as in --space learning_rate=1e-4:1e-2:log.")
     own: dict[str, Any] = {

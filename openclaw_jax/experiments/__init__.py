@@ -1,1 +1,1 @@
-"""Many runs at once."""
+"""Many runs at once: sweeps, tuning, comparisons and files of jobs."""

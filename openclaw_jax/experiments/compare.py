@@ -51,24 +51,22 @@ def compare(
     """Sweep every agent in every environment, and evaluate each run.
 
     Seed s of every agent is evaluated on the same episodes, and other seeds on others. If an
-    environment changes during training, all play it as the first agent's first run left it.
+    environment changes during training, every run is evaluated on the version that the first
+    agent's first run ended with.
 
     Args:
-        agents: Names, which stand for the preset of each environment or of its family, or agents.
-            A dict labels them.
-        envs: One environment or several, by name or as objects. A dict labels them.
+        agents: Agents, or their names. A name gets the preset of each environment or of its
+            family. A dict gives each agent a label.
+        envs: One environment or several, by name or as objects. A dict gives each a label.
         seeds: A count or a list.
-        steps: One budget for all. By default, each preset's own.
+        steps: One budget for all agents. By default, each preset's own.
         episodes: Greedy episodes per run.
         out: A folder, for the figure, the tables, and a sweep's folder `ENV/AGENT` for each pair.
-            After a kill, the same call goes on from there.
+            After a kill, the same call resumes from there.
 
     The other arguments are those of `train`.
     """
-    chosen, episodes = (
-        seed_list(seeds),
-        checked_episodes(episodes),
-    )
+    chosen, episodes = seed_list(seeds), checked_episodes(episodes)
     labelled_agents = _labelled("agents", agents, registry.agent_name)
     tasks = {
         k: registry.make_env(v) if isinstance(v, str) else v
@@ -81,7 +79,7 @@ def compare(
             for task, env in tasks.items()
             for label, agent in labelled_agents.items()
         }
-        places = {key: None if out is None else Path(out, *map(safe_name, key)) for key in pairs}
+        pair_folders = {k: None if out is None else Path(out, *map(safe_name, k)) for k in pairs}
         if out is not None:
             stack.enter_context(folders.hold(Path(out)))
             _begin(Path(out), pairs, chosen, episodes)
@@ -89,7 +87,9 @@ def compare(
         for (task, label), (agent, env, budget, *_) in pairs.items():
             options: dict[str, Any] = {"seeds": chosen, "device": device, "progress": progress}
             try:
-                runs[task][label] = sweep(agent, env, budget, out=places[task, label], **options)
+                runs[task][label] = sweep(
+                    agent, env, budget, out=pair_folders[task, label], **options
+                )
             except DivergedError as error:
                 runs[task][label] = error.runs
         untuned = tuple(key for key, pair in pairs.items() if pair.by_name and not pair.preset)

@@ -1,6 +1,6 @@
 """One job of a project: its folder, its status, and the work of running it.
 
-All that is known of a job is in its folder, so any process that sees the folder can ask or cancel.
+A job's whole state is in its folder, so any process that sees the folder can query or cancel it.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ _STATUS_FIELDS = {"state": str, "progress": int | float, "note": str}
 
 
 class Status(NamedTuple):
-    """Where a job stands. `progress` is the share of its steps, and `note` says what went wrong."""
+    """A job's state, the share of its steps that is done, and a note such as an error message."""
 
     state: State
     progress: float = 0.0
@@ -81,7 +81,7 @@ class Job(NamedTuple):
         return stored
 
     def enqueue(self, definition: dict[str, Any]) -> None:
-        """Make it wait for a worker, unless it is done or has one."""
+        """Store the job's definition, and mark it as waiting unless it is done or running."""
         _write(self.folder / DEFINITION, definition)
         (self.folder / CANCEL).unlink(missing_ok=True)
         if (status := self.status()).state not in ("done", "running"):
@@ -92,7 +92,7 @@ class Job(NamedTuple):
         _write(self.folder / STATUS, status._asdict())
 
     def status(self) -> Status:
-        """A job that says it is running, and has no process, was interrupted."""
+        """The stored status. A running job whose folder no process locks was interrupted."""
         alive, path = folders.is_locked(self.folder), self.folder / STATUS
         status = Status(**_read(path, _STATUS_FIELDS)) if path.exists() else Status("waiting")
         if status.state not in typing.get_args(State):
@@ -104,11 +104,11 @@ class Job(NamedTuple):
         return status
 
     def cancel(self) -> None:
-        """Ask it to save and stop, or not to start."""
+        """Ask the job to save and stop, or not to start."""
         write_atomically(self.folder / CANCEL, b"")
 
     def work(self) -> None:
-        """Train, or go on from the checkpoint. If another process is at it, wait for that."""
+        """Train, or resume from the checkpoint. If another process has the job, wait for it."""
         if not (self.folder / DEFINITION).exists():
             raise InputError(f"A worker cannot see {self.folder}. Put it on a shared file system.")
         with folders.hold(self.folder, wait=True, reopen=True):
@@ -131,7 +131,7 @@ class Job(NamedTuple):
                 self.record(Status("done", 1.0, note))
 
     def _train(self) -> str:
-        """Gives what is to be said of a family's preset, and of any members that diverged."""
+        """Returns the job's note, which names a family's preset and any runs that diverged."""
         from openclaw_jax.experiments.recipe import Recipe
         from openclaw_jax.experiments.variants import grid_points
         from openclaw_jax.training.callbacks import Callback
@@ -159,7 +159,7 @@ class Job(NamedTuple):
 
 
 def work_in(folder: str, registrations: tuple[Any, ...]) -> None:
-    """What a worker is sent: a job's folder, and the user's own names that the job needs."""
+    """Run the job in `folder` on a worker, after registering the user's names that it needs."""
     preset_tables.adopt_registrations(*registrations)
     Job(Path(folder)).work()
 

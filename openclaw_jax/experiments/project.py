@@ -52,11 +52,11 @@ class Project:
                 'lines such as agent = "ppo" and env = "CartPole-v1".'
             )
         self._jobs = {name: Job(self.folder / safe_name(name)) for name in self._tables}
-        places = {job.folder.name.lower() for job in self._jobs.values()}
-        if len(places) < len(self._jobs):
+        taken = {job.folder.name.lower() for job in self._jobs.values()}
+        if len(taken) < len(self._jobs):
             raise InputError(f"Two jobs in {file} would share a folder. Name them in plain words.")
         names = (path.name + ".html" for path in numbered(Path("report")))
-        self._report = self.folder / next(name for name in names if name not in places)
+        self._report = self.folder / next(name for name in names if name not in taken)
 
     def status(self) -> dict[str, Status]:
         """Each job's state, progress and note."""
@@ -77,12 +77,12 @@ class Project:
         scheduler: str | None = None,
         on_end: Callable[[str, Status], None] | None = None,
     ) -> dict[str, Status]:
-        """Run or resume every job that is not done, write the report, and give the status.
+        """Run or resume every job that is not done, write the report, and return the status.
 
         Args:
-            workers: Local processes; by default, one for each GPU, or else each core.
+            workers: How many local processes. By default, one for each GPU, or else each core.
             scheduler: The address of a Dask scheduler, whose workers see the same folder.
-            on_end: Told of each job as it ends.
+            on_end: Called with each job's name and status as it ends.
         """
         if workers is not None and scheduler is not None:
             raise InputError("Give either workers or a scheduler, which has workers of its own.")
@@ -113,8 +113,8 @@ class Project:
                     devices = shards = int(given.run.get("shards", 1))
                     is_one_run = "seeds" not in given.run and not given.grid
                     if is_one_run and 2 * min(local.count, len(names)) <= core_count():
-                        devices = max(shards, 2)  # a core is spare
-                    with local.place(shards) as variables:
+                        devices = max(shards, 2)  # a single run can use a spare core
+                    with local.slot(shards) as variables:
                         _work_locally(job, devices, pickled[name], variables)
                 if on_end is not None:
                     on_end(name, job.status())
@@ -191,7 +191,7 @@ def _checked(
 
 
 def _pickled(job: str, registrations: tuple[Any, ...]) -> bytes:
-    """Classes and functions travel by their names, so the worker must be able to import them."""
+    """Pickle sends classes and functions by name, so the worker must be able to import them."""
     with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
         if b"__main__" not in (content := pickle.dumps(registrations)):
             return content
@@ -202,7 +202,7 @@ def _pickled(job: str, registrations: tuple[Any, ...]) -> bytes:
 
 
 def _work_locally(job: Job, devices: int, registrations: bytes, variables: dict[str, str]) -> None:
-    """A worker that is killed is replaced, and the new one goes on from the checkpoint."""
+    """A worker that is killed is replaced, and the new one resumes from the checkpoint."""
     command: Sequence[str] = (
         sys.executable,
         "-m",

@@ -2,19 +2,24 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import registry
 from openclaw_jax.core.arithmetic import ceil_div
+from openclaw_jax.core.errors import InputError
 from openclaw_jax.envs.base import Env
-from openclaw_jax.reporting.baselines import Baseline
+from openclaw_jax.io.folders import unused_folder
+from openclaw_jax.reporting.baselines import Baseline, write_baseline
+from openclaw_jax.reporting.curves import plot
 from openclaw_jax.storage import manifest
 from openclaw_jax.training.evaluation import mean_score
 from openclaw_jax.training.start import train
 
 CURVE_POINTS = 50
+NUMBERS, PICTURE = "baseline.json", "baseline.png"
 
 
 def record(
@@ -28,7 +33,7 @@ def record(
     device: str | None = None,
     progress: bool = False,
 ) -> Baseline:
-    """Train each seed alone, so that its seconds are its own, and keep a short curve of it."""
+    """Train the seeds one at a time, so that each has its own timing, and keep short curves."""
     began, scores, seconds, returns, counts = time.perf_counter(), [], [], [], []
     for seed in seeds:
         run = train(agent, env, steps, seed=seed, device=device, progress=progress)
@@ -59,6 +64,33 @@ def record(
 
 
 def rebuilt(recorded: Baseline) -> tuple[Agent, Env]:
-    """The agent and the environment of a baseline, whatever its preset has become since."""
+    """A baseline's agent and environment, from its recorded settings instead of its preset."""
     agent = registry.agent_class(recorded.agent)(**recorded.settings)
     return agent, registry.make_env(recorded.env, **recorded.env_settings)
+
+
+def rerun(
+    recorded: Baseline,
+    folder: Path,
+    *,
+    seeds: Sequence[int],
+    device: str | None = None,
+    progress: bool = False,
+) -> Baseline:
+    """Train a baseline again. Write its numbers, and a picture of both, into `folder`."""
+    if (folder / NUMBERS).exists():
+        raise InputError(
+            f"{folder} already holds a rerun. Choose another, such as {unused_folder(folder)}."
+        )
+    again = record(
+        *rebuilt(recorded),
+        recorded.steps,
+        preset=recorded.preset,
+        seeds=seeds,
+        episodes=recorded.episodes,
+        device=device,
+        progress=progress,
+    )
+    write_baseline(again, folder / NUMBERS)
+    plot({"shipped": recorded, "rerun": again}, folder / PICTURE, band="bootstrap")
+    return again

@@ -1,4 +1,4 @@
-"""Going on with a folder of runs from what it stores, without the call that started it."""
+"""Resuming a folder of runs from what it stores, without the call that started it."""
 
 import dataclasses
 from pathlib import Path
@@ -19,8 +19,8 @@ from openclaw_jax.training.run import Run, load
 from openclaw_jax.training.start import start_runs
 
 
-def members_of(folder: Path) -> dict[Path, dict[str, Any]]:
-    """The folder of each run that is there or is planned, with its `agent`, `env` and `seed`."""
+def runs_in(folder: Path) -> dict[Path, dict[str, Any]]:
+    """The folder of each saved or planned run, with the record of its `agent`, `env` and `seed`."""
     plan = folders.unfinished_plan(folder) or {}
     if "runs" not in plan:
         return {place: run_folder.read_manifest(place) for place in run_folder.run_folders(folder)}
@@ -31,26 +31,26 @@ def members_of(folder: Path) -> dict[Path, dict[str, Any]]:
 
 
 def start_missing(folder: Path, env: Env | None, options: TrainOptions) -> None:
-    """Save the planned runs that a kill came too early for, as they are before their first step."""
-    members = members_of(folder)
-    saved = [place for place in members if run_folder.has_run(place)]
-    if len(saved) == len(members) or not (plan := folders.unfinished_plan(folder)):
+    """Save the initial state of each planned run that was killed before its first checkpoint."""
+    records = runs_in(folder)
+    saved = [place for place in records if run_folder.has_run(place)]
+    if len(saved) == len(records) or not (plan := folders.unfinished_plan(folder)):
         return
     tensors = run_folder.open_folder(saved[0])[1] if saved else {}
     runs = []
     try:
-        for place, record in members.items():
+        for place, record in records.items():
             agent = manifest.rebuild(record["agent"], "agent", tensors, None)
             own = manifest.rebuild(record["env"], "env", tensors, _env_like(record, env))
             name = "/".join(place.relative_to(folder).parts)
             runs.append(planned.PlannedRun(agent, own, record["seed"], name))
         monitor = Monitor(**plan["monitor"]) if plan["monitor"] else None
-        faithful = folders.agrees(plan, planned.plan_of(runs, plan["steps"], monitor, None))
+        matches_plan = folders.agrees(plan, planned.plan_of(runs, plan["steps"], monitor, None))
     except KeyError:  # an array that no saved run holds
-        faithful = False
-    if not faithful:
+        matches_plan = False
+    if not matches_plan:
         raise InputError(
-            f"{len(members) - len(saved):,} of the {len(members):,} runs in {folder} have not "
+            f"{len(records) - len(saved):,} of the {len(records):,} runs in {folder} have not "
             "started, and need data that is not stored there. Repeat the call that began them."
         )
     options = dataclasses.replace(options, only_start=True, runs_at_once=plan.get("runs_at_once"))
@@ -65,7 +65,7 @@ def resume_folder(steps: int | None, env: Env | None, options: TrainOptions) -> 
     with options.in_effect():
         start_missing(folder, env, options)
         plan = folders.unfinished_plan(folder) or {"kind": "training"}
-        places = list(members_of(folder))
+        places = list(runs_in(folder))
         runs = [load_like(place, env) for place in places]
         steps = plan.get("resumed_to") if steps is None else steps
         if options.leads:
@@ -75,7 +75,7 @@ def resume_folder(steps: int | None, env: Env | None, options: TrainOptions) -> 
 
 
 def load_like(folder: PathLike, env: Env | None) -> Run:
-    """`load`, making a user's environment again with the plain arguments that this run's had."""
+    """`load`, but a user's `env` is first rebuilt with the plain arguments that the run stored."""
     return load(folder, env=_env_like(run_folder.read_manifest(folder), env))
 
 

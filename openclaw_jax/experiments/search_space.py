@@ -13,7 +13,7 @@ from openclaw_jax.envs.base import Env
 from openclaw_jax.experiments.settings_file import typable
 from openclaw_jax.experiments.variants import Point, choices, variant
 
-_CHECKED = 512  # combinations of the choices and the ranges' ends
+_CHECKED = 512  # how many combinations of the choices and the ranges' ends are checked
 
 
 class Range(NamedTuple):
@@ -28,7 +28,7 @@ Space = dict[str, Range | list[Any]]
 
 
 def checked_space(space: Any, agent: Agent, env: Env) -> Space:
-    """A user's space, if every setting exists and takes its choices and its range's ends."""
+    """A user's space, after checking that each setting takes its choices or its range's ends."""
     if not isinstance(space, Mapping) or not space:
         raise InputError(
             f"space must name settings to search, got {space!r}. "
@@ -72,7 +72,7 @@ def _range(name: str, entry: Any, hint: Any) -> Range:
 
 
 def suggest(trial: Any, space: Space) -> Point:
-    """An Optuna trial's point. Choices are stored by their text, since tuples cannot be."""
+    """Draw an Optuna trial's point. Choices are stored as text, as Optuna stores no tuples."""
     point = {}
     for name, entry in space.items():
         if isinstance(entry, Range):

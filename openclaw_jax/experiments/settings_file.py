@@ -19,7 +19,7 @@ _WORDS |= dict.fromkeys(("false", "no"), False)
 
 
 class Overrides(NamedTuple):
-    """Settings by where they apply. `grid` and `space` hold several values for each."""
+    """Settings, sorted by what they apply to. `grid` and `space` hold several values for each."""
 
     run: dict[str, Any]
     agent: dict[str, Any]
@@ -33,7 +33,7 @@ class Overrides(NamedTuple):
         return cls({}, {}, {}, {}, {})
 
     def overridden(self, other: "Overrides") -> "Overrides":
-        """With `other` winning where both have a value."""
+        """Both merged. Where both have a value, that of `other` is kept."""
         return Overrides(*(mine | theirs for mine, theirs in zip(self, other, strict=True)))
 
 
@@ -91,8 +91,8 @@ def hint_of(name: str, agent: Any, env: Any, where: str) -> Any:
     """The type of an agent's setting, or of `env.NAME`."""
     known = {key: hint for key, (_, hint) in typable(agent).items()}
     known |= {f"env.{key}": hint for key, (_, hint) in typable(env).items()}
-    is_wrappers = name.count(".") == 2  # as in env.FrameStack.frames
-    takes_any = name.startswith("env.") and (is_wrappers or not declares_settings(env))
+    is_of_wrapper = name.count(".") == 2  # as in env.FrameStack.frames
+    takes_any = name.startswith("env.") and (is_of_wrapper or not declares_settings(env))
     if name not in known and not takes_any:
         raise unknown(f"setting in {where}:", name, known)
     return known.get(name, Any)
@@ -101,7 +101,11 @@ def hint_of(name: str, agent: Any, env: Any, where: str) -> Any:
 def from_table(
     table: dict[str, Any], where: str, agent_name: str, agent: Any, env: Any
 ) -> Overrides:
-    """Run options and agent settings at the top; `agent`, `env`, `grid` and `space` below."""
+    """Read the content of a settings file. `where` names the file in messages.
+
+    Its top level holds run options and the agent's settings. It may also have the tables `agent`,
+    `env`, `grid` and `space`, and one named after the agent.
+    """
     content = normalized(table, where)
     run = {key: content.pop(key) for key in RUN_KEYS if key in content}
     texts = ("preset", "log")
@@ -156,7 +160,7 @@ def _dotted(name: str, value: Any) -> dict[str, Any]:
 
 
 def _wrapper_tables(listed: Any, where: str) -> list[Any]:
-    """One table for each wrapper. A single one, or a bare name, will do too."""
+    """One table for each wrapper. A single table, or a bare name, is accepted too."""
     listed = listed if isinstance(listed, list) else [listed]
     tables = [normalized(x, where) if isinstance(x, dict) else {"name": x} for x in listed]
 
@@ -169,7 +173,7 @@ def _wrapper_tables(listed: Any, where: str) -> list[Any]:
 
 
 def normalized(table: dict[str, Any], where: str) -> dict[str, Any]:
-    """With all keys in lower case, and underscores for hyphens."""
+    """The table with all keys in lower case, and underscores for hyphens."""
     result: dict[str, Any] = {}
     for key, value in table.items():
         name = key.lower().replace("-", "_")

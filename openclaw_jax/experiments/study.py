@@ -69,7 +69,7 @@ def open_study(
 
 
 def _agrees(stored: Any, wanted: Any) -> bool:
-    """A setting that is newer than the study does not count."""
+    """Whether the stored values match. Settings added since the study was made are ignored."""
     if isinstance(stored, dict) and isinstance(wanted, dict):
         return all(_agrees(value, wanted.get(name)) for name, value in stored.items())
     return stored == wanted
@@ -77,9 +77,10 @@ def _agrees(stored: Any, wanted: Any) -> bool:
 
 @contextlib.contextmanager
 def next_batch(optuna: Any, study: Any, size: int) -> Iterator[tuple[Any, int]]:
-    """A copy of the study in memory, and how many trials to run in it. They are stored afterwards.
+    """Yield a copy of the study in memory, and how many trials to run in it.
 
-    So a batch that a kill cuts off leaves no trace, and is drawn and trained again just the same.
+    The trials are stored only after the whole batch. So a batch that a kill cuts off leaves no
+    trace, and the next call draws and trains the same batch again.
     If the kill came while its trials were being stored, the copy goes back to the batch's start.
     """
     trials = study.get_trials(deepcopy=False)

@@ -49,7 +49,8 @@ def sweep(
 
     Each run is the one that `train` gives, up to rounding. They come back in the grid's order,
     the seed changing fastest. A run that reaches NaN stops with a warning and has `run.diverged`
-    set; only if all do is it an error. To use every CPU core, call `configure(cpu_devices=...)`.
+    set. It is an error only if all runs diverge. To use every CPU core, call
+    `configure(cpu_devices=...)`.
 
     Args:
         seeds: A count n, for the seeds 0 to n − 1, or a list.
@@ -57,9 +58,9 @@ def sweep(
             combination is trained, in up to 65,536 runs. Floats share one compiled program; each
             combination of other settings has its own.
         out: A folder, which gets `seed-N` for each run, or with a grid, `NAME=VALUE/seed-N`.
-            After a kill, the same call goes on from there.
-        runs_at_once: The most in one batch. By default, as many as fit in half the memory; on
-            CPU, no more than 16, or 8 for each device.
+            After a kill, the same call resumes from there.
+        runs_at_once: The most runs in one batch. By default, as many as fit in half the memory;
+            on CPU, no more than 16, or 8 for each device.
 
     The other arguments are those of `train`; `steps` is the budget of each run.
     """

@@ -42,7 +42,7 @@ from openclaw_jax.training.run import Run
 from openclaw_jax.training.start import start_runs
 
 _SAMPLERS = ("bayesian", "random", "grid")
-_TRIAL_SEEDS, _FRESH_SEEDS = 2**30, 2**31  # where each start; far from the seeds people pick
+_TRIAL_SEEDS, _FRESH_SEEDS = 2**30, 2**31  # the first of each, far from seeds that users pick
 
 
 def tune(
@@ -69,14 +69,15 @@ def tune(
     Args:
         space: For each setting, or `env.NAME`: `(low, high)`, `(low, high, "log")`, or a list of
             choices. Floats share one program; each combination of other settings compiles one.
-        trials: How many in all; by default 64, or the whole grid.
+        trials: How many trials to run in all; by default 64, or the whole grid.
         sampler: "bayesian" is Optuna's TPE. "grid" tries every combination of lists.
-        trials_at_once: How many are asked for, and trained, as one batch.
-        seeds_per_trial: Runs whose scores are averaged.
+        trials_at_once: How many trials are drawn and trained together, as one batch.
+        seeds_per_trial: How many runs a trial's score is averaged over.
         prune: Stop the worse half of each batch after a third of the steps.
-        confirm_seeds: Fresh seeds for the winner and for the starting settings; 0 for none.
-        episodes: Greedy episodes that score a run.
-        seed: Decides the search and its runs.
+        confirm_seeds: On how many fresh seeds the winner and the starting settings are trained
+            again; 0 skips that.
+        episodes: How many greedy episodes score a run.
+        seed: The seed of the search and of its runs.
         out: A folder for the study, `best.toml` and a picture. The same call resumes it, and
             more `trials` extend it. Without a folder or a storage, nothing is kept.
         storage: A database URL for Optuna, in place of the SQLite file in `out`.
@@ -91,18 +92,18 @@ def tune(
     checked = search_space.checked_space(space, agent, env)
     grid = _grid(checked) if sampler == "grid" else []
     wanted = whole_number("trials", len(grid) or 64 if trials is None else trials, high=10**5)
-    wanted, batch = (
-        min(wanted, len(grid) or wanted),
-        whole_number("trials_at_once", trials_at_once, high=4096),
-    )
+    wanted = min(wanted, len(grid) or wanted)
+    batch = whole_number("trials_at_once", trials_at_once, high=4096)
     seeds, seed = whole_number("seeds_per_trial", seeds_per_trial, high=1024), checked_seed(seed)
     confirm_seeds = whole_number("confirm_seeds", confirm_seeds, low=0, high=1024, example=8)
     episodes = checked_episodes(episodes)
     iterations_for(agent, steps)
     state_types(agent, env)
 
-    lanes = (ceil_div(batch, 2) if prune else batch) * seeds
-    setup = TrainOptions(device=device, runs_at_once=lanes, progress=progress, more_to_do=True)
+    runs_at_once = (ceil_div(batch, 2) if prune else batch) * seeds
+    setup = TrainOptions(
+        device=device, runs_at_once=runs_at_once, progress=progress, more_to_do=True
+    )
     search = _Search(agent, env, steps, checked, episodes, setup)
     definition = {
         "format_version": FORMAT_VERSION,
@@ -122,7 +123,7 @@ def tune(
                     tried = [trial.settings for trial in search.finished(copy)]
                     for point in [point for point in grid if point not in tried][:size]:
                         copy.enqueue_trial({name: repr(value) for name, value in point.items()})
-                    search.play(copy, [copy.ask() for _ in range(size)], seeds, seed, prune)
+                    search.run_batch(copy, [copy.ask() for _ in range(size)], seeds, seed, prune)
             best = search.winner(done)
             confirmed = search.confirm(study, best, confirm_seeds)
         except Interrupted:
@@ -148,7 +149,7 @@ class _Search:
         self._sign = sign_of(env.score_direction)
 
     def finished(self, study: Any) -> list[Trial]:
-        """The trials that count, which are not those that a kill cut off."""
+        """The complete and the pruned trials, without those that a kill cut off."""
         return [
             Trial(
                 trial.number,
@@ -160,8 +161,8 @@ class _Search:
             if trial.state.name in ("COMPLETE", "PRUNED")
         ]
 
-    def play(self, study: Any, asked: list[Any], seeds: int, seed: int, prune: bool) -> None:
-        """Run one batch of trials, and tell the study of each."""
+    def run_batch(self, study: Any, asked: list[Any], seeds: int, seed: int, prune: bool) -> None:
+        """Run one batch of trials, and report each one's result to the study."""
         states = require("optuna", "tune").trial.TrialState
 
         def end(trial: Any, outcome: str, score: float | None = None) -> None:
@@ -173,8 +174,9 @@ class _Search:
                 trial.set_user_attr("score", score)
             study.tell(trial, state=states.PRUNED)
 
-        going, members = [], []
-        ends: list[tuple[Any, ...]] = []  # told last, so that no draw of this batch depends on them
+        active, planned = [], []
+        # These are reported last, so that no draw of this batch depends on them.
+        ends: list[tuple[Any, ...]] = []
         for trial in asked:
             try:
                 pair = variant(self._agent, self._env, search_space.suggest(trial, self._space))
@@ -182,25 +184,25 @@ class _Search:
                 warnings.warn(f"Trial {trial.number} is not usable: {error}", stacklevel=3)
                 ends.append((trial, "invalid"))
                 continue
-            going.append(trial)
+            active.append(trial)
             first = _TRIAL_SEEDS + (seed * 1_000_003 + trial.number * seeds) % 2**29
-            members += [PlannedRun(*pair, first + k) for k in range(seeds)]
-        halve = prune and len(going) > 1
-        runs = self._trained(members, ceil_div(self._steps, 3) if halve else None)
+            planned += [PlannedRun(*pair, first + k) for k in range(seeds)]
+        halve = prune and len(active) > 1
+        runs = self._trained(planned, ceil_div(self._steps, 3) if halve else None)
         if halve:
             early = self._scores(runs).reshape(-1, seeds).mean(1)
-            order = np.argsort(-self._sign * early, stable=True)[: ceil_div(len(going), 2)]
+            order = np.argsort(-self._sign * early, stable=True)[: ceil_div(len(active), 2)]
             kept = sorted(i for i in order if math.isfinite(early[i]))
-            for i, trial in enumerate(going):
+            for i, trial in enumerate(active):
                 if not math.isfinite(early[i]):
                     ends.append((trial, "diverged"))
                     continue
                 trial.report(float(early[i]), 0)
                 if i not in kept:
                     ends.append((trial, "pruned", float(early[i])))
-            going = [going[i] for i in kept]
+            active = [active[i] for i in kept]
             runs = self._trained([runs[i * seeds + k] for i in kept for k in range(seeds)])
-        for trial, score in zip(going, self._scores(runs).reshape(-1, seeds).mean(1), strict=True):
+        for trial, score in zip(active, self._scores(runs).reshape(-1, seeds).mean(1), strict=True):
             if math.isfinite(score):
                 end(trial, "complete", float(score))
             else:
@@ -219,8 +221,8 @@ class _Search:
         key = f"confirmed {best.number} on {seeds}"
         if seeds and key not in study.user_attrs:
             pairs = variant(self._agent, self._env, best.settings), (self._agent, self._env)
-            members = [PlannedRun(*pair, _FRESH_SEEDS + k) for k in range(seeds) for pair in pairs]
-            scores = self._scores(self._trained(members)).reshape(seeds, 2).T
+            planned = [PlannedRun(*pair, _FRESH_SEEDS + k) for k in range(seeds) for pair in pairs]
+            scores = self._scores(self._trained(planned)).reshape(seeds, 2).T
             study.set_user_attr(key, json.dumps(scores.tolist()))
         rows = json.loads(study.user_attrs[key]) if seeds else []
         return dict(zip(("winner", "start"), map(np.array, rows), strict=False))
@@ -251,11 +253,11 @@ def _grid(space: Space) -> list[Point]:
 
 
 def _sampler(optuna: Any, name: str, seed: int, asked: int, batch: int) -> Any:
-    """A new one for each batch, so that a resumed search does not repeat its first draws."""
+    """A new sampler for each batch, so that a resumed search does not repeat its first draws."""
     seed = (seed * 1_000_003 + asked) % 2**32
     if name != "bayesian":
         return optuna.samplers.RandomSampler(seed)
-    # Trials under way count as poor ones, which spreads a batch out.
+    # With constant_liar, running trials count as poor ones, which spreads a batch out.
     return optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(batch, 8), constant_liar=True)
 
 

@@ -34,8 +34,8 @@ class Tuning:
     """The result of `tune`.
 
     Attributes:
-        agent, env: With the winner's settings.
-        trials, best: All trials, and the winner. Its own score is flattered by being the best.
+        agent, env: The agent and the environment with the winner's settings.
+        trials, best: All trials, and the winner. Its score is optimistic, since it was selected.
         importance: Each setting's share in what sets the best quarter of the trials apart.
         confirmed: The scores of `winner` and `start` on fresh seeds; NaN where one diverged.
     """
@@ -69,7 +69,7 @@ class Tuning:
         return "\n".join(lines)
 
     def summary(self) -> dict[str, Any]:
-        """All of it as plain data."""
+        """The result as plain data."""
         return {
             "best": self.best._asdict(),
             "importance": self.importance,

@@ -20,7 +20,7 @@ MAX_POINTS = 65_536
 
 
 def variant(agent: Agent, env: Env, point: Point) -> tuple[Agent, Env]:
-    """Both with the settings of `point`, checked."""
+    """The agent and the environment with the settings of `point`, which are checked."""
     own = {name: value for name, value in point.items() if not name.startswith("env.")}
     theirs = {name[4:]: value for name, value in point.items() if name not in own}
     return agent.replace(**own) if own else agent, remade(env, theirs) if theirs else env
@@ -35,7 +35,7 @@ def arguments_of(env: Env) -> Point:
 
 
 def remade(env: Env, changes: Point) -> Env:
-    """A changed environment. Its constructor runs again, for whatever it derives."""
+    """The environment with these changes. Its constructor runs again, to update derived values."""
     if isinstance(env, Wrapper):
         return _rewrapped(env, changes)
     parameters = inspect.signature(type(env)).parameters
@@ -88,7 +88,7 @@ def choices(name: str, values: Any) -> list[Any]:
 
 
 def as_setting(value: Any) -> Any:
-    """With Python numbers, and tuples for lists."""
+    """The value with Python numbers in place of NumPy's, and tuples in place of lists."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return tuple(map(as_setting, value)) if isinstance(value, list | tuple) else value
 

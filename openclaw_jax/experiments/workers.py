@@ -22,7 +22,7 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"  # AMD's GPUs follow it too
 
 
 class LocalWorkers:
-    """`count` places for a worker; by default, one for each GPU or CPU core, or one for a TPU."""
+    """`count` slots for workers. By default, one for each GPU or CPU core, or one for a TPU."""
 
     def __init__(self, count: int | None) -> None:
         count = None if count is None else whole_number("workers", count, high=1024)
@@ -33,26 +33,26 @@ class LocalWorkers:
             raise InputError(f"A TPU admits one process, got workers={count}. Try workers=1.")
         self.count = count or (1 if self.platform == "tpu" else self._devices)
         self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for place in range(self.count):
-            self._free.put(place)
+        for slot in range(self.count):
+            self._free.put(slot)
 
     @contextlib.contextmanager
-    def place(self, shards: int) -> Iterator[dict[str, str]]:
-        """The environment variables of one worker. A job that is split sees all GPUs."""
-        place = self._free.get()
+    def slot(self, shards: int) -> Iterator[dict[str, str]]:
+        """Take a free slot, and yield its environment variables. A sharded job sees all GPUs."""
+        slot = self._free.get()
         # A GPU may be shared, so no worker reserves all of it.
         variables = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **child_environment()}
         if self.platform == "gpu" and shards == 1:
             names = os.environ.get(_VISIBLE, ",".join(map(str, range(self._devices)))).split(",")
-            variables[_VISIBLE] = names[place % self._devices]
+            variables[_VISIBLE] = names[slot % self._devices]
         try:
             yield variables
         finally:
-            self._free.put(place)
+            self._free.put(slot)
 
 
 def may_have_accelerator() -> bool:
-    """Whether JAX has a plugin for one, and is allowed to use it."""
+    """Whether JAX has a plugin for a GPU or a TPU, and is allowed to use it."""
     plugins = map(importlib.util.find_spec, ("jax_plugins", "libtpu"))
     return os.environ.get("JAX_PLATFORMS") != "cpu" and any(plugins)
 
@@ -83,9 +83,9 @@ def call_in_child(
         stdout=subprocess.PIPE,
         check=True,
     )
-    result, complaint = pickle.loads(ended.stdout)  # from the child, not from a file
-    if complaint is not None:
-        raise InputError(complaint)
+    result, message = pickle.loads(ended.stdout)  # from the child, not from a file
+    if message is not None:
+        raise InputError(message)
     return result
 
 

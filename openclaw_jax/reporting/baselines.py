@@ -25,18 +25,18 @@ class Baseline:
     """One agent's results on one task, over several seeds. `plot` draws it beside your runs.
 
     Attributes:
-        agent, env: Their names.
+        agent, env: The names of the agent and the task.
         preset: The name of the preset that it was trained with.
         settings, env_settings: All settings of the agent and of the environment.
         steps: The environment steps that each seed took.
-        seeds: None of them was used for tuning.
+        seeds: The seeds, none of which was used for tuning.
         scores: Each seed's mean return over `episodes` greedy episodes, after training.
         seconds: Each seed's time of training, without compilation.
         wall_seconds: The time for all seeds in turn, with compilation and evaluation.
         platform: The versions of the libraries, and the device.
         curve_stride: The environment steps between two points of a curve.
         curve_returns: For each seed and point, the mean return of the episodes that ended there.
-        curve_episodes: For each seed and point, how many episodes that is.
+        curve_episodes: For each seed and point, how many episodes ended there.
     """
 
     agent: str

@@ -212,10 +212,8 @@ class Comparison:
         results: dict[str, dict[str, Any]] = {env: {} for env in self.runs}
         for env, by_agent in self.runs.items():
             for agent, runs in by_agent.items():
-                scores, estimate = (
-                    self.scores[env][agent],
-                    bootstrap(AGGREGATES["iqm"], self.scores[env][agent][None]),
-                )
+                scores = self.scores[env][agent]
+                estimate = bootstrap(AGGREGATES["iqm"], scores[None])
                 results[env][agent] = {
                     "score": {"name": runs[0].env.score, "direction": runs[0].env.score_direction},
                     "iqm": float(estimate.value),

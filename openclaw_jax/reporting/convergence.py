@@ -23,7 +23,7 @@ class Fit(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
-    """The verdict on a curve; steps are those of its bins."""
+    """The verdict on a curve. Its steps are the mean steps of bins."""
 
     verdict: Literal["too short", "flat", "improving", "declining", "unsettled", "converged"]
     settled_at: float | None = None
@@ -61,7 +61,9 @@ def diagnose(steps: np.ndarray, values: np.ndarray, sign: int = 1) -> Diagnosis:
     while start < len(y):
         end = max(e for e in range(start + 1, len(y) + 1) if np.ptp(y[start:e]) <= band)
         if end - start >= least and y[end:].max(initial=-np.inf) > y[start:end].mean() + 3 * band:
-            joins = plateaus and steps[max(start - 2, 0)] <= plateaus[-1][1]  # noise split it
+            joins = (
+                plateaus and steps[max(start - 2, 0)] <= plateaus[-1][1]
+            )  # one plateau, cut by noise
             plateaus.append(
                 (plateaus.pop()[0] if joins else float(steps[start]), float(steps[end - 1]))
             )

@@ -44,7 +44,7 @@ class Curve:
     direction: str
     history: History
     steps_per_iteration: int
-    settings: dict[str, Any]  # what tells it from other runs of its label
+    settings: dict[str, Any]  # which tell it apart from other runs with its label
     scores: Sequence[tuple[int, float]]  # of the monitor's evaluations
     state: str
     seconds: float  # of training; in a sweep, that of the run's whole batch
@@ -54,7 +54,7 @@ class Curve:
         return self.seconds / max(1, self.history.iterations * self.steps_per_iteration)
 
     def series(self, metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Steps, values and the weight of each value, where there is one."""
+        """The steps at which a metric was measured, its values, and their weights."""
         columns = self.history.columns(self.steps_per_iteration)
         if metric not in columns:
             if self.history.iterations:
@@ -80,8 +80,8 @@ def plot(
 ) -> Figure:
     """Draw learning curves, one panel per environment.
 
-    Faint lines are raw values. The bold line sums up, over seeds, a trailing average over 5% of
-    the run. The legend says how, and what the band is.
+    Faint lines are raw values. Each seed is smoothed by a trailing average over 5% of the run.
+    The bold line and the band summarise those averages over the seeds, as `band` says.
 
     Args:
         runs: A run, a sweep, a folder of either, a `baseline`, a list of those, or a dict of them
@@ -90,7 +90,7 @@ def plot(
         metric: A key of `run.metrics`; by default, the environment's score.
         baselines: Also draw the baselines that ship with the package for these environments.
         x: "steps", or "seconds" of training without compilation. Seeds that were trained together
-            each count the time of all.
+            each count the time of their whole batch.
         band: "quartiles" draws the mean and the middle half of the seeds. "bootstrap" draws the
             interquartile mean and its 95% interval.
         ax: Matplotlib axes to draw on, one for each panel.
@@ -163,7 +163,7 @@ def _baseline_curves(recorded: Baseline) -> list[Curve]:
 
 
 def _baselines_beside(curves: Sequence[Curve], metric: str | None) -> list[Curve]:
-    """The shipped curves for the same environments, with a warning if one was set up otherwise."""
+    """The shipped curves for the same environments, with a warning if their settings differ."""
     if metric not in (None, "return"):
         raise InputError(f"The baselines hold only the return, not {metric!r}. Leave metric out.")
     found = []
@@ -186,7 +186,7 @@ def _baselines_beside(curves: Sequence[Curve], metric: str | None) -> list[Curve
 
 
 def told_apart(curves: list[Curve]) -> list[Curve]:
-    """Runs of one label count as seeds only if their settings agree; else the label names them."""
+    """Add to each label the settings in which its runs differ, so that only seeds share one."""
     first: dict[tuple[str, str], dict[str, Any]] = {}
     differing: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
     for curve in curves:

@@ -31,19 +31,19 @@ from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.snapshot import Snapshot
 
 _HISTOGRAM_SECONDS = 30.0
-_SCALAR_POINTS = 100  # over a run's budget; TensorBoard's writer takes long over each
+_SCALAR_POINTS = 100  # over a run's budget; TensorBoard's writer is slow for each point
 _CHOSEN_FOR_WANDB = {"dir", "id", "resume", "reinit", "allow_val_change"}
 
 
 class _Logger(Callback):
-    """Writes into each run's folder, or into a folder of its own within `folder`.
+    """Writes into each run's folder, or into a subfolder of `folder` for each run.
 
-    A resumed run's log is first put back to its checkpoint, so no step is logged twice.
+    A resumed run's log is first rewound to its checkpoint, so no step is logged twice.
     """
 
     def __init__(self, folder: PathLike | None = None) -> None:
         self._folder = None if folder is None else Path(folder)
-        self._places: dict[str, Path] = {}
+        self._folders: dict[str, Path] = {}
 
     def _check_usable(self, *, has_folder: bool) -> None:
         if self._folder is None and not has_folder:
@@ -52,11 +52,11 @@ class _Logger(Callback):
                 f"{name} has nowhere to write. Train with out=, or try {name}('logs')."
             )
 
-    def _place(self, run: Snapshot, folder: Path | None) -> Path:
+    def _choose_folder(self, run: Snapshot, folder: Path | None) -> Path:
         if self._folder is not None:
             folder = self._folder / f"seed-{run.seed}-{run.run_id[:8]}"
         assert folder is not None
-        self._places[run.run_id] = folder
+        self._folders[run.run_id] = folder
         return folder
 
 
@@ -75,13 +75,13 @@ class JsonLinesLogger(_Logger):
     """Writes `log.jsonl`: one object per row, with `steps` and what was measured."""
 
     def on_start(self, run: Snapshot, folder: Path | None) -> None:
-        write_atomically(self._place(run, folder) / "log.jsonl", b"")
+        write_atomically(self._choose_folder(run, folder) / "log.jsonl", b"")
         self.on_metrics(run, _rows_so_far(run))
 
     def on_metrics(self, run: Snapshot, rows: list[Row]) -> None:
         finite = ({k: x if math.isfinite(x) else None for k, x in row.items()} for row in rows)
         text = "".join(f"{json.dumps(row)}\n" for row in finite)
-        _append(self._places[run.run_id] / "log.jsonl", text)
+        _append(self._folders[run.run_id] / "log.jsonl", text)
 
 
 class CsvLogger(_Logger):
@@ -92,19 +92,19 @@ class CsvLogger(_Logger):
         self._columns: dict[str, list[str]] = {}
 
     def on_start(self, run: Snapshot, folder: Path | None) -> None:
-        write_atomically(self._place(run, folder) / "log.csv", b"")
+        write_atomically(self._choose_folder(run, folder) / "log.csv", b"")
         self._columns[run.run_id] = []
         self.on_metrics(run, _rows_so_far(run))
 
     def on_metrics(self, run: Snapshot, rows: list[Row]) -> None:
-        path, columns = self._places[run.run_id] / "log.csv", self._columns[run.run_id]
+        path, columns = self._folders[run.run_id] / "log.csv", self._columns[run.run_id]
         new = [name for name in {k: 0 for row in rows for k in row} if name not in columns]
         columns += new
         lines = [[row.get(name, "") for name in columns] for row in rows]
         if not new:
             _append(path, csv_text(lines))
             return
-        # A first measurement widens the table, so it is written again.
+        # A new metric adds a column, so the whole table is written again.
         earlier = list(csv.reader(io.StringIO(path.read_text("utf-8"))))[1:]
         widened = [map(spreadsheet_text, columns), *(x + [""] * len(new) for x in earlier)]
         write_atomically(path, csv_text([*widened, *lines]).encode())
@@ -125,14 +125,11 @@ class TensorBoardLogger(_Logger):
         self._histograms: dict[str, tuple[int, float]] = {}  # the step and time of the last ones
 
     def on_start(self, run: Snapshot, folder: Path | None) -> None:
-        place, purge = (
-            self._place(run, folder) / "tensorboard",
-            run.steps + 1 if run.steps else None,
-        )
+        logs = self._choose_folder(run, folder) / "tensorboard"
         # Files are read in the order of their names, which hold the time only to the second.
         writer = self._library.SummaryWriter(
-            str(place),
-            purge_step=purge,
+            str(logs),
+            purge_step=run.steps + 1 if run.steps else None,
             max_queue=10_000,
             flush_secs=5,
             filename_suffix=f".{time.time_ns()}",
@@ -191,7 +188,7 @@ class TensorBoardLogger(_Logger):
 class WandbLogger(Callback):
     """Sends each run's settings and metrics to Weights & Biases, as a run with the same id.
 
-    W&B takes nothing back, so after a kill the steps since the last checkpoint appear twice.
+    W&B cannot delete rows, so after a kill the steps since the last checkpoint appear twice.
 
     Args:
         folder: Where W&B keeps `wandb/`. By default, the run's folder, or else W&B's own choice.

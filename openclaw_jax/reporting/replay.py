@@ -32,7 +32,7 @@ class Canvas:
         return (np.array(points, float).ravel() * _OVERSAMPLING).tolist()
 
     def line(self, points: Any, color: Any, width: int) -> None:
-        """Through several points."""
+        """A line through several points."""
         self._draw.line(self._scaled(*points), color, width * _OVERSAMPLING, "curve")
 
     def box(self, top_left: Any, bottom_right: Any, color: Any) -> None:

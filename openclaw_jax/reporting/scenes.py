@@ -11,7 +11,7 @@ _GREY, _MIDDLE = "#999999", np.array([WIDTH / 2, HEIGHT / 2 + 10])
 
 
 def _rod(canvas: Canvas, pivot: np.ndarray, angle: float, length: float) -> np.ndarray:
-    """A rod at an angle clockwise from upright. Gives its tip."""
+    """A rod at an angle clockwise from upright. Returns its tip."""
     tip = pivot + length * np.array([np.sin(angle), -np.cos(angle)])
     canvas.line([pivot, tip], color(1), 10)
     canvas.disc(tip, 5, color(1))

@@ -1,4 +1,4 @@
-"""The one plotting style. It goes round pyplot, so it needs no display and changes no setting."""
+"""The one plotting style. It does not use pyplot, so it needs no display and changes no setting."""
 
 import io
 from collections.abc import Sequence
@@ -101,7 +101,7 @@ def _inches(width: float | str) -> float:
 
 
 def _shrink_text(figure: Figure) -> None:
-    """Sizes that were chosen for a screen, made to suit a paper."""
+    """Shrink the text from its sizes for a screen to sizes for a paper."""
     ticks = {x for a in figure.axes for x in (*a.get_xticklabels(), *a.get_yticklabels())}
     for text in set(figure.findobj(Text)) - ticks:
         text.set_fontsize(min(9, _PRINTED_TEXT * float(text.get_fontsize())))
@@ -110,7 +110,7 @@ def _shrink_text(figure: Figure) -> None:
 
 
 def literal(text: str) -> str:
-    """Users' text, safe from being read as a formula or as a hidden legend entry."""
+    """A user's text, escaped so that Matplotlib reads no formula or hidden legend entry in it."""
     return text.replace("$", r"\$").replace("_", " _" if text.startswith("_") else "_", 1)
 
 

@@ -32,10 +32,12 @@ def one_observation(spec: Spec, obs: PyTree, mask: Any) -> tuple[PyTree, np.ndar
 
 
 class MicroBatcher:
-    """Use it in a `with` block, or call `close`. Make one with `Predictor.batcher`.
+    """Answers single requests from many threads in batches.
+
+    Make one with `Predictor.batcher`. Use it in a `with` block, or call `close`.
 
     Attributes:
-        requests, batches: How many have been answered, and in how many calls of the policy.
+        requests, batches: How many requests were answered, and in how many calls of the policy.
     """
 
     def __init__(
@@ -52,7 +54,7 @@ class MicroBatcher:
         self._thread.start()
 
     def submit(self, obs: PyTree, action_mask: Any = None) -> Future[np.ndarray]:
-        """The future action for one observation. A bad one is refused here, and harms no other."""
+        """A future for one observation's action. A bad one raises here, and fails no batch."""
         inputs = jax.tree.map(np.array, one_observation(self._spec, obs, action_mask))
         request = _Request(inputs, time.monotonic() + self._wait, Future())
         with self._lock:

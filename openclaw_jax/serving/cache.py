@@ -1,4 +1,4 @@
-"""Greedy actions, remembered."""
+"""A cache of greedy actions."""
 
 import collections
 import hashlib
@@ -18,7 +18,7 @@ from openclaw_jax.serving.batcher import one_observation
 class ActionCache:
     """Answers an exactly repeated observation and mask from memory, in any thread.
 
-    The least recently used is forgotten first. Make one with `Predictor.cached`.
+    The least recently used entry is dropped first. Make one with `Predictor.cached`.
 
     Attributes:
         hits, misses: How many requests were answered from memory, and by the policy.

@@ -262,7 +262,7 @@ class _Graph:
         return self.op("Transpose", result, perm=np.argsort(layouts.out_spec).tolist())
 
     def _gather(self, equation: Any, operand: Value, indices: Value) -> Value:
-        """Fixed indices pick the same places in every row. Gathering the places finds which."""
+        """Constant indices pick the same positions in every row. Gathering a range finds them."""
         source, out = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
         if not all(str(shape[0]) == "batch" for shape in (source, out)):
             raise _unsupported("indexing across the batch")
@@ -274,7 +274,7 @@ class _Graph:
 
 
 def _needed_equations(jaxpr: Any) -> list[Any]:
-    """Those that lead to an output. Others, such as for an unused key, need no translation."""
+    """The equations that lead to an output. Others, as for an unused key, need no translation."""
     needed, kept = set(map(id, jaxpr.outvars)), []
     for equation in reversed(jaxpr.eqns):
         if needed.intersection(map(id, equation.outvars)):

@@ -26,7 +26,7 @@ _BITS = (8, 16, 32)
 
 
 def packed(x: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """A weight matrix as whole numbers, with a scale for each output. Other arrays stay.
+    """Quantise a weight matrix to integers, with a scale for each output. Other arrays are kept.
 
     >>> whole, scale = packed(np.array([[1.0, 0.0], [-0.25, 0.0]], np.float32), 8)
     >>> whole.tolist()
@@ -58,7 +58,7 @@ class Stored(NamedTuple):
         return tensors
 
     def with_bits(self, bits: int) -> "Stored":
-        """With the weights that a file of this precision would give back."""
+        """A copy with the weights that a file of this precision would give back."""
         if bits not in _BITS:
             raise unknown("number of bits", bits, map(str, _BITS))
         rounded = self._replace(bits=int(bits))
@@ -66,7 +66,7 @@ class Stored(NamedTuple):
         return rounded._replace(policy=structure_of(self.policy).unflatten(leaves.values()))
 
     def size(self) -> int:
-        """The bytes of a policy file; where there can be none, of its tensors."""
+        """The size of the policy file in bytes, or of the tensors if no file can be written."""
         try:
             return len(self.to_bytes())
         except InputError:

@@ -1,4 +1,4 @@
-"""A policy made ready to answer quickly."""
+"""A policy that is compiled to answer with low latency."""
 
 import math
 import threading
@@ -39,7 +39,7 @@ def load_policy(
 
 
 class Predictor:
-    """Actions as NumPy arrays, from any thread. Make one with `load_policy`.
+    """Gives a policy's actions as NumPy arrays, in any thread. Make one with `load_policy`.
 
     Attributes:
         policy: The `Policy` inside, for `jit` and `vmap`.
@@ -91,7 +91,7 @@ class Predictor:
         if not batch:
             action, memory = self._program(1, mask is not None)(memory, obs, mask)
             if isinstance(action, jax.Array) and memory is None:
-                return np.asarray(action), ()  # the usual case, kept quick
+                return np.asarray(action), ()  # a fast path for the usual case
             return jax.tree.map(np.asarray, (action, () if memory is None else memory))
         count = math.prod(batch)
         rows = jax.tree.map(lambda x: x.reshape(count, *x.shape[len(batch) :]), (memory, obs, mask))
@@ -127,7 +127,7 @@ class Predictor:
             return np.asarray(self.policy.value(obs, action_mask))
 
     def batcher(self, *, max_batch: int = 64, max_wait: float = 0.002) -> MicroBatcher:
-        """Joins the requests of many threads. None waits over `max_wait` seconds for company."""
+        """Batches the requests of many threads. Each waits at most `max_wait` seconds for more."""
         self._check_has_no_memory()
         batcher = MicroBatcher(self.act, self._spec, max_batch, max_wait)
         self.warm_up(max_batch)
@@ -177,7 +177,7 @@ class Predictor:
 
 
 def _compile(policy: Policy, example: Any, device: compiler.Device) -> Callable[..., Any]:
-    """The weights are constants of the program: passing them would take longer than using them."""
+    """Compile with the weights as constants, since passing them takes longer than using them."""
 
     def step(memory: Memory, obs: PyTree, mask: jax.Array | None) -> tuple[Action, Memory]:
         action, memory = policy.step(memory, obs, mask)

@@ -11,10 +11,10 @@ from openclaw_jax.training.evaluation import evaluate
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Quantization:
-    """The result of `Predictor.quantize`. The last four are None unless it had an environment.
+    """The result of `Predictor.quantize`. The scores are None unless it had an environment.
 
     Attributes:
-        predictor: With the rounded weights. It computes in float32, so it is no faster.
+        predictor: The predictor with rounded weights. It computes in float32, so it is no faster.
         bytes_before, bytes_after: The sizes of the two policy files.
         score: What the environment ranks policies by, such as "return".
         score_before, score_after: Its means under greedy actions, over the same episodes.
@@ -45,7 +45,7 @@ class Quantization:
 def measured(
     original: Policy, smaller: Any, sizes: tuple[int, int], env: Any, episodes: int, seed: int
 ) -> Quantization:
-    """Play both policies, if there is an environment."""
+    """Evaluate both policies on the same episodes, if there is an environment."""
     if env is None:
         return Quantization(smaller, *sizes)
     before, after = (

@@ -119,7 +119,15 @@ def test_flags_override_the_file_which_overrides_the_preset(command, encoding):
         ("train td3 Traffic-v0 --env.cell-length 0.1", "CFL"),
         ("train --resume absent", "holds no run"),
         ("evaluate absent", "holds no run"),
-        ("evaluate", "RUN"),
+        ("evaluate", "RUN is missing"),
+        ("evaluate a b", "Unrecognized arguments: b"),
+        ("evaluate a --episodes", "expected one argument"),
+        ("evaluate a --epis 3", "Did you mean '--episodes'"),
+        ("plot a --x step", "Did you mean 'steps'"),
+        (f"{TRAIN} --target high", "no number"),
+        (f"{TRAIN} --step 3", "Did you mean '--steps'"),
+        ("recommend prepare", "--out FOLDER is missing"),
+        ("list --import absent_module", "Cannot import absent_module"),
         ("plot absent", "holds no run"),
         ("list --all", "Unknown option"),
         ("compare ppo", "--env"),
@@ -144,12 +152,11 @@ def test_divergence_has_its_own_status(command):
 
 def test_help_and_list_need_no_jax():
     program = f"""
-import contextlib, sys
+import sys
 from openclaw_jax.cli.main import main
 helps = [[name, "--help"] for name in {list(COMMANDS)}]
 for argv in [["--help"], ["list"], ["traffic", "evaluate", "-h"], *helps]:
-    with contextlib.suppress(SystemExit):
-        main(argv)
+    assert main(argv) == 0
 assert "jax" not in sys.modules
 """
     shown = subprocess.check_output([sys.executable, "-c", program], text=True)
@@ -158,9 +165,8 @@ assert "jax" not in sys.modules
 
 def test_help_for_an_agent_shows_the_presets_values(capsys):
     assert main(["train", "ppo", "Pendulum-v1", "--preset", "textbook", "--help"]) == 0
-    assert {"  --hidden 128 128", "  --env.gravity 10.0"} <= set(
-        capsys.readouterr().out.splitlines()
-    )
+    heads = {line.strip().split("  ")[0] for line in capsys.readouterr().out.splitlines()}
+    assert {"--hidden 128 128", "--env.gravity 10.0"} <= heads
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])

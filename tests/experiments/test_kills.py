@@ -19,6 +19,7 @@ import openclaw_jax as oc
 from openclaw_jax import recommender, territory
 from openclaw_jax.cli.main import main
 from openclaw_jax.io import folders
+from openclaw_jax.reporting import style
 from openclaw_jax.storage import run_folder
 from openclaw_jax.training import driver
 
@@ -47,6 +48,8 @@ def kills(tmp_path, monkeypatch):
     """Runs a call, and gives copies of its folder as kills at seeded moments would leave it."""
     monkeypatch.setattr(driver, "SAVE_SECONDS", 0)
     monkeypatch.setattr(driver, "_PATIENCE", 0)
+    # Pictures are still written, but no test here reads them, and rendering takes most of the time.
+    monkeypatch.setattr(style, "render", lambda figure, kind: b"a picture")
 
     def run(call, count, first=None):
         whole, copies = tmp_path / "whole", []

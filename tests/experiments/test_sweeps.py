@@ -64,7 +64,7 @@ def test_a_sweep_too_big_for_memory_runs_in_batches(programs, monkeypatch):
     close(runs[40].state, oc.train(AGENT, ENV, 32, seed=40).state)
 
 
-def test_a_diverging_member_does_not_harm_the_others():
+def test_a_diverging_run_does_not_harm_the_others():
     with pytest.warns(RuntimeWarning, match="NaN"):
         bad, good = oc.sweep(AGENT, ENV, 96, seeds=1, grid={"learning_rate": [1e30, 1e-3]})
     assert bad.diverged
@@ -124,7 +124,7 @@ def test_early_stopping_keeps_the_best_checkpoint_through_a_resume(tmp_path, mon
     assert oc.load(tmp_path).resume().steps == 256
 
 
-def test_members_of_a_sweep_stop_at_their_own_times(tmp_path, capsys):
+def test_the_runs_of_a_sweep_stop_at_their_own_times(tmp_path, capsys):
     words = [
         "sweep",
         "ppo",

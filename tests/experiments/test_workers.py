@@ -28,8 +28,8 @@ def test_workers_are_spread_over_the_gpus(visible, asked, given, monkeypatch):
         monkeypatch.setenv(VISIBLE, visible)
     local = workers.LocalWorkers(asked)
     with contextlib.ExitStack() as busy:
-        assert [busy.enter_context(local.place(1))[VISIBLE] for _ in range(local.count)] == given
-    with local.place(2) as variables:
+        assert [busy.enter_context(local.slot(1))[VISIBLE] for _ in range(local.count)] == given
+    with local.slot(2) as variables:
         assert variables.get(VISIBLE) == visible
 
 

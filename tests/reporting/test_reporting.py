@@ -71,7 +71,8 @@ def folder(tmp_path_factory):
 def test_a_comparison_ranks_by_each_environments_score(folder):
     agents = {"learner": small_ppo(learning_rate=0.03), "$idle_$": small_ppo(learning_rate=0)}
     envs = {"gain": Probe(stakes=1.0), "cost": Costly(stakes=1.0), "flat": Probe()}
-    comparison = oc.compare(agents, envs, seeds=4, steps=3200, episodes=64, out=folder)
+    # An untrained policy's normalised score is 0 ± 0.6, so the mean of 12 is 0 ± 0.17.
+    comparison = oc.compare(agents, envs, seeds=12, steps=3200, episodes=64, out=folder)
     summary = comparison.summary()
     for env, direction in [("gain", -1), ("cost", 1)]:
         learner, idle = summary["results"][env].values()
@@ -85,8 +86,8 @@ def test_a_comparison_ranks_by_each_environments_score(folder):
     figure = comparison.plot(folder / "all.svg")
     assert [axes.get_title() for axes in figure.axes[:3]] == list(envs)
     assert figure.axes[1].get_ylabel() == "misses (lower is better)"
-    # Per agent: four raw curves, their average, and one band.
-    assert (len(figure.axes[0].lines), len(figure.axes[0].collections)) == (10, 2)
+    # Per agent: twelve raw curves, their average, and one band.
+    assert (len(figure.axes[0].lines), len(figure.axes[0].collections)) == (26, 2)
     assert figure.axes[4].get_title() == "Performance profile"
 
     stored = oc.plot(folder / "cost" / "learner").axes[0]

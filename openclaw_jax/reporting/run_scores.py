@@ -1,0 +1,123 @@
+"""The scores of a run or a sweep after training: by seed, and for each point of a grid."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from openclaw_jax.core.formatting import format_estimate, format_number, format_table
+from openclaw_jax.core.registry import label_of
+from openclaw_jax.reporting.statistics import mean_interval
+from openclaw_jax.storage.manifest import settings_of
+from openclaw_jax.training.evaluation import evaluate
+from openclaw_jax.training.run import Run
+
+_MOST_COLUMNS = 10  # with more metrics than this, each metric gets a row instead
+Entry = dict[str, Any]
+
+
+class RunScores(NamedTuple):
+    """The result of `score_runs`, as plain data and as text."""
+
+    summary: dict[str, Any]
+    table: str
+
+
+def score_runs(
+    runs: Sequence[Run],
+    episodes: int,
+    *,
+    seed: int = 0,
+    greedy: bool = True,
+    device: str | None = None,
+) -> RunScores:
+    """Evaluate runs of one agent and environment, all on the same episodes.
+
+    If their settings differ, the summary has a `grid`, and the table has a row for each of its
+    points instead of each seed.
+    """
+    entries = [_entry(run, episodes, seed, greedy, device) for run in runs]
+    first, env = runs[0], runs[0].env
+    overall = {
+        name: sum(entry["means"][name] for entry in entries) / len(entries)
+        for name in entries[0]["means"]
+    }
+    summary = {
+        "agent": label_of(first.agent),
+        "env": label_of(env),
+        "steps": first.steps,
+        "episodes": episodes,
+        "mean_return": overall["return"],
+        "score": {"name": env.score, "direction": env.score_direction, "mean": overall[env.score]},
+        "runs": entries,
+    }
+    kind = "greedy" if greedy else "sampled"
+    title = f"{summary['agent']} on {summary['env']}, means of {episodes:,} {kind} episodes"
+    differing = _differing_settings(runs)
+    if not differing[0]:
+        return RunScores(summary, f"{title}\n{_seed_table(entries, overall)}")
+    for entry, settings in zip(entries, differing, strict=True):
+        entry["settings"] = settings
+    grid = _grid(entries, env.score)
+    return RunScores(summary | {"grid": grid}, f"{title}\n{_grid_table(grid, env.score)}")
+
+
+def _entry(run: Run, episodes: int, seed: int, greedy: bool, device: str | None) -> Entry:
+    env = run.scoring_env
+    played = evaluate(run.policy, env, episodes, seed=seed, greedy=greedy, device=device)
+    means = {name: float(values.mean(dtype=float)) for name, values in played.items()}
+    return {
+        "seed": run.seed,
+        "steps": run.steps,
+        "mean_return": means["return"],
+        "diverged": run.diverged is not None,
+        "std_return": float(played["return"].std(dtype=float)),
+        "means": means,
+    }
+
+
+def _differing_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """For each run, its values of the settings in which the runs differ."""
+    settings = [settings_of(run) for run in runs] if len(runs) > 1 else [{}]
+    names = [name for name, value in settings[0].items() if any(s[name] != value for s in settings)]
+    return [{name: own[name] for name in names} for own in settings]
+
+
+def _grid(entries: Sequence[Entry], score: str) -> list[dict[str, Any]]:
+    """For each combination of settings, the mean score of its seeds with Student's 95% interval."""
+    groups: dict[str, list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(repr(entry["settings"]), []).append(entry)
+
+    def point(group: list[Entry]) -> dict[str, Any]:
+        mean, *interval = mean_interval(np.array([entry["means"][score] for entry in group]))
+        return {
+            "settings": group[0]["settings"],
+            "seeds": [entry["seed"] for entry in group],
+            "diverged": [entry["seed"] for entry in group if entry["diverged"]],
+            "mean": mean,
+            "interval": interval,
+        }
+
+    return list(map(point, groups.values()))
+
+
+def _seed_table(entries: Sequence[Entry], overall: dict[str, float]) -> str:
+    rows = [["seed", "steps", *overall, "s.d. of return"]]
+    for entry in entries:
+        numbers = map(format_number, [*entry["means"].values(), entry["std_return"]])
+        rows.append([entry["seed"], f"{entry['steps']:,}", *numbers])
+    if len(entries) > 1:
+        rows.append(["mean", "", *map(format_number, overall.values()), ""])
+    return format_table(list(zip(*rows, strict=True)) if len(overall) > _MOST_COLUMNS else rows)
+
+
+def _grid_table(grid: list[dict[str, Any]], score: str) -> str:
+    rows = [[*grid[0]["settings"], "seeds", f"{score} (95% interval)"]]
+    for point in grid:
+        seeds, lost = str(len(point["seeds"])), len(point["diverged"])
+        if lost:
+            seeds += f", {lost} diverged"
+        estimate = format_estimate([point["mean"], *point["interval"]])
+        rows.append([*point["settings"].values(), seeds, estimate])
+    return format_table(rows)
