@@ -7,7 +7,7 @@ import inspect
 import itertools
 import shutil
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from openclaw_jax.cli.arguments import Argument, arguments_of
 
@@ -18,20 +18,37 @@ _SHARED = [
 ]
 
 
+def usage(kind: type, program: str) -> str:
+    """How a command is typed: its positional arguments, and any flags that it requires."""
+    arguments = sorted(arguments_of(kind), key=lambda argument: not argument.is_positional)
+    words = [
+        argument.synopsis if argument.default is dataclasses.MISSING else f"[{argument.synopsis}]"
+        for argument in arguments
+        if argument.is_positional or argument.is_required
+    ]
+    return " ".join([program, *words, "[options]"]).replace(" | ", "|")
+
+
 def command_help(kind: type, program: str) -> list[str]:
     """The sections of the help of a command whose arguments are the dataclass `kind`."""
     arguments, docs = arguments_of(kind), field_docs(kind)
     positionals = [argument for argument in arguments if argument.is_positional]
     options = [argument for argument in arguments if not argument.is_positional]
-    usage = [
-        argument.synopsis if argument.default is dataclasses.MISSING else f"[{argument.synopsis}]"
-        for argument in (*positionals, *(option for option in options if option.is_required))
-    ]
-    sections = [" ".join(["usage:", program, *usage, "[options]"]).replace(" | ", "|")]
+    sections = [f"usage: {usage(kind, program)}"]
     sections += map(wrapped, inspect.cleandoc(kind.__doc__ or "").split("\n\n"))
     if positionals:
         sections.append(section("arguments", [_row(x, docs) for x in positionals]))
     return [*sections, section("options", [*(_row(x, docs) for x in options), *_SHARED])]
+
+
+def menu_help(program: str, summaries: Mapping[str, str], about: str) -> list[str]:
+    """The sections of the help of a program that has several commands."""
+    ending = (
+        "Each command has its own --help. With any of them, --import MODULE loads your own "
+        "agents, environments and presets."
+    )
+    sections = [wrapped(about), section("commands", summaries.items()), wrapped(ending)]
+    return [f"usage: {program} COMMAND [options]", *filter(None, sections)]
 
 
 def section(title: str, rows: Iterable[tuple[str, str]]) -> str:

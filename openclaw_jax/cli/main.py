@@ -39,9 +39,7 @@ COMMANDS = {
     "list": "Show the agents, environments and presets",
 }
 
-_ABOUT = """
-With any command, --import MODULE loads your own agents, environments and presets.
-To begin, try `openclaw-jax train ppo Pendulum-v1`."""
+_ABOUT = "Reinforcement learning in JAX. Try `openclaw-jax train ppo Pendulum-v1`."
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from openclaw_jax.cli.arguments import Argument, WithSettings, arguments_of
-from openclaw_jax.cli.help import command_help, field_docs, section
+from openclaw_jax.cli.help import command_help, menu_help, usage
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError, unknown
 
@@ -17,6 +17,9 @@ _FLAG = re.compile(r"--[^=\s]+(?==|$)")
 
 class HelpRequested(Exception):
     """The command line asks for help. The message is the text to print."""
+
+    def __init__(self, sections: Sequence[str]) -> None:
+        super().__init__("\n\n".join(sections))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,18 +68,17 @@ def parse(kind: type[T], argv: Sequence[str], command: str) -> T:
 
     for module in found.get("import", ()):
         registry.import_module(module)
-    if issubclass(kind, WithSettings):
-        result = _filled(kind, found, parser)
-        result.settings = {name: found[name] for name in others if name in found}
-        if "help" in found:
-            sections = [*command_help(kind, parser.prog), *result.settings_help()]
-            raise HelpRequested("\n\n".join(sections))
-        return result
-    if "help" in found:
-        raise HelpRequested("\n\n".join(command_help(kind, parser.prog)))
-    if others:
+    has_settings = issubclass(kind, WithSettings)
+    if "help" in found and not has_settings:
+        raise HelpRequested(command_help(kind, parser.prog))
+    if others and not has_settings:
         raise unknown("option", others[0], flags_of(kind))
-    return _filled(kind, found, parser)
+    result = _filled(kind, found, parser)
+    if isinstance(result, WithSettings):
+        result.settings = {name: words for name, words in found.items() if name in others}
+        if "help" in found:
+            raise HelpRequested([*command_help(kind, parser.prog), *result.settings_help()])
+    return result
 
 
 def _filled(kind: type[T], found: dict[str, Any], parser: _Parser) -> T:
@@ -85,8 +87,7 @@ def _filled(kind: type[T], found: dict[str, Any], parser: _Parser) -> T:
         if argument.name in found:
             values[argument.name] = argument.value_of(found[argument.name])
         elif argument.is_required:
-            doc = field_docs(kind).get(argument.name, "").removesuffix(".")
-            parser.error(f"{argument.synopsis} is missing: {doc[:1].lower()}{doc[1:]}")
+            parser.error(f"{argument.synopsis} is missing from `{usage(kind, parser.prog)}`")
         elif argument.is_positional and argument.takes_several:
             values[argument.name] = ()
     return kind(**values)
@@ -102,18 +103,16 @@ def choose(
 ) -> list[str]:
     """The name of one of the commands in `summaries`, followed by the words for that command.
 
-    `--json` and `--import` may also come before the name. `about` ends the help.
+    `--json` and `--import` may also come before the name. `about` introduces the help.
     """
     parser = _Parser(command)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("words", nargs=argparse.REMAINDER)
-    namespace, others = parser.parse_known_args(argv)
+    namespace, other_flags = parser.parse_known_args(argv)
     found = vars(namespace)
-    words = others or found.get("words", [])
+    words = [*other_flags, *found.get("words", ())]  # such a flag is refused as a command
     if "help" in found or words in ([], ["help"]):
-        usage = f"usage: {parser.prog} COMMAND [options]"
-        commands = section("commands", summaries.items())
-        raise HelpRequested(f"{usage}\n\n{commands}\n\nEach command has its own --help.{about}")
+        raise HelpRequested(menu_help(parser.prog, summaries, about))
     if words[0] not in summaries:
         raise unknown(f"{command} command".strip(), words[0], summaries)
     words += [f"--import={module}" for module in found.get("import", ())]

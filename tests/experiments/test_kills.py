@@ -170,6 +170,7 @@ def wait_for(condition):
         time.sleep(0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("signals")
 def test_real_signals_at_seeded_moments(tmp_path):
     words = f"sweep {FLAGS} --steps 6400 --seeds 20 --log jsonl --out".split()
@@ -190,6 +191,7 @@ def test_real_signals_at_seeded_moments(tmp_path):
     assert content(folder) == content(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("signals")
 def test_sigterm_to_the_group_of_a_project_saves_its_jobs(tmp_path):
     (tmp_path / "jobs.toml").write_text(
@@ -204,6 +206,7 @@ def test_sigterm_to_the_group_of_a_project_saves_its_jobs(tmp_path):
     assert run.steps >= project.status()["long"].progress * run.budget - 1 > 0
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("signals")
 def test_a_log_that_cannot_be_written_is_named_and_the_run_is_saved(tmp_path):
     def limit():

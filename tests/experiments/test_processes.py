@@ -22,6 +22,7 @@ from openclaw_jax.cli.main import main
 from openclaw_jax.storage.run_folder import read_history
 
 SETTINGS = {"num_envs": 2, "rollout_steps": 4, "hidden": (4,)}
+AGENT, ENV = oc.A2C(**SETTINGS, normalize_obs=True), oc.make_env("CartPole-v1")
 JOBS = """
 [defaults]
 agent = "a2c"
@@ -89,18 +90,21 @@ def hosts(start):
     return both
 
 
-def test_two_hosts_resume_a_run_as_one_would_and_notice_a_lost_peer(hosts, tmp_path):
-    agent, env = oc.A2C(**SETTINGS, normalize_obs=True), oc.make_env("CartPole-v1")
-    oc.train(agent, env, 80, stop_at=40, out=tmp_path)
+def test_two_hosts_resume_a_run_as_one_would(hosts, tmp_path):
+    oc.train(AGENT, ENV, 80, stop_at=40, out=tmp_path)
     for process in hosts("--resume", str(tmp_path), "--json"):
         printed, complaint = process.communicate(timeout=180)
         assert process.returncode == 0, complaint
         assert json.loads(printed)["steps"] == 80
-    expected = oc.train(agent, env, 80).state
+    expected = oc.train(AGENT, ENV, 80).state
     jax.tree.map(
         lambda *x: np.testing.assert_allclose(*x, atol=1e-4), oc.load(tmp_path).state, expected
     )
 
+
+@pytest.mark.slow
+def test_a_host_notices_a_lost_peer(hosts, tmp_path):
+    oc.train(AGENT, ENV, 80, out=tmp_path)
     for lost in (1, 0):
         log = tmp_path / "log.jsonl"
         log.unlink(missing_ok=True)
@@ -142,6 +146,7 @@ def survives_a_kill(project, running, worker):
     assert "long" in (project.folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_local_workers(project):
     def worker():
         return next(
@@ -151,6 +156,7 @@ def test_local_workers(project):
     survives_a_kill(project, project.thread.submit(project.run, workers=2), worker)
 
 
+@pytest.mark.slow
 def test_a_dask_cluster(project, start, tmp_path):
     port = free_port()
     address, quiet = (

@@ -31,8 +31,8 @@ def test_two_devices_do_what_one_does_and_stay_identical(name):
     close(split.metrics, whole.metrics)
 
     program = CompiledExecutor.get(agent, env, Layout.create(1, jax.devices("cpu"), 2))
-    with program.placed([split]) as placed:
-        state, _ = program.advance(placed, program.layout.stack([split.state]), 3)
+    with program.inputs_for([split]) as inputs:
+        state, _ = program.advance(inputs, program.layout.stack([split.state]), 3)
     for leaf in jax.tree.leaves(agent.policy(state.agent)):
         first, second = (np.asarray(shard.data) for shard in leaf.addressable_shards)
         assert first.shape == leaf.shape
