@@ -42,13 +42,14 @@ class _Parser(argparse.ArgumentParser):
 
     def declare(self, argument: Argument, spellings: Sequence[str]) -> None:
         """Add an argument. Its words are converted after parsing, for clearer messages."""
-        how: dict[str, Any] = {"nargs": "*"} if argument.takes_several else {}
+        nargs = "*" if argument.takes_several else None
         if argument.is_positional:
-            self.add_argument(argument.name, **{"nargs": "?"} | how)
-            return
-        if argument.is_switch or argument.option.repeatable:
-            how["action"] = "store_true" if argument.is_switch else "extend"
-        self.add_argument(*spellings, dest=argument.name, **how)
+            self.add_argument(argument.name, nargs=nargs or "?")
+        elif argument.is_switch:
+            self.add_argument(*spellings, dest=argument.name, action="store_true")
+        else:
+            action = "extend" if argument.option.repeatable else "store"
+            self.add_argument(*spellings, dest=argument.name, action=action, nargs=nargs)
 
 
 def parse(kind: type[T], argv: Sequence[str], command: str) -> T:

@@ -169,7 +169,9 @@ def test_help_for_an_agent_shows_the_presets_values(capsys):
     assert {"--hidden 128 128", "--env.gravity 10.0"} <= heads
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "how", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM]
+)
 def test_a_signal_saves_and_exits(tmp_path, how):
     line = [
         sys.executable,

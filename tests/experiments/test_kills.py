@@ -106,7 +106,10 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("kind", CALLS)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(x, marks=pytest.mark.slow) if x in ("resume", "compare") else x for x in CALLS],
+)
 def test_the_same_call_finishes_the_folder(kind, kills):
     results = []
     whole, killed = kills(

@@ -23,7 +23,9 @@ def close(a, b):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-4, rtol=1e-3), a, b)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [x if x in ("ppo", "td3") else pytest.param(x, marks=pytest.mark.slow) for x in CASES]
+)
 def test_two_devices_do_what_one_does_and_stay_identical(name):
     agent, env = CASES[name][0], oc.make_env(CASES[name][1])
     whole, split = (oc.train(agent, env, 64, shards=shards) for shards in (1, 2))
