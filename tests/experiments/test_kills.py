@@ -19,6 +19,7 @@ import openclaw_jax as oc
 from openclaw_jax import recommender, territory
 from openclaw_jax.cli.main import main
 from openclaw_jax.io import folders
+from openclaw_jax.reporting import style
 from openclaw_jax.storage import run_folder
 from openclaw_jax.training import driver
 
@@ -47,6 +48,8 @@ def kills(tmp_path, monkeypatch):
     """Runs a call, and gives copies of its folder as kills at seeded moments would leave it."""
     monkeypatch.setattr(driver, "SAVE_SECONDS", 0)
     monkeypatch.setattr(driver, "_PATIENCE", 0)
+    # Pictures are still written, but no test here reads them, and rendering takes most of the time.
+    monkeypatch.setattr(style, "render", lambda figure, kind: b"a picture")
 
     def run(call, count, first=None):
         whole, copies = tmp_path / "whole", []
@@ -103,7 +106,10 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("kind", CALLS)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(x, marks=pytest.mark.slow) if x in ("resume", "compare") else x for x in CALLS],
+)
 def test_the_same_call_finishes_the_folder(kind, kills):
     results = []
     whole, killed = kills(
@@ -167,6 +173,7 @@ def wait_for(condition):
         time.sleep(0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("signals")
 def test_real_signals_at_seeded_moments(tmp_path):
     words = f"sweep {FLAGS} --steps 6400 --seeds 20 --log jsonl --out".split()
@@ -187,6 +194,7 @@ def test_real_signals_at_seeded_moments(tmp_path):
     assert content(folder) == content(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("signals")
 def test_sigterm_to_the_group_of_a_project_saves_its_jobs(tmp_path):
     (tmp_path / "jobs.toml").write_text(
@@ -201,6 +209,7 @@ def test_sigterm_to_the_group_of_a_project_saves_its_jobs(tmp_path):
     assert run.steps >= project.status()["long"].progress * run.budget - 1 > 0
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("signals")
 def test_a_log_that_cannot_be_written_is_named_and_the_run_is_saved(tmp_path):
     def limit():

@@ -23,7 +23,9 @@ def close(a, b):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-4, rtol=1e-3), a, b)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [x if x in ("ppo", "td3") else pytest.param(x, marks=pytest.mark.slow) for x in CASES]
+)
 def test_two_devices_do_what_one_does_and_stay_identical(name):
     agent, env = CASES[name][0], oc.make_env(CASES[name][1])
     whole, split = (oc.train(agent, env, 64, shards=shards) for shards in (1, 2))
@@ -31,8 +33,8 @@ def test_two_devices_do_what_one_does_and_stay_identical(name):
     close(split.metrics, whole.metrics)
 
     program = CompiledExecutor.get(agent, env, Layout.create(1, jax.devices("cpu"), 2))
-    with program.placed([split]) as placed:
-        state, _ = program.advance(placed, program.layout.stack([split.state]), 3)
+    with program.inputs_for([split]) as inputs:
+        state, _ = program.advance(inputs, program.layout.stack([split.state]), 3)
     for leaf in jax.tree.leaves(agent.policy(state.agent)):
         first, second = (np.asarray(shard.data) for shard in leaf.addressable_shards)
         assert first.shape == leaf.shape
