@@ -15,20 +15,13 @@ from workers.protocol import peak_bytes
 
 import openclaw_jax as oc
 from openclaw_jax import recommender
-from openclaw_jax.envs.base import spec_of
-from openclaw_jax.recommender.baselines import BeliefRule
+from openclaw_jax.recommender.baselines import BeliefRule, best_rule
 from openclaw_jax.recommender.data.catalogue import TEST, of_split
 from openclaw_jax.recommender.data.prior import fit_newcomers, fit_prior
 from openclaw_jax.recommender.data.reading import read_catalogue
-from openclaw_jax.recommender.evaluation import (
-    HEADINGS,
-    Results,
-    as_protocol,
-    best_rule,
-    compare,
-    with_users,
-)
+from openclaw_jax.recommender.evaluation import HEADINGS, Results, compare
 from openclaw_jax.recommender.presets import PLAIN, PLAIN_ENV
+from openclaw_jax.recommender.protocols import as_protocol, with_users
 from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.reporting.statistics import mean_interval
 
@@ -92,7 +85,7 @@ def tune_rule(data: Path) -> None:
     """The rule's thresholds and the belief's assumptions, on validation pairs."""
     env = oc.make_env("Recommend-v1", data=data, pretraining_seed=100)
     thresholds = itertools.product((0.0, 0.1, 0.2), (0.0, 0.25, 0.35), (-0.005, 0.0, 0.005, 0.01))
-    trials = [(BeliefRule(spec_of(env), *x), env) for x in thresholds]
+    trials = [(BeliefRule(env.spec, *x), env) for x in thresholds]
     for doubt, second_wish in itertools.product((0.05, 0.08, 0.11), (0.15, 0.3, 0.6)):
         trials.append((best_rule(env), env.replace(doubt=doubt, second_wish=second_wish)))
     header("base", "per_nat", "per_turn", "doubt", "second_wish", "SR@15", "AT")

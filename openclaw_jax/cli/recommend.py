@@ -22,9 +22,9 @@ from openclaw_jax.cli.common import (
     report,
     start_jax,
 )
-from openclaw_jax.core.errors import InputError, Interrupted, checked_seed
+from openclaw_jax.core.errors import Interrupted, checked_seed, whole_number
+from openclaw_jax.recommender.presets import Protocol, recipe_for
 
-Protocol = Literal["belief", "published"]
 Heading = Annotated[str | None, tyro.conf.arg(metavar="HEADING")]
 
 
@@ -152,51 +152,37 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _prepare(arguments: Prepare) -> None:
-    from openclaw_jax.recommender.data.ratings import Ratings, describe
+    from openclaw_jax.recommender.data.preparation import describe_catalogue
+    from openclaw_jax.recommender.data.ratings import Ratings
 
     ratings = Ratings(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Ratings)})
     facts = recommender.prepare(
         arguments.source, arguments.out, encoding=arguments.encoding, ratings=ratings
     )
-    counts = ", ".join(f"{n:,} {name}" for name, n in facts.items() if isinstance(n, int))
-    lines = describe(facts["ratings"]) if "ratings" in facts else []
-    lines += [f"Wrote {counts} to {arguments.out}."]
-    if lost := facts.get("left_out"):
-        lines += [
-            f"Left out {lost['items']:,} artists without a tag, and their "
-            f"{lost['interactions']:,} interactions.",
-            facts["credit"],
-        ]
-    report({"folder": arguments.out, **facts}, "\n".join(lines), as_json=arguments.json)
+    text = describe_catalogue(facts, arguments.out)
+    report({"folder": arguments.out, **facts}, text, as_json=arguments.json)
 
 
 def _train(arguments: Train) -> None:
-    from openclaw_jax.execution import loop
     from openclaw_jax.io.folders import unfinished_plan
-    from openclaw_jax.recommender.presets import PLAIN, PLAIN_ENV
     from openclaw_jax.storage import run_folder
 
     device = on_device(arguments.device)
-    if arguments.plain and arguments.protocol == "belief":
-        raise InputError("--plain is an agent of the published protocol. Leave out --protocol.")
-    names = "belief_recommender", "Recommend-v1"
-    if arguments.plain or arguments.protocol == "published":
-        names = "recommender", "Recommend-v0"
-    agent, steps = oc.preset(*names)
-    agent = agent.replace(**PLAIN) if arguments.plain else agent
-    steps = steps if arguments.steps is None else arguments.steps
-    loop.iterations_for(agent, steps)
+    agent, steps, env_name, env_settings = recipe_for(arguments.protocol, plain=arguments.plain)
+    # The budget and the folder are checked first, because pretraining can take minutes.
+    if arguments.steps is not None:
+        steps = whole_number("steps", arguments.steps, high=10**12, example=100_000)
     with device, output_folder(arguments.out, "recommender") as folder:
         if unfinished_plan(folder) is None:
             run_folder.check_free(folder)
         print("Reading the catalogue, and pretraining on it.", file=sys.stderr)
         env = oc.make_env(
-            names[1],
+            env_name,
             data=arguments.data,
             encoding=arguments.encoding,
             questions=arguments.questions,
             pretraining_seed=checked_seed(arguments.seed),
-            **(PLAIN_ENV if arguments.plain else {}),
+            **env_settings,
         )
         try:
             run = oc.train(agent, env, steps, seed=arguments.seed, out=folder, progress=True)
@@ -212,7 +198,7 @@ def _train(arguments: Train) -> None:
 
 
 def _evaluate(arguments: Evaluate) -> None:
-    from openclaw_jax.recommender.evaluation import env_of, with_users
+    from openclaw_jax.recommender.protocols import env_of, with_users
     from openclaw_jax.reporting.style import check_picture_path
 
     device, split = on_device(arguments.device), arguments.split

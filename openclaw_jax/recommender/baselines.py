@@ -6,10 +6,11 @@ from jax.typing import ArrayLike
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.recommender.data.world import SHORTLIST
-from openclaw_jax.recommender.rules import TURNS
+from openclaw_jax.recommender.dialogue.rules import TURNS
+from openclaw_jax.recommender.dialogue.simulator import Observation, Simulator
+from openclaw_jax.recommender.published.env import Recommend
 
 
 def in_given_order(recommend: jax.Array, spec: Spec) -> jax.Array:
@@ -29,7 +30,7 @@ class BeliefRule(Policy):
     per_nat: ArrayLike = 0.25
     per_turn: ArrayLike = 0.005
 
-    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+    def act_batch(self, obs: Observation, action_mask: jax.Array | None) -> jax.Array:
         needed = self.base + self.per_nat * obs["information"][:, 0] - self.per_turn * obs["turn"]
         enough = obs["chances"][:, :SHORTLIST].sum(1) >= needed
         return in_given_order(enough | (obs["turn"] >= TURNS - 1), self.spec)
@@ -44,7 +45,7 @@ class PruningRule(Policy):
     enough: ArrayLike = 0.25
     by_entropy: ArrayLike = False
 
-    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+    def act_batch(self, obs: Observation, action_mask: jax.Array | None) -> jax.Array:
         ready = (obs["summary"][:, 2] >= self.enough) | (obs["counts"][:, 2] >= TURNS - 1)
         keys = obs["details"][:, 0, :, 3] * self.by_entropy
         return in_given_order(ready, self.spec).at[:, 1 : 1 + SHORTLIST].set(keys)
@@ -53,7 +54,7 @@ class PruningRule(Policy):
 class AbsGreedy(Policy):
     """Always recommends."""
 
-    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+    def act_batch(self, obs: Observation, action_mask: jax.Array | None) -> jax.Array:
         return in_given_order(jnp.ones(len(obs["counts"]), bool), self.spec)
 
 
@@ -61,10 +62,19 @@ class MaxEntropy(Policy):
     """Recommends with probability min(1, 10 / candidates), and else asks."""
 
     def sample_batch(
-        self, key: jax.Array, obs: PyTree, action_mask: jax.Array | None
+        self, key: jax.Array, obs: Observation, action_mask: jax.Array | None
     ) -> tuple[jax.Array, jax.Array]:
         chance = jnp.minimum(1, SHORTLIST / obs["counts"][:, 1])
         recommend = draws.uniform(key, chance.shape) < chance
         return in_given_order(recommend, self.spec), jnp.log(
             jnp.where(recommend, chance, 1 - chance)
         )
+
+
+def best_rule(env: Simulator) -> Policy:
+    """The best simple rule on an environment's shortlists, as tuned on validation pairs."""
+    if not isinstance(env, Recommend):
+        return BeliefRule(env.spec)
+    if env.ranking == "informed":
+        return PruningRule(env.spec)
+    return PruningRule(env.spec, enough=0.1, by_entropy=True)

@@ -1,7 +1,6 @@
 """An agent beside the baselines, on every held-out pair."""
 
 import dataclasses
-import functools
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
@@ -9,25 +8,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import openclaw_jax as oc
 from openclaw_jax.core import draws
-from openclaw_jax.core.errors import InputError, checked_seed, unknown
+from openclaw_jax.core.errors import checked_seed, unknown
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import select
-from openclaw_jax.core.registry import label_of
-from openclaw_jax.core.settings import fields, values
-from openclaw_jax.envs.base import spec_of
-from openclaw_jax.execution import compiler, loop, xla_options
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.recommender import rules
-from openclaw_jax.recommender.baselines import AbsGreedy, BeliefRule, MaxEntropy, PruningRule
+from openclaw_jax.recommender.baselines import AbsGreedy, MaxEntropy, best_rule
+from openclaw_jax.recommender.dialogue import rules
+from openclaw_jax.recommender.dialogue.simulator import Simulator
+from openclaw_jax.recommender.protocols import as_protocol, env_of, with_users
 from openclaw_jax.recommender.published.env import Recommend
-from openclaw_jax.recommender.simulator import Simulator
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.statistics import Estimate, mean_interval
 from openclaw_jax.training.run import Run
 
-_LANES = 32
+_BATCH = 32  # conversations that are played at once
 _HEAD_SHARE = 0.2  # of the items, by interactions in the training split
 HEADINGS = {
     "sr_at_5": "SR@5",
@@ -80,32 +76,6 @@ class Results:
         return style.save_figure(figure, path)
 
 
-def env_of(run: Run) -> Simulator:
-    """A run's environment, which must be one of the recommender's."""
-    if not isinstance(run, Run) or not isinstance(run.env, Simulator):
-        found = f"a run on {label_of(run.env)}" if isinstance(run, Run) else repr(run)
-        raise InputError(
-            f"This needs a run on Recommend-v0 or -v1, got {found}. "
-            "Try `openclaw-jax recommend train`."
-        )
-    return run.env
-
-
-def as_protocol(env: Simulator, kind: type[Simulator], **settings: Any) -> Simulator:
-    """The same catalogue and simulated users under another protocol."""
-    shared = {field.name: values(env)[field.name] for field in fields(Simulator)}
-    return kind(**shared, **settings)
-
-
-def best_rule(env: Simulator) -> Policy:
-    """The best simple rule on an environment's shortlists, as tuned on validation pairs."""
-    if not isinstance(env, Recommend):
-        return BeliefRule(spec_of(env))
-    if env.ranking == "informed":
-        return PruningRule(spec_of(env))
-    return PruningRule(spec_of(env), enough=0.1, by_entropy=True)
-
-
 def evaluate(
     run: Run,
     *,
@@ -132,44 +102,33 @@ def evaluate(
     env, seed = with_users(env_of(run), wrong_rate, unsure_rate, wrong_nos), checked_seed(seed)
     if split not in ("test", "valid"):
         raise unknown("split", split, ("test", "valid"))
-
-    @jax.jit
-    def untrained(agent: Any, env: Simulator) -> Policy:
-        return agent.policy(loop.init(agent, env, jax.random.key(run.seed), steps=1).agent)
-
     entropy, plain = (as_protocol(env, Recommend, ranking=x) for x in ("entropy", "plain"))
     players = {
         "agent": (run.policy, env),
         "rule": (best_rule(env), env),
-        "untrained": (untrained(run.agent, env), env),
-        "max_entropy": (MaxEntropy(spec_of(entropy)), entropy),
-        "abs_greedy": (AbsGreedy(spec_of(plain)), plain),
+        "untrained": (_untrained(run.agent, env, jax.random.key(run.seed)), env),
+        "max_entropy": (MaxEntropy(entropy.spec), entropy),
+        "abs_greedy": (AbsGreedy(plain.spec), plain),
     }
     return compare(players, getattr(env.world, f"{split}_pairs"), seed)
 
 
-def with_users(
-    env: Simulator, wrong_rate: float | None, unsure_rate: float | None, wrong_nos: int | None
-) -> Simulator:
-    """The environment with the simulated users that `evaluate` was asked for."""
-    given = {"wrong_rate": wrong_rate, "unsure_rate": unsure_rate, "wrong_nos": wrong_nos}
-    if all(value is None for value in given.values()):
-        return env
-    return env.replace(**{name: 0 if value is None else value for name, value in given.items()})
+@jax.jit
+def _untrained(agent: oc.Agent, env: Simulator, key: jax.Array) -> Policy:
+    return agent.policy(oc.init(agent, env, key, steps=1).agent)
 
 
 def compare(players: dict[str, tuple[Policy, Simulator]], pairs: np.ndarray, seed: int) -> Results:
     """Play `pairs` with each policy in its environment."""
     first = next(iter(players.values()))[1]
-    world, device = first.world, compiler.find_devices(None)[0]
+    world, device = first.world, jax.device_put(0).device
     with ThreadPoolExecutor(len(players)) as threads:  # one program hardly uses a second core
         pending = {}
         for name, player in players.items():
-            arguments = jax.device_put(
-                compiler.as_arrays((*player, pairs, np.uint32(seed))), device
-            )
-            build = functools.partial(_compile, arguments, device)
-            play = compiler.cached_for(("converse", pairs.shape, device), *player, build)
+            # JAX's context managers, such as `default_device`, apply to this thread alone, so the
+            # program is compiled here and only run in another.
+            arguments = jax.device_put((*player, pairs, np.uint32(seed)), device)
+            play = _play.lower(*arguments).compile()
             pending[name] = threads.submit(lambda f, x: jax.device_get(f(*x)), play, arguments)
     plays = np.bincount(world.user_items[:, 1], minlength=len(world.item_vectors))
     in_tail = (plays[pairs[:, 1:]] <= np.quantile(plays, 1 - _HEAD_SHARE)).all(1)
@@ -196,18 +155,14 @@ def _described(env: Simulator) -> str:
     return f"Simulated users: {', '.join(text for text, x in faults.items() if x) or 'truthful'}."
 
 
-def _compile(arguments: Any, device: compiler.Device, reuse: bool) -> Any:
-    traced = jax.jit(lambda *given: _play(*given)).trace(*arguments)  # never an earlier trace
-    return compiler.compile_traced(traced, device, xla_options.LASTING, reuse=reuse)
-
-
+@jax.jit
 def _play(policy: Policy, env: Simulator, pairs: jax.Array, seed: jax.Array) -> Any:
     """Each pair's metrics, and which items were ever shown.
 
-    Conversations differ in length, so a lane takes the next pair as soon as it is free.
+    Conversations differ in length, so each one that ends is replaced at once by the next pair.
     """
     count, (opening_key, coin_key) = len(pairs), draws.split(jax.random.key(seed), 2)
-    slip_keys = draws.split(draws.split_at(coin_key, jnp.int32(0)), count)
+    mistake_keys = draws.split(draws.split_at(coin_key, jnp.int32(0)), count)
     shares = draws.uniform(opening_key, (count,))
     openings = jax.lax.map(lambda x: env.opening(*x), (pairs, shares))
 
@@ -227,15 +182,16 @@ def _play(policy: Policy, env: Simulator, pairs: jax.Array, seed: jax.Array) -> 
             (index < count)[:, None], jax.vmap(rules.shown_items)(state.dialogue, move), -1
         )
         shown = shown.at[items].set(True, mode="drop", wrap_negative_indices=False)
-        state, _, ended = jax.vmap(env.respond)(state, move, slip_keys[index % count])
+        state, _, ended = jax.vmap(env.respond)(state, move, mistake_keys[index % count])
         results = {
             name: results[name].at[jnp.where(ended, index, count)].set(value, mode="drop")
             for name, value in jax.vmap(env.metrics)(state).items()
         }
         index = jnp.where(ended, index.max() + jnp.cumsum(ended), index)
-        return time + 1, index, select(ended, arrive(index), state), results, shown
+        state = jax.tree.map(lambda *x: jax.vmap(jnp.where)(ended, *x), arrive(index), state)
+        return time + 1, index, state, results, shown
 
-    index = jnp.arange(_LANES, dtype=jnp.int32)
+    index = jnp.arange(_BATCH, dtype=jnp.int32)
     state = arrive(index)
     results = jax.tree.map(lambda x: jnp.zeros(count, x.dtype), jax.vmap(env.metrics)(state))
     start = (0, index, state, results, jnp.zeros(len(env.world.item_vectors), bool))

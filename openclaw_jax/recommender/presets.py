@@ -1,12 +1,38 @@
 """Settings and budgets for the recommender. They were tuned on validation pairs, from seed 100."""
 
-from openclaw_jax.core.preset_tables import Preset
+from typing import Any, Literal, NamedTuple
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.preset_tables import Preset, preset
+
+Protocol = Literal["belief", "published"]
 
 PRESETS = {
     "recommender": {"Recommend-v0": Preset(100_000, {})},
     "belief_recommender": {"Recommend-v1": Preset(307_200, {})},
 }
-# The published design on its own shortlists, with what it needs to learn there.
+# The plain agent: the published design on its own shortlists, with what it needs to learn there.
 # docs/recommender-method.md has the measurements.
 PLAIN = dict(order_weight=0.0, explore_order=True, priority_beta=0.4)
 PLAIN_ENV = dict(ranking="plain", end_when_lost=True)
+
+
+class Recipe(NamedTuple):
+    """An agent with its budget, and the name and settings of the environment that it trains in."""
+
+    agent: Any
+    steps: int
+    env: str
+    env_settings: dict[str, Any]
+
+
+def recipe_for(protocol: Protocol | None, *, plain: bool) -> Recipe:
+    """What `recommend train` trains for its options `--protocol` and `--plain`."""
+    if plain and protocol == "belief":
+        raise InputError("--plain is an agent of the published protocol. Leave out --protocol.")
+    if not plain and protocol != "published":
+        return Recipe(*preset("belief_recommender", "Recommend-v1"), "Recommend-v1", {})
+    agent, steps = preset("recommender", "Recommend-v0")
+    if plain:
+        return Recipe(agent.replace(**PLAIN), steps, "Recommend-v0", PLAIN_ENV)
+    return Recipe(agent, steps, "Recommend-v0", {})

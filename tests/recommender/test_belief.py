@@ -9,11 +9,12 @@ import pytest
 
 import openclaw_jax as oc
 from openclaw_jax.recommender import evaluation
+from openclaw_jax.recommender.baselines import best_rule
 from openclaw_jax.recommender.belief import belief, questions
 from openclaw_jax.recommender.belief.belief import Assumptions
 from openclaw_jax.recommender.belief.env import PRIVATE
 from openclaw_jax.recommender.data.world import has_attributes
-from openclaw_jax.recommender.rules import NO, UNSURE, YES, Move
+from openclaw_jax.recommender.dialogue.rules import NO, UNSURE, YES, Move
 
 pytestmark = pytest.mark.xdist_group("recommender")
 NOTHING = np.full(10, -1, np.int32)
@@ -140,7 +141,7 @@ def test_a_belief_survives_the_wrong_no_that_pruning_does_not():
         oc.make_env(name, wrong_rate=0, unsure_rate=0, wrong_nos=1)
         for name in ("Recommend-v0", "Recommend-v1")
     ]
-    players = {name: (evaluation.best_rule(e), e) for name, e in zip("pb", envs, strict=True)}
+    players = {name: (best_rule(e), e) for name, e in zip("pb", envs, strict=True)}
     success = evaluation.compare(players, envs[0].world.test_pairs[::3], 0).figures["sr_at_15"]
     assert success["p"] < 0.8
     assert success["b"] > 0.95

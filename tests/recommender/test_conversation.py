@@ -12,10 +12,11 @@ from scipy import special
 import openclaw_jax as oc
 from openclaw_jax import recommender
 from openclaw_jax.cli.main import main
+from openclaw_jax.recommender.baselines import best_rule
 from openclaw_jax.recommender.belief.env import PRIVATE
 from openclaw_jax.recommender.data.prior import fit_newcomers, newcomer_odds
 from openclaw_jax.recommender.data.reading import read_catalogue
-from openclaw_jax.recommender.evaluation import best_rule, compare
+from openclaw_jax.recommender.evaluation import compare
 
 pytestmark = pytest.mark.xdist_group("recommender")
 SAMPLES = Path(__file__).parent.parent / "samples"

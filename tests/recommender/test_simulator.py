@@ -7,10 +7,10 @@ import pytest
 from plain_simulator import PlainConversation
 
 import openclaw_jax as oc
-from openclaw_jax.envs.base import spec_of
-from openclaw_jax.recommender import evaluation, rules
+from openclaw_jax.recommender import evaluation
 from openclaw_jax.recommender.baselines import AbsGreedy, MaxEntropy
 from openclaw_jax.recommender.data import transe
+from openclaw_jax.recommender.published import pruning
 from openclaw_jax.recommender.published.shortlists import LOCAL_SCALE
 
 pytestmark = pytest.mark.xdist_group("recommender")
@@ -81,7 +81,7 @@ def test_random_conversations_equal_the_plain_version(ranking, questions):
 )
 def test_the_type_with_most_votes_is_asked(types, asked):
     world = oc.make_env("Recommend-v0").arrays._replace(types=jnp.array(types))
-    move = rules.choose_move(world, jnp.arange(10), jnp.arange(10), jnp.zeros(21), 2)
+    move = pruning.choose_move(world, jnp.arange(10), jnp.arange(10), jnp.zeros(21), 2)
     assert move.asked.tolist() == asked
 
 
@@ -105,7 +105,7 @@ def test_hdcg_by_hand(turn, rank, gain):
     assert metrics["turns"] == (turn if rank else 15)
 
 
-def test_evaluation_in_lanes_equals_playing_each_pair_alone():
+def test_evaluation_in_batches_equals_playing_each_pair_alone():
     env = oc.make_env("Recommend-v0", ranking="plain")
     catalogue, pairs = env.catalogue(), env.world.test_pairs
     # With one attribute in common, the opening is no matter of chance.
@@ -122,7 +122,7 @@ def test_evaluation_in_lanes_equals_playing_each_pair_alone():
             shown |= set((lists := plain.shortlists("plain"))[1])
             _, ended = plain.step(True, *lists)
         turns.append(plain.turn if plain.rank else 15)
-    figures = evaluation.compare({"greedy": (AbsGreedy(spec_of(env)), env)}, pairs, 0).figures
+    figures = evaluation.compare({"greedy": (AbsGreedy(env.spec), env)}, pairs, 0).figures
     assert len(turns) == 50
     assert figures["average_turns"]["greedy"] == pytest.approx(np.mean(turns))
     assert figures["sr_at_5"]["greedy"] == pytest.approx(np.mean(np.array(turns) <= 5))
@@ -131,7 +131,7 @@ def test_evaluation_in_lanes_equals_playing_each_pair_alone():
 
 def test_max_entropy_recommends_with_probability_ten_over_the_candidates():
     counts = jnp.tile(jnp.array([[5, 40, 0], [5, 7, 0]]), (2000, 1))
-    action, _ = MaxEntropy(spec_of(oc.make_env("Recommend-v0"))).sample_batch(
+    action, _ = MaxEntropy(oc.make_env("Recommend-v0").spec).sample_batch(
         jax.random.key(0), {"counts": counts}, None
     )
     np.testing.assert_allclose((action[:, 0] > 0).reshape(-1, 2).mean(0), [0.25, 1], atol=0.03)

@@ -10,20 +10,18 @@ import optax
 from openclaw_jax.agents.neural import OptimizingAgent
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.experience import Clock, Diagnostics, Metrics, Transition, View
-from openclaw_jax.core.pytree import Params, PyTree, merge_time_and_batch
+from openclaw_jax.core.experience import Clock, Transition, View
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.losses import clipped_surrogate_loss, regression_loss
 from openclaw_jax.learning.minibatches import check_divides, run_epochs, shuffled_minibatches
 from openclaw_jax.learning.networks import MLP
-from openclaw_jax.learning.optimizers import OptimizerState
 from openclaw_jax.learning.returns import gae
-from openclaw_jax.learning.schedules import ScheduleName
 from openclaw_jax.recommender.belief.env import PRIVATE
 from openclaw_jax.recommender.belief.policy import Actor, BeliefPolicy, Judgement, action_for
 from openclaw_jax.recommender.data.world import SHORTLIST
+from openclaw_jax.recommender.dialogue.simulator import Observation
 
 
 class Critic(nn.Module):
@@ -32,7 +30,7 @@ class Critic(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, obs: PyTree, judgement: Judgement) -> jax.Array:
+    def __call__(self, obs: Observation, judgement: Judgement) -> jax.Array:
         odds, wanted = jax.lax.stop_gradient(judgement.items), obs["wanted"] > 0
         ahead = (odds > jnp.where(wanted, odds, -jnp.inf).max(1, keepdims=True)).sum(1)
         places = ahead[:, None] < SHORTLIST * jnp.arange(1, 4)
@@ -45,8 +43,8 @@ class BeliefState(Record):
     """Everything the agent carries between iterations."""
 
     policy: BeliefPolicy
-    critic: Params
-    optimizer: OptimizerState
+    critic: Any  # its parameters
+    optimizer: Any  # the optimisers' states, under "actor" and "critic"
 
 
 class BeliefRecommender(OptimizingAgent):
@@ -63,7 +61,7 @@ class BeliefRecommender(OptimizingAgent):
         32, "Units in each of the actor's layers; the critic has twice as many.", high=1024
     )
     learning_rate: float = 3e-3
-    schedule: ScheduleName = "linear"
+    schedule = "linear"
     schedule_floor: float = 0.02
     max_grad_norm: float | None = 1.0
     gae_lambda: float = setting(0.9, "λ of the advantages.", high=1)
@@ -100,15 +98,15 @@ class BeliefRecommender(OptimizingAgent):
 
     def act(
         self, state: BeliefState, memory: Any, noise: jax.Array, view: View, clock: Clock
-    ) -> tuple[jax.Array, PyTree, PyTree]:
+    ) -> tuple[jax.Array, Any, Any]:
         judgement = state.policy.judge(view.obs)
         move = jax.lax.argmax(judgement.moves + noise, 1, jnp.int32)
         value = self._value(state.critic, view.obs, judgement)
-        return action_for(move, judgement.items), memory, (move, _of(judgement, move), value)
+        return action_for(move, judgement.items), memory, (move, _log_prob(judgement, move), value)
 
     def update(
         self, state: BeliefState, key: jax.Array, rollout: Transition, clock: Clock
-    ) -> tuple[BeliefState, Diagnostics]:
+    ) -> tuple[BeliefState, dict[str, jax.Array]]:
         move, log_prob, value = rollout.extras
         last = jax.tree.map(lambda x: x[-1], rollout.next_obs)
         after = self._value(state.critic, last, state.policy.judge(last))
@@ -116,12 +114,15 @@ class BeliefRecommender(OptimizingAgent):
         next_value, ended = jnp.concatenate([value[1:], after[None]]), rollout.done
         advantage = gae(rollout.reward, value, next_value, ended, ended, 1.0, self.gae_lambda)
         scaled = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        samples = merge_time_and_batch((rollout.obs, move, log_prob, scaled, advantage + value))
+        samples = jax.tree.map(
+            lambda x: jax.lax.collapse(x, 0, 2),
+            (rollout.obs, move, log_prob, scaled, advantage + value),
+        )
 
-        def loss(params: Params, batch: Any, key: jax.Array) -> tuple[jax.Array, Metrics]:
+        def loss(params: Any, batch: Any, key: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
             obs, move, log_prob, advantage, target = batch
             judgement = state.policy.replace(params=params["actor"]).judge(obs)
-            ratio = jnp.exp(_of(judgement, move) - log_prob)
+            ratio = jnp.exp(_log_prob(judgement, move) - log_prob)
             errors = optax.sigmoid_binary_cross_entropy(judgement.items, obs["wanted"])
             value = self._value(params["critic"], obs, judgement)
             losses = {
@@ -145,10 +146,10 @@ class BeliefRecommender(OptimizingAgent):
         more = {"asking": (move > 0).mean(), "learning_rate": jnp.asarray(optimizer.rate)}
         return BeliefState(policy, params["critic"], optimizer_state), metrics | more
 
-    def _value(self, params: Params, obs: PyTree, judgement: Judgement) -> jax.Array:
+    def _value(self, params: Any, obs: Observation, judgement: Judgement) -> jax.Array:
         return Critic(2 * self.width).apply(params, obs, judgement)  # type: ignore[return-value]
 
 
-def _of(judgement: Judgement, move: jax.Array) -> jax.Array:
+def _log_prob(judgement: Judgement, move: jax.Array) -> jax.Array:
     """The log probability of moves `[B]`."""
     return jnp.take_along_axis(judgement.moves, move[:, None], 1)[:, 0]

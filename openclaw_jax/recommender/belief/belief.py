@@ -14,9 +14,9 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core.record import Record
-from openclaw_jax.recommender import rules
 from openclaw_jax.recommender.data.world import SHORTLIST, World
-from openclaw_jax.recommender.rules import NO, TURNS, UNSURE, YES, Move
+from openclaw_jax.recommender.dialogue import rules
+from openclaw_jax.recommender.dialogue.rules import NO, TURNS, UNSURE, YES, Move
 
 
 class Assumptions(NamedTuple):

@@ -12,9 +12,9 @@ from openclaw_jax.core.spaces import Box
 from openclaw_jax.recommender.belief import belief, questions
 from openclaw_jax.recommender.belief.belief import Assumptions, Belief
 from openclaw_jax.recommender.data.world import ROW, SHORTLIST, World, has_attributes
-from openclaw_jax.recommender.rules import NO, TURNS, YES, Move
-from openclaw_jax.recommender.simulator import Observation, Simulator, Visit
-from openclaw_jax.recommender.survey import best, entropy
+from openclaw_jax.recommender.dialogue.rules import NO, TURNS, YES, Move
+from openclaw_jax.recommender.dialogue.simulator import Observation, Simulator, Visit
+from openclaw_jax.recommender.dialogue.survey import best, entropy
 
 TURN, TIMEOUT = -0.1, -1.0
 ITEMS = 50  # on the shortlist, of which ten are shown

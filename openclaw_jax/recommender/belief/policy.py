@@ -1,19 +1,19 @@
 """The networks that correct the belief's shortlists, and the policy that they make."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import Params, PyTree
 from openclaw_jax.core.record import static_field
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.recommender.belief.env import PRIVATE
 from openclaw_jax.recommender.data.world import SHORTLIST
-from openclaw_jax.recommender.rules import TURNS
-from openclaw_jax.recommender.survey import entropy
+from openclaw_jax.recommender.dialogue.rules import TURNS
+from openclaw_jax.recommender.dialogue.simulator import Observation
+from openclaw_jax.recommender.dialogue.survey import entropy
 
 _ILLEGAL = -1e9
 # An untrained policy leans to the question that tells most, and recommends at this chance of a hit.
@@ -41,7 +41,7 @@ class ItemNetwork(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, obs: PyTree) -> tuple[jax.Array, jax.Array]:
+    def __call__(self, obs: Observation) -> tuple[jax.Array, jax.Array]:
         def dense(x: jax.Array) -> jax.Array:
             return nn.Dense(self.width)(x)
 
@@ -66,7 +66,7 @@ class Actor(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, obs: PyTree) -> Judgement:
+    def __call__(self, obs: Observation) -> Judgement:
         def dense(x: jax.Array) -> jax.Array:
             return nn.Dense(self.width)(x)
 
@@ -107,7 +107,7 @@ class BeliefPolicy(Policy):
     A little patience gives up a few hundredths of a turn, and fails less often.
     """
 
-    params: Params
+    params: Any
     patience: jax.Array
     width: int = static_field()
 
@@ -115,12 +115,12 @@ class BeliefPolicy(Policy):
     def acting_spec(self) -> Spec:
         return self.spec.only([name for name in self.spec.observation_space if name not in PRIVATE])
 
-    def judge(self, obs: PyTree) -> Judgement:
+    def judge(self, obs: Observation) -> Judgement:
         """Run the actor, which never sees the targets."""
         visible = {name: x for name, x in obs.items() if name not in PRIVATE}
         return Actor(self.width).apply(self.params, visible)  # type: ignore[return-value]
 
-    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+    def act_batch(self, obs: Observation, action_mask: jax.Array | None) -> jax.Array:
         odds, moves, _ = self.judge(obs)
         move = jnp.where(
             moves[:, 0] >= nn.log_sigmoid(self.patience), 0, 1 + moves[:, 1:].argmax(1)

@@ -13,7 +13,7 @@ from openclaw_jax.core.pytree import take
 from openclaw_jax.core.record import Record
 from openclaw_jax.recommender.belief.belief import Assumptions, Belief
 from openclaw_jax.recommender.data.world import World, has_attributes
-from openclaw_jax.recommender.survey import best, entropy, survey
+from openclaw_jax.recommender.dialogue.survey import best, entropy, survey
 
 _SAMPLE = 128  # items, drawn evenly from the belief, that stand for it
 _POOL = 32  # attributes from which questions are put together

@@ -10,13 +10,14 @@ import numpy as np
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.recommender import rules
+from openclaw_jax.recommender.baselines import best_rule
 from openclaw_jax.recommender.belief.env import RecommendV1
 from openclaw_jax.recommender.data.prior import newcomer_odds
-from openclaw_jax.recommender.evaluation import as_protocol, best_rule, env_of
+from openclaw_jax.recommender.dialogue import rules
+from openclaw_jax.recommender.dialogue.rules import NO, UNSURE, YES, Move
+from openclaw_jax.recommender.dialogue.simulator import Simulator, Visit
+from openclaw_jax.recommender.protocols import as_protocol, env_of
 from openclaw_jax.recommender.published.env import Recommend
-from openclaw_jax.recommender.rules import NO, UNSURE, YES, Move
-from openclaw_jax.recommender.simulator import Simulator, Visit
 from openclaw_jax.training.run import Run
 
 _WORDS = {YES: "yes", NO: "no", UNSURE: "not sure"}
@@ -88,7 +89,7 @@ class Conversation:
         self._user = len(catalogue.users) if user is None else catalogue.users.index(str(user))
         if liked := _listed(liked):
             env = self._with_newcomer(env, liked)
-        self._questions, self._placed = env.questions, jax.device_put((policy, env))
+        self._questions, self._policy_and_env = env.questions, jax.device_put((policy, env))
         counts = catalogue.features.sum(0)
         self._by_use = np.argsort(-counts, stable=True)[: np.count_nonzero(counts)]
         self._turns: list[_Turn] = []
@@ -104,9 +105,9 @@ class Conversation:
         """Begin anew with an attribute's name or id. Every item that is shown will have it."""
         c = self._catalogue
         labels = [[known[a] for a in self._by_use] for known in (c.attribute_names, c.attributes)]
-        opening = self._by_use[_place("attribute", attribute, *labels, offered=labels[0])]
+        opening = self._by_use[_index_of("attribute", attribute, *labels, offered=labels[0])]
         pair = np.array([self._user, 0, 0], np.int32)
-        state, move = _open(*self._placed, pair, np.int32(opening))
+        state, move = _open(*self._policy_and_env, pair, np.int32(opening))
         self.chosen, self.chosen_id, self._turns = None, None, []
         return self._show(state, move, {int(opening): YES})
 
@@ -120,7 +121,7 @@ class Conversation:
             raise InputError("Nothing awaits an answer. Call start() with an attribute.")
         yes, open_ended = (
             [
-                _place("choice", x, prompt.ids, prompt.names, offered=prompt.names)
+                _index_of("choice", x, prompt.ids, prompt.names, offered=prompt.names)
                 for x in _listed(xs)
             ]
             for xs in (liked, unsure)
@@ -141,7 +142,7 @@ class Conversation:
         heard = {
             a: x for a, x in zip(turn.move.asked.tolist(), answers.tolist(), strict=True) if a >= 0
         }
-        state, move, over = _go_on(*self._placed, turn.state, turn.move, answers)
+        state, move, over = _go_on(*self._policy_and_env, turn.state, turn.move, answers)
         return None if over else self._show(state, move, turn.heard | heard)
 
     def undo(self) -> Prompt:
@@ -185,7 +186,7 @@ class Conversation:
                 f"The {env.ranking} ranking cannot use liked items. Try tolerant=True, which is "
                 "--protocol belief."
             )
-        items = [_place("item", x, c.item_names, c.items, offered=c.item_names) for x in liked]
+        items = [_index_of("item", x, c.item_names, c.items, offered=c.item_names) for x in liked]
         is_new = np.arange(len(c.users) + 1) == self._user
         return env.replace(
             world=env.world._replace(newcomer=newcomer_odds(c, items), is_new=is_new)
@@ -213,7 +214,7 @@ def _listed(labels: Iterable[str]) -> list[str]:
     return [labels] if isinstance(labels, str) else list(labels)
 
 
-def _place(
+def _index_of(
     kind: str, text: object, first: Sequence[str], second: Sequence[str], *, offered: Sequence[str]
 ) -> int:
     """Where a label is in either of two parallel lists; failing that, in any letter case."""

@@ -15,7 +15,12 @@ from openclaw_jax.io.files import PathLike, csv_text, spreadsheet_text, write_at
 from openclaw_jax.io.tables import Table, read_table
 from openclaw_jax.recommender.data import reading
 from openclaw_jax.recommender.data.catalogue import SPLITS, Catalogue
-from openclaw_jax.recommender.data.ratings import Ratings, find_ratings, read_ratings
+from openclaw_jax.recommender.data.ratings import (
+    Ratings,
+    describe_ratings,
+    find_ratings,
+    read_ratings,
+)
 
 CREDIT = (
     "The data is from Last.fm (https://www.last.fm), for non-commercial use only. Cite Last.fm, "
@@ -68,6 +73,20 @@ def prepare(
         plan = {"kind": "catalogue", "source": None if source is None else os.path.abspath(source)}
         folders.begin(out, plan, check_free)
         return _write(source, out, encoding, ratings)
+
+
+def describe_catalogue(facts: dict[str, Any], out: PathLike) -> str:
+    """The result of `prepare`, as text for a person."""
+    counts = ", ".join(f"{n:,} {name}" for name, n in facts.items() if isinstance(n, int))
+    lines = describe_ratings(facts["ratings"]) if "ratings" in facts else []
+    lines += [f"Wrote {counts} to {out}."]
+    if lost := facts.get("left_out"):
+        lines += [
+            f"Left out {lost['items']:,} artists without a tag, and their "
+            f"{lost['interactions']:,} interactions.",
+            facts["credit"],
+        ]
+    return "\n".join(lines)
 
 
 def _write(

@@ -137,7 +137,7 @@ def read_ratings(
     return tables, account
 
 
-def describe(account: dict[str, Any]) -> list[str]:
+def describe_ratings(account: dict[str, Any]) -> list[str]:
     """What `read_ratings` kept and dropped, in lines for a person."""
     low, high = account["scale"]
     how = "by time, with the latest held out" if account["split"] == "time" else "at random"

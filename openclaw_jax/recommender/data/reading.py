@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.io import folders
 from openclaw_jax.io.documents import read_versioned
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.io.folders import unfinished_plan
 from openclaw_jax.io.tables import Table, read_table
 from openclaw_jax.recommender.data import catalogue as parts
 from openclaw_jax.recommender.data.catalogue import SPLITS, Catalogue, distinct, in_order
@@ -39,7 +39,7 @@ def read_catalogue(folder: PathLike | None, encoding: str | None = None) -> Cata
     folder = Path(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is no folder. Name one that holds a catalogue's tables.")
-    if unfinished_plan(folder) is not None:
+    if folders.unfinished_plan(folder) is not None:
         raise InputError(f"{folder} is unfinished. Repeat the call that was preparing it.")
     if (marker := folder / MARKER).exists():
         read_versioned(marker, FORMAT_VERSION, "Delete it; the tables suffice.", limit_mb=1)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.pytree import take
 from openclaw_jax.recommender.data import transe
 from openclaw_jax.recommender.data.catalogue import (
@@ -91,7 +90,7 @@ def build_world(catalogue: Catalogue, *, seed: int, trust_user_attributes: bool)
     affinities = special.expit(np.vecdot(item_vectors[holders], attribute_vectors[held]))
 
     item_starts = starts_of(edges[:, 0], items)
-    row_counts = ceil_div(np.diff(item_starts), ROW)
+    row_counts = (np.diff(item_starts) + ROW - 1) // ROW
     row_starts = np.append(0, np.cumsum(row_counts)).astype(np.int32)
     rows = np.full(row_starts[-1] * ROW, attributes, np.int32)
     rows[np.arange(len(edges)) + (row_starts * ROW - item_starts)[edges[:, 0]]] = edges[:, 1]

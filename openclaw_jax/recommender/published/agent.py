@@ -4,34 +4,36 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from openclaw_jax.agents.neural import OptimizingAgent
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.experience import Clock, Diagnostics, Metrics, Transition, View
-from openclaw_jax.core.pytree import PyTree, merge_time_and_batch, take, zeros_like
+from openclaw_jax.core.experience import Clock, Transition, View
+from openclaw_jax.core.pytree import take
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.losses import regression_loss
-from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
+from openclaw_jax.learning.optimizers import Optimizer
 from openclaw_jax.learning.replay_buffer import Replay
 from openclaw_jax.learning.returns import n_step_return
-from openclaw_jax.learning.schedules import ScheduleName, ramp
+from openclaw_jax.learning.schedules import ramp
 from openclaw_jax.recommender.data.world import SHORTLIST
+from openclaw_jax.recommender.dialogue.rules import TURNS
+from openclaw_jax.recommender.dialogue.simulator import Observation
 from openclaw_jax.recommender.published import encoder, policy, shortlists
-from openclaw_jax.recommender.published.encoder import Graph, Nodes
+from openclaw_jax.recommender.published.encoder import Graph, Nodes, Weights
 from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.recommender.published.memories import Memories
 from openclaw_jax.recommender.published.policy import RecommenderPolicy
-from openclaw_jax.recommender.rules import TURNS
 
 
 class Turn(Record):
     """A stored transition. The next observation is in the slot `num_envs` further on."""
 
-    obs: PyTree
+    obs: Observation
     option: jax.Array
     entry: jax.Array  # the place in its shortlist of the entry that was put first
     reward: jax.Array
@@ -42,8 +44,8 @@ class Learner(Record):
     """What every gradient update changes."""
 
     policy: RecommenderPolicy
-    targets: PyTree  # the slow copies of Q_ask and Q_rec
-    optimizer: OptimizerState
+    targets: list[Weights]  # the slow copies of Q_ask and Q_rec
+    optimizer: Any
     memories: tuple[Memories, ...]  # by option
     draws: jax.Array  # [nodes]: how often each action was drawn from a tail
 
@@ -54,8 +56,8 @@ class RecommenderState(Record):
     learner: Learner
     replay: Replay
     graph: Graph
-    graph_params: PyTree
-    graph_optimizer: OptimizerState
+    graph_params: Weights
+    graph_optimizer: Any
 
 
 class Recommender(OptimizingAgent):
@@ -78,7 +80,7 @@ class Recommender(OptimizingAgent):
     order_weight: float = setting(0.3, "Q that an entry must gain to move up one place.")
     gamma: float = setting(0.999, "Discount per turn.", high=1)
     learning_rate: float = 2e-3
-    schedule: ScheduleName = "linear"
+    schedule = "linear"
     schedule_floor: float = 0.1
     weight_decay: float | None = 3e-3
     max_grad_norm: float | None = 1.0
@@ -152,7 +154,9 @@ class Recommender(OptimizingAgent):
     def without_replay(self, state: RecommenderState) -> RecommenderState:
         empty = (Memories.create(self.replay_capacity),) * 2
         learner = state.learner.replace(memories=empty)
-        return state.replace(learner=learner, replay=zeros_like(state.replay))
+        # NumPy's zeros take no memory until they are written.
+        replay = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state.replay)
+        return state.replace(learner=learner, replay=replay)
 
     def epsilon(self, clock: Clock) -> jax.Array:
         """The chance of exploring."""
@@ -163,7 +167,7 @@ class Recommender(OptimizingAgent):
 
     def act(
         self, state: RecommenderState, memory: Any, noise: jax.Array, view: View, clock: Clock
-    ) -> tuple[jax.Array, PyTree, PyTree]:
+    ) -> tuple[jax.Array, Any, Any]:
         pi = state.learner.policy
         x, explore = pi.encode(view.obs), noise[0] < self.epsilon(clock)
         # Exploring, it draws an option by how much there is to choose from, and keeps the order.
@@ -180,7 +184,7 @@ class Recommender(OptimizingAgent):
 
     def update(
         self, state: RecommenderState, key: jax.Array, rollout: Transition, clock: Clock
-    ) -> tuple[RecommenderState, Diagnostics]:
+    ) -> tuple[RecommenderState, dict[str, jax.Array]]:
         state = self._remember(state, rollout)
         optimizer = self.make_optimizer(self.rate_factor(clock))
         beta = self.priority_beta + (1 - self.priority_beta) * clock.progress
@@ -196,7 +200,7 @@ class Recommender(OptimizingAgent):
             learner, grads, losses = self._learn(carry[0], state.replay, noise, optimizer, beta)
             return (learner, jax.tree.map(jnp.add, carry[1], grads)), losses
 
-        def block(carry: tuple[Learner, PyTree, OptimizerState], keys: jax.Array) -> Any:
+        def block(carry: tuple[Learner, Weights, Any], keys: jax.Array) -> Any:
             learner, params, optimizer_state = carry
             nodes, pull = jax.vjp(lambda params: encoder.convolve(params, state.graph), params)
             learner = learner.replace(policy=learner.policy.replace(nodes=nodes))
@@ -226,7 +230,8 @@ class Recommender(OptimizingAgent):
         count, lag, old = self.steps_per_iteration, self.n_step * self.num_envs, state.replay
         option, entry = rollout.extras
         turns = Turn(rollout.obs, option, entry, rollout.reward, rollout.done)
-        replay, places = old.add(merge_time_and_batch(turns)), jnp.arange(-lag, count)
+        replay = old.add(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), turns))
+        places = jnp.arange(-lag, count)
         slots = (old.cursor.position + places) % self.replay_capacity
         ready = (places >= -old.cursor.size) & (places < count - lag)
         memories = tuple(
@@ -251,7 +256,7 @@ class Recommender(OptimizingAgent):
 
     def critic_loss(
         self, value: jax.Array, option_value: jax.Array, target: jax.Array, weight: jax.Array
-    ) -> tuple[jax.Array, Metrics]:
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
         """The number that the networks minimise, and metrics whose means are logged.
 
         Args:
@@ -275,7 +280,7 @@ class Recommender(OptimizingAgent):
         y = self.targets(learner, replay, slots.ravel()).reshape(slots.shape)
         first = turns.entry.reshape(*slots.shape, 1) == jnp.arange(SHORTLIST)
 
-        def loss(params: PyTree, nodes: Nodes) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
+        def loss(params: Weights, nodes: Nodes) -> tuple[jax.Array, Any]:
             x = pi.replace(params=params, nodes=nodes).encode(turns.obs, keep)
             m = policy.option_values(params["options"], x).reshape(*slots.shape, 2)
             h, entries, present = (part.reshape(*slots.shape, *part.shape[1:]) for part in x[:3])

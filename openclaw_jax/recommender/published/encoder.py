@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core import draws
-from openclaw_jax.core.pytree import PyTree, take
+from openclaw_jax.core.pytree import take
 from openclaw_jax.core.record import Record
 from openclaw_jax.recommender.data.world import World
+from openclaw_jax.recommender.dialogue.simulator import Observation
 
 INTERESTS = 4
+Weights = dict[str, Any]  # nested dicts and lists of arrays
 
 
 class Graph(Record):
@@ -33,18 +35,18 @@ class Nodes(Record):
     convolved: jax.Array  # [nodes, width]: g
 
 
-def linear_init(key: jax.Array, inputs: int, outputs: int, gain: float = 1.0) -> PyTree:
+def linear_init(key: jax.Array, inputs: int, outputs: int, gain: float = 1.0) -> Weights:
     """A layer that scales its inputs' spread by `gain`."""
     kernel = draws.normal(key, (inputs, outputs)) * gain / math.sqrt(inputs)
     return {"kernel": kernel, "bias": jnp.zeros(outputs, jnp.float32)}
 
 
-def linear(layer: PyTree, x: jax.Array) -> jax.Array:
+def linear(layer: Weights, x: jax.Array) -> jax.Array:
     """Apply a layer."""
     return x @ layer["kernel"] + layer["bias"]
 
 
-def graph_init(key: jax.Array, world: World, width: int) -> PyTree:
+def graph_init(key: jax.Array, world: World, width: int) -> Weights:
     """The trainable table, which starts as the TransE vectors, and a layer per relation."""
     size = world.item_vectors.shape[1]
     return {
@@ -64,7 +66,7 @@ def _messages(edges: jax.Array, sources: jax.Array, count: int) -> jax.Array:
     return total * jax.lax.rsqrt(jnp.maximum(into, 1.0))[:, None]
 
 
-def convolve(params: PyTree, graph: Graph) -> Nodes:
+def convolve(params: Weights, graph: Graph) -> Nodes:
     """One graph convolution per relation, averaged over each node's two relations."""
     users, items, attributes = params["users"], params["items"], params["attributes"]
     listens, likes, has = params["relations"]
@@ -76,7 +78,7 @@ def convolve(params: PyTree, graph: Graph) -> Nodes:
     return Nodes(jnp.concatenate([attributes, items]), convolved)
 
 
-def encoder_init(key: jax.Array, size: int, width: int) -> PyTree:
+def encoder_init(key: jax.Array, size: int, width: int) -> Weights:
     """The layers from a dialogue to its interests."""
     local, negative, attention = draws.split(key, 3)
     return {
@@ -93,7 +95,7 @@ def rows_at(table: jax.Array, ids: jax.Array, offset: Any = 0) -> jax.Array:
 
 
 def interests(
-    params: PyTree, convolved: jax.Array, first_item: int, obs: PyTree, keep: jax.Array | None
+    params: Weights, convolved: jax.Array, first_item: int, obs: Observation, keep: jax.Array | None
 ) -> jax.Array:
     """`[B, INTERESTS, width]`, by two passes of attention over the tokens.
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box
-from openclaw_jax.recommender import rules
 from openclaw_jax.recommender.data.world import SHORTLIST
-from openclaw_jax.recommender.published import shortlists
+from openclaw_jax.recommender.dialogue import rules
+from openclaw_jax.recommender.dialogue.rules import NO, TURNS, YES, Move
+from openclaw_jax.recommender.dialogue.simulator import Observation, Simulator, Visit
+from openclaw_jax.recommender.published import pruning, shortlists
+from openclaw_jax.recommender.published.pruning import Dialogue
 from openclaw_jax.recommender.published.shortlists import Outlook, Ranking
-from openclaw_jax.recommender.rules import NO, TURNS, YES, Dialogue, Move
-from openclaw_jax.recommender.simulator import Observation, Simulator, Visit
 
 ACCEPTED, REFUSED, HIT, MISS, TIMEOUT = 0.01, -0.1, 1.0, -0.1, -0.6
 
@@ -65,7 +66,7 @@ class Recommend(Simulator):
         return state, obs, reward + lost * rest, ended | lost
 
     def arrive(self, pair: jax.Array, opening: jax.Array) -> Visit:
-        dialogue = rules.begin(self.arrays, pair[0], opening, self.questions)
+        dialogue = pruning.begin(self.arrays, pair[0], opening, self.questions)
         targets = jax.lax.argmax(dialogue.items == pair[1:, None], 1, jnp.int32)
         nothing = jnp.full(SHORTLIST, -1, jnp.int32)
         outlook = Outlook(nothing, nothing, jnp.zeros(len(self.world.types), jnp.float32))
@@ -78,13 +79,13 @@ class Recommend(Simulator):
         return state.replace(outlook=outlook), obs
 
     def move(self, outlook: Outlook, action: jax.Array) -> Move:
-        return rules.choose_move(
+        return pruning.choose_move(
             self.arrays, outlook.attributes, outlook.slots, action, self.questions
         )
 
     def hear(self, dialogue: Dialogue, move: Move, answers: jax.Array) -> Dialogue:
         affinity = rules.affinities(self.arrays, dialogue.items, move.asked)
-        return rules.advance(dialogue, move, affinity, answers)
+        return pruning.advance(dialogue, move, affinity, answers)
 
     def refused(self, dialogue: Dialogue) -> jax.Array:
         return dialogue.refused

@@ -7,17 +7,18 @@ import jax.numpy as jnp
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.record import static_field
 from openclaw_jax.recommender.data.world import SHORTLIST
+from openclaw_jax.recommender.dialogue.rules import TURNS
+from openclaw_jax.recommender.dialogue.simulator import Observation
 from openclaw_jax.recommender.published.encoder import (
     Nodes,
+    Weights,
     interests,
     linear,
     linear_init,
     rows_at,
 )
-from openclaw_jax.recommender.rules import TURNS
 
 ASK = 0  # of the two options; 1 recommends
 _FEW = 2 * SHORTLIST  # candidates that two recommendations exhaust
@@ -32,7 +33,7 @@ class Encoded(NamedTuple):
     allowed: jax.Array  # [B, 2] bool: the options
 
 
-def dueling_init(key: jax.Array, interest: int, entry: int, width: int) -> PyTree:
+def dueling_init(key: jax.Array, interest: int, entry: int, width: int) -> Weights:
     """V(h) and A([h; x]), each with one hidden layer."""
     keys = draws.split(key, 5)
     return {
@@ -43,7 +44,7 @@ def dueling_init(key: jax.Array, interest: int, entry: int, width: int) -> PyTre
     }
 
 
-def dueling(params: PyTree, h: jax.Array, entries: jax.Array, present: jax.Array) -> jax.Array:
+def dueling(params: Weights, h: jax.Array, entries: jax.Array, present: jax.Array) -> jax.Array:
     """`[B, n]`: the best interest's V(h) + A([h; x]) − mean A over those present."""
     value = linear(params["value"][1], jax.nn.relu(linear(params["value"][0], h)))
     hidden = linear(params["interest"], h)[:, :, None] + (entries @ params["entry"])[:, None]
@@ -58,7 +59,7 @@ def masked_mean(x: jax.Array, present: jax.Array) -> jax.Array:
     return (x * present).sum(-1) / jnp.maximum(present.sum(-1), 1)
 
 
-def option_values(params: PyTree, x: Encoded) -> jax.Array:
+def option_values(params: Weights, x: Encoded) -> jax.Array:
     """`[B, 2]`: each option's mean of U, which runs over both shortlists together."""
     count = len(x.present)
     entries = x.entries.reshape(count, 2 * SHORTLIST, -1)
@@ -66,7 +67,7 @@ def option_values(params: PyTree, x: Encoded) -> jax.Array:
     return masked_mean(values.reshape(x.present.shape), x.present)
 
 
-def entry_values(params: PyTree, x: Encoded) -> jax.Array:
+def entry_values(params: list[Weights], x: Encoded) -> jax.Array:
     """`[B, 2, SHORTLIST]`: Q_ask and Q_rec of their own shortlists."""
     values = [dueling(params[o], x.interests, x.entries[:, o], x.present[:, o]) for o in (0, 1)]
     return jnp.stack(values, 1)
@@ -84,13 +85,13 @@ class RecommenderPolicy(Policy):
     With at most 20 candidates, and on the last turn, it recommends in the given order.
     """
 
-    params: PyTree  # "encoder", "options" (U), and "entries" (Q_ask and Q_rec)
+    params: Weights  # "encoder", "options" (U), and "entries" (Q_ask and Q_rec)
     nodes: Nodes
     order_weight: jax.Array
     first_item: int = static_field()
     features: bool = static_field()
 
-    def encode(self, obs: PyTree, keep: jax.Array | None = None) -> Encoded:
+    def encode(self, obs: Observation, keep: jax.Array | None = None) -> Encoded:
         """`keep` is the dropout of `interests`."""
         h = interests(self.params["encoder"], self.nodes.convolved, self.first_item, obs, keep)
         offsets = jnp.array([[0], [self.first_item]])
@@ -113,9 +114,9 @@ class RecommenderPolicy(Policy):
         q = jnp.where(x.allowed[:, ASK, None, None], entry_values(self.params["entries"], x), 0)
         return jnp.where(x.present, q - self.order_weight * jnp.arange(SHORTLIST), -jnp.inf)
 
-    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+    def act_batch(self, obs: Observation, action_mask: jax.Array | None) -> jax.Array:
         x = self.encode(obs)
         return action_for(self.options(x).argmax(1), self.preferences(x))
 
-    def value_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+    def value_batch(self, obs: Observation, action_mask: jax.Array | None) -> jax.Array:
         return self.options(self.encode(obs)).max(1)

@@ -8,8 +8,9 @@ from jax.scipy.special import entr
 
 from openclaw_jax.core.record import Record
 from openclaw_jax.recommender.data.world import SHORTLIST, World
-from openclaw_jax.recommender.rules import TURNS, Dialogue
-from openclaw_jax.recommender.survey import best, entropy, survey
+from openclaw_jax.recommender.dialogue.rules import TURNS
+from openclaw_jax.recommender.dialogue.survey import best, entropy, survey
+from openclaw_jax.recommender.published.pruning import Dialogue
 
 Ranking = Literal["informed", "plain", "entropy"]
 SUMMARY, DETAILS = 10, 6

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 from jax.scipy.special import entr
 
-from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.pytree import take
 from openclaw_jax.recommender.data.world import SHORTLIST, World
 
@@ -68,7 +67,7 @@ def _survey_candidates(
         return shares, sums[1] + has.astype(jnp.float32) @ take(vectors, item)
 
     local = jnp.zeros((len(accepted), vectors.shape[1]), jnp.float32)
-    return jax.lax.fori_loop(0, ceil_div(ends[-1], _CHUNK), visit, (zeros, local))
+    return jax.lax.fori_loop(0, (ends[-1] + _CHUNK - 1) // _CHUNK, visit, (zeros, local))
 
 
 def best(scores: jax.Array, allowed: jax.Array, count: int = SHORTLIST) -> jax.Array:

@@ -12,12 +12,13 @@ from openclaw_jax.core import draws
 from openclaw_jax.core.errors import MAX_SEED, InputError
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import Settings, setting
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.recommender.data.catalogue import Catalogue
 from openclaw_jax.recommender.data.reading import read_catalogue
 from openclaw_jax.recommender.data.world import SHORTLIST, World, build_world, has_attributes
-from openclaw_jax.recommender.rules import NO, TURNS, UNSURE, YES, Move
+from openclaw_jax.recommender.dialogue.rules import NO, TURNS, UNSURE, YES, Move
 
 Observation = dict[str, jax.Array]
 
@@ -95,6 +96,11 @@ class Simulator(Env, Settings):
     def arrays(self) -> World:
         """`world`, which traced values can index."""
         return jax.tree.map(jnp.asarray, self.world)
+
+    @property
+    def spec(self) -> Spec:
+        """The spaces, from which a policy is made."""
+        return Spec(self.observation_space, self.action_space)
 
     def arrive(self, pair: jax.Array, opening: jax.Array) -> Visit:
         """A user with two targets names an attribute. The outlook is empty until `look`."""

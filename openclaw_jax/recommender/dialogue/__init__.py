@@ -1,0 +1,1 @@
+"""What both protocols share: the moves of a conversation, and the simulated user."""

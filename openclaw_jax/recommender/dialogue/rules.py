@@ -1,0 +1,65 @@
+"""The rules of a conversation: asking, pruning and recommending. −1 pads every list."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from openclaw_jax.core.record import Record
+from openclaw_jax.recommender.data.world import World
+
+TURNS = 14  # that act; a failure counts as one more
+YES, NO, UNSURE = 1, -1, 0
+
+
+class Move(Record):
+    """One turn of the recommender: it either shows items or asks about attributes."""
+
+    shown: jax.Array  # [SHORTLIST] slots
+    asked: jax.Array  # [K] attributes
+
+
+def _holders(world: World, attribute: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`[W]`: an attribute's items, padded with the number of items; and their affinities."""
+    start, end = world.holder_starts[attribute], world.holder_starts[attribute + 1]
+    items, affinities = (
+        jax.lax.dynamic_slice_in_dim(x, start, len(world.slots))
+        for x in (world.holders, world.affinities)
+    )
+    present = (world.slots < end - start) & (attribute >= 0)
+    return jnp.where(present, items, len(world.item_vectors)), affinities
+
+
+def first_candidates(world: World, user: jax.Array, opening: jax.Array) -> tuple[jax.Array, ...]:
+    """`[W]`: the items with the opening attribute, in rising order; and their log odds."""
+    items, _ = _holders(world, opening)
+    prior = world.general.at[world.boosted[user]].add(world.boosts[user])
+    if world.newcomer is not None:
+        prior = jnp.where(world.is_new[user], world.newcomer, prior)
+    return jnp.where(items < len(prior), items, -1), prior.at[items].get(mode="clip")
+
+
+def affinities(world: World, items: jax.Array, asked: jax.Array) -> jax.Array:
+    """`[K, W]`: above 0 where the item in a slot has an asked attribute."""
+
+    def of(attribute: jax.Array) -> jax.Array:
+        holders, values = _holders(world, attribute)
+        spread = jnp.zeros(len(world.item_vectors) + 1, jnp.float32).at[holders].set(values)
+        return jnp.where(items >= 0, spread[items], 0)
+
+    return jax.vmap(of)(asked)
+
+
+def shown_items(dialogue: Any, move: Move) -> jax.Array:
+    """The items in the slots that a move shows."""
+    return jnp.where(move.shown >= 0, dialogue.items[move.shown], -1)
+
+
+def shown_slots(dialogue: Any, move: Move) -> jax.Array:
+    """`[W]` bool: the slots that a move shows."""
+    return (jnp.arange(len(dialogue.items))[:, None] == move.shown).any(1)
+
+
+def noted(turn: jax.Array, entries: jax.Array, new: jax.Array, offset: int = 0) -> jax.Array:
+    """A list that has room for every turn, with this turn's entries in their place."""
+    return jax.lax.dynamic_update_slice_in_dim(entries, new, offset + turn * len(new), 0)
