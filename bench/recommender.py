@@ -1,4 +1,4 @@
-"""The recommender on a catalogue's test pairs, beside its baselines and without its parts."""
+"""The recommender on a catalogue's test pairs: baselines, ablations and timings."""
 
 import collections
 import csv
@@ -107,7 +107,7 @@ def quality(data: Path, seeds: tuple[int, ...] = (0, 1, 2)) -> None:
 
 
 def plain(data: Path, seeds: tuple[int, ...] = (0, 1, 2), ablate: bool = False) -> None:
-    """The plain agent, and the best rule on its shortlists; or the agent without each mend."""
+    """The plain agent, and the best rule on its shortlists; or, with --ablate, its ablations."""
     table, agent = Table(), AGENT.replace(**PLAIN)
     for seed in seeds:
         env = oc.make_env("Recommend-v0", data=data, pretraining_seed=seed, **PLAIN_ENV)
@@ -128,7 +128,7 @@ def newcomers(data: Path, liked: tuple[int, ...] = (1, 3, 10)) -> None:
     """How often the first ten items with the opening attribute hold a target of a test pair.
 
     Each user is treated as a newcomer, who names some of their training items or none. Their
-    other training items cannot be targets though they are liked, so no list may hold those.
+    training items are liked but cannot be targets, so they are left out of every list.
     """
     catalogue, generator = read_catalogue(data), np.random.default_rng(0)
     features, holders = catalogue.features.tolil().rows, catalogue.features.T.tolil().rows
@@ -144,12 +144,12 @@ def newcomers(data: Path, liked: tuple[int, ...] = (1, 3, 10)) -> None:
         odds["The known user"] = prior.general.copy()
         odds["The known user"][prior.boosted[user]] += prior.boosts[user]
         for _, first, second in pairs:
-            rivals = np.array(
+            candidates = np.array(
                 holders[generator.choice(np.intersect1d(features[first], features[second]))]
             )
-            rivals = np.setdiff1d(rivals, own)
+            candidates = np.setdiff1d(candidates, own)
             for name, scores in odds.items():
-                shown = rivals[np.argsort(-scores[rivals], stable=True)[:10]]
+                shown = candidates[np.argsort(-scores[candidates], stable=True)[:10]]
                 hits[name].append(first in shown or second in shown)
     header("Order", "Hit in the first list")
     for name, found in hits.items():

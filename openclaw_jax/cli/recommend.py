@@ -1,4 +1,4 @@
-"""`openclaw-jax recommend`."""
+"""`openclaw-jax recommend`: prepare a catalogue, train on it, evaluate and chat."""
 
 import dataclasses
 import shlex
@@ -52,17 +52,17 @@ class Prepare:
     user_column: Heading = None
     """The heading of the users' ids, unless it is a usual one such as userId."""
     item_column: Heading = None
-    """That of the items' ids, such as movieId."""
+    """The heading of the items' ids, such as movieId."""
     rating_column: Heading = None
-    """That of the ratings."""
+    """The heading of the ratings."""
     time_column: Heading = None
-    """That of the times: numbers, or dates like 2017-04-17 05:00."""
+    """The heading of the times, which are numbers, or dates like 2017-04-17 05:00."""
     name_column: Heading = None
-    """That of the items' names, such as title."""
+    """The heading of the items' names, such as title."""
     attributes_column: Heading = None
-    """That of the genres or other attributes."""
+    """The heading of the genres or other attributes."""
     encoding: str | None = None
-    """That of the tables, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
+    """The tables' encoding, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
     json: bool = False
     """Print one JSON object."""
 
@@ -77,19 +77,20 @@ class Train:
     data: Folder = None
     """The catalogue. By default, the built-in one."""
     encoding: str | None = None
-    """That of the tables, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
+    """The tables' encoding, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
     out: Folder = None
     """The run's folder. By default, a new one in runs/."""
     steps: Annotated[int | None, COUNT] = None
     """The budget in turns. By default, the preset's."""
     seed: int = 0
-    """Of the pretraining and the training."""
+    """The seed of both pretraining and training."""
     questions: int = 2
-    """Attributes in one question."""
+    """The most attributes that one question asks about."""
     protocol: Protocol | None = None
-    """By default, answers shift a belief. In the published protocol, they prune items for good."""
+    """With belief, the default, an answer changes each item's probability. With published, it
+    removes items for good."""
     plain: bool = False
-    """Close to the published agent: that protocol, with shortlists by TransE alone."""
+    """Stay close to the published agent: use its protocol, and rank shortlists by TransE alone."""
     device: str = "auto"
     """cpu, gpu, tpu or gpu:1."""
     json: bool = False
@@ -98,7 +99,7 @@ class Train:
 
 @dataclasses.dataclass
 class Evaluate:
-    """Play every test pair beside the baselines, and plot success by turn."""
+    """Compare the agent with the baselines on every test pair, and plot success by turn."""
 
     run: RunFolder
     """A folder that `recommend train` wrote."""
@@ -109,12 +110,12 @@ class Evaluate:
     seed: int = 0
     """Decides the opening attributes, and the simulated users' mistakes."""
     wrong_rate: float | None = None
-    """The share of wrong answers. Without any of these three, users are as in training; with one,
-    the others are 0."""
+    """The share of wrong answers. If you give none of --wrong-rate, --unsure-rate and
+    --wrong-nos, users err as in training. Otherwise, those that you leave out are 0."""
     unsure_rate: float | None = None
     """The share of answers that are "not sure"."""
     wrong_nos: int | None = None
-    """How many of the first answers that should be yes are no."""
+    """The user wrongly says no to the first this many attributes that they want."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
     """The picture. By default, success_by_turn.png in the run's folder."""
     device: str = "auto"

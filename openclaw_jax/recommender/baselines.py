@@ -14,16 +14,16 @@ from openclaw_jax.recommender.published.env import Recommend
 
 
 def in_given_order(recommend: jax.Array, spec: Spec) -> jax.Array:
-    """Actions that leave the shortlists as they are."""
+    """Actions `[B, ...]` that ask or recommend, and leave the shortlists in their order."""
     others = spec.action_space.shape[0] - 1
     return jnp.pad(jnp.where(recommend, 1.0, -1.0)[:, None], ((0, 0), (0, others)))
 
 
 class BeliefRule(Policy):
-    """Asks the question that tells most, until showing the ten likeliest items is worth more.
+    """Asks the most informative question, until it is better to show the ten likeliest items.
 
-    That is once their chance is at least `base + per_nat × information − per_turn × turn`. The
-    three were tuned on LastFM*'s validation pairs.
+    It shows them once their total probability reaches `base + per_nat × information − per_turn ×
+    turn`. The three numbers were tuned on LastFM*'s validation pairs.
     """
 
     base: ArrayLike = 0.1
@@ -37,7 +37,7 @@ class BeliefRule(Policy):
 
 
 class PruningRule(Policy):
-    """For Recommend-v0: recommends once the ten items hold `enough` of the odds.
+    """For Recommend-v0: recommends once the ten items' total probability reaches `enough`.
 
     With `by_entropy`, it sorts the attributes by how evenly they split the candidates.
     """
@@ -59,7 +59,7 @@ class AbsGreedy(Policy):
 
 
 class MaxEntropy(Policy):
-    """Recommends with probability min(1, 10 / candidates), and else asks."""
+    """Recommends with probability min(1, 10 / candidates), and otherwise asks."""
 
     def sample_batch(
         self, key: jax.Array, obs: Observation, action_mask: jax.Array | None

@@ -1,4 +1,4 @@
-"""An agent beside the baselines, on every held-out pair."""
+"""Comparing an agent with the baselines on every held-out pair."""
 
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +24,7 @@ from openclaw_jax.reporting.statistics import Estimate, mean_interval
 from openclaw_jax.training.run import Run
 
 _BATCH = 32  # conversations that are played at once
-_HEAD_SHARE = 0.2  # of the items, by interactions in the training split
+_HEAD_SHARE = 0.2  # the share of most popular items; all others form the long tail
 HEADINGS = {
     "sr_at_5": "SR@5",
     "sr_at_10": "SR@10",
@@ -38,16 +38,21 @@ HEADINGS = {
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Results:
-    """`figures[metric][policy]`, and each policy's success by turn from 1 to 15.
+    """How each policy did on the same conversations.
 
-    `turns` holds each policy's last turn in every conversation, where 15 is a failure.
+    Attributes:
+        pairs: The number of conversations.
+        figures: `figures[metric][policy]`.
+        success_by_turn: For each policy, the share that has succeeded by each turn from 1 to 15.
+        turns: For each policy, the last turn of every conversation. A failure counts as 15.
+        users: A sentence on the simulated users' mistakes.
     """
 
     pairs: int
     figures: dict[str, dict[str, float]]
     success_by_turn: dict[str, np.ndarray]
     turns: dict[str, np.ndarray]
-    users: str  # what the simulated users were like
+    users: str
 
     def turns_saved(self, against: str = "rule") -> Estimate:
         """How many turns fewer the agent takes, with a 95% interval over paired conversations."""
@@ -85,19 +90,20 @@ def evaluate(
     unsure_rate: float | None = None,
     wrong_nos: int | None = None,
 ) -> Results:
-    """Play every pair of a split with the agent, and with what it should beat.
+    """Play every pair of a split with the agent, and with four baselines.
 
-    Its untrained self and the best simple rule get the agent's shortlists. The papers' two
-    baselines, max entropy and abs greedy, prune and have weaker shortlists of their own.
+    The untrained agent and the best simple rule get the agent's shortlists. The two published
+    baselines, max entropy and abs greedy, prune items and have weaker shortlists of their own.
 
     Args:
         run: A run on Recommend-v0 or Recommend-v1.
-        split: The valid pairs are those that training drew from.
+        split: "test" or "valid". The valid pairs are those that training drew from.
         seed: Decides the openings and the mistakes, which are the same for every policy.
         wrong_rate: The share of wrong answers.
         unsure_rate: The share of answers that are "not sure".
-        wrong_nos: How many of the first answers that should be yes are no. If none of these three
-            is given, they are as in training. Otherwise, those that are not given are 0.
+        wrong_nos: The user wrongly says no to the first this many attributes that they want. If
+            none of the last three arguments is given, users err as in training. Otherwise, those
+            that are left out are 0.
     """
     env, seed = with_users(env_of(run), wrong_rate, unsure_rate, wrong_nos), checked_seed(seed)
     if split not in ("test", "valid"):
@@ -106,7 +112,7 @@ def evaluate(
     players = {
         "agent": (run.policy, env),
         "rule": (best_rule(env), env),
-        "untrained": (_untrained(run.agent, env, jax.random.key(run.seed)), env),
+        "untrained": (_untrained(run.agent, env, np.uint32(run.seed)), env),
         "max_entropy": (MaxEntropy(entropy.spec), entropy),
         "abs_greedy": (AbsGreedy(plain.spec), plain),
     }
@@ -114,8 +120,8 @@ def evaluate(
 
 
 @jax.jit
-def _untrained(agent: oc.Agent, env: Simulator, key: jax.Array) -> Policy:
-    return agent.policy(oc.init(agent, env, key, steps=1).agent)
+def _untrained(agent: oc.Agent, env: Simulator, seed: jax.Array) -> Policy:
+    return agent.policy(oc.init(agent, env, jax.random.key(seed), steps=1).agent)
 
 
 def compare(players: dict[str, tuple[Policy, Simulator]], pairs: np.ndarray, seed: int) -> Results:
@@ -143,10 +149,10 @@ def compare(players: dict[str, tuple[Policy, Simulator]], pairs: np.ndarray, see
         row = *curves[name][4::5], turns.mean(), results["hdcg"].mean(), shown.mean(), tail
         for metric, value in zip(figures, row, strict=True):
             figures[metric][name] = float(value)
-    return Results(len(pairs), figures, curves, last_turns, _described(first))
+    return Results(len(pairs), figures, curves, last_turns, _describe_users(first))
 
 
-def _described(env: Simulator) -> str:
+def _describe_users(env: Simulator) -> str:
     faults = {
         f"{100 * env.wrong_rate:g}% of answers wrong": env.wrong_rate,
         f"{100 * env.unsure_rate:g}% not sure": env.unsure_rate,

@@ -25,7 +25,7 @@ from openclaw_jax.recommender.dialogue.simulator import Observation
 
 
 class Critic(nn.Module):
-    """The value of a state, to somebody who knows the user's targets."""
+    """Estimates a state's value, also from the user's targets."""
 
     width: int
 
@@ -50,9 +50,9 @@ class BeliefState(Record):
 class BeliefRecommender(OptimizingAgent):
     """Learns which items the belief misjudges, what to ask, and when to recommend.
 
-    In training, the simulated user's targets are known afterwards. The items' odds learn from
-    them directly, by their cross-entropy. The choice of move learns by PPO, with a critic that
-    sees the targets, so that the advantages hold little of a user's luck. The policy never does.
+    The items' odds are trained by cross-entropy against the simulated user's targets. The choice
+    of move is trained by PPO. Its critic sees the targets, which lowers the variance of the
+    advantages; the policy never sees them.
     """
 
     num_envs: int = 32

@@ -1,11 +1,11 @@
-"""A belief over the items, which answers shift and never empty. −1 pads every list.
+"""A probability for each item, which an answer can lower but never bring to 0.
 
 If the user wants item v, a yes to an attribute has the chance
 
     P(yes | v) = ε + (1 − 2ε) (1 if v has it, else ω s),
 
 where ε is the chance of a wrong answer, s the belief's share of items that have the attribute, and
-ω the chance that the user also has a second item in mind. Bayes' rule does the rest.
+ω the chance that the user also has a second item in mind. Bayes' rule updates the belief.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from openclaw_jax.recommender.dialogue.rules import NO, TURNS, UNSURE, YES, Move
 
 
 class Assumptions(NamedTuple):
-    """What the belief takes a user to be like."""
+    """The belief's model of how users answer."""
 
     doubt: float | jax.Array  # ε
     second_wish: float | jax.Array  # ω
@@ -32,7 +32,7 @@ class Assumptions(NamedTuple):
 
 
 class Belief(Record):
-    """What the recommender knows. Items keep their `W` slots throughout."""
+    """What the recommender knows so far. `dialogue/rules.py` explains the shapes."""
 
     turn: jax.Array  # turns taken
     is_new: jax.Array  # whether the user has no history
@@ -48,12 +48,12 @@ class Belief(Record):
 
     @property
     def chances(self) -> jax.Array:
-        """`[W]`: they add up to 1, until every item has been shown."""
+        """`[W]`: the probability of each item. All are 0 once every item has been shown."""
         return jax.nn.softmax(self.prior + self.evidence, where=self.live)
 
 
 def begin(world: World, user: jax.Array, opening: jax.Array, questions: int) -> Belief:
-    """A user has named one attribute that they want. That alone is taken as certain."""
+    """The belief after a user has named the opening attribute, which is taken as certain."""
     (items, prior), count = rules.first_candidates(world, user, opening), TURNS * questions
     return Belief(
         turn=jnp.int32(0),
@@ -73,7 +73,7 @@ def begin(world: World, user: jax.Array, opening: jax.Array, questions: int) -> 
 def advance(
     world: World, belief: Belief, move: Move, answers: jax.Array, assumed: Assumptions
 ) -> Belief:
-    """After the answers `[K]` to a question, or after shown items were turned down."""
+    """The belief after the answers `[K]` to a question, or after shown items were rejected."""
     answers = jnp.where(move.asked >= 0, answers, UNSURE)
     has = (rules.affinities(world, belief.items, move.asked) > 0).astype(jnp.float32)
     shares, said = has @ belief.chances, answers[:, None]

@@ -18,8 +18,8 @@ from openclaw_jax.recommender.dialogue.survey import best, entropy
 
 TURN, TIMEOUT = -0.1, -1.0
 ITEMS = 50  # on the shortlist, of which ten are shown
-PRIVATE = ("wanted", "secrets")  # what only training may see of an observation
-_SMALLEST = 1e-7  # chance, where its logarithm is taken
+PRIVATE = ("wanted", "secrets")  # observations that only training may use
+_SMALLEST = 1e-7  # added to a probability before its logarithm is taken
 
 
 class Outlook(Record):
@@ -30,7 +30,7 @@ class Outlook(Record):
 
 
 class RecommendV1(Simulator):
-    """Find one of a fallible user's two targets, by asking about attributes or showing ten items.
+    """Ask about attributes or show ten items, to find a target of a user who makes mistakes.
 
     An action is 61 numbers. The first, if above 0, recommends. The next ten pick a question, and
     the last fifty sort the items, highest first. Zeros leave both shortlists in order.
@@ -40,10 +40,12 @@ class RecommendV1(Simulator):
 
     wrong_rate: float = 0.1
     unsure_rate: float = 0.05
-    varied_users: bool = setting(True, "Give each user from 0 to 2 times those two rates.")
+    varied_users: bool = setting(True, "Give each user from 0 to 2 times the two error rates.")
     newcomer_share: float = setting(0.15, "Share of the users whose history is hidden.", high=1)
     doubt: float = setting(0.08, "The belief's chance that an answer is wrong.", above=0, below=0.5)
-    second_wish: float = setting(0.3, "Its chance that the user has a second item in mind.", high=1)
+    second_wish: float = setting(
+        0.3, "The belief's chance that the user has a second item in mind.", high=1
+    )
 
     action_space = Box(-1.0, 1.0, (1 + SHORTLIST + ITEMS,))
 
@@ -72,15 +74,15 @@ class RecommendV1(Simulator):
 
     @property
     def assumptions(self) -> Assumptions:
-        """Those of the belief, whatever the simulated users are really like."""
+        """How the belief models users, which may differ from how they are simulated."""
         return Assumptions(self.doubt, self.second_wish)
 
     def reset(self, key: jax.Array) -> tuple[Visit, Observation]:
         pair_key, rate_key, history_key = draws.split(key, 3)
         pair, opening = self.draw_user(pair_key)
         is_new = draws.uniform(history_key, ()) < self.newcomer_share
-        stranger = len(self.world.boosts) - 1
-        state = self.arrive(pair.at[0].set(jnp.where(is_new, stranger, pair[0])), opening)
+        newcomer = len(self.world.boosts) - 1
+        state = self.arrive(pair.at[0].set(jnp.where(is_new, newcomer, pair[0])), opening)
         if self.varied_users:
             state = state.replace(fallibility=draws.uniform(rate_key, (), 0, 2))
         return self.look(state)
@@ -142,14 +144,14 @@ def _attribute_count(world: World, items: jax.Array) -> jax.Array:
 def _observe(
     world: World, known: Belief, offered: questions.Questions, slots: jax.Array
 ) -> Observation:
-    """What a policy may see. It knows no targets."""
+    """The observations that a policy may use. None of them depends on the targets."""
     everyone, at_first = known.chances, jax.nn.softmax(known.prior, where=known.items >= 0)
     listed, items = slots >= 0, jnp.where(slots >= 0, known.items[slots], -1)
     chances = everyone[slots] * listed
     top = chances[:SHORTLIST].sum()
     yes, no, asked = known.answers == YES, known.answers == NO, offered.attributes
     has = has_attributes(world, items, jnp.append(known.asked, asked)).astype(jnp.int8)
-    # How well the answers fit any item at all is what gives a user's mistakes away.
+    # If the answers fit no item well, the user has probably made a mistake.
     fit = jax.nn.logsumexp(known.evidence, b=at_first * known.live + _SMALLEST * at_first)
     summary = _features(
         _log(top),
@@ -193,7 +195,7 @@ def _observe(
 
 
 def _secrets(world: World, state: Visit, slots: jax.Array) -> Observation:
-    """Which shortlisted items are targets, and what else helps a critic to foresee the end."""
+    """Which shortlisted items are targets, and other private features for the critic."""
     everyone = state.dialogue.chances
     targets = state.targets[jnp.argsort(-everyone[state.targets])]
     ranks = (everyone > everyone[targets, None]).sum(1)

@@ -16,27 +16,26 @@ from openclaw_jax.recommender.dialogue.simulator import Observation
 from openclaw_jax.recommender.dialogue.survey import entropy
 
 _ILLEGAL = -1e9
-# An untrained policy leans to the question that tells most, and recommends at this chance of a hit.
+# An untrained policy prefers informative questions, by _PER_NAT in log odds for each nat. It is as
+# likely to recommend as to ask when the chance of showing a target is _EVEN_AT.
 _PER_NAT, _EVEN_AT, _STEEPNESS = 12.0, 0.35, 4.0
 
 
 class Judgement(NamedTuple):
-    """What the actor makes of a batch of observations."""
+    """The actor's outputs for a batch of observations."""
 
     items: jax.Array  # [B, ITEMS]: the log odds that each is a target
-    moves: (
-        jax.Array
-    )  # [B, 1 + SHORTLIST]: the log probability of recommending, and of each question
+    moves: jax.Array  # [B, 1 + SHORTLIST]: log probabilities of recommending and of each question
     state: jax.Array  # [B, features]: for the critic
 
 
 def _output(x: jax.Array) -> jax.Array:
-    """One number, which starts near 0."""
+    """A layer with one output, which starts near 0."""
     return nn.Dense(1, kernel_init=nn.initializers.normal(0.01))(x)[..., 0]
 
 
 class ItemNetwork(nn.Module):
-    """Corrects each item's chance, from how it fits each answer and how the others do."""
+    """Corrects each item's chance, from how it fits each answer and how the other items do."""
 
     width: int
 
@@ -104,7 +103,7 @@ def action_for(move: jax.Array, odds: jax.Array) -> jax.Array:
 class BeliefPolicy(Policy):
     """Asks its likeliest question, unless the log odds of recommending exceed `patience`.
 
-    A little patience gives up a few hundredths of a turn, and fails less often.
+    A `patience` above 0 costs a few hundredths of a turn, and makes failures rarer.
     """
 
     params: Any

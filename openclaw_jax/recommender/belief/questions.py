@@ -1,8 +1,8 @@
 """The questions whose answers would tell most about the wanted item.
 
-A question is up to K attributes of one type. What it tells is the mutual information between its
+A question is up to K attributes of one type. It is ranked by the mutual information between its
 answers and the item, under the belief. For K = 2 that is I(A; v) + I(B; v) − I(A; B). For more
-attributes, every pair's I(A; B) is taken off, which is an approximation.
+attributes, every pair's I(A; B) is subtracted, which is an approximation.
 """
 
 import jax
@@ -15,7 +15,7 @@ from openclaw_jax.recommender.belief.belief import Assumptions, Belief
 from openclaw_jax.recommender.data.world import World, has_attributes
 from openclaw_jax.recommender.dialogue.survey import best, entropy, survey
 
-_SAMPLE = 128  # items, drawn evenly from the belief, that stand for it
+_SAMPLE = 128  # items in the systematic sample that stands in for the belief
 _POOL = 32  # attributes from which questions are put together
 _LEAST_INFORMATION = 1e-3  # nats
 
@@ -29,12 +29,16 @@ class Questions(Record):
 
 
 def shortlist(world: World, belief: Belief, size: int, assumed: Assumptions) -> Questions:
-    """Each attribute of the pool starts a question, and later ones of its type complete it."""
-    drawn = jnp.round(_SAMPLE * jnp.cumsum(belief.chances))  # by each slot and those before it
+    """The most informative questions of up to `size` attributes.
+
+    The pool holds the attributes that split the sample most evenly. Each of them starts one
+    question, which is filled greedily with later attributes of the same type.
+    """
+    drawn = jnp.round(_SAMPLE * jnp.cumsum(belief.chances))  # draws up to and including each slot
     marks = jnp.arange(_SAMPLE, dtype=jnp.float32)
     slots = jnp.minimum(jnp.searchsorted(drawn, marks, side="right"), len(drawn) - 1)
     sample, times = take((belief.items, jnp.diff(drawn, prepend=0)), slots)
-    # An item that was drawn several times is surveyed once, at its last draw.
+    # An item that was drawn several times is counted once, at its last draw.
     weights = times * (take(drawn, slots) == marks + 1) / _SAMPLE
     everywhere, _ = survey(world, sample, weights, jnp.full(1, -1))
 
@@ -47,17 +51,17 @@ def shortlist(world: World, belief: Belief, size: int, assumed: Assumptions) -> 
 
     places, types = jnp.arange(_POOL), world.types[pool]
     may_join = (types[:, None] == types) & (places[:, None] < places) & (pool >= 0)
-    members, total, gains = [places], alone, alone - overlap
+    columns, total, gains = [places], alone, alone - overlap
     for _ in range(size - 1):
         offered = jnp.where(may_join, gains, 0)
         choice, gain = offered.argmax(1), offered.max(1)
         joins = gain > _LEAST_INFORMATION
-        members.append(jnp.where(joins, choice, -1))
+        columns.append(jnp.where(joins, choice, -1))
         total, gains = total + joins * gain, gains - overlap[choice]
         may_join &= (places != choice[:, None]) & joins[:, None]
 
     chosen = best(total, (pool >= 0) & (alone > _LEAST_INFORMATION))
-    picked = jnp.where(chosen[:, None] >= 0, jnp.stack(members, 1)[chosen], -1)
+    picked = jnp.where(chosen[:, None] >= 0, jnp.stack(columns, 1)[chosen], -1)
     return Questions(
         jnp.where(picked >= 0, pool[picked], -1),
         jnp.where(picked >= 0, shares[picked], 0),

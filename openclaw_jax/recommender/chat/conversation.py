@@ -42,7 +42,7 @@ class Reason(NamedTuple):
 
 
 class _Turn(NamedTuple):
-    """All that `undo` goes back to."""
+    """One turn, with everything that `undo` needs to restore it."""
 
     state: Visit
     move: Move
@@ -58,12 +58,12 @@ class Conversation:
         user: An id in the catalogue; None for somebody it has never seen.
         data: The catalogue's folder, if it has moved since training.
         liked: For a new user, the names or ids of a few items that they like.
-        tolerant: Whether later answers can outweigh a wrong one. By default they can, except in a
-            run on Recommend-v0, which prunes as it was trained to. If you ask for the protocol
-            that the run was not trained in, the best simple rule acts in the agent's place.
+        tolerant: True keeps a belief, so that later answers can outweigh a wrong one. False prunes
+            items for good. The default is the protocol that the run was trained in. With the
+            other protocol, the best simple rule acts in the agent's place.
 
     Attributes:
-        prompt: What awaits an answer.
+        prompt: The prompt that awaits an answer, or None.
         chosen, chosen_id: The name and the id of the item that the person picked, if any.
     """
 
@@ -156,7 +156,7 @@ class Conversation:
 
     @property
     def answers(self) -> list[tuple[str, str]]:
-        """What led to the latest prompt: attributes' names, each with "yes", "no" or "not sure"."""
+        """The answers before the latest prompt, as (attribute, "yes", "no" or "not sure")."""
         heard = self._turns[-1].heard if self._turns else {}
         return [(self._catalogue.attribute_names[a], _WORDS[x]) for a, x in heard.items()]
 
@@ -217,7 +217,7 @@ def _listed(labels: Iterable[str]) -> list[str]:
 def _index_of(
     kind: str, text: object, first: Sequence[str], second: Sequence[str], *, offered: Sequence[str]
 ) -> int:
-    """Where a label is in either of two parallel lists; failing that, in any letter case."""
+    """A label's index in either of two parallel lists. An exact match beats one in another case."""
     for form in (str, lambda x: str(x).strip().casefold()):
         for labels in ([form(x) for x in known] for known in (first, second)):
             if form(text) in labels:

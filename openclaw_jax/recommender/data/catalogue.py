@@ -16,7 +16,7 @@ SHARES = (0.7, 0.15, 0.15)  # of each user's items, where the tables have no spl
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Catalogue:
-    """Things are numbered in the order of their ids. Relations are sorted, distinct int32 rows."""
+    """Users, items and attributes are numbered by id. Relations are sorted, distinct int32 rows."""
 
     users: list[str]
     items: list[str]
@@ -33,7 +33,7 @@ class Catalogue:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """The same for the same ids and relations, however they were filed. Names do not count."""
+        """A digest of the ids and relations, which ignores names and the files' layout."""
         digest = hashlib.sha256(json.dumps([self.users, self.items, self.attributes]).encode())
         for value in (getattr(self, field.name) for field in dataclasses.fields(self)):
             if isinstance(value, np.ndarray):
@@ -107,9 +107,9 @@ def with_splits(
 
 
 def derived_pairs(interactions: np.ndarray, features: sparse.csr_array) -> np.ndarray:
-    """Pair each held-out item with one of its user and split that shares an attribute.
+    """Pair each held-out item with an item of the same user and split that shares an attribute.
 
-    That may be itself. An item without attributes cannot be asked for, and gets no pair.
+    An item may be paired with itself. One without attributes cannot be asked for, and gets no pair.
     """
     generator, pairs = np.random.default_rng(0), []
     usable = interactions[np.diff(features.indptr)[interactions[:, 1]] > 0]

@@ -46,10 +46,11 @@ def prepare(
 
     Args:
         source: A folder of tables, a table of ratings or its folder, the unpacked HetRec 2011
-            Last.fm download, or None for the built-in catalogue. Of the download, artists without
+            Last.fm download, or None for the built-in catalogue. The download's artists that lack
             a tag or a name are left out.
         out: A new or empty folder. After a kill, the same call finishes it.
-        encoding: That of the tables, such as "cp1251", unless it is UTF-8, UTF-16 or Windows-1252.
+        encoding: The tables' encoding, such as "cp1251", unless it is UTF-8, UTF-16 or
+            Windows-1252.
         ratings: How to read a table of ratings. The result's "ratings" says what was dropped.
     """
     out, ratings = Path(out), Ratings() if ratings is None else ratings

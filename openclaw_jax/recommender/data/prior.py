@@ -21,7 +21,7 @@ class Prior(NamedTuple):
     """The log odds of item v for user u are `general[v]`, plus `boosts[u]` at `boosted[u]`."""
 
     general: np.ndarray  # [items]
-    boosted: np.ndarray  # [users + 1, kept] int32; the last user is a stranger
+    boosted: np.ndarray  # [users + 1, kept] int32; the last row is for a new user
     boosts: np.ndarray  # [users + 1, kept]
 
 
@@ -55,7 +55,7 @@ def newcomer_odds(catalogue: Catalogue, liked: Sequence[int] = ()) -> np.ndarray
 def fit_newcomers(catalogue: Catalogue, count: int) -> Callable[[Sequence[int]], np.ndarray]:
     """`newcomer_odds` for people who name `count` items.
 
-    They need weights of their own. In `fit_prior`, the personal features stand in for much of an
+    New users need weights of their own. In `fit_prior`, the personal features explain much of an
     item's popularity, so its general part alone ranks items worse than popularity does.
     """
     (users, items), general = catalogue.history.shape, _general_features(catalogue)
@@ -70,7 +70,7 @@ def fit_newcomers(catalogue: Catalogue, count: int) -> Callable[[Sequence[int]],
         return matrix(np.column_stack([np.zeros_like(some), some]), 1, items)
 
     def as_newcomer(user: np.ndarray) -> np.ndarray:
-        """A known user who names as many of their items as the newcomer has."""
+        """A known user's features if they named only `count` of their items."""
         history = catalogue.history[user]
         return tastes(as_row(generator.permutation(history.indices)[:count]), nobody, history)
 
@@ -127,21 +127,25 @@ def _fit(
 ) -> np.ndarray:
     generator, features = np.random.default_rng(0), catalogue.features
     pairs, holders = of_split(catalogue.pairs, VALID), features.T.tocsr()
-    rivals, targets, rows = [], [], 0
+    candidates, targets, rows = [], [], 0
     for user in generator.permutation(np.unique(pairs[:, 0]))[:users]:
         table = np.concatenate([general, personal(np.array([user]))[0]], 1)
         for pair in generator.permutation(pairs[pairs[:, 0] == user, 1:])[:3]:
             first = generator.choice(np.intersect1d(*(features[[v]].indices for v in pair)))
-            rivals.append(table[holders[[first]].indices])
+            candidates.append(table[holders[[first]].indices])
             targets.append(table[pair].mean(0))
-            rows += len(rivals[-1])
+            rows += len(candidates[-1])
         if rows > _FITTED_ROWS:
             break
-    sizes, everyone, wanted = list(map(len, rivals)), np.concatenate(rivals), np.sum(targets, 0)
+    sizes, everyone, wanted = (
+        list(map(len, candidates)),
+        np.concatenate(candidates),
+        np.sum(targets, 0),
+    )
     starts = np.cumsum(sizes) - sizes
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        """The negated log likelihood, with a weak pull towards 0, and its gradient."""
+        """The negated log likelihood, with a small L2 penalty, and its gradient."""
         odds = everyone @ weights
         odds -= np.repeat(peaks := np.maximum.reduceat(odds, starts), sizes)
         totals = np.add.reduceat(np.exp(odds), starts)

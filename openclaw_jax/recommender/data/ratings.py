@@ -28,8 +28,8 @@ _HEADINGS = {
 }
 _BLANK = ("", "na", "n/a", "nan", "null", "\\n")  # as R, pandas and databases write it
 _NO_ATTRIBUTE = (*_BLANK, "(no genres listed)")
-_LIKED_PART = 0.25  # of the scale, at its top, unless the user says what counts as liking
-_FEWEST_LIKED = 0.05  # of the ratings. With fewer in that part, the scale is in doubt
+_LIKED_PART = 0.25  # by default, this top part of the rating scale counts as liking
+_FEWEST_LIKED = 0.05  # if a smaller share of ratings is liked, the user must give min_rating
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,11 +39,11 @@ class Ratings:
     Attributes:
         items: The table of items. By default, `items` or `movies` beside the ratings.
         user_column: The heading of the users' ids, if it is not a usual one such as userId.
-        item_column: That of the items' ids. The table of items may also head them `id`.
-        rating_column: That of the ratings.
-        time_column: That of the times, which are numbers, or dates like 2017-04-17 05:00.
-        name_column: That of the items' names.
-        attributes_column: That of the genres or other attributes.
+        item_column: The heading of the items' ids. In the table of items, `id` also works.
+        rating_column: The heading of the ratings.
+        time_column: The heading of the times, which are numbers, or dates like 2017-04-17 05:00.
+        name_column: The heading of the items' names.
+        attributes_column: The heading of the genres or other attributes.
         separator: What stands between the attributes in one cell. By default, `|`.
         min_rating: The lowest rating that counts as liking. By default, the top quarter of the
             scale counts.
@@ -150,7 +150,7 @@ def describe_ratings(account: dict[str, Any]) -> list[str]:
         f"Read {account['read']:,} ratings from {low:g} to {high:g}. Those of "
         f"{account['min_rating']:g} or more count as liking; --min-rating changes that.",
         *(f"  Dropped {count:,} {reason}." for reason, count in account["dropped"].items()),
-        f"  Kept {account['kept']:,}. Each user's are split {how}.",
+        f"  Kept {account['kept']:,}. Each user's items are split {how}.",
         f"Left out {account['users_dropped']:,} users with nothing kept, and "
         f"{account['items_dropped']:,} items without attributes.",
         f"The commonest attributes: {' | '.join(reversed(account['some_attributes']))}.",
@@ -274,7 +274,7 @@ def _least_liked(values: np.ndarray, asked: float | None, path: Path) -> float:
 
 
 def _is_latest(table: Table, times: np.ndarray | None) -> np.ndarray:
-    """Whether a row is its user's last word on its item: the latest, or else the lowest row."""
+    """Whether each row is its user's latest rating of its item. In a tie, the last row wins."""
     order = range(len(table.rows)) if times is None else np.argsort(times, stable=True).tolist()
     users, items = table.cells["user"], table.cells["item"]
     latest = {(users[index], items[index]): index for index in order}

@@ -73,7 +73,7 @@ def read_catalogue(folder: PathLike | None, encoding: str | None = None) -> Cata
 def _warn_of_unused_columns(name: str, table: Table) -> None:
     absent, ignored = [c for c in COLUMNS[name] if c not in table.cells], ", ".join(table.unused)
     if name == "interactions" and ignored:
-        # A rating may have any heading, so any other column is worth a word.
+        # A rating may have any heading, so warn of every unused column.
         message = (
             f"Every row of {table.path} counts as liking its item. Ignored: {ignored}. If those "
             f"hold ratings, first run `openclaw-jax recommend prepare {table.path}`."

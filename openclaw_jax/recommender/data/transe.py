@@ -16,9 +16,9 @@ def pretrain(triples: np.ndarray, spans: np.ndarray, seed: int) -> np.ndarray:
 
     Args:
         triples: Rows of head, tail and relation.
-        spans: `[relations, 2, 2]`: for the heads and the tails of each relation, the range of
-            entities of their kind, from which one end is replaced.
-        seed: Decides the start, the order and the replacements.
+        spans: `[relations, 2, 2]`: for each relation, the ranges of entities from which a
+            corrupted head h′ and a corrupted tail t′ are drawn.
+        seed: Decides the initial vectors, the order of the triples and the corruptions.
     """
     fit = jax.jit(_fit, static_argnums=3)
     return np.asarray(fit(jax.random.key(np.uint32(seed)), triples, spans, int(spans.max())))

@@ -19,14 +19,14 @@ from openclaw_jax.recommender.data.catalogue import (
 )
 from openclaw_jax.recommender.data.prior import fit_prior, newcomer_odds
 
-SHORTLIST = 10
+SHORTLIST = 10  # items shown in one turn, and the length of a shortlist
 ROW = 8  # an item's attributes are stored in rows of this many
 
 
 class World(NamedTuple):
-    """Every array is linear in the catalogue's size. A run stores them in this order."""
+    """A catalogue's arrays, each linear in its size. A run stores them in this order."""
 
-    user_vectors: Any  # [users + 1, D]; the last user is a stranger
+    user_vectors: Any  # [users + 1, D]; the last row is for a new user
     item_vectors: Any
     attribute_vectors: Any
     types: Any  # [attributes]
@@ -46,13 +46,13 @@ class World(NamedTuple):
     valid_pairs: Any  # [pairs, 3], by user
     pair_starts: Any  # [users with such pairs + 1]
     test_pairs: Any
-    # Runs of release 0.1.0 lack these two, and treat a newcomer as a user without boosts.
+    # Some stored runs lack these two. They give a new user the `general` odds.
     newcomer: Any = None  # [items]: the log odds for a user without a history
     is_new: Any = None  # [users + 1] bool
 
 
 def has_attributes(world: World, items: jax.Array, attributes: jax.Array) -> jax.Array:
-    """`[attributes, items]` bool, by bisecting each item's rows. Negative padding has nothing."""
+    """`[attributes, items]` bool, by bisecting each item's rows. Padding gives False."""
     listed, known = world.rows.ravel(), jnp.maximum(items, 0)
     first, last = ROW * take(world.row_starts, known), ROW * take(world.row_starts, known + 1) - 1
     steps = (ROW * len(world.row_slots) - 1).bit_length()

@@ -1,4 +1,9 @@
-"""The rules of a conversation: asking, pruning and recommending. −1 pads every list."""
+"""The moves and answers of a conversation, and its candidates.
+
+The candidates are the items that have the attribute with which the user opens. Each keeps one
+index, its slot, for the whole conversation. In shapes, `W` is the number of slots and `K` the most
+attributes in one question. Lists have fixed lengths, and are padded with −1.
+"""
 
 from typing import Any
 
@@ -8,7 +13,7 @@ import jax.numpy as jnp
 from openclaw_jax.core.record import Record
 from openclaw_jax.recommender.data.world import World
 
-TURNS = 14  # that act; a failure counts as one more
+TURNS = 14  # the longest conversation; in the metrics, a failure counts as one turn more
 YES, NO, UNSURE = 1, -1, 0
 
 
@@ -40,7 +45,7 @@ def first_candidates(world: World, user: jax.Array, opening: jax.Array) -> tuple
 
 
 def affinities(world: World, items: jax.Array, asked: jax.Array) -> jax.Array:
-    """`[K, W]`: above 0 where the item in a slot has an asked attribute."""
+    """`[K, W]`: σ(e_attribute · e_item) if the item has the asked attribute, and otherwise 0."""
 
     def of(attribute: jax.Array) -> jax.Array:
         holders, values = _holders(world, attribute)
@@ -61,5 +66,5 @@ def shown_slots(dialogue: Any, move: Move) -> jax.Array:
 
 
 def noted(turn: jax.Array, entries: jax.Array, new: jax.Array, offset: int = 0) -> jax.Array:
-    """A list that has room for every turn, with this turn's entries in their place."""
+    """Write this turn's `new` entries into a list that has room for those of every turn."""
     return jax.lax.dynamic_update_slice_in_dim(entries, new, offset + turn * len(new), 0)

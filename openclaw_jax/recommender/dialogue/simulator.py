@@ -1,4 +1,4 @@
-"""What both protocols share: the catalogue, and a simulated user who wants one of two items."""
+"""The base of both environments: a catalogue, and a simulated user who wants one of two items."""
 
 import functools
 import os
@@ -22,17 +22,17 @@ from openclaw_jax.recommender.dialogue.rules import NO, TURNS, UNSURE, YES, Move
 
 Observation = dict[str, jax.Array]
 
-_ENCODING_HELP = "That of the tables, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."
+_ENCODING_HELP = "The tables' encoding, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."
 
 
 class Visit(Record):
-    """A conversation, with what only the simulated user knows."""
+    """The state of an episode: a conversation, and what only the simulated user knows."""
 
     dialogue: Any  # what has been said, as the protocol keeps it
     outlook: Any  # the shortlists of this turn
-    targets: jax.Array  # [2] slots
-    rank: jax.Array  # of the target that was shown, from 1; 0 until then
-    fallibility: jax.Array | None = None  # multiplies this user's rates, where users differ
+    targets: jax.Array  # [2]: the slots of the items that the user wants
+    rank: jax.Array  # the shown target's position in the list, from 1; else 0
+    fallibility: jax.Array | None = None  # multiplies this user's error rates, if users differ
 
 
 class Simulator(Env, Settings):
@@ -42,11 +42,11 @@ class Simulator(Env, Settings):
     """
 
     data: str | Path | None = setting(None, "A catalogue's folder; else the built-in catalogue.")
-    questions: int = setting(2, "K: attributes in one question.", high=SHORTLIST)
+    questions: int = setting(2, "K: the most attributes in one question.", high=SHORTLIST)
     wrong_rate: float = setting(0.0, "Share of the answers that are wrong.", high=0.5)
     unsure_rate: float = setting(0.0, 'Share of the answers that are "not sure".', high=0.5)
-    wrong_nos: int = setting(0, "How many of the first answers that should be yes are no.", low=0)
-    pretraining_seed: int = setting(0, "Decides the TransE vectors.", low=0, high=MAX_SEED)
+    wrong_nos: int = setting(0, "Wrongly say no to the first this many wanted attributes.", low=0)
+    pretraining_seed: int = setting(0, "The seed of the TransE vectors.", low=0, high=MAX_SEED)
     trust_user_attributes: bool = setting(
         False, "Keep a user's attribute even if none of their training items has it."
     )
@@ -80,7 +80,7 @@ class Simulator(Env, Settings):
         return super().replace(**changes)
 
     def catalogue(self, data: PathLike | None = None) -> Catalogue:
-        """Read the catalogue again, from where it was or from `data`. Another one is refused."""
+        """Read the catalogue again, perhaps from a new folder. Refuse it if it has changed."""
         data = self.data if data is None else data
         if isinstance(data, str) and data == self.data and not os.path.isdir(data):
             raise InputError(f"The run's catalogue is no longer in {data}. Name it with --data.")
@@ -94,7 +94,7 @@ class Simulator(Env, Settings):
 
     @property
     def arrays(self) -> World:
-        """`world`, which traced values can index."""
+        """`world` as JAX arrays, so that traced values can index it."""
         return jax.tree.map(jnp.asarray, self.world)
 
     @property
@@ -103,7 +103,7 @@ class Simulator(Env, Settings):
         return Spec(self.observation_space, self.action_space)
 
     def arrive(self, pair: jax.Array, opening: jax.Array) -> Visit:
-        """A user with two targets names an attribute. The outlook is empty until `look`."""
+        """The first state, for a `pair` (user, item, item). `look` fills in its shortlists."""
         raise NotImplementedError
 
     def look(self, state: Visit) -> tuple[Visit, Observation]:
@@ -125,7 +125,7 @@ class Simulator(Env, Settings):
     def reward(
         self, move: Move, answers: jax.Array, found: jax.Array, late: jax.Array
     ) -> jax.Array:
-        """For one turn. It is `late` if it is the last, and has not found a target."""
+        """One turn's reward. `late` says that the last turn has passed without a success."""
         raise NotImplementedError
 
     def draw_user(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -152,7 +152,7 @@ class Simulator(Env, Settings):
         return {"success": found, "turns": jnp.where(found, turn, TURNS + 1), "hdcg": gain * found}
 
     def opening(self, pair: jax.Array, share: jax.Array) -> jax.Array:
-        """One of the attributes that both targets have, for a uniform `share`."""
+        """One of the attributes that both targets have, picked by a uniform draw `share`."""
         world = self.arrays
 
         def held(item: jax.Array) -> jax.Array:
@@ -167,8 +167,8 @@ class Simulator(Env, Settings):
     def answers(self, state: Visit, asked: jax.Array, key: jax.Array) -> jax.Array:
         """`[K]`: what the simulated user says. The truth is yes if either target has the attribute.
 
-        With one key, an attribute gets the same slip whenever and by whom it is asked, which makes
-        comparisons of policies precise.
+        With one key, an attribute gets the same mistake in every turn and under every policy,
+        which lowers the variance of comparisons between policies.
         """
         world, targets = self.arrays, state.dialogue.items[state.targets]
         truth = has_attributes(world, targets, asked).any(1)

@@ -1,4 +1,4 @@
-"""Weighing the attributes of some items, and picking the best of a list."""
+"""Sums over the candidates' attributes, and the top-k selection that makes shortlists."""
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +8,18 @@ from jax.scipy.special import entr
 from openclaw_jax.core.pytree import take
 from openclaw_jax.recommender.data.world import SHORTLIST, World
 
-_CHUNK = 128  # rows of attributes that are surveyed at once
+_CHUNK = 128  # rows of attributes that are summed at once
 
 
 def survey(
     world: World, items: jax.Array, weights: jax.Array, accepted: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Per attribute, the total weight of its candidates; per accepted one, their summed vectors."""
+    """Sum over the candidates, which are the `items` whose weight is above 0.
+
+    Returns:
+        `[attributes]`: the total weight of the candidates that have each attribute; and
+        `[accepted, D]`: the sum of the vectors of the candidates that have each accepted one.
+    """
     zeros = jnp.zeros(len(world.types), jnp.float32)
     arrays = world.rows, world.row_starts, world.item_vectors, zeros, items, weights, accepted
     return jax.lax.platform_dependent(*arrays, cpu=_survey_candidates, default=_survey_all_rows)
@@ -29,7 +34,7 @@ def _survey_all_rows(
     weights: jax.Array,
     accepted: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """`survey` without a loop, for an accelerator. An item that is no candidate weighs 0."""
+    """`survey` without a loop, for an accelerator. Other items get the weight 0."""
     owner = jnp.repeat(
         jnp.arange(len(vectors)), jnp.diff(row_starts), total_repeat_length=len(rows)
     )
@@ -51,7 +56,8 @@ def _survey_candidates(
 ) -> tuple[jax.Array, jax.Array]:
     """`survey` over only the rows of candidates, which are few after a turn or two.
 
-    A batch goes one dialogue at a time, or each would wait for the one with most candidates.
+    A batch runs one conversation at a time. Otherwise, each would take as long as the one with the
+    most candidates.
     """
     counts = jnp.where(weights > 0, row_starts[items + 1] - row_starts[items], 0)
     ends = jnp.cumsum(counts)
@@ -71,7 +77,7 @@ def _survey_candidates(
 
 
 def best(scores: jax.Array, allowed: jax.Array, count: int = SHORTLIST) -> jax.Array:
-    """The indices of the best allowed scores, the lowest first among equals; padded with −1."""
+    """The indices of the best allowed scores, padded with −1. Ties go to the lower index."""
     short = max(0, count - len(scores))
     scores = jnp.pad(jnp.where(allowed, scores, -jnp.inf), (0, short), constant_values=-jnp.inf)
     values, indices = jax.lax.top_k(scores, count)
@@ -79,6 +85,6 @@ def best(scores: jax.Array, allowed: jax.Array, count: int = SHORTLIST) -> jax.A
 
 
 def entropy(share: jax.Array) -> jax.Array:
-    """That of a yes or no with this chance, in nats."""
+    """The entropy, in nats, of an answer that is yes with this probability."""
     share = jnp.clip(share, 0, 1)
     return entr(share) + entr(1 - share)

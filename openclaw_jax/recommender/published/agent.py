@@ -1,4 +1,4 @@
-"""The recommender's agent."""
+"""The agent of Recommend-v0."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ class Turn(Record):
 
     obs: Observation
     option: jax.Array
-    entry: jax.Array  # the place in its shortlist of the entry that was put first
+    entry: jax.Array  # the shortlist position of the entry that the agent put first
     reward: jax.Array
     ended: jax.Array
 
@@ -44,7 +44,7 @@ class Learner(Record):
     """What every gradient update changes."""
 
     policy: RecommenderPolicy
-    targets: list[Weights]  # the slow copies of Q_ask and Q_rec
+    targets: list[Weights]  # the target networks of Q_ask and Q_rec
     optimizer: Any
     memories: tuple[Memories, ...]  # by option
     draws: jax.Array  # [nodes]: how often each action was drawn from a tail
@@ -68,9 +68,9 @@ class Recommender(OptimizingAgent):
 
         y = r + γⁿ (1 − ended) Σ_o π(o | s′) Q_o_target(s′, the entry that o would put first).
 
-    where r is the return of `n_step` turns: whether an answer has pruned both targets shows
-    only much later. The graph is convolved once in `graph_refresh` updates. Their gradients are
-    gathered, and pass back through it together.
+    Here r is the return of `n_step` turns, because a question that prunes both targets is
+    penalised only much later. The graph is convolved once in `graph_refresh` updates, whose
+    gradients are averaged and then passed back through the convolution together.
     """
 
     num_envs: int = 32
@@ -84,18 +84,20 @@ class Recommender(OptimizingAgent):
     schedule_floor: float = 0.1
     weight_decay: float | None = 3e-3
     max_grad_norm: float | None = 1.0
-    dropout: float = setting(0.3, "Share of the tokens' numbers dropped in learning.", below=1)
-    tau: float = setting(0.05, "Share of the way that targets move.", above=0, high=1)
-    temperature: float = setting(0.1, "Of the softmax over the two options.", above=0)
+    dropout: float = setting(0.3, "Dropout rate of the tokens.", below=1)
+    tau: float = setting(0.05, "Polyak step of the target networks.", above=0, high=1)
+    temperature: float = setting(0.1, "Temperature of the softmax over the options.", above=0)
     epsilon_start: float = setting(0.9, "Chance of a random option at first.", high=1)
-    epsilon_end: float = setting(0.1, "That chance once it has fallen.", high=1)
-    epsilon_fraction: float = setting(0.2, "Share of the budget over which it falls.", above=0)
+    epsilon_end: float = setting(0.1, "The final chance of a random option.", high=1)
+    epsilon_fraction: float = setting(0.2, "Share of the budget over which epsilon falls.", above=0)
     explore_order: bool = setting(False, "When exploring, also put a random entry first.")
     replay_capacity: int = setting(40_000, "Transitions in the four memories.", high=2**22)
     batch_size: int = setting(64, "Transitions of each option per gradient update.", high=512)
     updates_per_iteration: int = setting(8, "Gradient updates after each rollout.")
-    graph_refresh: int = setting(8, "Updates per graph convolution; must divide those.")
-    head_after: int | None = setting(30, "Draws after which an action is common; none: never.")
+    graph_refresh: int = setting(8, "Updates per convolution; must divide updates_per_iteration.")
+    head_after: int | None = setting(
+        30, "Draws after which an action moves to the head memory; None never moves it."
+    )
     n_step: int = setting(TURNS, "Turns of real reward in each target.", high=TURNS)
     priority_alpha: float = setting(0.6, "α: how strongly priorities count.", high=1)
     priority_beta: float = setting(1.0, "β of importance weights at first; rises to 1.", high=1)
@@ -170,7 +172,7 @@ class Recommender(OptimizingAgent):
     ) -> tuple[jax.Array, Any, Any]:
         pi = state.learner.policy
         x, explore = pi.encode(view.obs), noise[0] < self.epsilon(clock)
-        # Exploring, it draws an option by how much there is to choose from, and keeps the order.
+        # When exploring, ask or recommend in proportion to the attributes and items that are left.
         sizes = view.obs["counts"][:, :2] * x.allowed
         chances = jax.nn.softmax(pi.options(x) / self.temperature)
         chances = jnp.where(explore[:, None], sizes / sizes.sum(1, keepdims=True), chances)
@@ -190,7 +192,7 @@ class Recommender(OptimizingAgent):
         beta = self.priority_beta + (1 - self.priority_beta) * clock.progress
 
         def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-            """Made before the loop of updates, where XLA would hash anew for every use."""
+            """One update's noise. Drawn inside the loop, XLA would compute it again at each use."""
             sample_key, dropout_key = draws.split(key, 2)
             shape = (2, 2 * self.batch_size, 1 + rollout.obs["accepted"].shape[-1], self.width)
             kept = draws.uniform(dropout_key, shape) >= self.dropout
@@ -241,7 +243,7 @@ class Recommender(OptimizingAgent):
         return state.replace(replay=replay, learner=state.learner.replace(memories=memories))
 
     def targets(self, learner: Learner, replay: Replay, slots: jax.Array) -> jax.Array:
-        """y for the transitions in some slots."""
+        """The regression targets y of the transitions in some slots."""
         pi, (window, stored) = (
             learner.policy,
             replay.following(slots, self.n_step + 1, self.num_envs),
@@ -260,9 +262,9 @@ class Recommender(OptimizingAgent):
         """The number that the networks minimise, and metrics whose means are logged.
 
         Args:
-            value: Q of the entry that was put first. Like the others, it is `[N]`.
+            value: Q of the entry that was put first. All four arguments are `[N]`.
             option_value: The value of the option that was taken.
-            target: y.
+            target: The regression target y.
             weight: Corrects for prioritised sampling.
         """
         entry_loss, option_loss = (2 * regression_loss(x, target) for x in (value, option_value))

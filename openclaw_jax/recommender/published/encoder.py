@@ -1,7 +1,7 @@
-"""From a dialogue to four interests, by way of the catalogue's graph.
+"""Encodes a dialogue as four interest vectors, with a graph convolution over the catalogue.
 
-Attributes and items are numbered together as nodes, the attributes first. Users pass messages,
-but nothing reads what they receive, so friendships count in the pretraining alone.
+Attributes and items are numbered together as nodes, the attributes first. Users send messages,
+but their own convolved vectors are never read, so friendships matter only in pretraining.
 """
 
 import math
@@ -31,12 +31,12 @@ class Graph(Record):
 class Nodes(Record):
     """What the networks read of the graph."""
 
-    table: jax.Array  # [nodes, D]: x
-    convolved: jax.Array  # [nodes, width]: g
+    table: jax.Array  # [nodes, D]: the trainable vectors
+    convolved: jax.Array  # [nodes, width]: after the convolution
 
 
 def linear_init(key: jax.Array, inputs: int, outputs: int, gain: float = 1.0) -> Weights:
-    """A layer that scales its inputs' spread by `gain`."""
+    """A layer that scales its inputs' standard deviation by `gain`."""
     kernel = draws.normal(key, (inputs, outputs)) * gain / math.sqrt(inputs)
     return {"kernel": kernel, "bias": jnp.zeros(outputs, jnp.float32)}
 

@@ -27,7 +27,7 @@ class Recommend(Simulator):
     """
 
     ranking: Ranking = setting("informed", "How the two shortlists are chosen.")
-    caution: float = setting(1.0, "How far informed shortlists shun questions that may mislead.")
+    caution: float = setting(1.0, "How strongly informed shortlists avoid misleading questions.")
     end_when_lost: bool = setting(
         False, "In training, fail a conversation at once when both targets have been pruned."
     )
@@ -59,8 +59,9 @@ class Recommend(Simulator):
         state, obs, reward, ended = super().step(key, state, action)
         if not self.end_when_lost:
             return state, obs, reward, ended
-        # Failure is certain now, but no observation shows it, so one-step targets would never
-        # blame the question that caused it. It costs what recommending to the end would.
+        # With both targets pruned, failure is certain, but no observation shows it. Ending here
+        # charges the failure to the question that caused it, at the cost of missing in every
+        # remaining turn.
         lost = ~state.dialogue.live[state.targets].any() & ~ended
         rest = TIMEOUT + MISS * (TURNS - state.dialogue.turn)
         return state, obs, reward + lost * rest, ended | lost

@@ -1,4 +1,4 @@
-"""Four prioritised memories over the slots of one replay: a tail and a head for each option.
+"""Four prioritised memories that share one replay buffer: a tail and a head for each option.
 
 A transition enters its option's tail. Once its action has been drawn from the tail often enough,
 it moves to the head, so that common actions do not crowd out rare ones.
@@ -19,7 +19,7 @@ class Memories(Record):
 
     tail: SumTree
     head: SumTree
-    largest_error: jax.Array  # so far; newcomers get its priority
+    largest_error: jax.Array  # the largest so far, which sets the priority of new transitions
 
     @classmethod
     def create(cls, capacity: int) -> "Memories":
@@ -31,18 +31,18 @@ class Memories(Record):
         """How many transitions the tail and the head hold."""
         return (self.tail.levels[0] > 0).sum(), (self.head.levels[0] > 0).sum()
 
-    def admit(self, slots: jax.Array, mine: jax.Array, alpha: ArrayLike = 0.6) -> "Memories":
-        """Forget what the slots held, and put those that are `mine` in the tail."""
+    def admit(self, slots: jax.Array, mine: jax.Array, alpha: ArrayLike) -> "Memories":
+        """Clear overwritten slots, and add those where `mine` is true to the tail."""
         priority = mine * (self.largest_error + _LEAST_ERROR) ** alpha
         return self.replace(
             tail=self.tail.set(slots, priority), head=self.head.set(slots, 0 * priority)
         )
 
     def sample(self, uniform: jax.Array, beta: ArrayLike) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """B slots from equal strata, their importance weights, and which are from the head.
+        """A stratified sample of B slots, their importance weights, and which are from the head.
 
-        The head gives ⌊B |H| / |T|⌋ of them once it holds B, but at most half; all, if the tail
-        is empty. Weights are 0 until the two hold B together.
+        Once the head H holds B transitions, ⌊B |H| / |T|⌋ are drawn from it, but at most B / 2. If
+        the tail T is empty, all are. The weights are 0 until the two together hold B.
         """
         size, (tail, head) = len(uniform), self.sizes
         share = jnp.minimum(size * head // jnp.maximum(tail, 1), size // 2) * (head >= size)
@@ -60,7 +60,7 @@ class Memories(Record):
         return slots, weights, in_head
 
     def learned(
-        self, slots: jax.Array, error: jax.Array, promote: jax.Array, alpha: ArrayLike = 0.6
+        self, slots: jax.Array, error: jax.Array, promote: jax.Array, alpha: ArrayLike
     ) -> "Memories":
         """Give drawn slots the priority of their |TD error|, and move some to the head."""
         in_tail, in_head = self.tail.get(slots) > 0, self.head.get(slots) > 0

@@ -20,7 +20,7 @@ from openclaw_jax.recommender.published.encoder import (
     rows_at,
 )
 
-ASK = 0  # of the two options; 1 recommends
+ASK = 0  # option 0 asks, and option 1 recommends
 _FEW = 2 * SHORTLIST  # candidates that two recommendations exhaust
 
 
@@ -60,7 +60,7 @@ def masked_mean(x: jax.Array, present: jax.Array) -> jax.Array:
 
 
 def option_values(params: Weights, x: Encoded) -> jax.Array:
-    """`[B, 2]`: each option's mean of U, which runs over both shortlists together."""
+    """`[B, 2]`: the mean of the option network's values over each option's shortlist."""
     count = len(x.present)
     entries = x.entries.reshape(count, 2 * SHORTLIST, -1)
     values = dueling(params, x.interests, entries, x.present.reshape(count, -1))
@@ -85,14 +85,14 @@ class RecommenderPolicy(Policy):
     With at most 20 candidates, and on the last turn, it recommends in the given order.
     """
 
-    params: Weights  # "encoder", "options" (U), and "entries" (Q_ask and Q_rec)
+    params: Weights  # "encoder", "options", and "entries" (Q_ask and Q_rec)
     nodes: Nodes
     order_weight: jax.Array
     first_item: int = static_field()
     features: bool = static_field()
 
     def encode(self, obs: Observation, keep: jax.Array | None = None) -> Encoded:
-        """`keep` is the dropout of `interests`."""
+        """The inputs of the dueling networks. `keep` is the dropout mask of `interests`."""
         h = interests(self.params["encoder"], self.nodes.convolved, self.first_item, obs, keep)
         offsets = jnp.array([[0], [self.first_item]])
         entries = rows_at(self.nodes.table, obs["shortlists"], offsets)

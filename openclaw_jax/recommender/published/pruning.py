@@ -20,7 +20,7 @@ from openclaw_jax.recommender.dialogue.rules import (
 
 
 class Dialogue(Record):
-    """What the recommender knows. Candidates only dwindle, so they keep their first `W` slots."""
+    """What the recommender knows so far. `dialogue/rules.py` explains the shapes."""
 
     user: jax.Array
     turn: jax.Array  # turns taken
@@ -28,15 +28,15 @@ class Dialogue(Record):
     refused: jax.Array  # [TURNS K] attributes; "not sure" of attribute n is noted as −2 − n
     rejected: jax.Array  # [TURNS SHORTLIST] items
     items: jax.Array  # [W]: those with the opening attribute, in rising order
-    live: jax.Array  # [W] bool: the candidates
-    possible: jax.Array  # [W] bool: pruned or not, no answer has ruled it out
+    live: jax.Array  # [W] bool: not yet pruned
+    possible: jax.Array  # [W] bool: not yet shown, and has no refused attribute
     matches: jax.Array  # [W]: how many attributes accepted since the opening it has
     penalty: jax.Array  # [W]: Σ σ(e_n · e_v) over its refused attributes n
     prior: jax.Array  # [W] log odds
 
 
 def begin(world: World, user: jax.Array, opening: jax.Array, questions: int) -> Dialogue:
-    """A user has named one attribute that they want."""
+    """The dialogue after a user has named one attribute that they want."""
     items, prior = first_candidates(world, user, opening)
     live, zeros = items >= 0, jnp.zeros(len(items), jnp.float32)
     return Dialogue(
@@ -57,10 +57,10 @@ def begin(world: World, user: jax.Array, opening: jax.Array, questions: int) -> 
 def choose_move(
     world: World, attributes: jax.Array, slots: jax.Array, action: jax.Array, questions: int
 ) -> Move:
-    """Apply an action to the two shortlists. With nothing to ask, it recommends.
+    """Apply an action to the two shortlists. If nothing can be asked, the move recommends.
 
-    Each attribute gives its type 1 / rank. The type with the highest total, or the first to reach
-    it, has its first attributes asked.
+    Each attribute votes for its type with the weight 1 / rank. The first attributes of the winning
+    type are asked. In a tie, the type that reached the total first wins.
     """
 
     def reordered(entries: jax.Array, keys: jax.Array) -> jax.Array:
@@ -78,7 +78,7 @@ def choose_move(
 
 
 def advance(dialogue: Dialogue, move: Move, affinity: jax.Array, answers: jax.Array) -> Dialogue:
-    """After the answers `[K]` to a question, or after shown items were turned down."""
+    """The dialogue after the answers `[K]` to a question, or after shown items were rejected."""
     d, has = dialogue, affinity > 0
     yes, no, unsure = ((move.asked >= 0) & (answers == x) for x in (YES, NO, UNSURE))
     wanted, unwanted = (has & yes[:, None]).sum(0), (has & no[:, None]).any(0)

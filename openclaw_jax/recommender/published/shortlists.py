@@ -1,4 +1,4 @@
-"""What the recommender sees of a dialogue: two shortlists, and features. It knows no targets."""
+"""The observation of Recommend-v0: two shortlists and their features, without the targets."""
 
 from typing import Any, Literal
 
@@ -13,8 +13,8 @@ from openclaw_jax.recommender.dialogue.survey import best, entropy, survey
 from openclaw_jax.recommender.published.pruning import Dialogue
 
 Ranking = Literal["informed", "plain", "entropy"]
-SUMMARY, DETAILS = 10, 6
-LOCAL_SCALE = 0.01  # of the sums of candidates' vectors, which keeps them near 1
+SUMMARY, DETAILS = 10, 6  # features of the whole dialogue, and of each shortlisted entry
+LOCAL_SCALE = 0.01  # keeps the sums of the candidates' vectors near 1
 _MATCH = 1.5  # log odds that an item gains for each accepted attribute it has
 
 
@@ -29,7 +29,7 @@ class Outlook(Record):
 def look(
     world: World, dialogue: Dialogue, earlier: Outlook, ranking: Ranking, caution: Any
 ) -> tuple[Outlook, dict[str, jax.Array]]:
-    """The shortlists and the observation. docs/recommender.md explains the three rankings."""
+    """The shortlists and the observation. docs/recommender-method.md explains the rankings."""
     d, count = dialogue, dialogue.live.sum()
     known = (d.accepted >= 0).astype(jnp.float32) @ world.attribute_vectors[d.accepted]
     query = world.user_vectors[d.user] + known
@@ -45,7 +45,7 @@ def look(
     shares, chances = shares / odds.sum(), odds / odds.sum()
     opening = jnp.where(d.turn == 0, shares, earlier.opening_shares)
 
-    # A yes that is owed to a target already pruned can prune the other target as well.
+    # If one target is already pruned, a yes that refers to it can prune the other target as well.
     first_odds = jax.nn.softmax(d.prior, where=d.items >= 0) * d.possible
     pruned = (first_odds * ~d.live).sum() / (first_odds.sum() + 1e-20)
     risk = (1 - shares) * opening * pruned
