@@ -35,17 +35,35 @@ def arrive(env, pair):
     return env.look(env.arrive(pair, env.opening(pair, 0.5)))
 
 
+@jax.jit
+def look(env, state):
+    return env.look(state)
+
+
+@jax.jit
+def answer_and_respond(env, state, asked, key):
+    return env.answers(state, asked, key), env.respond(state, Move(NOTHING, asked), key)[0]
+
+
+@jax.jit
+def step(env, state, action):
+    return env.step(jax.random.key(0), state, action)
+
+
+begin, advance = jax.jit(belief.begin, static_argnums=3), jax.jit(belief.advance)
+
+
 def test_membership_equals_the_catalogue_for_rows_of_any_length(env):
     generator, size = np.random.default_rng(0), 60
     for counts in ([0, 1, 7, 8, 9, 0, 16, 17, 40, 0], [8, 8], [33, 1]):
         lists = [np.sort(generator.choice(size, count, replace=False)) for count in counts]
         rows = [np.pad(x, (0, -len(x) % 8), constant_values=size).reshape(-1, 8) for x in lists]
         world = env.arrays._replace(
-            rows=jnp.concatenate(rows),
-            row_starts=jnp.cumsum(jnp.array([0, *map(len, rows)])),
-            row_slots=jnp.arange(max(map(len, rows))),
+            rows=np.concatenate(rows),
+            row_starts=np.cumsum([0, *map(len, rows)]),
+            row_slots=np.arange(max(map(len, rows))),
         )
-        found = has_attributes(world, jnp.arange(-1, len(counts)), jnp.arange(-2, size))
+        found = jax.jit(has_attributes)(world, np.arange(-1, len(counts)), np.arange(-2, size))
         assert found.tolist() == [[False, *(a in x for x in lists)] for a in range(-2, size)]
 
 
@@ -57,14 +75,14 @@ def test_membership_equals_the_catalogue_for_rows_of_any_length(env):
 def test_an_answer_shifts_the_belief_by_bayes_rule(env, features, answer, second_wish, with_it):
     items = np.r_[np.flatnonzero(features[:, 3])[:1], np.flatnonzero(~features[:, 3])[:3]]
     zeros = jnp.zeros(4)
-    before = belief.begin(env.arrays, 0, jnp.int32(0), 2).replace(
+    before = begin(env.arrays, 0, jnp.int32(0), 2).replace(
         items=jnp.array(items), live=zeros == 0, prior=zeros, evidence=zeros
     )
     move, assumed = Move(NOTHING, jnp.array([3, -1])), Assumptions(0.1, second_wish)
-    after = belief.advance(env.arrays, before, move, jnp.array([answer, NO]), assumed)
+    after = advance(env.arrays, before, move, jnp.array([answer, NO]), assumed)
     np.testing.assert_allclose(after.chances, [with_it, *[(1 - with_it) / 3] * 3], rtol=1e-5)
     shown = Move(jnp.array([0, *NOTHING[1:]]), jnp.array([-1, -1]))
-    after = belief.advance(env.arrays, after, shown, jnp.array([NO, NO]), assumed)
+    after = advance(env.arrays, after, shown, jnp.array([NO, NO]), assumed)
     np.testing.assert_allclose(after.chances, [0, 1 / 3, 1 / 3, 1 / 3], rtol=1e-5)
 
 
@@ -78,7 +96,7 @@ def told(has, assumed):
 
 def test_information_equals_a_sum_over_all_outcomes():
     has, assumed = np.float32(np.random.default_rng(0).random((4, 30)) < 0.4), Assumptions(0.1, 0.3)
-    alone, overlap = questions.information(jnp.array(has), assumed)
+    alone, overlap = jax.device_get(jax.jit(questions.information)(has, assumed))
     for a, b in itertools.combinations(range(4), 2):
         expected = told(has[[a, b]], assumed)
         assert alone[a] + alone[b] - overlap[a, b] == pytest.approx(expected, abs=1e-5)
@@ -109,7 +127,7 @@ def test_simulated_users_err_at_their_rates_and_no_attribute_is_asked_twice(name
     env = oc.make_env(name, wrong_rate=0.2, unsure_rate=0.3)
     pair, asked = env.world.test_pairs[0], jnp.arange(features.shape[1])
     state, keys = arrive(env, pair)[0], jax.random.split(jax.random.key(0), 200)
-    said = np.asarray(jax.vmap(lambda key: env.answers(state, asked, key))(keys))
+    said = np.asarray(jax.jit(jax.vmap(lambda key: env.answers(state, asked, key)))(keys))
     truth = np.where(features[pair[1:]].any(0), YES, NO)
     assert [(said == x).mean() for x in (-truth, UNSURE)] == pytest.approx([0.2, 0.3], abs=0.02)
 
@@ -132,10 +150,11 @@ def test_exactly_the_first_yes_becomes_a_wrong_no(name, features):
     state, held = arrive(env, pair)[0], features[pair[1:]].any(0)
     (a, b, c), (x, y) = np.flatnonzero(held)[:3], np.flatnonzero(~held)[:2]
     for asked, expected in (([x, y], [NO, NO]), ([a, b], [NO, YES]), ([c, -1], [YES, NO])):
-        assert env.answers(state, jnp.array(asked), key).tolist() == expected
-        state = env.respond(state, Move(NOTHING, jnp.array(asked)), key)[0]
+        said, state = answer_and_respond(env, state, np.int32(asked), key)
+        assert said.tolist() == expected
 
 
+@pytest.mark.slow
 def test_a_belief_survives_the_wrong_no_that_pruning_does_not():
     envs = [
         oc.make_env(name, wrong_rate=0, unsure_rate=0, wrong_nos=1)
@@ -150,7 +169,7 @@ def test_a_belief_survives_the_wrong_no_that_pruning_does_not():
 def test_the_targets_reach_only_the_private_observations(env):
     state, obs = arrive(env, env.world.test_pairs[0])
     moved = state.replace(targets=state.outlook.slots[-2:], fallibility=jnp.float32(2))
-    other = jax.jit(lambda env, state: env.look(state)[1])(env, moved)
+    other = look(env, moved)[1]
     assert {name for name in obs if not np.allclose(obs[name], other[name], atol=1e-5)} == {
         *PRIVATE
     }
@@ -158,9 +177,9 @@ def test_the_targets_reach_only_the_private_observations(env):
 
 def test_ending_when_lost_costs_what_playing_on_would():
     env, recommend = oc.make_env("Recommend-v0"), np.float32([1, *[0] * 20])
-    state, key = arrive(env, env.world.test_pairs[0])[0], jax.random.key(0)
+    state = arrive(env, env.world.test_pairs[0])[0]
     live = state.dialogue.live.at[state.targets].set(False)
-    state = env.look(state.replace(dialogue=state.dialogue.replace(live=live)))[0]
-    *_, at_once, ended = env.replace(end_when_lost=True).step(key, state, recommend)
+    state = look(env, state.replace(dialogue=state.dialogue.replace(live=live)))[0]
+    *_, at_once, ended = step(env.replace(end_when_lost=True), state, recommend)
     assert (bool(ended), float(at_once)) == (True, pytest.approx(-0.1 * 14 - 0.6))
-    assert not env.step(key, state, recommend)[3]
+    assert not step(env, state, recommend)[3]

@@ -1,3 +1,5 @@
+"""Reading, preparing and splitting catalogues."""
+
 import dataclasses
 import gzip
 import random

@@ -1,4 +1,4 @@
-"""The agent on the belief, and talking to it."""
+"""The agent of Recommend-v1, and conversations with it."""
 
 import io
 import json
@@ -23,8 +23,11 @@ SAMPLES = Path(__file__).parent.parent / "samples"
 
 
 @pytest.fixture(scope="module")
-def run():
-    return oc.train(recommender.BeliefRecommender(), oc.make_env("Recommend-v1"), 20_480, seed=1)
+def run(tmp_path_factory):
+    """A short run from the command. Even untrained, the agent plays much like the rule."""
+    folder = tmp_path_factory.mktemp("run")
+    assert main(["recommend", "train", "--steps", "1024", "--out", str(folder)]) == 0
+    return oc.load(folder)
 
 
 def chat(run, tmp_path, monkeypatch, capsys, typed, *options):
@@ -48,16 +51,19 @@ def test_the_command_sets_the_agent_beside_the_rule(run, tmp_path, capsys):
     assert max(turns["agent"], turns["rule"]) < turns["max_entropy"]
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_the_items_odds_learn_what_the_belief_gets_wrong():
     """The belief takes nearly every second answer for wrong, and the users are truthful."""
     env = oc.make_env("Recommend-v1", doubt=0.45, wrong_rate=0, unsure_rate=0)
-    run = oc.train(recommender.BeliefRecommender(), env, 20_480)
-    players = {"agent": (run.policy, env), "rule": (best_rule(env), env)}
-    assert compare(players, env.world.test_pairs, 0).turns_saved().low > 0.2
+    for run in oc.sweep(recommender.BeliefRecommender(), env, 20_480, seeds=3, runs_at_once=1):
+        players = {"agent": (run.policy, env), "rule": (best_rule(env), env)}
+        # On four other seeds, this was between 0.37 and 0.42.
+        assert compare(players, env.world.test_pairs, 0).turns_saved().low > 0.2
 
 
 def test_the_policy_acts_without_the_private_observations(run):
-    obs = run.env.reset(jax.random.key(0))[1]
+    obs = jax.jit(run.env.reset)(jax.random.key(0))[1]
     visible = {name: x for name, x in obs.items() if name not in PRIVATE}
     np.testing.assert_array_equal(run.policy.act(obs), run.policy.act(visible))
 
@@ -119,6 +125,7 @@ def test_undo_and_not_sure(run, tolerant):
     assert (talk.undo(), talk.chosen) == (prompt, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("questions", [1, 3])
 def test_a_tiny_catalogue_runs_out_of_questions_and_then_of_items(questions):
     env = oc.make_env("Recommend-v1", data=SAMPLES / "catalogue-v1", questions=questions)
@@ -176,8 +183,10 @@ def test_a_newcomer_gets_popular_items_first(run):
     plays, tags = catalogue.history.sum(0), catalogue.features.sum(1)
     alike = (tags == 7) & (plays > 0)
     assert (np.diff(world.newcomer[alike][np.argsort(plays[alike])]) >= 0).all()
-    known = run.env.arrive(np.int32([len(catalogue.users), 0, 0]), np.int32(0)).dialogue
-    np.testing.assert_array_equal(known.prior[:20], world.newcomer[np.asarray(known.items[:20])])
+    known = jax.jit(run.env.arrive)(np.int32([len(catalogue.users), 0, 0]), np.int32(0)).dialogue
+    np.testing.assert_array_equal(
+        np.asarray(known.prior)[:20], world.newcomer[np.asarray(known.items)[:20]]
+    )
 
 
 def test_the_released_run_talks_as_it_did_and_can_be_made_tolerant():
@@ -191,8 +200,13 @@ def test_the_released_run_talks_as_it_did_and_can_be_made_tolerant():
     assert recommender.Conversation(sample, data=data, tolerant=True).start("t0").ids
 
 
-def test_the_stored_sample_of_the_belief_agent_talks_as_it_did_and_resumes():
+def test_the_stored_sample_of_the_belief_agent_talks_as_it_did():
     sample = oc.load(SAMPLES / "run-v2/belief_recommender")
     talk = recommender.Conversation(sample, "ann", data=SAMPLES / "catalogue-v1")
     assert talk.start("t0").ids == ["v12", "v10", "v9", "v2", "#1", "v4", "a b", "v0", "7", "v6"]
+
+
+@pytest.mark.slow
+def test_the_stored_sample_of_the_belief_agent_resumes():
+    sample = oc.load(SAMPLES / "run-v2/belief_recommender")
     assert (sample.steps, sample.resume().steps) == (16, 32)

@@ -1,3 +1,5 @@
+"""The published protocol, checked against a plain Python version and by hand."""
+
 import collections
 
 import jax
@@ -30,7 +32,9 @@ def listed(padded):
     return [x for x in np.asarray(padded).tolist() if x >= 0]
 
 
-@pytest.mark.parametrize(("ranking", "questions"), [("plain", 2), ("entropy", 4)])
+@pytest.mark.parametrize(
+    ("ranking", "questions"), [("plain", 2), pytest.param("entropy", 4, marks=pytest.mark.slow)]
+)
 def test_random_conversations_equal_the_plain_version(ranking, questions):
     env = oc.make_env("Recommend-v0", ranking=ranking, questions=questions)
     catalogue, generator, seen = env.catalogue(), np.random.default_rng(0), collections.Counter()
@@ -81,7 +85,9 @@ def test_random_conversations_equal_the_plain_version(ranking, questions):
 )
 def test_the_type_with_most_votes_is_asked(types, asked):
     world = oc.make_env("Recommend-v0").arrays._replace(types=jnp.array(types))
-    move = pruning.choose_move(world, jnp.arange(10), jnp.arange(10), jnp.zeros(21), 2)
+    move = jax.jit(pruning.choose_move, static_argnums=4)(
+        world, jnp.arange(10), jnp.arange(10), jnp.zeros(21), 2
+    )
     assert move.asked.tolist() == asked
 
 
