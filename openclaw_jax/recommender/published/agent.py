@@ -131,7 +131,7 @@ class Recommender(OptimizingAgent):
             size + self.features * shortlists.DETAILS,
             self.width,
         )
-        params = {
+        params: Weights = {
             "encoder": encoder.encoder_init(keys[1], size, self.width),
             "entries": [policy.dueling_init(keys[2], *sizes)] * 2,
             "options": policy.dueling_init(keys[3], *sizes),
