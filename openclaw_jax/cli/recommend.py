@@ -1,4 +1,4 @@
-"""`openclaw-jax recommend`."""
+"""`openclaw-jax recommend`: prepare a catalogue, train on it, evaluate and chat."""
 
 import dataclasses
 import shlex
@@ -22,9 +22,9 @@ from openclaw_jax.cli.common import (
     report,
     start_jax,
 )
-from openclaw_jax.core.errors import InputError, Interrupted, checked_seed
+from openclaw_jax.core.errors import Interrupted, checked_seed, whole_number
+from openclaw_jax.recommender.presets import Protocol, recipe_for
 
-Protocol = Literal["belief", "published"]
 Heading = Annotated[str | None, tyro.conf.arg(metavar="HEADING")]
 
 
@@ -52,17 +52,17 @@ class Prepare:
     user_column: Heading = None
     """The heading of the users' ids, unless it is a usual one such as userId."""
     item_column: Heading = None
-    """That of the items' ids, such as movieId."""
+    """The heading of the items' ids, such as movieId."""
     rating_column: Heading = None
-    """That of the ratings."""
+    """The heading of the ratings."""
     time_column: Heading = None
-    """That of the times: numbers, or dates like 2017-04-17 05:00."""
+    """The heading of the times, which are numbers, or dates like 2017-04-17 05:00."""
     name_column: Heading = None
-    """That of the items' names, such as title."""
+    """The heading of the items' names, such as title."""
     attributes_column: Heading = None
-    """That of the genres or other attributes."""
+    """The heading of the genres or other attributes."""
     encoding: str | None = None
-    """That of the tables, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
+    """The tables' encoding, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
     json: bool = False
     """Print one JSON object."""
 
@@ -77,19 +77,20 @@ class Train:
     data: Folder = None
     """The catalogue. By default, the built-in one."""
     encoding: str | None = None
-    """That of the tables, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
+    """The tables' encoding, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
     out: Folder = None
     """The run's folder. By default, a new one in runs/."""
     steps: Annotated[int | None, COUNT] = None
     """The budget in turns. By default, the preset's."""
     seed: int = 0
-    """Of the pretraining and the training."""
+    """The seed of both pretraining and training."""
     questions: int = 2
-    """Attributes in one question."""
+    """The most attributes that one question asks about."""
     protocol: Protocol | None = None
-    """By default, answers shift a belief. In the published protocol, they prune items for good."""
+    """With belief, the default, an answer changes each item's probability. With published, it
+    removes items for good."""
     plain: bool = False
-    """Close to the published agent: that protocol, with shortlists by TransE alone."""
+    """Stay close to the published agent: use its protocol, and rank shortlists by TransE alone."""
     device: str = "auto"
     """cpu, gpu, tpu or gpu:1."""
     json: bool = False
@@ -98,7 +99,7 @@ class Train:
 
 @dataclasses.dataclass
 class Evaluate:
-    """Play every test pair beside the baselines, and plot success by turn."""
+    """Compare the agent with the baselines on every test pair, and plot success by turn."""
 
     run: RunFolder
     """A folder that `recommend train` wrote."""
@@ -109,12 +110,12 @@ class Evaluate:
     seed: int = 0
     """Decides the opening attributes, and the simulated users' mistakes."""
     wrong_rate: float | None = None
-    """The share of wrong answers. Without any of these three, users are as in training; with one,
-    the others are 0."""
+    """The share of wrong answers. If you give none of --wrong-rate, --unsure-rate and
+    --wrong-nos, users err as in training. Otherwise, those that you leave out are 0."""
     unsure_rate: float | None = None
     """The share of answers that are "not sure"."""
     wrong_nos: int | None = None
-    """How many of the first answers that should be yes are no."""
+    """The user wrongly says no to the first this many attributes that they want."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
     """The picture. By default, success_by_turn.png in the run's folder."""
     device: str = "auto"
@@ -152,51 +153,37 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _prepare(arguments: Prepare) -> None:
-    from openclaw_jax.recommender.data.ratings import Ratings, describe
+    from openclaw_jax.recommender.data.preparation import describe_catalogue
+    from openclaw_jax.recommender.data.ratings import Ratings
 
     ratings = Ratings(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Ratings)})
     facts = recommender.prepare(
         arguments.source, arguments.out, encoding=arguments.encoding, ratings=ratings
     )
-    counts = ", ".join(f"{n:,} {name}" for name, n in facts.items() if isinstance(n, int))
-    lines = describe(facts["ratings"]) if "ratings" in facts else []
-    lines += [f"Wrote {counts} to {arguments.out}."]
-    if lost := facts.get("left_out"):
-        lines += [
-            f"Left out {lost['items']:,} artists without a tag, and their "
-            f"{lost['interactions']:,} interactions.",
-            facts["credit"],
-        ]
-    report({"folder": arguments.out, **facts}, "\n".join(lines), as_json=arguments.json)
+    text = describe_catalogue(facts, arguments.out)
+    report({"folder": arguments.out, **facts}, text, as_json=arguments.json)
 
 
 def _train(arguments: Train) -> None:
-    from openclaw_jax.execution import loop
     from openclaw_jax.io.folders import unfinished_plan
-    from openclaw_jax.recommender.presets import PLAIN, PLAIN_ENV
     from openclaw_jax.storage import run_folder
 
     device = on_device(arguments.device)
-    if arguments.plain and arguments.protocol == "belief":
-        raise InputError("--plain is an agent of the published protocol. Leave out --protocol.")
-    names = "belief_recommender", "Recommend-v1"
-    if arguments.plain or arguments.protocol == "published":
-        names = "recommender", "Recommend-v0"
-    agent, steps = oc.preset(*names)
-    agent = agent.replace(**PLAIN) if arguments.plain else agent
-    steps = steps if arguments.steps is None else arguments.steps
-    loop.iterations_for(agent, steps)
+    agent, steps, env_name, env_settings = recipe_for(arguments.protocol, plain=arguments.plain)
+    # The budget and the folder are checked first, because pretraining can take minutes.
+    if arguments.steps is not None:
+        steps = whole_number("steps", arguments.steps, high=10**12, example=100_000)
     with device, output_folder(arguments.out, "recommender") as folder:
         if unfinished_plan(folder) is None:
             run_folder.check_free(folder)
         print("Reading the catalogue, and pretraining on it.", file=sys.stderr)
         env = oc.make_env(
-            names[1],
+            env_name,
             data=arguments.data,
             encoding=arguments.encoding,
             questions=arguments.questions,
             pretraining_seed=checked_seed(arguments.seed),
-            **(PLAIN_ENV if arguments.plain else {}),
+            **env_settings,
         )
         try:
             run = oc.train(agent, env, steps, seed=arguments.seed, out=folder, progress=True)
@@ -212,7 +199,7 @@ def _train(arguments: Train) -> None:
 
 
 def _evaluate(arguments: Evaluate) -> None:
-    from openclaw_jax.recommender.evaluation import env_of, with_users
+    from openclaw_jax.recommender.protocols import env_of, with_users
     from openclaw_jax.reporting.style import check_picture_path
 
     device, split = on_device(arguments.device), arguments.split

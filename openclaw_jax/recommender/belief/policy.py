@@ -1,47 +1,46 @@
 """The networks that correct the belief's shortlists, and the policy that they make."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import Params, PyTree
 from openclaw_jax.core.record import static_field
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.recommender.belief.env import PRIVATE
 from openclaw_jax.recommender.data.world import SHORTLIST
-from openclaw_jax.recommender.rules import TURNS
-from openclaw_jax.recommender.survey import entropy
+from openclaw_jax.recommender.dialogue.rules import TURNS
+from openclaw_jax.recommender.dialogue.simulator import Observation
+from openclaw_jax.recommender.dialogue.survey import entropy
 
 _ILLEGAL = -1e9
-# An untrained policy leans to the question that tells most, and recommends at this chance of a hit.
+# An untrained policy prefers informative questions, by _PER_NAT in log odds for each nat. It is as
+# likely to recommend as to ask when the chance of showing a target is _EVEN_AT.
 _PER_NAT, _EVEN_AT, _STEEPNESS = 12.0, 0.35, 4.0
 
 
 class Judgement(NamedTuple):
-    """What the actor makes of a batch of observations."""
+    """The actor's outputs for a batch of observations."""
 
     items: jax.Array  # [B, ITEMS]: the log odds that each is a target
-    moves: (
-        jax.Array
-    )  # [B, 1 + SHORTLIST]: the log probability of recommending, and of each question
+    moves: jax.Array  # [B, 1 + SHORTLIST]: log probabilities of recommending and of each question
     state: jax.Array  # [B, features]: for the critic
 
 
 def _output(x: jax.Array) -> jax.Array:
-    """One number, which starts near 0."""
+    """A layer with one output, which starts near 0."""
     return nn.Dense(1, kernel_init=nn.initializers.normal(0.01))(x)[..., 0]
 
 
 class ItemNetwork(nn.Module):
-    """Corrects each item's chance, from how it fits each answer and how the others do."""
+    """Corrects each item's chance, from how it fits each answer and how the other items do."""
 
     width: int
 
     @nn.compact
-    def __call__(self, obs: PyTree) -> tuple[jax.Array, jax.Array]:
+    def __call__(self, obs: Observation) -> tuple[jax.Array, jax.Array]:
         def dense(x: jax.Array) -> jax.Array:
             return nn.Dense(self.width)(x)
 
@@ -66,7 +65,7 @@ class Actor(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, obs: PyTree) -> Judgement:
+    def __call__(self, obs: Observation) -> Judgement:
         def dense(x: jax.Array) -> jax.Array:
             return nn.Dense(self.width)(x)
 
@@ -104,10 +103,10 @@ def action_for(move: jax.Array, odds: jax.Array) -> jax.Array:
 class BeliefPolicy(Policy):
     """Asks its likeliest question, unless the log odds of recommending exceed `patience`.
 
-    A little patience gives up a few hundredths of a turn, and fails less often.
+    A `patience` above 0 costs a few hundredths of a turn, and makes failures rarer.
     """
 
-    params: Params
+    params: Any
     patience: jax.Array
     width: int = static_field()
 
@@ -115,12 +114,12 @@ class BeliefPolicy(Policy):
     def acting_spec(self) -> Spec:
         return self.spec.only([name for name in self.spec.observation_space if name not in PRIVATE])
 
-    def judge(self, obs: PyTree) -> Judgement:
+    def judge(self, obs: Observation) -> Judgement:
         """Run the actor, which never sees the targets."""
         visible = {name: x for name, x in obs.items() if name not in PRIVATE}
         return Actor(self.width).apply(self.params, visible)  # type: ignore[return-value]
 
-    def act_batch(self, obs: PyTree, action_mask: jax.Array | None) -> jax.Array:
+    def act_batch(self, obs: Observation, action_mask: jax.Array | None) -> jax.Array:
         odds, moves, _ = self.judge(obs)
         move = jnp.where(
             moves[:, 0] >= nn.log_sigmoid(self.patience), 0, 1 + moves[:, 1:].argmax(1)

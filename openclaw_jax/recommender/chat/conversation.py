@@ -10,13 +10,14 @@ import numpy as np
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.recommender import rules
+from openclaw_jax.recommender.baselines import best_rule
 from openclaw_jax.recommender.belief.env import RecommendV1
 from openclaw_jax.recommender.data.prior import newcomer_odds
-from openclaw_jax.recommender.evaluation import as_protocol, best_rule, env_of
+from openclaw_jax.recommender.dialogue import rules
+from openclaw_jax.recommender.dialogue.rules import NO, UNSURE, YES, Move
+from openclaw_jax.recommender.dialogue.simulator import Simulator, Visit
+from openclaw_jax.recommender.protocols import as_protocol, env_of
 from openclaw_jax.recommender.published.env import Recommend
-from openclaw_jax.recommender.rules import NO, UNSURE, YES, Move
-from openclaw_jax.recommender.simulator import Simulator, Visit
 from openclaw_jax.training.run import Run
 
 _WORDS = {YES: "yes", NO: "no", UNSURE: "not sure"}
@@ -41,7 +42,7 @@ class Reason(NamedTuple):
 
 
 class _Turn(NamedTuple):
-    """All that `undo` goes back to."""
+    """One turn, with everything that `undo` needs to restore it."""
 
     state: Visit
     move: Move
@@ -57,12 +58,12 @@ class Conversation:
         user: An id in the catalogue; None for somebody it has never seen.
         data: The catalogue's folder, if it has moved since training.
         liked: For a new user, the names or ids of a few items that they like.
-        tolerant: Whether later answers can outweigh a wrong one. By default they can, except in a
-            run on Recommend-v0, which prunes as it was trained to. If you ask for the protocol
-            that the run was not trained in, the best simple rule acts in the agent's place.
+        tolerant: True keeps a belief, so that later answers can outweigh a wrong one. False prunes
+            items for good. The default is the protocol that the run was trained in. With the
+            other protocol, the best simple rule acts in the agent's place.
 
     Attributes:
-        prompt: What awaits an answer.
+        prompt: The prompt that awaits an answer, or None.
         chosen, chosen_id: The name and the id of the item that the person picked, if any.
     """
 
@@ -88,7 +89,7 @@ class Conversation:
         self._user = len(catalogue.users) if user is None else catalogue.users.index(str(user))
         if liked := _listed(liked):
             env = self._with_newcomer(env, liked)
-        self._questions, self._placed = env.questions, jax.device_put((policy, env))
+        self._questions, self._policy_and_env = env.questions, jax.device_put((policy, env))
         counts = catalogue.features.sum(0)
         self._by_use = np.argsort(-counts, stable=True)[: np.count_nonzero(counts)]
         self._turns: list[_Turn] = []
@@ -104,9 +105,9 @@ class Conversation:
         """Begin anew with an attribute's name or id. Every item that is shown will have it."""
         c = self._catalogue
         labels = [[known[a] for a in self._by_use] for known in (c.attribute_names, c.attributes)]
-        opening = self._by_use[_place("attribute", attribute, *labels, offered=labels[0])]
+        opening = self._by_use[_index_of("attribute", attribute, *labels, offered=labels[0])]
         pair = np.array([self._user, 0, 0], np.int32)
-        state, move = _open(*self._placed, pair, np.int32(opening))
+        state, move = _open(*self._policy_and_env, pair, np.int32(opening))
         self.chosen, self.chosen_id, self._turns = None, None, []
         return self._show(state, move, {int(opening): YES})
 
@@ -120,7 +121,7 @@ class Conversation:
             raise InputError("Nothing awaits an answer. Call start() with an attribute.")
         yes, open_ended = (
             [
-                _place("choice", x, prompt.ids, prompt.names, offered=prompt.names)
+                _index_of("choice", x, prompt.ids, prompt.names, offered=prompt.names)
                 for x in _listed(xs)
             ]
             for xs in (liked, unsure)
@@ -141,7 +142,7 @@ class Conversation:
         heard = {
             a: x for a, x in zip(turn.move.asked.tolist(), answers.tolist(), strict=True) if a >= 0
         }
-        state, move, over = _go_on(*self._placed, turn.state, turn.move, answers)
+        state, move, over = _go_on(*self._policy_and_env, turn.state, turn.move, answers)
         return None if over else self._show(state, move, turn.heard | heard)
 
     def undo(self) -> Prompt:
@@ -155,7 +156,7 @@ class Conversation:
 
     @property
     def answers(self) -> list[tuple[str, str]]:
-        """What led to the latest prompt: attributes' names, each with "yes", "no" or "not sure"."""
+        """The answers before the latest prompt, as (attribute, "yes", "no" or "not sure")."""
         heard = self._turns[-1].heard if self._turns else {}
         return [(self._catalogue.attribute_names[a], _WORDS[x]) for a, x in heard.items()]
 
@@ -185,7 +186,7 @@ class Conversation:
                 f"The {env.ranking} ranking cannot use liked items. Try tolerant=True, which is "
                 "--protocol belief."
             )
-        items = [_place("item", x, c.item_names, c.items, offered=c.item_names) for x in liked]
+        items = [_index_of("item", x, c.item_names, c.items, offered=c.item_names) for x in liked]
         is_new = np.arange(len(c.users) + 1) == self._user
         return env.replace(
             world=env.world._replace(newcomer=newcomer_odds(c, items), is_new=is_new)
@@ -213,10 +214,10 @@ def _listed(labels: Iterable[str]) -> list[str]:
     return [labels] if isinstance(labels, str) else list(labels)
 
 
-def _place(
+def _index_of(
     kind: str, text: object, first: Sequence[str], second: Sequence[str], *, offered: Sequence[str]
 ) -> int:
-    """Where a label is in either of two parallel lists; failing that, in any letter case."""
+    """A label's index in either of two parallel lists. An exact match beats one in another case."""
     for form in (str, lambda x: str(x).strip().casefold()):
         for labels in ([form(x) for x in known] for known in (first, second)):
             if form(text) in labels:

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.pytree import take
 from openclaw_jax.recommender.data import transe
 from openclaw_jax.recommender.data.catalogue import (
@@ -20,14 +19,14 @@ from openclaw_jax.recommender.data.catalogue import (
 )
 from openclaw_jax.recommender.data.prior import fit_prior, newcomer_odds
 
-SHORTLIST = 10
+SHORTLIST = 10  # items shown in one turn, and the length of a shortlist
 ROW = 8  # an item's attributes are stored in rows of this many
 
 
 class World(NamedTuple):
-    """Every array is linear in the catalogue's size. A run stores them in this order."""
+    """A catalogue's arrays, each linear in its size. A run stores them in this order."""
 
-    user_vectors: Any  # [users + 1, D]; the last user is a stranger
+    user_vectors: Any  # [users + 1, D]; the last row is for a new user
     item_vectors: Any
     attribute_vectors: Any
     types: Any  # [attributes]
@@ -47,13 +46,13 @@ class World(NamedTuple):
     valid_pairs: Any  # [pairs, 3], by user
     pair_starts: Any  # [users with such pairs + 1]
     test_pairs: Any
-    # Runs of release 0.1.0 lack these two, and treat a newcomer as a user without boosts.
+    # Some stored runs lack these two. They give a new user the `general` odds.
     newcomer: Any = None  # [items]: the log odds for a user without a history
     is_new: Any = None  # [users + 1] bool
 
 
 def has_attributes(world: World, items: jax.Array, attributes: jax.Array) -> jax.Array:
-    """`[attributes, items]` bool, by bisecting each item's rows. Negative padding has nothing."""
+    """`[attributes, items]` bool, by bisecting each item's rows. Padding gives False."""
     listed, known = world.rows.ravel(), jnp.maximum(items, 0)
     first, last = ROW * take(world.row_starts, known), ROW * take(world.row_starts, known + 1) - 1
     steps = (ROW * len(world.row_slots) - 1).bit_length()
@@ -91,7 +90,7 @@ def build_world(catalogue: Catalogue, *, seed: int, trust_user_attributes: bool)
     affinities = special.expit(np.vecdot(item_vectors[holders], attribute_vectors[held]))
 
     item_starts = starts_of(edges[:, 0], items)
-    row_counts = ceil_div(np.diff(item_starts), ROW)
+    row_counts = (np.diff(item_starts) + ROW - 1) // ROW
     row_starts = np.append(0, np.cumsum(row_counts)).astype(np.int32)
     rows = np.full(row_starts[-1] * ROW, attributes, np.int32)
     rows[np.arange(len(edges)) + (row_starts * ROW - item_starts)[edges[:, 0]]] = edges[:, 1]

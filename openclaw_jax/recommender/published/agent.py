@@ -1,39 +1,41 @@
-"""The recommender's agent."""
+"""The agent of Recommend-v0."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from openclaw_jax.agents.neural import OptimizingAgent
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.experience import Clock, Diagnostics, Metrics, Transition, View
-from openclaw_jax.core.pytree import PyTree, merge_time_and_batch, take, zeros_like
+from openclaw_jax.core.experience import Clock, Transition, View
+from openclaw_jax.core.pytree import take
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.losses import regression_loss
-from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
+from openclaw_jax.learning.optimizers import Optimizer
 from openclaw_jax.learning.replay_buffer import Replay
 from openclaw_jax.learning.returns import n_step_return
-from openclaw_jax.learning.schedules import ScheduleName, ramp
+from openclaw_jax.learning.schedules import ramp
 from openclaw_jax.recommender.data.world import SHORTLIST
+from openclaw_jax.recommender.dialogue.rules import TURNS
+from openclaw_jax.recommender.dialogue.simulator import Observation
 from openclaw_jax.recommender.published import encoder, policy, shortlists
-from openclaw_jax.recommender.published.encoder import Graph, Nodes
+from openclaw_jax.recommender.published.encoder import Graph, Nodes, Weights
 from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.recommender.published.memories import Memories
 from openclaw_jax.recommender.published.policy import RecommenderPolicy
-from openclaw_jax.recommender.rules import TURNS
 
 
 class Turn(Record):
     """A stored transition. The next observation is in the slot `num_envs` further on."""
 
-    obs: PyTree
+    obs: Observation
     option: jax.Array
-    entry: jax.Array  # the place in its shortlist of the entry that was put first
+    entry: jax.Array  # the shortlist position of the entry that the agent put first
     reward: jax.Array
     ended: jax.Array
 
@@ -42,8 +44,8 @@ class Learner(Record):
     """What every gradient update changes."""
 
     policy: RecommenderPolicy
-    targets: PyTree  # the slow copies of Q_ask and Q_rec
-    optimizer: OptimizerState
+    targets: list[Weights]  # the target networks of Q_ask and Q_rec
+    optimizer: Any
     memories: tuple[Memories, ...]  # by option
     draws: jax.Array  # [nodes]: how often each action was drawn from a tail
 
@@ -54,8 +56,8 @@ class RecommenderState(Record):
     learner: Learner
     replay: Replay
     graph: Graph
-    graph_params: PyTree
-    graph_optimizer: OptimizerState
+    graph_params: Weights
+    graph_optimizer: Any
 
 
 class Recommender(OptimizingAgent):
@@ -66,9 +68,9 @@ class Recommender(OptimizingAgent):
 
         y = r + γⁿ (1 − ended) Σ_o π(o | s′) Q_o_target(s′, the entry that o would put first).
 
-    where r is the return of `n_step` turns: whether an answer has pruned both targets shows
-    only much later. The graph is convolved once in `graph_refresh` updates. Their gradients are
-    gathered, and pass back through it together.
+    Here r is the return of `n_step` turns, because a question that prunes both targets is
+    penalised only much later. The graph is convolved once in `graph_refresh` updates, whose
+    gradients are averaged and then passed back through the convolution together.
     """
 
     num_envs: int = 32
@@ -78,22 +80,24 @@ class Recommender(OptimizingAgent):
     order_weight: float = setting(0.3, "Q that an entry must gain to move up one place.")
     gamma: float = setting(0.999, "Discount per turn.", high=1)
     learning_rate: float = 2e-3
-    schedule: ScheduleName = "linear"
+    schedule = "linear"
     schedule_floor: float = 0.1
     weight_decay: float | None = 3e-3
     max_grad_norm: float | None = 1.0
-    dropout: float = setting(0.3, "Share of the tokens' numbers dropped in learning.", below=1)
-    tau: float = setting(0.05, "Share of the way that targets move.", above=0, high=1)
-    temperature: float = setting(0.1, "Of the softmax over the two options.", above=0)
+    dropout: float = setting(0.3, "Dropout rate of the tokens.", below=1)
+    tau: float = setting(0.05, "Polyak step of the target networks.", above=0, high=1)
+    temperature: float = setting(0.1, "Temperature of the softmax over the options.", above=0)
     epsilon_start: float = setting(0.9, "Chance of a random option at first.", high=1)
-    epsilon_end: float = setting(0.1, "That chance once it has fallen.", high=1)
-    epsilon_fraction: float = setting(0.2, "Share of the budget over which it falls.", above=0)
+    epsilon_end: float = setting(0.1, "The final chance of a random option.", high=1)
+    epsilon_fraction: float = setting(0.2, "Share of the budget over which epsilon falls.", above=0)
     explore_order: bool = setting(False, "When exploring, also put a random entry first.")
     replay_capacity: int = setting(40_000, "Transitions in the four memories.", high=2**22)
     batch_size: int = setting(64, "Transitions of each option per gradient update.", high=512)
     updates_per_iteration: int = setting(8, "Gradient updates after each rollout.")
-    graph_refresh: int = setting(8, "Updates per graph convolution; must divide those.")
-    head_after: int | None = setting(30, "Draws after which an action is common; none: never.")
+    graph_refresh: int = setting(8, "Updates per convolution; must divide updates_per_iteration.")
+    head_after: int | None = setting(
+        30, "Draws after which an action moves to the head memory; None never moves it."
+    )
     n_step: int = setting(TURNS, "Turns of real reward in each target.", high=TURNS)
     priority_alpha: float = setting(0.6, "α: how strongly priorities count.", high=1)
     priority_beta: float = setting(1.0, "β of importance weights at first; rises to 1.", high=1)
@@ -127,7 +131,7 @@ class Recommender(OptimizingAgent):
             size + self.features * shortlists.DETAILS,
             self.width,
         )
-        params = {
+        params: Weights = {
             "encoder": encoder.encoder_init(keys[1], size, self.width),
             "entries": [policy.dueling_init(keys[2], *sizes)] * 2,
             "options": policy.dueling_init(keys[3], *sizes),
@@ -152,7 +156,9 @@ class Recommender(OptimizingAgent):
     def without_replay(self, state: RecommenderState) -> RecommenderState:
         empty = (Memories.create(self.replay_capacity),) * 2
         learner = state.learner.replace(memories=empty)
-        return state.replace(learner=learner, replay=zeros_like(state.replay))
+        # NumPy's zeros take no memory until they are written.
+        replay = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state.replay)
+        return state.replace(learner=learner, replay=replay)
 
     def epsilon(self, clock: Clock) -> jax.Array:
         """The chance of exploring."""
@@ -163,10 +169,10 @@ class Recommender(OptimizingAgent):
 
     def act(
         self, state: RecommenderState, memory: Any, noise: jax.Array, view: View, clock: Clock
-    ) -> tuple[jax.Array, PyTree, PyTree]:
+    ) -> tuple[jax.Array, Any, Any]:
         pi = state.learner.policy
         x, explore = pi.encode(view.obs), noise[0] < self.epsilon(clock)
-        # Exploring, it draws an option by how much there is to choose from, and keeps the order.
+        # When exploring, ask or recommend in proportion to the attributes and items that are left.
         sizes = view.obs["counts"][:, :2] * x.allowed
         chances = jax.nn.softmax(pi.options(x) / self.temperature)
         chances = jnp.where(explore[:, None], sizes / sizes.sum(1, keepdims=True), chances)
@@ -180,13 +186,13 @@ class Recommender(OptimizingAgent):
 
     def update(
         self, state: RecommenderState, key: jax.Array, rollout: Transition, clock: Clock
-    ) -> tuple[RecommenderState, Diagnostics]:
+    ) -> tuple[RecommenderState, dict[str, jax.Array]]:
         state = self._remember(state, rollout)
         optimizer = self.make_optimizer(self.rate_factor(clock))
         beta = self.priority_beta + (1 - self.priority_beta) * clock.progress
 
         def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-            """Made before the loop of updates, where XLA would hash anew for every use."""
+            """One update's noise. Drawn inside the loop, XLA would compute it again at each use."""
             sample_key, dropout_key = draws.split(key, 2)
             shape = (2, 2 * self.batch_size, 1 + rollout.obs["accepted"].shape[-1], self.width)
             kept = draws.uniform(dropout_key, shape) >= self.dropout
@@ -196,7 +202,7 @@ class Recommender(OptimizingAgent):
             learner, grads, losses = self._learn(carry[0], state.replay, noise, optimizer, beta)
             return (learner, jax.tree.map(jnp.add, carry[1], grads)), losses
 
-        def block(carry: tuple[Learner, PyTree, OptimizerState], keys: jax.Array) -> Any:
+        def block(carry: tuple[Learner, Weights, Any], keys: jax.Array) -> Any:
             learner, params, optimizer_state = carry
             nodes, pull = jax.vjp(lambda params: encoder.convolve(params, state.graph), params)
             learner = learner.replace(policy=learner.policy.replace(nodes=nodes))
@@ -226,7 +232,8 @@ class Recommender(OptimizingAgent):
         count, lag, old = self.steps_per_iteration, self.n_step * self.num_envs, state.replay
         option, entry = rollout.extras
         turns = Turn(rollout.obs, option, entry, rollout.reward, rollout.done)
-        replay, places = old.add(merge_time_and_batch(turns)), jnp.arange(-lag, count)
+        replay = old.add(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), turns))
+        places = jnp.arange(-lag, count)
         slots = (old.cursor.position + places) % self.replay_capacity
         ready = (places >= -old.cursor.size) & (places < count - lag)
         memories = tuple(
@@ -236,7 +243,7 @@ class Recommender(OptimizingAgent):
         return state.replace(replay=replay, learner=state.learner.replace(memories=memories))
 
     def targets(self, learner: Learner, replay: Replay, slots: jax.Array) -> jax.Array:
-        """y for the transitions in some slots."""
+        """The regression targets y of the transitions in some slots."""
         pi, (window, stored) = (
             learner.policy,
             replay.following(slots, self.n_step + 1, self.num_envs),
@@ -251,13 +258,13 @@ class Recommender(OptimizingAgent):
 
     def critic_loss(
         self, value: jax.Array, option_value: jax.Array, target: jax.Array, weight: jax.Array
-    ) -> tuple[jax.Array, Metrics]:
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
         """The number that the networks minimise, and metrics whose means are logged.
 
         Args:
-            value: Q of the entry that was put first. Like the others, it is `[N]`.
+            value: Q of the entry that was put first. All four arguments are `[N]`.
             option_value: The value of the option that was taken.
-            target: y.
+            target: The regression target y.
             weight: Corrects for prioritised sampling.
         """
         entry_loss, option_loss = (2 * regression_loss(x, target) for x in (value, option_value))
@@ -275,7 +282,7 @@ class Recommender(OptimizingAgent):
         y = self.targets(learner, replay, slots.ravel()).reshape(slots.shape)
         first = turns.entry.reshape(*slots.shape, 1) == jnp.arange(SHORTLIST)
 
-        def loss(params: PyTree, nodes: Nodes) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
+        def loss(params: Weights, nodes: Nodes) -> tuple[jax.Array, Any]:
             x = pi.replace(params=params, nodes=nodes).encode(turns.obs, keep)
             m = policy.option_values(params["options"], x).reshape(*slots.shape, 2)
             h, entries, present = (part.reshape(*slots.shape, *part.shape[1:]) for part in x[:3])

@@ -1,7 +1,7 @@
-"""From a dialogue to four interests, by way of the catalogue's graph.
+"""Encodes a dialogue as four interest vectors, with a graph convolution over the catalogue.
 
-Attributes and items are numbered together as nodes, the attributes first. Users pass messages,
-but nothing reads what they receive, so friendships count in the pretraining alone.
+Attributes and items are numbered together as nodes, the attributes first. Users send messages,
+but their own convolved vectors are never read, so friendships matter only in pretraining.
 """
 
 import math
@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core import draws
-from openclaw_jax.core.pytree import PyTree, take
+from openclaw_jax.core.pytree import take
 from openclaw_jax.core.record import Record
 from openclaw_jax.recommender.data.world import World
+from openclaw_jax.recommender.dialogue.simulator import Observation
 
 INTERESTS = 4
+Weights = dict[str, Any]  # nested dicts and lists of arrays
 
 
 class Graph(Record):
@@ -29,22 +31,22 @@ class Graph(Record):
 class Nodes(Record):
     """What the networks read of the graph."""
 
-    table: jax.Array  # [nodes, D]: x
-    convolved: jax.Array  # [nodes, width]: g
+    table: jax.Array  # [nodes, D]: the trainable vectors
+    convolved: jax.Array  # [nodes, width]: after the convolution
 
 
-def linear_init(key: jax.Array, inputs: int, outputs: int, gain: float = 1.0) -> PyTree:
-    """A layer that scales its inputs' spread by `gain`."""
+def linear_init(key: jax.Array, inputs: int, outputs: int, gain: float = 1.0) -> Weights:
+    """A layer that scales its inputs' standard deviation by `gain`."""
     kernel = draws.normal(key, (inputs, outputs)) * gain / math.sqrt(inputs)
     return {"kernel": kernel, "bias": jnp.zeros(outputs, jnp.float32)}
 
 
-def linear(layer: PyTree, x: jax.Array) -> jax.Array:
+def linear(layer: Weights, x: jax.Array) -> jax.Array:
     """Apply a layer."""
     return x @ layer["kernel"] + layer["bias"]
 
 
-def graph_init(key: jax.Array, world: World, width: int) -> PyTree:
+def graph_init(key: jax.Array, world: World, width: int) -> Weights:
     """The trainable table, which starts as the TransE vectors, and a layer per relation."""
     size = world.item_vectors.shape[1]
     return {
@@ -64,7 +66,7 @@ def _messages(edges: jax.Array, sources: jax.Array, count: int) -> jax.Array:
     return total * jax.lax.rsqrt(jnp.maximum(into, 1.0))[:, None]
 
 
-def convolve(params: PyTree, graph: Graph) -> Nodes:
+def convolve(params: Weights, graph: Graph) -> Nodes:
     """One graph convolution per relation, averaged over each node's two relations."""
     users, items, attributes = params["users"], params["items"], params["attributes"]
     listens, likes, has = params["relations"]
@@ -76,7 +78,7 @@ def convolve(params: PyTree, graph: Graph) -> Nodes:
     return Nodes(jnp.concatenate([attributes, items]), convolved)
 
 
-def encoder_init(key: jax.Array, size: int, width: int) -> PyTree:
+def encoder_init(key: jax.Array, size: int, width: int) -> Weights:
     """The layers from a dialogue to its interests."""
     local, negative, attention = draws.split(key, 3)
     return {
@@ -93,7 +95,7 @@ def rows_at(table: jax.Array, ids: jax.Array, offset: Any = 0) -> jax.Array:
 
 
 def interests(
-    params: PyTree, convolved: jax.Array, first_item: int, obs: PyTree, keep: jax.Array | None
+    params: Weights, convolved: jax.Array, first_item: int, obs: Observation, keep: jax.Array | None
 ) -> jax.Array:
     """`[B, INTERESTS, width]`, by two passes of attention over the tokens.
 

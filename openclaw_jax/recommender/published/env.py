@@ -6,12 +6,13 @@ import numpy as np
 
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box
-from openclaw_jax.recommender import rules
 from openclaw_jax.recommender.data.world import SHORTLIST
-from openclaw_jax.recommender.published import shortlists
+from openclaw_jax.recommender.dialogue import rules
+from openclaw_jax.recommender.dialogue.rules import NO, TURNS, YES, Move
+from openclaw_jax.recommender.dialogue.simulator import Observation, Simulator, Visit
+from openclaw_jax.recommender.published import pruning, shortlists
+from openclaw_jax.recommender.published.pruning import Dialogue
 from openclaw_jax.recommender.published.shortlists import Outlook, Ranking
-from openclaw_jax.recommender.rules import NO, TURNS, YES, Dialogue, Move
-from openclaw_jax.recommender.simulator import Observation, Simulator, Visit
 
 ACCEPTED, REFUSED, HIT, MISS, TIMEOUT = 0.01, -0.1, 1.0, -0.1, -0.6
 
@@ -26,7 +27,7 @@ class Recommend(Simulator):
     """
 
     ranking: Ranking = setting("informed", "How the two shortlists are chosen.")
-    caution: float = setting(1.0, "How far informed shortlists shun questions that may mislead.")
+    caution: float = setting(1.0, "How strongly informed shortlists avoid misleading questions.")
     end_when_lost: bool = setting(
         False, "In training, fail a conversation at once when both targets have been pruned."
     )
@@ -58,14 +59,15 @@ class Recommend(Simulator):
         state, obs, reward, ended = super().step(key, state, action)
         if not self.end_when_lost:
             return state, obs, reward, ended
-        # Failure is certain now, but no observation shows it, so one-step targets would never
-        # blame the question that caused it. It costs what recommending to the end would.
+        # With both targets pruned, failure is certain, but no observation shows it. Ending here
+        # charges the failure to the question that caused it, at the cost of missing in every
+        # remaining turn.
         lost = ~state.dialogue.live[state.targets].any() & ~ended
         rest = TIMEOUT + MISS * (TURNS - state.dialogue.turn)
         return state, obs, reward + lost * rest, ended | lost
 
     def arrive(self, pair: jax.Array, opening: jax.Array) -> Visit:
-        dialogue = rules.begin(self.arrays, pair[0], opening, self.questions)
+        dialogue = pruning.begin(self.arrays, pair[0], opening, self.questions)
         targets = jax.lax.argmax(dialogue.items == pair[1:, None], 1, jnp.int32)
         nothing = jnp.full(SHORTLIST, -1, jnp.int32)
         outlook = Outlook(nothing, nothing, jnp.zeros(len(self.world.types), jnp.float32))
@@ -78,13 +80,13 @@ class Recommend(Simulator):
         return state.replace(outlook=outlook), obs
 
     def move(self, outlook: Outlook, action: jax.Array) -> Move:
-        return rules.choose_move(
+        return pruning.choose_move(
             self.arrays, outlook.attributes, outlook.slots, action, self.questions
         )
 
     def hear(self, dialogue: Dialogue, move: Move, answers: jax.Array) -> Dialogue:
         affinity = rules.affinities(self.arrays, dialogue.items, move.asked)
-        return rules.advance(dialogue, move, affinity, answers)
+        return pruning.advance(dialogue, move, affinity, answers)
 
     def refused(self, dialogue: Dialogue) -> jax.Array:
         return dialogue.refused
