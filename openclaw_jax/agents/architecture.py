@@ -17,7 +17,7 @@ from openclaw_jax.learning.normalization import Encoder
 
 
 class Architecture:
-    """A whole actor and critic for PPO, A2C or TRPO, where a torso with dense heads will not do.
+    """Your own actor and critic for PPO, A2C or TRPO, when a torso with dense heads is not enough.
 
     Subclass it, override `networks`, and pass the class as `PPO(architecture=...)`.
 
@@ -38,8 +38,8 @@ class Architecture:
     def encoder(self, spec: Spec) -> Encoder:
         """What turns observations into the networks' inputs.
 
-        If `training_env` changes the observations, the encoder must take both kinds, and its
-        `spec` must be the one that the trained policy acts in.
+        If `training_env` changes the observations, the encoder must accept both the original and
+        the changed ones, and its `spec` must describe those that the trained policy will get.
         """
         agent = self.agent
         return Encoder.create(spec, normalize=agent.normalize_obs, scale_pixels=agent.scale_pixels)

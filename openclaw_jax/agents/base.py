@@ -22,7 +22,7 @@ class Agent(Settings):
     num_envs: int = setting(8, "Environments stepped side by side.")
     rollout_steps: int = setting(128, "Steps in each environment per iteration.")
 
-    # Whether it has `init_in`. Its policy then cannot be opened without its environment.
+    # Whether the agent overrides `init_in`. Loading its policy then needs the environment too.
     needs_env: ClassVar[bool] = False
     # Whether, among several agents, each observation comes with the state of the whole world.
     needs_world_state: ClassVar[bool] = False
@@ -46,11 +46,11 @@ class Agent(Settings):
         """Raise `InputError` if the agent cannot act in these spaces."""
 
     def with_rows_for(self, num_agents: int) -> Self:
-        """As the loop runs it: to the learner, each of several agents is an environment."""
+        """A copy whose `num_envs` counts each agent of a multi-agent environment separately."""
         return self if num_agents == 1 else Node.replace(self, num_envs=self.num_envs * num_agents)
 
     def check_agent_count(self, count: int | None) -> None:
-        """Raise `InputError` if it cannot learn for so many agents. None is an ordinary `Env`."""
+        """Raise `InputError` if `count` agents are unsupported. None means a plain `Env`."""
 
     def training_env(self, env: Any) -> Any:
         """The environment as training sees it, perhaps with more in its observations."""
@@ -77,7 +77,7 @@ class Agent(Settings):
     ) -> tuple[Action, Memory, PyTree]:
         """Explore: `(action, memory, extras)`. The extras come back in `Transition.extras`.
 
-        `update` sees the memory of each step, the rollout's first too, if it is among the extras.
+        If `update` needs the memory that a step started with, put that memory in the extras.
         """
         raise MissingMethodError(self, "act", "Agent")
 
@@ -107,7 +107,7 @@ class Agent(Settings):
 
 
 def check_agent(agent: Agent) -> None:
-    """Refuse an argument that is no agent."""
+    """Refuse an argument that is not an agent."""
     if not isinstance(agent, Agent):
         fix = (
             f"{agent.__name__}()" if isinstance(agent, type) else "preset('ppo', 'CartPole-v1')[0]"

@@ -1,4 +1,4 @@
-"""The presets of the baselines: one for each family of tasks, and those at the Zoo's budgets.
+"""The baselines' presets: one per family of tasks, and others at RL Baselines3 Zoo's budgets.
 
 They were tuned on seeds from 100 up; bench/baselines.py records them on seeds from 0. Each budget
 is a whole number of iterations, so that no run is rounded up beyond the published one.
@@ -29,7 +29,8 @@ _DQN = dict(batch_size=128, dueling=True, normalize_obs=True, target_period=50)
 
 PRESETS = {
     "ppo": {
-        # Standardised advantages drown the entropy bonus once a policy stalls, and it stays there.
+        # Advantages are not standardised: once a policy stalls, standardised ones would outweigh
+        # the entropy bonus and keep it stalled.
         "minatar": tuned(
             7_999_488,
             num_envs=128,
@@ -131,7 +132,7 @@ PRESETS = {
             epsilon_fraction=0.1,
             epsilon_end=0.01,
         ),
-        # The Zoo has no PQN, which gets PPO's budgets.
+        # The Zoo has no PQN, so these use PPO's budgets.
         "CartPole-v1/zoo": tuned(
             99_840,
             num_envs=16,

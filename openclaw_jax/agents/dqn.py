@@ -18,7 +18,7 @@ from openclaw_jax.learning.q_values import action_value, greedy_action, td_targe
 
 
 class QLearner(Record):
-    """The network, its slow copy, and its optimiser."""
+    """The Q network, its target network, and its optimiser."""
 
     policy: QPolicy
     target: Params
@@ -28,11 +28,12 @@ class QLearner(Record):
 class DQN(OffPolicyAgent, EpsilonGreedyAgent):
     """DQN (Mnih et al. 2015) for Discrete actions, with masks.
 
-    Q(s, a) regresses on r + γⁿ Q_target(s′, a′), where a′ is the legal action that the target
-    network likes best, or with `double`, the online one (van Hasselt et al. 2016). `dueling`
-    follows Wang et al. 2016, with both streams sharing all hidden layers.
+    Q(s, a) regresses on r + γⁿ Q_target(s′, a′), where a′ is the best legal action according to
+    the target network, or with `double`, to the online network (van Hasselt et al. 2016).
+    `dueling` follows Wang et al. 2016, with both streams sharing all hidden layers.
 
-    Every `target_period` gradient updates, the target moves a share `tau` of the way.
+    Every `target_period` gradient updates, the target network moves a fraction `tau` of the way to
+    the online network.
 
     >>> soft = DQN(target_period=1, tau=0.005)
     """

@@ -45,10 +45,10 @@ class Prediction(Record):
         features: The torso's last layer `[N, features]`.
         heads: The outputs of `auxiliary_heads` by name, each `[N, size]`.
         distribution: An actor's π(· | obs), with `log_prob(action)`, `entropy()` and `mode()`.
-        value: `[N]`. A critic's V(obs), or its Q of the batch's action. For the actor of TD3 and
-            SAC, the critics' Q of the action that it would take.
-        log_prob: `[N]`. For the actor of SAC, that of the action that it would take.
-        temperature: For the actor of SAC, the present α.
+        value: `[N]`. A critic's V(obs), or its Q of the batch's action. In the actor loss of TD3
+            and SAC, the critics' Q of the action that the actor would take.
+        log_prob: `[N]`. In SAC's actor loss, the log probability of that action.
+        temperature: In SAC's actor loss, the current α.
     """
 
     policy: Any
@@ -63,12 +63,12 @@ class Prediction(Record):
 
     @classmethod
     def of(cls, policy: Policy, key: Key, outputs: Outputs, **more: Any) -> "Prediction":
-        """From a network's outputs."""
+        """The prediction that a network's outputs make. `more` fills the optional fields."""
         return cls(policy, key, outputs.main, outputs.features, outputs.heads, **more)
 
 
 class NeuralPolicy(Policy):
-    """A policy that encodes its observations, and may have a memory. It implements `choose`."""
+    """A policy that encodes its observations, and may have a memory. Subclasses give `choose`."""
 
     encoder: Encoder
     actor_keys: tuple[str, ...] = static_field(default=(), kw_only=True)  # none means all
@@ -133,7 +133,7 @@ class OptimizingAgent(Agent):
         )
 
     def make_optimizer(self, factor: ArrayLike = 1.0, rate: ArrayLike | None = None) -> Optimizer:
-        """The optimiser, with `rate` or else `learning_rate` times the schedule's `factor`."""
+        """The optimiser, at the schedule's `factor` times `rate` (by default `learning_rate`)."""
         rate = factor * (self.learning_rate if rate is None else rate)
         return Optimizer(self.optimizer, rate, self.weight_decay, self.max_grad_norm)
 
@@ -220,5 +220,5 @@ class NeuralAgent(OptimizingAgent):
 
 
 def certain(action: jax.Array) -> jax.Array:
-    """The log probability of actions `[B, ...]` that were not drawn at random."""
+    """The log probability of deterministic actions `[B, ...]`, which is 0."""
     return jnp.zeros(len(action), jnp.float32)

@@ -48,12 +48,12 @@ class ReplayBatch(Record):
     Attributes:
         obs: As the environment gave it. `prediction.policy.encoder(obs)` is the networks' input.
         action_mask: True for each legal action, or None.
-        action: Counted from 0 if it is a choice, else stretched to [−1, 1].
-        reward: Discounted, over up to `n_step` steps.
-        discount: Of the bootstrap: γⁿ, or 0 after termination.
-        next_obs: After those steps. It is not kept after termination, and then means nothing.
-        next_action_mask: Of the next observation.
-        weight: Corrects for prioritised sampling.
+        action: A Discrete action's index from 0. Other actions are scaled to [−1, 1].
+        reward: The discounted sum over up to `n_step` steps.
+        discount: What the next value is multiplied by: γⁿ, or 0 after termination.
+        next_obs: The observation after those steps. It means nothing after termination.
+        next_action_mask: The legal actions in `next_obs`, or None.
+        weight: The importance weight, which corrects for prioritised sampling.
         target: What `targets` gave, on which the critic regresses.
     """
 
@@ -140,7 +140,7 @@ class OffPolicyAgent(NeuralAgent):
     ) -> tuple[Learner, jax.Array, Diagnostics]:
         """One gradient update: the learner, each transition's |TD error|, and diagnostics.
 
-        `factor` is the schedule's, and `move_targets` is true once in `target_interval` calls.
+        `factor` scales the learning rates. `move_targets` is true once in `target_interval` calls.
         """
         raise MissingMethodError(self, "learn", "OffPolicyAgent")
 
@@ -184,7 +184,7 @@ class OffPolicyAgent(NeuralAgent):
         replay = state.replay.add(rollout.replace(action=rollout.extras))
         policy = policy.replace(encoder=policy.encoder.update(rollout.obs))
         factor = self.rate_factor(clock)
-        # One draw for the whole iteration: per update, a key's two words and a word per sample.
+        # Draw for the whole iteration at once: each update gets a key and one uint32 per sample.
         bits = draws.bits(key, (self.updates_per_iteration, 2 + self.batch_size))
 
         @jax.jit  # so that finding the diagnostics' names costs no second trace
@@ -198,7 +198,8 @@ class OffPolicyAgent(NeuralAgent):
                 learner, key, batch, factor, phase.updates == 0
             )
             if priorities is not None:
-                # The zero puts the write after the last read of the tree, which XLA else copies.
+                # Adding 0 × weight orders this write after the last read of the sum tree.
+                # Otherwise XLA would copy the tree.
                 error = jnp.where(replay.intact(slots), error, 0) + 0 * batch.weight
                 priorities = priorities.update(slots, error, alpha=self.priority_alpha)
             return (learner, priorities, phase), {k: Average.of(v) for k, v in diagnostics.items()}

@@ -174,8 +174,11 @@ class OnPolicyAgent(RolloutAgent):
     def act(
         self, state: OnPolicyState, memory: ActingMemory, noise: PyTree, view: View, clock: Clock
     ) -> tuple[Action, ActingMemory, Acted]:
-        """With correlated noise, learning uses each step's marginal density, which is exact only
-        for a correlation of 0."""
+        """Draw an action from the behaviour distribution, and record its log probability.
+
+        With correlated noise, the recorded density is each step's marginal one. It ignores the
+        noise of earlier steps, so it is exact only for a correlation of 0.
+        """
 
         def correlated(fresh: jax.Array, last: jax.Array | None) -> jax.Array:
             if last is None:
@@ -344,7 +347,7 @@ class OnPolicyAgent(RolloutAgent):
         metrics["explained_variance"] = returns.explained_variance(
             batch.value, batch.target, where=batch.active
         )
-        # Observation moments move only now, so that learning saw the inputs that acting saw.
+        # The observation moments are updated last, so that learning and acting normalise alike.
         encoder = state.policy.encoder.update(rollout.obs, rollout.active)
         optimizers = {f"{name}_optimizer": new for name, new in states.items()}
         policy = state.policy.replace(**params, encoder=encoder)

@@ -1,6 +1,6 @@
 """Tuned settings and budgets for the classic control tasks and a few of other libraries.
 
-They were tuned on seeds from 100 up; bench/returns.py reports on 0 to 7.
+They were tuned on seeds from 100 up; bench/returns.py reports on seeds 0 to 7.
 """
 
 from typing import Any
@@ -9,13 +9,13 @@ from openclaw_jax.core.preset_tables import Preset
 
 
 def tuned(steps: int, *shared: dict[str, Any], **settings: Any) -> Preset:
-    """A preset whose rates fall linearly, to a floor that lets it learn on if it is resumed."""
+    """A preset whose rates fall linearly, to a floor that keeps a resumed run learning."""
     merged = {name: value for group in (*shared, settings) for name, value in group.items()}
     return Preset(steps, {"schedule": "linear", "schedule_floor": 0.02, **merged})
 
 
 NORMALIZED = dict(normalize_obs=True, normalize_reward=True)
-_ROCKING = dict(gamma=0.999, noise_correlation=0.8)  # out of the valley
+_ROCKING = dict(gamma=0.999, noise_correlation=0.8)  # for rocking the mountain car uphill
 _TEXTBOOK = dict(
     num_envs=8,
     rollout_steps=256,

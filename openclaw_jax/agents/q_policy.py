@@ -92,12 +92,12 @@ class EpsilonGreedyAgent(NeuralAgent):
         return jnp.where(clock.iteration < self.idle_iterations, 1, scheduled)
 
     def draw(self, key: Key, spec: Spec) -> jax.Array:
-        """Per environment: a random score for each action, then the coin for exploring."""
+        """For each environment, a random score per action and a number to compare with ε."""
         return draws.uniform(key, (self.num_envs, spec.mask_size + 1))
 
     def explore(
         self, q: jax.Array, action_mask: jax.Array | None, noise: jax.Array, clock: Clock
     ) -> jax.Array:
-        """The place of an ε-greedy legal action among the values `[B, actions]`."""
+        """The index of an ε-greedy legal action, given the values `[B, actions]`."""
         scores = jnp.where(noise[:, -1:] < self.epsilon(clock), noise[:, :-1], q)
         return greedy_action(scores, action_mask)

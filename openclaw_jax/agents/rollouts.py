@@ -39,7 +39,7 @@ from openclaw_jax.learning.recurrence import Cell, Recurrent, Sequences
 # numbers in their observations. Larger blocks outgrow a core's cache, and smaller ones waste calls.
 _BLOCK_SAMPLES, _BLOCK_NUMBERS = 2**10, 2**15
 
-# From observations with their masks, and how they follow each other, to values and memories.
+# Maps observations with their action masks, and any sequences, to values and memories.
 ValueFunction = Callable[[tuple[Obs, jax.Array | None], Sequences | None], tuple[jax.Array, Any]]
 
 
@@ -50,16 +50,16 @@ class RolloutBatch(Record):
         obs: As the environment gave it. `prediction.policy.encoder(obs)` is the networks' input.
         action_mask: True for each legal action, or None.
         action: As drawn: before clipping, and counted from 0.
-        log_prob: Of the action, when it was drawn. PQN has None.
+        log_prob: The action's log probability when it was drawn. None for PQN.
         reward: Divided by the spread of returns, if `normalize_reward` is set.
-        next_obs: Of the same episode.
+        next_obs: The observation after the step, before any reset.
         terminated: Whether the episode ended for good.
-        truncated: Whether it was cut off.
+        truncated: Whether the episode was cut off, as by a time limit.
         value: The critic's estimate before this update.
         advantage: Standardised, as `advantage_normalization` says.
         target: The λ-return, on which the critic regresses.
-        sequences: For recurrent networks, by name: how the samples follow each other.
-        active: With several agents, False for the steps of one that had finished; else None.
+        sequences: For each recurrent network, by name, how the samples form sequences.
+        active: False for the steps of an agent that had already finished. None with one agent.
     """
 
     obs: Obs
@@ -90,7 +90,7 @@ class RolloutBatch(Record):
         return self.replace(advantage=centred / (jnp.sqrt(self.weighted(centred**2).mean()) + 1e-8))
 
     def grouped(self) -> "RolloutBatch":
-        """With memory, a row `[T, ...]` for each sequence, so that minibatches hold whole ones."""
+        """For recurrent networks, one row `[T, ...]` per sequence, so that minibatches cut none."""
         if not self.sequences:
             return self
         shape = next(iter(self.sequences.values())).first.shape
@@ -112,11 +112,11 @@ class Acted(Record):
     action: Action  # as drawn
     log_prob: jax.Array | None
     memory: jax.Array | None  # of a recurrent policy, before this step
-    first: jax.Array | None  # with it, whether this step starts an episode
-    value: jax.Array | None = None  # of the observation, where acting has found it anyway
+    first: jax.Array | None  # for a recurrent policy, whether this step starts an episode
+    value: jax.Array | None = None  # the observation's value, if acting computes it anyway
 
     def sequences(self, memory: jax.Array | None = None) -> Sequences:
-        """Each environment's steps of a rollout, from the policy's stored memory or another."""
+        """One sequence per environment, which starts from `memory` or else from the stored one."""
         assert self.memory is not None
         assert self.first is not None
         return Sequences(self.memory[0] if memory is None else memory, self.first.T)
@@ -165,7 +165,7 @@ class RolloutAgent(NeuralAgent):
         check_divides(minibatches, self.steps_per_iteration, counted)
 
     def shuffle(self, key: Key, epochs: int, minibatches: int) -> Minibatches:
-        """An order of the samples; with memory, of the sequences."""
+        """Shuffled minibatches of samples, or of whole sequences for a recurrent network."""
         count = self.steps_per_iteration if self.recurrent is None else self.num_envs
         return shuffled_minibatches(key, count, epochs, minibatches)
 
@@ -174,7 +174,7 @@ class RolloutAgent(NeuralAgent):
     ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
         """The values of `obs` and of `next_obs`, each `[T, B]`, and the memory at the end.
 
-        A next observation is valued with the memory of its own episode, also at that one's end.
+        Each next observation is valued with its own episode's memory, even if the episode ends.
         """
         now = rollout.obs, rollout.action_mask
         later = rollout.next_obs, rollout.next_action_mask
@@ -187,7 +187,8 @@ class RolloutAgent(NeuralAgent):
 
         if (value := rollout.extras.value) is not None:
             following = jnp.roll(value, -1, axis=0)
-            # A next observation is that of the following step, unless something cut in between.
+            # The following step has valued the next observation, except after a truncation and at
+            # the end of the rollout.
             is_cut = rollout.truncated.any(1).at[-1].set(True)
 
             def next_value_of(step: Any) -> jax.Array:

@@ -46,9 +46,9 @@ class SoftPolicy(TwinCriticPolicy):
     def expected(
         self, pi: Categorical | SquashedGaussian, obs: Obs, key: Key
     ) -> tuple[jax.Array, jax.Array]:
-        """The lower critic's Q and log π, each `[N]`, over the actions of π.
+        """The expectations under π of the lower critic's Q and of log π, each `[N]`.
 
-        Over choices these are exact means. Otherwise they are those of one drawn action.
+        They are exact for Discrete actions, and otherwise estimated from one drawn action.
         """
         if isinstance(pi, Categorical):
             q = jnp.minimum(*self.twin_q(obs, None))
@@ -70,7 +70,7 @@ class SoftPolicy(TwinCriticPolicy):
         if key is None:
             return from_unit(space, pi.mode()), jnp.zeros(count, jnp.float32), memory
         unit, log_prob = pi.draw(draws.normal(key, pi.mean.shape))
-        if isinstance(space, Box):  # stretching an action thins its density
+        if isinstance(space, Box):  # the change of variables from [−1, 1] to the bounds
             reach = space.high / 2 - space.low / 2
             log_prob -= float(np.log(reach[reach > 0]).sum())
         return from_unit(space, unit), log_prob, memory
@@ -84,7 +84,7 @@ class SoftPolicy(TwinCriticPolicy):
 
 
 class SACLearner(Record):
-    """The networks, the critics' slow copies, the temperature, and their optimisers."""
+    """The networks, the target critics, the temperature, and their optimisers."""
 
     policy: SoftPolicy
     target_critics: tuple[Params, Params]

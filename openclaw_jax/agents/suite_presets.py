@@ -1,4 +1,4 @@
-"""A tuned task for each suite of other libraries.
+"""Presets for at least one task in each of the further suites, such as Jumanji and Pgx.
 
 They were tuned on seeds from 100 up; bench/adapters.py reports on seeds from 0.
 """
@@ -32,7 +32,7 @@ PRESETS = {
         "jumanji:Game2048-v1": tuned(
             500_000, _TWO_PASSES, _RELU, NORMALIZED, learning_rate=2e-3, gae_lambda=0.9
         ),
-        # The large entropy bonus matters: with small ones, it loses more games to random moves.
+        # The large entropy bonus matters: with less, the agent loses more to random moves.
         "pgx:connect_four": tuned(
             800_000,
             _RELU,

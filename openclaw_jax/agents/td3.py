@@ -39,7 +39,7 @@ class DeterministicPolicy(TwinCriticPolicy):
 
 
 class TD3Learner(Record):
-    """The networks, their slow copies, and their optimisers."""
+    """The networks, their target networks, and their optimisers."""
 
     policy: DeterministicPolicy
     target_actor: Params
@@ -49,10 +49,11 @@ class TD3Learner(Record):
 
 
 class TD3(TwinCriticAgent):
-    """TD3 (Fujimoto et al. 2018), for a bounded Box, or MultiDiscrete levels by rounding.
+    """TD3 (Fujimoto et al. 2018), for a bounded Box, or by rounding for MultiDiscrete actions.
 
     Both critics regress on r + γⁿ minᵢ Qᵢ_target(s′, clip(π_target(s′) + clip(noise))). Every
-    `policy_delay` updates, the actor climbs Q₁ and all targets move a share `tau` of the way.
+    `policy_delay` updates, the actor takes a step up Q₁, and each target network moves a fraction
+    `tau` of the way to its online network.
 
     Noise is in units of half of each action's range. With a `noise_correlation` ρ, it is an
     Ornstein-Uhlenbeck process with θ Δt = 1 − ρ and the same spread, during warm-up too. Replay
@@ -113,7 +114,7 @@ class TD3(TwinCriticAgent):
     def actor_loss(self, prediction: Prediction, batch: ReplayBatch) -> tuple[jax.Array, Metrics]:
         """The number that the actor minimises, and metrics whose means are logged.
 
-        The action that it would take is `jnp.tanh(prediction.outputs)`.
+        The action that the actor would take is `jnp.tanh(prediction.outputs)`.
         """
         loss = self.saturation_penalty * (prediction.outputs**2).mean() - prediction.value.mean()
         return loss, {"actor_loss": loss}

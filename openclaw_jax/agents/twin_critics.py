@@ -38,7 +38,7 @@ def from_unit(space: Space, unit: jax.Array) -> jax.Array:
 
 
 class _WithAction(nn.Module):
-    """A user's torso, which sees observations alone; the action joins it in one more layer."""
+    """A critic on a user's torso: its features and the action go through one more layer."""
 
     torso: nn.Module
     joint: nn.Module
@@ -87,7 +87,7 @@ P = TypeVar("P", bound=TwinCriticPolicy)
 
 
 class TwinCriticAgent(OffPolicyAgent):
-    """Regresses two critics on one target, of which the lower is the less optimistic."""
+    """Regresses two critics on one target. Using the lower of them counters overestimation."""
 
     hidden: tuple[int, ...] = (256, 256)
     max_grad_norm: float | None = None

@@ -33,8 +33,8 @@ class Env(Node):
         score_direction: Whether a higher ("max") or a lower ("min") score is better.
         costly_reset: Set it if `reset` costs as much as `step`. On CPU, it then runs only for
             episodes that have ended, one by one, and not for the whole batch at every step.
-        scored_as_made: Set it if what the hook changes is for training alone, as a rival in
-            self-play is. A run is then scored without those changes.
+        scored_as_made: Set it if the changes that `between_iterations` makes are only for
+            training, such as the opponent in self-play. A run is then scored without them.
     """
 
     observation_space: PyTree
@@ -50,7 +50,7 @@ class Env(Node):
         raise MissingMethodError(self, "reset", "Env")
 
     def step(self, key: jax.Array, state: Any, action: Action) -> tuple[PyTree, PyTree, Any, Any]:
-        """Take one action: `(state, obs, reward, terminated)`. A time limit is no termination."""
+        """Take one action: `(state, obs, reward, terminated)`. A time limit does not terminate."""
         raise MissingMethodError(self, "step", "Env")
 
     def action_mask(self, state: Any) -> Any:
@@ -90,7 +90,7 @@ class Env(Node):
         return self
 
     def after_episodes(self, count: jax.Array) -> Self:
-        """Optional: like `between_iterations` and just before it, told how many episodes ended."""
+        """Optional: runs just before `between_iterations`, with the number of episodes ended."""
         return self
 
 
@@ -107,7 +107,7 @@ def has_hook(env: Env) -> bool:
             jax.eval_shape(lambda: call_hook(env, jax.random.key(0), jnp.int32(0), no_policy))
         )
     except Exception:
-        return True  # it asked something of the policy
+        return True  # the hook tried to use the policy
 
 
 def declarations(env: Env) -> Hashable:
@@ -123,7 +123,7 @@ def spec_of(env: Env) -> Spec:
 def _is_masked(env: Env) -> bool:
     with contextlib.suppress(Exception):
         if env.action_mask(None) is None:
-            return False  # whatever the state, so a costly reset need not be traced
+            return False  # known without a state, so a costly reset need not be traced
     try:
         return jax.eval_shape(lambda: env.action_mask(env.reset(jax.random.key(0))[0])) is not None
     except Exception:
@@ -140,7 +140,7 @@ def call_hook(
     earlier: dict[str, PyTree] | None = None,
     ended: jax.Array | int = 0,
 ) -> dict[str, PyTree]:
-    """Call both hooks, and return all attributes that they have replaced so far."""
+    """Call `after_episodes` and `between_iterations`; return all attributes replaced so far."""
     hook, before = f"{type(env).__name__}.between_iterations", attributes(env)
     after = env.after_episodes(jnp.asarray(ended, jnp.int32))
     if type(after) is type(env):

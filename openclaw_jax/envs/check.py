@@ -70,7 +70,7 @@ def check_env(env: Env, *, seed: int = 0) -> None:
     """
     check_types(env)
     key = jax.random.key(np.uint32(checked_seed(seed)))
-    # A new function each time, so that each is traced anew and hidden Python state shows.
+    # Two separate functions are traced separately, which exposes any hidden Python state.
     first, second = (jax.jit(lambda env, key: _play(env, key))(env, key) for _ in range(2))
     name, (steps, results) = type(env).__name__, jax.device_get(first)
     for obs, when in ((steps.obs, "before"), (steps.next_obs, "after")):
@@ -104,7 +104,7 @@ def check_env(env: Env, *, seed: int = 0) -> None:
 
 
 def check_types(env: Env, policy: Policy | None = None) -> Any:
-    """The part of `check_env` that computes nothing. `policy` is shown to the hook.
+    """The part of `check_env` that computes nothing. `between_iterations` is given `policy`.
 
     Returns the jaxpr of all the environment's methods, or None if it runs in Python.
     """
@@ -225,7 +225,7 @@ def _trace(env: Env, policy: Policy) -> list[jax.Array]:
         raise unknown(f"score of {name}:", env.score, scores)
     results: Any = changes, later, state, first_obs, after, obs, reward, terminated, mask, metrics
     results += env.own_return(state), world_state_of(env, state)
-    # The names of the results belong to the trace too.
+    # Return the names as an array, so that renaming a result changes the trace too.
     names = np.frombuffer(repr([*named_leaves(results)]).encode(), np.uint8)
     return [jnp.asarray(x) for x in (names, *jax.tree.leaves(results))]
 

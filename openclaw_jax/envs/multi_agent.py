@@ -51,7 +51,7 @@ def world_state_of(env: Env, state: PyTree) -> PyTree:
 
 
 def shared_reward(reward: jax.Array, finished: jax.Array) -> jax.Array:
-    """What one step adds to an episode's return, given who had finished before it."""
+    """The mean of the agents' rewards in one step. An agent that had finished counts as 0."""
     return jnp.where(finished, 0, reward).mean()
 
 

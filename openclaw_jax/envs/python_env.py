@@ -16,15 +16,15 @@ from openclaw_jax.envs.base import Env
 
 
 class Outcome(NamedTuple):
-    """One step of `B` environments. `next_obs` is of the same episode, even at its end."""
+    """One step of `B` environments. `next_obs` is the observation before any reset."""
 
     reward: np.ndarray
     next_obs: PyTree
     terminated: np.ndarray
     truncated: np.ndarray
     next_action_mask: np.ndarray | None
-    resetting: np.ndarray | None = None  # which spent this step on a reset, and ignored the action
-    own_reward: np.ndarray | None = None  # the one to report, if `reward` is for learning alone
+    resetting: np.ndarray | None = None  # True where the step was a reset that ignored the action
+    own_reward: np.ndarray | None = None  # the reward to report, if `reward` is for learning only
     plays_on: np.ndarray | None = None  # terminated for the learner only, as at a lost life
     info: Mapping[str, np.ndarray] | None = None  # the numbers that are logged
 
@@ -39,20 +39,20 @@ class Simulators(Protocol):
         """Take one action in each."""
 
     def close(self) -> None:
-        """Let go of them."""
+        """Release the environments."""
 
 
 class PythonEnv(Env, LogsInfo):
-    """The spaces of such an environment, and the way to open it. Its state is never saved."""
+    """Declares a Python environment's spaces, and opens simulators, whose state is not saved."""
 
     masked: bool
 
     def batch_for(self, wanted: int) -> int:
-        """How many environments an evaluation that would like `wanted` must open."""
+        """How many environments to open for an evaluation that asks for `wanted`."""
         return wanted
 
     def check_can_open_twice(self) -> None:
-        """Refuse a monitor, if this cannot be evaluated while it is being trained in."""
+        """Refuse a monitor if the environment cannot be evaluated while training uses it."""
 
     def open(self, count: int, seed: int) -> Simulators:
         """Start `count` environments."""
@@ -94,11 +94,11 @@ class Tally:
 
     @property
     def lengths(self) -> np.ndarray:
-        """The steps taken in each."""
+        """The steps taken so far in each episode."""
         return self._so_far["length"]
 
     def add(self, outcome: Outcome) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The results were each episode to end with this step, and which did."""
+        """Count one step. Returns each episode's results so far, and which episodes ended."""
         reward = outcome.reward if outcome.own_reward is None else outcome.own_reward
         results = {"return": self._so_far["return"] + reward, "length": self.lengths + 1}
         if outcome.info is not None:

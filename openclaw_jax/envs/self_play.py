@@ -13,10 +13,11 @@ from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree, select, t
 
 
 class SelfPlay:
-    """A pool of `pool_size` earlier policies, which one joins every `pool_interval` iterations.
+    """A pool of `pool_size` earlier policies. One is added every `pool_interval` iterations.
 
-    An environment that inherits from it replaces what `next_rival` gives in `between_iterations`,
-    and keeps `rival_memory()` in its state for each seat that `rival_action` plays.
+    An environment that inherits from it returns `self.replace(**self.next_rival(...))` from
+    `between_iterations`. For each seat that `rival_action` plays, it keeps a memory in its state,
+    starting from `rival_memory()`.
     """
 
     observation_space: PyTree
@@ -26,13 +27,13 @@ class SelfPlay:
     rival: ClassVar[Any] = None  # the Policy that plays in this iteration
 
     def next_rival(self, key: Key, iteration: jax.Array, policy: Policy) -> dict[str, Policy]:
-        """The new `pool`, in which the newest takes the oldest's place, and a `rival` from it."""
+        """The new `pool`, where the newest policy replaces the oldest, and a `rival` from it."""
         if policy.spec.observation_space != self.observation_space:
             raise InputError(
                 "In self-play, the rival sees the game's own observations, so no wrapper may "
                 "change them. Remove that wrapper, or try opponents=('random',)."
             )
-        # Counting from iteration 1 lets weights that a run was started from be the first self.
+        # Count from iteration 1, so that with `start_from` the first rival has the adopted weights.
         joined, since = jnp.divmod(jnp.maximum(iteration - 1, 0), self.pool_interval)
         pool = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.pool_size, *x.shape)), policy)
         if self.pool is not None:

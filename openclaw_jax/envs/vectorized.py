@@ -94,7 +94,7 @@ def restart(episodes: Episodes, done: jax.Array, fresh: Episodes) -> Episodes:
 
 
 def restart_sparingly(env: Env, episodes: Episodes, done: jax.Array, keys: jax.Array) -> Episodes:
-    """`restart` from keys. A CPU makes only the fresh episodes that are needed, one at a time."""
+    """Like `restart`, given keys. On CPU, only the finished episodes are reset, one at a time."""
 
     def singly(episodes: Episodes) -> Episodes:
         ended = jnp.argsort(~done)
@@ -113,7 +113,7 @@ def restart_sparingly(env: Env, episodes: Episodes, done: jax.Array, keys: jax.A
 
 
 def results(env: Env, episodes: Episodes) -> Metrics:
-    """Return, length and the environment's metrics, each `[B]`, were the episodes to end now."""
+    """Return, length and the environment's metrics, each `[B]`, of the episodes so far."""
 
     def one(episode: Episodes) -> Metrics:
         own = env.own_return(episode.state)

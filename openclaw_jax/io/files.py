@@ -17,7 +17,7 @@ from openclaw_jax.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
 _FORMULA = re.compile(r"'*[=+@\t\r-]")
-# Left to choose among all encodings, the library misreads short files.
+# charset-normalizer misreads short files if it may choose among all encodings.
 _USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -35,7 +35,7 @@ def naming_failures(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which then takes the place of `path`.
+    """Yield a temporary file to write, which then replaces `path` atomically.
 
     A kill or a full disk leaves either the old or the new file whole.
     """
@@ -46,7 +46,7 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.touch()
             usual_mode = draft.stat().st_mode
             yield draft
-            draft.chmod(usual_mode)  # safetensors leaves its files to their owner alone
+            draft.chmod(usual_mode)  # safetensors makes its files readable only by their owner
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             draft.replace(path)
@@ -55,13 +55,13 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """`replacing`, with these bytes."""
+    """Write bytes through `replacing`, so that the file is never half written."""
     with replacing(path) as draft:
         draft.write_bytes(content)
 
 
 def remove_drafts(folder: Path, name: str = "*") -> None:
-    """Clear away what a killed `replacing` left."""
+    """Delete the temporary files that `replacing` left when its process was killed."""
     for draft in folder.glob(f".{name}.????????.partial"):
         if draft.is_dir():
             shutil.rmtree(draft, ignore_errors=True)

@@ -1,8 +1,8 @@
 """One writer for each folder, and a record of what an unfinished folder is meant to hold.
 
-Work goes `with hold(folder): begin(folder, plan, ...)`. The plan is stored first, and removing it
-is the one step that makes the folder whole. Until then, a call with the same plan goes on from
-whatever is there.
+A writer locks the folder with `hold(folder)`, then calls `begin(folder, plan, ...)`, which stores
+a description of the work in `unfinished.json`. Deleting that file is the single step that marks
+the folder as complete. While the file exists, a call with the same plan resumes the work.
 """
 
 import contextlib
@@ -22,14 +22,14 @@ from openclaw_jax.io.files import naming_failures, numbered, remove_drafts, writ
 
 FORMAT_VERSION, UNFINISHED, _LOCK = 1, "unfinished.json", ".lock"
 IF_DAMAGED = "Delete it to use what the folder holds so far."
-# Whoever asks `is_locked` has the lock for a moment, so a writer does not give up at once.
+# `is_locked` takes the lock for a moment, so a writer waits this long before it gives up.
 _LOCK_SECONDS = 0.5
 Plan = dict[str, Any]  # JSON, with a "kind" such as "comparison"
 
 
 @dataclasses.dataclass
 class _Hold:
-    reopen: bool = False  # what the folder and those within it hold is this call's own work
+    reopen: bool = False  # the folder's contents, subfolders too, are this call's own work
     begun: bool = False
     failed: bool = False
 
@@ -39,10 +39,10 @@ _holds: contextvars.ContextVar[dict[Path, _Hold]] = contextvars.ContextVar("hold
 
 @contextlib.contextmanager
 def hold(folder: Path, *, wait: bool = False, reopen: bool = False) -> Iterator[None]:
-    """Have a folder alone. Holds may be nested, and the outermost one ends the work.
+    """Lock a folder for writing. Holds may be nested, and the outermost one calls `finish`.
 
     Args:
-        wait: Wait for another writer, in place of refusing.
+        wait: Wait for another writer to finish, instead of raising an error.
         reopen: The caller knows that what the folder holds is its own earlier work.
     """
     holds, place = _holds.get({}), folder.resolve()
@@ -80,12 +80,12 @@ def _noting_failure(own: _Hold) -> Iterator[None]:
 
 
 def finish(folder: Path) -> None:
-    """Declare a folder whole. The end of its hold does that too."""
+    """Mark a folder as complete. Leaving `hold` without an error does this too."""
     (folder / UNFINISHED).unlink(missing_ok=True)
 
 
 def begin(folder: Path, plan: Plan, check_free: Callable[[], None] | None = None) -> bool:
-    """Record what a held folder is meant to hold, and say whether to go on from earlier work.
+    """Store the plan in a locked folder, and return whether to resume earlier work in it.
 
     `check_free` refuses a folder that is taken by other work. Without it, the caller has made
     sure that what the folder holds is its own.
@@ -131,12 +131,12 @@ def is_planned(folder: Path, plan: Plan) -> bool:
 
 
 def agrees(stored: Plan, part: Plan) -> bool:
-    """Whether a stored plan holds all of `part`."""
+    """Whether a stored plan has every entry of `part`."""
     return stored | json.loads(json.dumps(part)) == stored
 
 
 def warn_if_unfinished(folder: Path) -> None:
-    """For readers, so that unfinished work does not pass for finished."""
+    """Warn a reader if the work in a folder is unfinished."""
     if os.path.exists(folder / UNFINISHED) and folder.resolve() not in _holds.get({}):
         message = f"The work in {folder} is unfinished, so this shows only what is there so far."
         warnings.warn(message, stacklevel=3)
@@ -163,7 +163,7 @@ def check_not_in_use(folder: Path) -> None:
 
 
 def is_locked(folder: Path) -> bool:
-    """Whether a living process holds the folder. Asking needs no right to write."""
+    """Whether a running process holds the folder's lock. This needs no write permission."""
     if os.name == "nt":  # where a held lock file cannot be deleted
         with contextlib.suppress(PermissionError):
             (folder / _LOCK).unlink(missing_ok=True)
@@ -197,7 +197,7 @@ def _in_use(folder: Path) -> InputError:
 
 @contextlib.contextmanager
 def _locked(folder: Path, wait: bool) -> Iterator[None]:
-    """Leaves no trace: neither the lock's file, nor any folder that was made just for it."""
+    """Take the lock. Afterwards, remove its file and any folder that was made just for it."""
     import filelock
 
     made = [path for path in (folder, *folder.parents) if not path.exists()]
@@ -213,7 +213,7 @@ def _locked(folder: Path, wait: bool) -> Iterator[None]:
         yield
     finally:
         with contextlib.suppress(OSError):
-            (folder / _LOCK).unlink()  # filelock lets no one keep a lock on a deleted file
+            (folder / _LOCK).unlink()  # safe: filelock rejects a lock on a deleted file
         lock.release()
         with contextlib.suppress(OSError):
             for path in made:

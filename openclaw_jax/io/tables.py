@@ -17,7 +17,7 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 100  # lines; titles and notes may come first
 _SUMMARY = re.compile(r"\b(total|sum|average|mean|source)\b", re.IGNORECASE)
 _QUOTED = re.compile(r'"([^"]|"")*"')
-_USUAL_RATIO = 10  # between the numbers of one column
+_USUAL_RATIO = 10  # how far apart the numbers in one column plausibly are
 _GROUPING = re.compile(r"(?<=\d)[\s'’_](?=\d{3}\b)")
 
 
@@ -45,7 +45,7 @@ class Table:
         )
 
     def without_trimmings(self, names: Collection[str] = ()) -> "Table":
-        """A table of figures without a row of units on top, or totals and notes at its foot.
+        """The table without any row of units at its top, or totals and notes at its foot.
 
         `names` are columns of free text, whose words say nothing about a row's kind.
         """
@@ -126,7 +126,7 @@ def _decimal_mark(texts: Sequence[str], delimiter: str) -> str | None:
         if mark == "," == delimiter:
             return other
         return mark if all(text.endswith("000") for text in marked) else None
-    # 1,250 beside 950 is grouped. 83,333 beside 80 is not, or else is a thousand times as large.
+    # Beside 950, 1,250 must group thousands. Beside 80, 83,333 could be read either way.
     plain = max((int(text) for text in texts if text.isdecimal()), default=0)
     whole = [abs(int(re.sub("[.,]", "", text))) for text in marked]
     fits = min(whole) <= _USUAL_RATIO * plain and max(whole) / 1000 < plain / _USUAL_RATIO
@@ -137,7 +137,7 @@ class Headerless(NamedTuple):
     """A layout whose files have no header."""
 
     record: re.Pattern[str]  # matches the start of a record, and has a group `delimiter`
-    header: str  # for its first columns
+    header: str  # the header to assume for the first columns
 
 
 def read_table(
@@ -163,7 +163,7 @@ def read_table(
         limit_mb: The largest file to accept, once unpacked.
         may_be_empty: Whether a header without rows is fine.
         any_text: Whether a cell may start with #, so that a full row is never a comment.
-        encoding: The file's, unless it is UTF-8, UTF-16 or Windows-1252.
+        encoding: Needed only if the file is not in UTF-8, UTF-16 or Windows-1252.
         headerless: A layout to try if the file has no header.
     """
     advice = ', or name its encoding, as in encoding="cp1251" or --encoding shift_jis'
@@ -252,7 +252,7 @@ def _quoted_record(lines: list[str], at: int, delimiter: str, width: int) -> tup
 
 
 def heading_key(heading: str) -> str:
-    """What is compared of a heading: not its letter case, spaces, punctuation or unit."""
+    """A heading in lower case and without spaces, punctuation or unit, for comparing."""
     return re.sub(r"[(\[].*?[)\]]|[\W_]", "", heading).lower()
 
 

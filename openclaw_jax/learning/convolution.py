@@ -58,7 +58,7 @@ def sliced_convolution(
     multiply: Callable[[jax.Array, jax.Array], jax.Array]
     if max(strides) == 1:
         x, multiply = _sliced(x, kernel.shape[:2]), jnp.matmul
-    else:  # as in the Nature network, where strided slices and a long sum are the slow parts
+    else:  # strided slices and the kernel gradient's long sum are slow, so avoid both
         x, multiply = _gathered(x, kernel.shape[:2], strides), _product_in_parts
     products = multiply(x.reshape(-1, x.shape[-1]), kernel.reshape(-1, kernel.shape[-1]))
     return products.reshape(*x.shape[:3], -1)

@@ -1,7 +1,7 @@
 """Action distributions. Leading axes are batch axes throughout.
 
 Sampling is split in two: `standard_noise` draws parameter-free noise, and `from_noise` turns
-it into an action. A whole rollout's noise can so be drawn at once, or correlated in time.
+it into an action. That lets a rollout's noise be drawn at once, or be correlated in time.
 """
 
 import math
@@ -57,7 +57,7 @@ def correlate(
 
 
 def legal_or_all(mask: jax.Array) -> jax.Array:
-    """The mask itself; where it allows nothing along its last axis, everything."""
+    """The mask, with all actions allowed in each row that allows none."""
     return mask | ~mask.any(axis=-1, keepdims=True)
 
 

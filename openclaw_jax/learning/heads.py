@@ -37,7 +37,7 @@ class Headed(nn.Module):
         gain: The scale of the head's initial weights.
         recurrent: A layer between the torso and the heads.
         auxiliary: The name and size of each further head.
-        precision: Of the torso's arithmetic. The memory and the heads are always float32.
+        precision: The type of the torso's arithmetic. The memory and the heads are always float32.
     """
 
     torso: nn.Module
@@ -99,7 +99,7 @@ def init_params(network: nn.Module, key: Key, inputs: PyTree) -> Params:
 
 
 def keeps_statistics(what: str) -> InputError:
-    """The error for a network that changes as it is used."""
+    """The error for a network with mutable state, such as batch statistics."""
     return InputError(
         f"The network keeps {what} beside its parameters, as batch normalisation (BatchNorm) "
         "does. That is not supported, because it would differ between acting and learning. Use "

@@ -72,10 +72,10 @@ def run_epochs(
 
     Args:
         loss: From parameters, a minibatch and a key to one number, and metrics of any shape.
-        params: Where to start.
-        optimizer: One for all; or a dict, with one for each entry of `params` and `state`. The
-            gradient's norm is then reported as `NAME_grad_norm`.
-        state: The optimiser's.
+        params: The parameters to start from.
+        optimizer: One optimiser, or a dict with one for each entry of `params` and `state`. With
+            a dict, each gradient's norm is reported as `NAME_grad_norm`.
+        state: The optimiser's state.
         samples: Every leaf is `[N, ...]`.
         order: From `shuffled_minibatches`.
         prepare: Edits each minibatch before the loss sees it.

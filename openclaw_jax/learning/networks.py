@@ -58,7 +58,7 @@ class ConvNet(nn.Module):
     Attributes:
         channels: The width of each convolution.
         kernel_size: The side of the windows; one for all, or one for each convolution.
-        stride: Likewise.
+        stride: One for all, or one for each convolution.
         hidden: The widths of the dense layers.
         channel_order: Where an image has its planes. "auto" goes by its shape.
     """
@@ -118,7 +118,7 @@ def nature_network(*, layer_norm: bool = False, channel_order: ChannelOrder = "a
 
 
 def _as_image(x: jax.Array, order: ChannelOrder) -> jax.Array | None:
-    """`[N, height, width, planes]`, or None for what is no image."""
+    """`[N, height, width, planes]`, or None if `x` is not an image."""
     if x.ndim == 3:
         return x[..., None]
     if x.ndim == 4:
@@ -131,7 +131,7 @@ def _as_image(x: jax.Array, order: ChannelOrder) -> jax.Array | None:
 
 
 def _planes_come_first(first: int, middle: int, last: int) -> bool:
-    """The planes are on the axis that is not part of a square, or else on the much shorter one."""
+    """Guess from the shape. Two equal axes are the image; else a much shorter one is planes."""
     if first == middle != last or (2 * last <= first and last < middle):
         return False
     if first < middle == last or (2 * first <= last and first < middle):

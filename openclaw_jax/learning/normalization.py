@@ -25,7 +25,7 @@ class Moments(Record):
     (3.0, 4.0)
     """
 
-    # They differ by orders of magnitude, so they are never rounded.
+    # These span many orders of magnitude, so they are never quantised.
     mean: jax.Array = marked_field(exact=True)
     variance: jax.Array = marked_field(exact=True)
     count: jax.Array  # [] float32: unlike an int32, it cannot wrap round
@@ -37,7 +37,7 @@ class Moments(Record):
         return cls(zero, zero + 1, jnp.zeros((), jnp.float32))
 
     def update(self, batch: jax.Array, where: jax.Array | None = None) -> "Moments":
-        """Add samples `[..., *shape]`; with `where` `[...]`, only the one or more that it marks."""
+        """Add samples `[..., *shape]`, or only those that `where` `[...]` marks (at least one)."""
         batch = batch.reshape(-1, *self.mean.shape).astype(jnp.float32)
         if where is not None:
             where = where.reshape(-1, *[1] * self.mean.ndim)
@@ -74,7 +74,7 @@ class Encoder(Record):
     """Turns observations into float32 network inputs of the same pytree structure.
 
     Choices become one-hot vectors. A Box keeps its shape. It is standardised if the encoder keeps
-    moments; otherwise, with `scale_pixels`, bytes from 0 to 255 become shares from 0 to 1.
+    moments; otherwise, with `scale_pixels`, bytes from 0 to 255 are scaled to [0, 1].
 
     >>> encoder = Encoder.create(Spec(Box(0, 255, (2,), np.uint8), None))
     >>> encoder(jnp.array([0, 255], jnp.uint8)).tolist()
@@ -121,7 +121,7 @@ class Encoder(Record):
     def _encode(self, space: Space, moments: Moments | None, x: jax.Array) -> jax.Array:
         if isinstance(space, Choices):
             heads = space.to_index(x).reshape(*x.shape[: x.ndim - len(space.shape)], -1)
-            if len(set(space.sizes)) == 1:  # a grid of tiles has too many to take one by one
+            if len(set(space.sizes)) == 1:  # encode all at once, as a grid has many choices
                 alike = jax.nn.one_hot(heads, space.sizes[0], dtype=jnp.float32)
                 return alike.reshape(*heads.shape[:-1], sum(space.sizes))
             codes = [

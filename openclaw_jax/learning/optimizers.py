@@ -33,7 +33,7 @@ class _Method(NamedTuple):
 
 
 def _descend(direction: optax.GradientTransformation) -> OptimizerFactory:
-    """Steps against a direction. Unlike `optax.chain`, this adds nothing to the stored state."""
+    """Scale `direction`'s updates by −rate. Unlike `optax.chain`, this adds no stored state."""
 
     def make(rate: ArrayLike) -> optax.GradientTransformation:
         def update(grads: Params, state: OptimizerState, params: Params) -> tuple[Params, PyTree]:

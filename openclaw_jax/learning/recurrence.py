@@ -15,8 +15,8 @@ Cell = Literal["gru", "lstm"]
 class Sequences(Record):
     """Says that `N` samples are `S` sequences of `T` steps each, laid end to end."""
 
-    memory: jax.Array  # [S, memory]: before each sequence
-    first: jax.Array  # [S, T] bool: the step starts an episode, and so forgets
+    memory: jax.Array  # [S, memory]: the memory before each sequence
+    first: jax.Array  # [S, T] bool: the step starts an episode, which resets the memory
 
     @classmethod
     def of_one_step(cls, memory: jax.Array, first: jax.Array | None = None) -> "Sequences":
@@ -85,6 +85,6 @@ def _gru(h: jax.Array, projected: jax.Array, kernel: jax.Array) -> jax.Array:
 def _lstm(memory: jax.Array, projected: jax.Array, kernel: jax.Array) -> jax.Array:
     h, c = _parts(memory, 2)
     write, keep, candidate, read = _parts(projected + h @ kernel, 4)
-    # The 1 makes an untrained cell remember (Jozefowicz et al. 2015).
+    # A forget-gate bias of 1 makes an untrained cell remember (Jozefowicz et al. 2015).
     c = jax.nn.sigmoid(keep + 1) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
     return jnp.concatenate([jax.nn.sigmoid(read) * jnp.tanh(c), c], axis=1)

@@ -1,4 +1,4 @@
-"""Experience replay as pure functions: a ring of any pytree, and priorities over its slots.
+"""Experience replay as pure functions: a ring buffer of any pytree, and priorities for its slots.
 
 Inside a compiled loop both are updated in place. Add before sampling: the other order makes XLA
 copy the ring.
@@ -59,8 +59,8 @@ class Replay(Record):
         def write(ring: jax.Array, new: jax.Array) -> jax.Array:
             where = slots
             if count == 1:
-                # XLA makes a scatter of one row a slice update, fuses that into the reads, and
-                # so has to copy the ring. Writing the row twice keeps it a scatter.
+                # XLA turns a scatter of one row into a slice update, fuses that into the reads,
+                # and then has to copy the ring. Writing the row twice keeps it a scatter.
                 where, new = slots.repeat(2), new.repeat(2, axis=0)
             at = jnp.asarray(ring).at[where]
             return at.set(new, mode="promise_in_bounds", wrap_negative_indices=False)
@@ -111,7 +111,7 @@ class Priorities(Record):
         return self.replace(tree=self.tree.set(slots, jnp.full(slots.shape, self.highest)))
 
     def update(self, slots: jax.Array, priority: jax.Array, *, alpha: ArrayLike) -> "Priorities":
-        """Give written slots new priorities, such as |TD error|. None falls below 10⁻⁶."""
+        """Give written slots new priorities, such as |TD error|. The minimum is 10⁻⁶."""
         mass = jnp.maximum(priority, 1e-6) ** alpha
         return Priorities(self.tree.set(slots, mass), jnp.maximum(self.highest, mass.max()))
 

@@ -21,7 +21,7 @@ class SumTree(Record):
     [1, 1, 3, 3]
     """
 
-    # Each is [groups, _FAN_OUT]. The values come first, and the last has one group.
+    # Each is [groups, _FAN_OUT]. The first level holds the values, and the last is one group.
     levels: tuple[jax.Array, ...] = marked_field(fills_up=True)
 
     @classmethod
@@ -54,7 +54,7 @@ class SumTree(Record):
     def find(self, shares: jax.Array) -> jax.Array:
         """For each share `[N]` of the total, the index at which the running sum passes it.
 
-        However the sums round, that is never an index of value 0, unless all are.
+        However the sums round, an index whose value is 0 is never found, unless all values are 0.
         """
         remaining, index = shares * self.total, jnp.zeros(shares.shape, jnp.int32)
         positions = jnp.arange(_FAN_OUT, dtype=jnp.int32)

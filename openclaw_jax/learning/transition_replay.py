@@ -18,8 +18,9 @@ from openclaw_jax.core.record import Record, marked_field
 from openclaw_jax.learning.replay_buffer import Replay
 from openclaw_jax.learning.returns import n_step_return
 
-# Observations are numbered as they are written, modulo this many turns of their ring. A step is
-# overwritten within two turns, so the age of its observation can always be told from the number.
+# Observations are numbered as they are written, modulo this many times the size of their ring
+# buffer. A step is overwritten before that buffer has wrapped twice, so the number always tells how
+# old the step's observation is.
 TURNS = 3
 
 
@@ -45,9 +46,10 @@ class TransitionReplay(Record):
     """The newest transitions of `B` environments, in their own dtypes.
 
     A step's next observation is usually the observation of the following step, and is then stored
-    once. After a time limit it is not, and takes a place of its own; the oldest steps then lose
-    theirs a little early, and are no longer `intact`. After termination nothing bootstraps from
-    the next observation, so it is not kept, and the step's own comes back in its place.
+    once. After a time limit the two differ, so the final observation takes an extra slot. The
+    oldest steps then lose their observations a little early, and stop being `intact`. After
+    termination nothing bootstraps from the next observation, so it is not stored, and `get`
+    returns the step's own observation instead.
 
     >>> obs, no = jnp.arange(4.0)[:, None], jnp.zeros((3, 1), bool)
     >>> rollout = Transition(obs[:3], None, obs[:3], obs[1:], obs[1:], None, no, no, ())
@@ -87,7 +89,7 @@ class TransitionReplay(Record):
         )
 
     def emptied(self) -> "TransitionReplay":
-        """As it was created, on the host."""
+        """An empty replay of the same size, on the host."""
         return zeros_like(self).replace(newest_number=np.full_like(self.newest_number, -1))
 
     def add(self, rollout: Transition) -> "TransitionReplay":
@@ -99,7 +101,7 @@ class TransitionReplay(Record):
         def one_step_earlier(newest: jax.Array, later: jax.Array) -> jax.Array:
             return jnp.concatenate([newest[None], later[:-1]])
 
-        # Values are compared, since a simulator may start anew without saying so.
+        # Compare the values, because a simulator may restart without reporting an episode's end.
         known = one_step_earlier(self.newest_number >= 0, ~terminated)
         for newest, now, later in zip(
             *map(jax.tree.leaves, (self.newest, before, after)), strict=True
@@ -139,7 +141,7 @@ class TransitionReplay(Record):
 
         A transition is shorter at an episode's end and among the newest steps. The discount is γ
         to its length, or 0 if it terminated. A step that is not `intact` is replaced by one from
-        the newer half, where all are.
+        the newer half of the buffer, whose steps are always intact.
         """
         capacity, envs = self.steps.capacity, len(self.newest_number)
         slots = jnp.where(self.intact(slots), slots, (slots + capacity // 2) % capacity)
@@ -174,12 +176,12 @@ class TransitionReplay(Record):
 
 
 def observation_places(capacity: int, rollout_steps: int, num_envs: int) -> int:
-    """Enough for any one rollout, and for the newer half of the steps however episodes end."""
+    """Observation slots for any one rollout, and for the newer half of the steps in any case."""
     return max(capacity, 2 * rollout_steps * num_envs) + 4 * num_envs
 
 
 def _running_count(flags: jax.Array) -> jax.Array:
-    """How many are true up to each place. For a few, one kernel does what takes `cumsum` five."""
+    """The cumulative sum of flags. For short arrays this takes one kernel, and `cumsum` five."""
     if len(flags) > 32:
         return jnp.cumsum(flags, dtype=jnp.int32)
     return (jnp.tri(len(flags), dtype=bool) & flags).sum(1, dtype=jnp.int32)

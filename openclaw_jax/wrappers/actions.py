@@ -14,7 +14,7 @@ class TransformAction(Wrapper):
     """The environment receives `function(action)`.
 
     Args:
-        env: One without an action mask, which would no longer fit the actions.
+        env: It must have no action mask, since a mask would not fit the transformed actions.
         function: Pure, and written in JAX.
         action_space: The space in which the agent acts. By default, the environment's.
     """

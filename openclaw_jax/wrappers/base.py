@@ -88,7 +88,7 @@ class Wrapper(Env):
         return self.env.own_return(self.inner_state(state))
 
     def world_state(self, state: Any) -> PyTree:
-        """That of a wrapped `MultiAgentEnv`."""
+        """The world state of a wrapped `MultiAgentEnv`."""
         return world_state_of(self.env, self.inner_state(state))
 
     def between_iterations(self, key: Key, iteration: jax.Array, policy: Policy) -> Self:
@@ -116,7 +116,7 @@ class StatefulWrapper(Wrapper):
 
 
 def wrapper_arguments(wrapper: Wrapper) -> dict[str, Any]:
-    """What its constructor took, apart from the environment."""
+    """The arguments of a wrapper's constructor, apart from the environment."""
     parameters = inspect.signature(type(wrapper)).parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     own = {k: x for k, x in attributes(wrapper).items() if k != "env" and not k.startswith("_")}
@@ -136,7 +136,7 @@ def innermost_state(env: Env, state: PyTree) -> PyTree:
 
 
 def for_each_agent(env: Env, function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of one agent's arrays, as one of the environment's."""
+    """`function`, mapped over the axis of agents if the environment has several."""
     return jax.vmap(function) if env.agent_shape else function
 
 

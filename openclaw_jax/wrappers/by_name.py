@@ -35,7 +35,7 @@ def wrapper_class(name: str) -> type[Wrapper]:
 
 
 def wrapped(env: Env, tables: Sequence[Mapping[str, Any]]) -> Env:
-    """An environment inside the wrappers of a settings file, of which the first is innermost."""
+    """An environment inside the wrappers that a settings file lists, innermost first."""
     for table in tables:
         if not isinstance(table, Mapping) or not isinstance(table.get("name"), str):
             raise InputError(f"Each wrapper is a table with a name, got {table!r}. Try {_EXAMPLE}.")
@@ -53,7 +53,7 @@ def wrapped(env: Env, tables: Sequence[Mapping[str, Any]]) -> Env:
 
 
 def labelled_layers(env: Env) -> dict[str, Wrapper]:
-    """The wrappers from the innermost, by the name of their class; a second is `NAME2`."""
+    """The wrappers by class name, innermost first. The second of one class is `NAME2`."""
     names = [type(layer).__name__ for layer in layers(env)]
     counts = [names[: i + 1].count(name) for i, name in enumerate(names)]
     labels = [name if n == 1 else f"{name}{n}" for name, n in zip(names, counts, strict=True)]

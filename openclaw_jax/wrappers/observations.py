@@ -29,7 +29,7 @@ def as_declared(env: Env, obs: Obs) -> Obs:
 
 
 def with_keys(env: Env, obs: PyTree, **added: Any) -> dict[str, Any]:
-    """An observation or its space, with more keys. One that is no dict becomes "observation"."""
+    """Add keys to an observation or its space. A non-dict goes under the key "observation"."""
     own = dict(obs) if isinstance(env.observation_space, Mapping) else {"observation": obs}
     for name in own.keys() & added.keys():
         raise InputError(f"The observation has the key {name!r} already. Wrap it only once.")
@@ -105,7 +105,7 @@ class TransformObservation(_ObservationMap):
     Args:
         env: The environment.
         function: Pure, and written in JAX.
-        observation_space: Of its results. By default, unbounded boxes of their shapes.
+        observation_space: The space of its results. By default, unbounded boxes of their shapes.
     """
 
     def __init__(
@@ -135,8 +135,8 @@ class FlattenObservation(_ObservationMap):
 class PreviousActionAndReward(Wrapper):
     """Adds the keys "previous_action" and "previous_reward", which are zeros in a first step.
 
-    The action is a vector with each choice one-hot. An observation that is no dict goes under the
-    key "observation".
+    The action is a vector with each choice one-hot. An observation that is not a dict goes under
+    the key "observation".
     """
 
     def __init__(self, env: Env) -> None:

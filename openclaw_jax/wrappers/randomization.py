@@ -74,7 +74,7 @@ def _checked_range(name: str, ends: Any) -> tuple[float, float]:
 
 
 def _own_floats(env: Env) -> list[str]:
-    """Those of this layer that can be traced. An adapter's may be at their library's default."""
+    """The names of this layer's traceable floats, with an adapter's default parameters."""
     declared = {name: getattr(type(env), name) for name in dir(type(env))}
     if not isinstance(env, Wrapper):
         declared |= getattr(env, "default_parameters", {})
@@ -91,7 +91,7 @@ def _float_parameters(env: Env) -> list[str]:
 
 
 def _with_parameters(env: Env, values: dict[str, Any]) -> Env:
-    """With each value in the outermost layer that has a float of that name."""
+    """A copy with each value set in the outermost layer that has a float of that name."""
     own = {name: values[name] for name in _own_floats(env) if name in values}
     if isinstance(env, Wrapper):
         own["env"] = _with_parameters(env.env, {k: x for k, x in values.items() if k not in own})

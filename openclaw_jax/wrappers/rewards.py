@@ -14,7 +14,7 @@ from openclaw_jax.wrappers.base import State, StatefulWrapper, check_function, f
 
 
 class _RewardMap(StatefulWrapper):
-    """Passes each reward through `_map`, and adds up the environment's own."""
+    """Passes each reward through `_map`, and sums the original rewards for reporting."""
 
     def _map(self, reward: jax.Array) -> jax.Array:
         raise NotImplementedError

@@ -15,7 +15,7 @@ from openclaw_jax.wrappers.observations import as_declared, as_vector, with_keys
 
 
 class _Added(Wrapper):
-    """Passes each observation of all agents, with the state, through `_add`."""
+    """Extends the agents' observations by `_add`, which also gets the state."""
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -37,7 +37,7 @@ class _Added(Wrapper):
 class AgentId(_Added):
     """Adds each agent's number under the key "agent", so that one policy can play several roles.
 
-    An observation that is no dict goes under the key "observation".
+    An observation that is not a dict goes under the key "observation".
     """
 
     def __init__(self, env: Env) -> None:

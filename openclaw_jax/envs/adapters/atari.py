@@ -18,10 +18,10 @@ _FRAMES_IN_A_GAME = 108_000  # half an hour
 
 
 class AtariRules:
-    """What Mnih et al. 2015 change for the learner. Reported returns stay whole games' scores.
+    """The training rules of Mnih et al. 2015. Reported returns are still whole games' scores.
 
     Args:
-        games: Their outcomes give "lives" in `info`.
+        games: Simulators whose outcomes have "lives" in `info`.
         clip_rewards: Learn from the sign of each reward.
         episodic_life: A lost life is a termination. The next action is FIRE, for which some games
             would wait for ever.
@@ -34,7 +34,7 @@ class AtariRules:
         self.look, self.close = games.look, games.close
 
     def step(self, action: Action) -> Outcome:
-        """Take one action in each."""
+        """Take one action in each game."""
         if action.dtype.kind != "f":
             action = np.where(self._lost_life, _FIRE, action)
         outcome = self._games.step(action)
@@ -67,7 +67,7 @@ def vector_options() -> list[str]:
 
 
 class AtariSource:
-    """A game and its options. Sources that declare the same are equal."""
+    """A game and its options. Two sources are equal if their spaces and time limits are."""
 
     __slots__ = "limit", "options", "rules", "spec"
     is_vector = is_instance = False

@@ -61,7 +61,7 @@ class EnvPool(PythonEnv, Adapter):
         limit = min(config["max_episode_steps"], NO_LIMIT) if max_steps is None else max_steps
         self.max_steps = whole_number("max_steps", limit, example=1000)
         self._is_atari = "episodic_life" in config
-        with warnings.catch_warnings(action="ignore"):  # Gymnasium's, about 64-bit bounds
+        with warnings.catch_warnings(action="ignore"):  # Gymnasium warns about 64-bit bounds
             spec = self._spec(**options)
             seen, actions = ours(spec.observation_space), ours(spec.action_space, action=True)
         has_mask = isinstance(seen, dict) and "action_mask" in seen

@@ -24,7 +24,7 @@ _USE_A_FACTORY = "Pass a function that makes it, as in Gymnasium(lambda: MyEnv()
 
 
 class _Source:
-    """How to get at the environment, and what it declares. Sources that declare the same are equal.
+    """Makes or copies the environment. Two sources are equal if their spaces and limits are.
 
     Attributes:
         busy: Holds the user's own instance while it is being stepped.
@@ -121,14 +121,15 @@ class Gymnasium(PythonEnv, Adapter):
 
     Args:
         source: A registered id; a function that makes an environment; an environment; or a
-            vector environment in any auto-reset mode. The last two are stepped themselves. Where
-            more than one is needed, a single environment is copied, if that can be done truly.
-        max_steps: The time limit. By default the environment's own, or else 100,000. One that
-            is already wrapped in a limit can only be cut shorter, and a vector one not at all.
+            vector environment in any auto-reset mode. Instances are stepped directly. If more
+            are needed, a single environment is copied, provided that its copies behave the same.
+        max_steps: The time limit. By default the environment's own, or else 100,000. A limit
+            that already wraps the environment can only be shortened. A vector environment's limit
+            cannot be changed.
         last_info: Keys of `info` to log at an episode's end. Where one is missing, it is 0.
         summed_info: Keys of `info` to sum over an episode.
         atari_preprocessing: Whether an Atari game's id stands for ALE's vector environment with
-            the standard preprocessing. By default it does, if that takes all the options.
+            the standard preprocessing. By default it does, if ALE accepts all of `options`.
         options: For `gymnasium.make`, for the function, or for `ale_py.AtariVectorEnv`.
     """
 

@@ -1,4 +1,4 @@
-"""Stepping Gymnasium's environments, singly or as a vector, so that every transition is true."""
+"""Stepping Gymnasium's environments, singly or as a vector, without losing final observations."""
 
 import copy
 import warnings
@@ -30,7 +30,7 @@ def mask_of(env: Any, obs: Any, info: Any) -> Any:
 
 
 def called_masks(env: Any) -> Any:
-    """Each environment's `action_masks()`, if a vector environment's have that method."""
+    """Each environment's `action_masks()`, if all in a vector environment have that method."""
     inner = env.unwrapped
     if hasattr(inner, "call") and all(inner.call("has_wrapper_attr", "action_masks")):
         return inner.call("action_masks")
@@ -38,7 +38,7 @@ def called_masks(env: Any) -> Any:
 
 
 def _seen(spec: Spec, obs: Any, mask: Any) -> Seen:
-    """At the end of an episode, an environment may give no mask."""
+    """An observation with its flat mask. A missing mask, as at an episode's end, allows all."""
     if not spec.masked or mask is None:
         return obs, np.ones(spec.mask_size, bool) if spec.masked else None
     if isinstance(spec.action_space, Space):
@@ -84,8 +84,8 @@ class Singles:
     """Environments stepped one after another, and reset here.
 
     Args:
-        busy: If the first is the user's own, a list that holds it until `close`, which leaves it
-            open.
+        busy: Given if the first environment is the user's own instance. The list holds that
+            instance until `close`, to mark it as in use. The instance itself is never closed.
     """
 
     def __init__(
@@ -144,7 +144,7 @@ class Vector:
     """A user's vector environment, which resets its environments in its own way.
 
     Args:
-        busy: A list that holds it until `close`, which leaves it open.
+        busy: A list that holds `env` until `close`, to mark it as in use. `env` is never closed.
     """
 
     def __init__(
@@ -174,7 +174,7 @@ class Vector:
     def _one(self, obs: Any, info: Mapping[str, Any], index: int) -> Seen:
         if "action_mask" in info and ("_action_mask" not in info or info["_action_mask"][index]):
             masks = info["action_mask"]
-            if isinstance(masks, Mapping):  # by part, with Gymnasium's own `_part` beside each
+            if isinstance(masks, Mapping):  # one per part, and Gymnasium's `_NAME` presence flags
                 mask = {name: x[index] for name, x in masks.items() if not name.startswith("_")}
                 return _seen(self._spec, obs, mask)
             return _seen(self._spec, obs, masks[index])

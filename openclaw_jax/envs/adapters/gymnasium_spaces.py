@@ -12,7 +12,7 @@ from openclaw_jax.core.spaces import Box, Discrete, MultiDiscrete
 
 
 def ours(space: Any, *, action: bool = False) -> PyTree:
-    """Our form of a Gymnasium space. Every action in it is also in theirs."""
+    """Our form of a Gymnasium space. With `action`, each of its elements is valid in `space`."""
     kinds = require("gymnasium", "gymnasium").spaces
     if isinstance(space, kinds.Box):
         return _box(space, action)

@@ -61,7 +61,7 @@ class Gymnax(SuiteWithParameters):
             defaults = Gymnax(source).default_parameters
             given = {name: getattr(params, name) for name in defaults}
             if given["max_steps_in_episode"] == defaults["max_steps_in_episode"] == 1:
-                del given["max_steps_in_episode"]  # it was not chosen, and may mean nothing
+                del given["max_steps_in_episode"]  # the base class's default, which may be unused
             changes = given | changes
         super().__init__(source, last_info=last_info, summed_info=summed_info, **changes)
 
@@ -74,7 +74,7 @@ class Gymnax(SuiteWithParameters):
 
     @property
     def _spaces(self) -> tuple[PyTree, Any]:
-        """Bounds that follow from a float parameter are those of its default."""
+        """The observation and action spaces, with every float parameter at its default."""
         params, defaults = self._params, self._inner.default_params
         floats = {k: v for k, v in vars(defaults).items() if isinstance(v, float)}
         with jax.ensure_compile_time_eval():
@@ -98,8 +98,10 @@ class Gymnax(SuiteWithParameters):
 
     @property
     def _ignores_its_limit(self) -> bool:
-        """Whether the limit is the 1 of gymnax's base class, which an environment that ends its
-        episodes by a limit of its own leaves as it is."""
+        """Whether the limit in the parameters is just the default of gymnax's base class, 1.
+
+        An environment that enforces a time limit of its own may leave that default unused.
+        """
         params, inner = self._params, self._inner
         if params.max_steps_in_episode != 1 or "max_steps_in_episode" in vars(self):
             return False

@@ -19,7 +19,7 @@ class LogsInfo:
     summed_info: tuple[str, ...] = ()
 
     def keep_info_names(self, last_info: Names, summed_info: Names) -> None:
-        """Keep those that are given. A command gives several in one word, with commas between."""
+        """Store the names that are given. A string may hold several, separated by commas."""
         for argument, given in (("last_info", last_info), ("summed_info", summed_info)):
             names = re.findall(r"[^\s,]+", given) if isinstance(given, str) else given
             if not isinstance(names, Sequence) or not all(isinstance(x, str) for x in names):

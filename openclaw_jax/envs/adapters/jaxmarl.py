@@ -68,7 +68,7 @@ class JaxMarl(Suite, MultiAgentEnv):
 
     @property
     def _overrun(self) -> int:
-        """MPE and SMAX look at their clock before they advance it."""
+        """The extra step of MPE and SMAX, which check their time limit before they count a step."""
         mpe = require("jaxmarl.environments", "jaxmarl").SimpleMPE
         return int(self._is_smax or isinstance(self._inner, mpe))
 
@@ -76,7 +76,7 @@ class JaxMarl(Suite, MultiAgentEnv):
         return int(getattr(self._inner, "max_steps", NO_LIMIT)) + self._overrun
 
     def _with_limit(self, steps: int) -> Any:
-        """A copy whose episodes last so many steps. It is kept, because its methods are jitted."""
+        """A copy whose episodes last `steps` steps. It is cached, since its methods are jitted."""
 
         def change() -> Any:
             outer = object.__new__(type(self._inner))
@@ -111,7 +111,7 @@ class JaxMarl(Suite, MultiAgentEnv):
         if len({x.shape for x in each}) > 1:
             size = max(math.prod(x.shape) for x in each)
             each = [jnp.pad(x.ravel(), (0, size - x.size)) for x in each]
-        # As floats, or bytes that count things would be taken for pixels.
+        # Convert to floats, or counts of type uint8 would be scaled like pixels.
         return World(state, obs.get("world_state")), jnp.stack(each).astype(jnp.float32)
 
     def _begin(self, key: Key) -> tuple[World, Obs]:
@@ -149,5 +149,5 @@ class JaxMarl(Suite, MultiAgentEnv):
 
 
 def _core(inner: Any) -> Any:
-    """SMAX against a scripted enemy keeps the game itself inside."""
+    """The game itself, which SMAX wraps when the enemy is scripted."""
     return vars(inner).get("_env", inner)

@@ -29,7 +29,8 @@ class Jumanji(Suite):
 
     Where the mask is over combinations of choices, as Sudoku's (row, column, digit), the action
     is one `Discrete` number for each combination, in the order of `numpy.ravel_multi_index`.
-    Several agents act as one, on the sum of their rewards. Jumanji's `extras` are the `info`.
+    Several agents are controlled as one, which gets the sum of their rewards. `last_info` and
+    `summed_info` take keys of Jumanji's `extras`.
     """
 
     library = "jumanji"

@@ -28,20 +28,20 @@ class Duel(Record):
     opponent: jax.Array  # [] int32: which of `opponents` plays
     memory: Memory  # of a recurrent rival
     total: jax.Array  # [] float32: the learner's rewards so far
-    paid: jax.Array  # [] float32: how much of that steps have given out
+    paid: jax.Array  # [] float32: how much of `total` earlier steps have returned
 
 
 class Pgx(Suite, SelfPlay):
     """A Pgx game for one player, or for two who take turns.
 
-    Of two, the learner is player 0, who starts half of the games. A step is its move and the
-    opponent's answer. A run is scored against random moves, by the share of games that it wins.
+    With two players, the learner is player 0, who starts half of the games. A step is the
+    learner's move and the opponent's reply. A run's score is its win rate against random moves.
 
     Args:
         source: A name, or a `pgx.Env`.
         opponents: Each game draws one: "self" is an earlier policy, and "random" moves at random.
         pool_size: How many earlier policies are kept.
-        pool_interval: Iterations between two that join them.
+        pool_interval: Iterations between additions to that pool.
         max_steps: A time limit, in the learner's moves.
         last_info: Public numbers in Pgx's state to log at an episode's end.
         summed_info: Such numbers to sum over an episode.
@@ -127,7 +127,7 @@ class Pgx(Suite, SelfPlay):
             duel = self._answered(
                 key, state.replace(game=game, total=state.total + game.rewards[0])
             )
-            # A game that the opponent's first move ended is paid for in the learner's first step.
+            # If the opponent's first move ended the game, the first step returns that reward.
             after, game, reward = duel.replace(paid=duel.total), duel.game, duel.total - duel.paid
         else:
             after, reward = game, game.rewards[0]
@@ -135,7 +135,7 @@ class Pgx(Suite, SelfPlay):
         return Step(after, game.observation, reward, game.terminated, info)
 
     def _answered(self, key: Key, duel: Duel) -> Duel:
-        """After the opponent's moves. In some games, a player makes several in a row."""
+        """The game after the opponent's reply, which in some games is several moves in a row."""
 
         def is_their_turn(carry: tuple[Duel, Key]) -> jax.Array:
             return (carry[0].game.current_player != 0) & ~carry[0].game.terminated

@@ -16,9 +16,9 @@ from openclaw_jax.envs.adapters.suite import Step, Suite, raw_key, typed_like
 class Playground(Suite):
     """A MuJoCo Playground task. Every episode has a starting state of its own.
 
-    Options are entries of the task's configuration, and the physics is `impl="jax"` unless one
-    says otherwise. With `PPO(actor_obs=("state",))`, only the critic sees "privileged_state".
-    The state's `metrics` and `info` are the `info`.
+    Options are entries of the task's configuration, and the physics is `impl="jax"` unless you
+    choose another. With `PPO(actor_obs=("state",))`, only the critic sees "privileged_state".
+    `last_info` and `summed_info` take keys of the state's `metrics` and `info`.
     """
 
     library = "playground"
@@ -42,7 +42,7 @@ class Playground(Suite):
 
     @property
     def _repeats(self) -> int:
-        return int(self._inner._config.get("action_repeat", 1))  # the only place that has it
+        return int(self._inner._config.get("action_repeat", 1))  # Playground has no public field
 
     def _own_limit(self) -> int:
         return ceil_div(self._inner._config.get("episode_length", 1000), self._repeats)

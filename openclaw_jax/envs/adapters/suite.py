@@ -56,7 +56,7 @@ class Suite(Env, Adapter, LogsInfo):
         options: For the library's constructor.
     """
 
-    _needed_method: ClassVar[str] = "step"  # which tells an environment of the library
+    _needed_method: ClassVar[str] = "step"  # every environment of the library has this method
 
     def __init__(
         self,
@@ -114,7 +114,7 @@ class Suite(Env, Adapter, LogsInfo):
 
     @property
     def _options(self) -> dict[str, Any]:
-        """The arguments that go to the library. Our own are declared by the class."""
+        """The arguments for the library: the attributes that the adapter does not declare."""
         named = {"source", *inspect.signature(type(self)).parameters}
         own = attributes(self).items()
         return {k: x for k, x in own if k not in named and not hasattr(type(self), k)}
@@ -156,7 +156,7 @@ class Suite(Env, Adapter, LogsInfo):
             ) from error
 
     def _once(self, name: str, find: Callable[[], T]) -> T:
-        """Something that depends on no traced value, and takes long to find."""
+        """Cache the result of a slow `find`, which must not depend on any traced value."""
         shapes = tuple(getattr(x, "shape", ()) for x in jax.tree.leaves(self))
         return _remembered((name, structure_of(self), shapes), find)
 
@@ -214,7 +214,7 @@ class Suite(Env, Adapter, LogsInfo):
 
 
 class SuiteWithParameters(Suite):
-    """One whose functions take a record of parameters. Its floats can be swept and randomised."""
+    """A suite whose functions take parameters. Float parameters can be swept and randomised."""
 
     @property
     def _defaults(self) -> Any:
@@ -246,7 +246,7 @@ def raw_key(key: Key) -> jax.Array:
 
 
 def typed_like(tree: PyTree, example: PyTree) -> PyTree:
-    """`tree` in the dtypes and shapes of `example`, which other libraries let drift."""
+    """`tree` in the dtypes and shapes of `example`, since some libraries' steps change them."""
     return jax.tree.map(
         lambda x, like: x if is_key(like) else jnp.asarray(x, like.dtype).reshape(like.shape),
         tree,

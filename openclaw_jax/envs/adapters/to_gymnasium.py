@@ -35,7 +35,7 @@ def _step(env: Env, seed: jax.Array, episodes: vectorized.Episodes, action: Acti
 
 @functools.lru_cache(16)
 def _compiled(key: Hashable) -> tuple[Any, Any]:
-    """Environments with the same code share these. New functions see code that was edited."""
+    """Jitted `reset` and `step` for the code that `key` identifies. Edited code gets new ones."""
     return jax.jit(lambda *args: _reset(*args)), jax.jit(lambda *args: _step(*args))
 
 
@@ -57,7 +57,7 @@ def to_gymnasium(env: Env | str) -> Any:
     traced = check_types(source)
     check_single_agent(source, "Gymnasium")
     reset, step = _compiled((traced and fingerprint.trace_key(traced), declarations(source)))
-    placed = jax.device_put(source)
+    on_device = jax.device_put(source)
 
     class OpenClawEnv(gymnasium.Env):  # type: ignore[name-defined]
         def __init__(self) -> None:
@@ -67,7 +67,7 @@ def to_gymnasium(env: Env | str) -> Any:
 
         def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[PyTree, dict]:
             super().reset(seed=seed)
-            self._env, self._episodes = reset(placed, self._seed(), self._seed())
+            self._env, self._episodes = reset(on_device, self._seed(), self._seed())
             return self._seen()
 
         def step(self, action: Any) -> tuple[PyTree, float, bool, bool, dict]:
