@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import openclaw_jax as oc
 from openclaw_jax.core.leaf_paths import named_leaves
@@ -17,6 +18,8 @@ BEST = {
     oc.Box([-1.0, 0.0], [1.0, 3.0]): [[0.5, 1.0], [-0.5, 2.0]],
 }
 DISCRETE, MULTI, BOX = BEST
+# A test of learning trains these in one sweep, so that it cannot pass by one seed's luck.
+SEEDS = (0, 1, 2, 3)
 
 
 @dataclasses.dataclass
@@ -62,6 +65,11 @@ class Probe(oc.Env):
 
     def metrics(self, state):
         return {"illegal": state["illegal"]}
+
+
+def slow(*values):
+    """A case of a parametrised test that only `make test-all` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def probe_obs(context=0, time=0.0):

@@ -9,7 +9,17 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from probes import BOX, DISCRETE, Probe, assert_close, assert_identical, probe_obs, small_ppo
+from probes import (
+    BOX,
+    DISCRETE,
+    SEEDS,
+    Probe,
+    assert_close,
+    assert_identical,
+    probe_obs,
+    slow,
+    small_ppo,
+)
 
 import openclaw_jax as oc
 
@@ -23,16 +33,21 @@ def best_actions(policy):
     return [int(policy.act(probe_obs(context))) for context in (0, 1)]
 
 
+def halves(runs):
+    """The runs of a grid's first value, and those of its second."""
+    return runs[: len(runs) // 2], runs[len(runs) // 2 :]
+
+
 @pytest.mark.parametrize(
     ("base", "method", "settings", "space"),
     [
         (oc.PPO, "actor_loss", ON_POLICY, DISCRETE),
-        (oc.A2C, "critic_loss", ON_POLICY, BOX),
-        (oc.TRPO, "actor_loss", ON_POLICY, DISCRETE),
-        (oc.PQN, "critic_loss", ON_POLICY, DISCRETE),
-        (oc.DQN, "critic_loss", OFF_POLICY, DISCRETE),
-        (oc.TD3, "actor_loss", OFF_POLICY, BOX),
-        (oc.SAC, "critic_loss", OFF_POLICY, BOX),
+        slow(oc.A2C, "critic_loss", ON_POLICY, BOX),
+        slow(oc.TRPO, "actor_loss", ON_POLICY, DISCRETE),
+        slow(oc.PQN, "critic_loss", ON_POLICY, DISCRETE),
+        slow(oc.DQN, "critic_loss", OFF_POLICY, DISCRETE),
+        slow(oc.TD3, "actor_loss", OFF_POLICY, BOX),
+        slow(oc.SAC, "critic_loss", OFF_POLICY, BOX),
     ],
     ids=lambda x: getattr(x, "__name__", ""),
 )
@@ -45,11 +60,12 @@ def test_a_new_term_sweeps_resumes_and_is_logged(base, method, settings, space, 
     body = {"__annotations__": {"pull_weight": float}, "pull_weight": 0.0, method: with_pull}
     agent = type("Pulled", (base,), body)(**settings, learning_rate=0.01)
     env, grid = Probe(space, stakes=1.0, ends_at=1.0), {"pull_weight": [0.0, 30.0]}
-    free, pulled = oc.sweep(agent, env, 960, seeds=1, grid=grid)
-    assert np.nanmean(pulled.metrics["pull"][-6:]) < 0.3 * np.nanmean(free.metrics["pull"][-6:])
-    oc.sweep(agent, env, 960, seeds=1, grid=grid, stop_at=480, out=tmp_path)
-    half = oc.load(tmp_path / "pull_weight=30.0/seed-0", agent=pulled.agent, env=env)
-    assert_close(half.resume().policy, pulled.policy, 2e-2)
+    free, pulled = halves(oc.sweep(agent, env, 960, seeds=SEEDS, grid=grid))
+    last = np.array([[np.nanmean(x.metrics["pull"][-6:]) for x in runs] for runs in (free, pulled)])
+    assert (last[1] / last[0]).max() < 0.3
+    oc.sweep(agent, env, 960, seeds=SEEDS, grid=grid, stop_at=480, out=tmp_path)
+    half = oc.load(tmp_path / "pull_weight=30.0/seed-0", agent=pulled[0].agent, env=env)
+    assert_close(half.resume().policy, pulled[0].policy, 2e-2)
     assert "pull" in (tmp_path / "pull_weight=0.0/seed-0/metrics.csv").read_text().split("\n")[0]
 
 
@@ -59,24 +75,21 @@ def test_own_advantages_decide_what_is_learned():
             advantage, target = super().advantages(rollout, value, next_value)
             return -advantage, target
 
-    assert best_actions(oc.train(Contrary(**ON_POLICY, learning_rate=0.02), ENV, 2000).policy) == [
-        0,
-        2,
-    ]
+    for run in oc.sweep(Contrary(**ON_POLICY, learning_rate=0.02), ENV, 2000, seeds=SEEDS):
+        assert best_actions(run.policy) == [0, 2]
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "rmsprop", "sgd", "muon", optax.lion])
+@pytest.mark.parametrize("optimizer", [*map(slow, ["adamw", "rmsprop", "sgd", "muon"]), optax.lion])
 def test_any_optimiser_learns_and_its_rate_sweeps_in_one_program(optimizer, compilations):
-    agent, rate = (
-        small_ppo(optimizer=optimizer, weight_decay=1e-3),
-        0.3 if optimizer == "sgd" else 0.02,
-    )
-    still, moved = oc.sweep(agent, ENV, 3200, seeds=1, grid={"learning_rate": [0.0, rate]})
-    assert still.metrics["entropy"][-1] == pytest.approx(np.log(3), abs=1e-3)
-    assert best_actions(moved.policy) == [2, 0]
-    assert (moved.metrics["critic_grad_norm"] > 0).all()
+    agent = small_ppo(optimizer=optimizer, weight_decay=1e-3)
+    grid = {"learning_rate": [0.0, 0.3 if optimizer == "sgd" else 0.02]}
+    runs = oc.sweep(agent, ENV, 3200, seeds=SEEDS, grid=grid)
+    for still, moved in zip(*halves(runs), strict=True):
+        assert still.metrics["entropy"][-1] == pytest.approx(np.log(3), abs=1e-3)
+        assert best_actions(moved.policy) == [2, 0]
+        assert (moved.metrics["critic_grad_norm"] > 0).all()
     compilations.clear()
-    oc.sweep(agent, ENV, 32, seeds=1, grid={"learning_rate": [0.1, 0.2]})
+    oc.sweep(agent, ENV, 32, seeds=SEEDS, grid={"learning_rate": [0.1, 0.2]})
     assert not [event for event in compilations if "backend_compile" in event]
 
 
@@ -107,15 +120,15 @@ def test_target_kl_ends_the_updates_of_an_iteration():
     "agent",
     [
         small_ppo(actor_obs=("context",), gamma=0.9, critic_learning_rate=0.03, layer_norm=True),
-        oc.TD3(**OFF_POLICY, actor_obs=("context",), gamma=0.9, learning_rate=0.01, tau=0.2),
+        slow(oc.TD3(**OFF_POLICY, actor_obs=("context",), gamma=0.9, learning_rate=0.01, tau=0.2)),
     ],
     ids=["ppo", "td3"],
 )
 def test_a_privileged_critic_sees_what_the_exported_actor_does_not_need(agent, tmp_path):
-    run = oc.train(agent, Probe(BOX, constant=1.0, ends_at=2.0, clock=1.0), 3200)
-    values = [run.policy.value(probe_obs(time=time)) for time in (0, 1)]
-    assert values == pytest.approx([1.9, 1.0], abs=0.15)
-    predictor, expected = oc.load_policy(run), run.policy.act(probe_obs(1, 4.0))
+    runs = oc.sweep(agent, Probe(BOX, constant=1.0, ends_at=2.0, clock=1.0), 3200, seeds=SEEDS)
+    values = [[run.policy.value(probe_obs(time=time)) for time in (0, 1)] for run in runs]
+    np.testing.assert_allclose(values, [[1.9, 1.0]] * len(runs), atol=0.15)
+    predictor, expected = oc.load_policy(runs[0]), runs[0].policy.act(probe_obs(1, 4.0))
     np.testing.assert_allclose(predictor.act({"context": 1}), expected, atol=1e-6)
     predictor.save(tmp_path / "policy.jaxexport")
     exported = jax.export.deserialize(bytearray((tmp_path / "policy.jaxexport").read_bytes()))
@@ -149,17 +162,17 @@ def in_nnx(**settings):
     return lambda rngs: NNX(rngs, **settings)
 
 
-@pytest.mark.parametrize("make", [Linen, in_nnx])
+@pytest.mark.parametrize("make", [slow(Linen), in_nnx])
 def test_dropout_acts_in_gradient_steps_alone(make):
     def trained(rate):
         agent = small_ppo(network=make(rate=rate), epochs=1, minibatches=1, learning_rate=0.03)
-        return oc.train(agent, ENV, 3200)
+        return oc.sweep(agent, ENV, 3200, seeds=SEEDS)
 
-    plain, dropping = trained(0.0), trained(0.3)
-    assert plain.metrics["kl"].max() < 1e-6 < 1e-3 < dropping.metrics["kl"].max()
-    assert best_actions(dropping.policy) == [2, 0]
     batch = {"context": np.zeros(50, np.int32), "time": np.zeros((50, 1))}
-    assert np.ptp(dropping.policy.value(batch)) < 1e-6
+    for plain, dropping in zip(trained(0.0), trained(0.3), strict=True):
+        assert plain.metrics["kl"].max() < 1e-6 < 1e-3 < dropping.metrics["kl"].max()
+        assert best_actions(dropping.policy) == [2, 0]
+        assert np.ptp(dropping.policy.value(batch)) < 1e-6
 
 
 @pytest.mark.parametrize("make", [Linen, in_nnx])
@@ -193,21 +206,23 @@ PARTS = oc.Discrete(3), oc.MultiDiscrete([2, 2]), oc.Box(-1.0, 1.0, (1,))
     ("kind", "space", "steps"),
     [
         (oc.PPO, dict(zip("abc", PARTS, strict=True)), 32_000),
-        (oc.A2C, PARTS, 96_000),  # which updates only once for each rollout
-        (oc.TRPO, PARTS, 32_000),
+        slow(oc.A2C, PARTS, 96_000),  # which updates only once for each rollout
+        slow(oc.TRPO, PARTS, 32_000),
     ],
 )
 def test_on_policy_agents_learn_mixed_actions(kind, space, steps):
     # The spread shrinks without end on this task, so the steps must shrink too.
     agent = kind(hidden=(8,), num_envs=16, rollout_steps=16, learning_rate=0.01, schedule="linear")
-    action = oc.train(agent, Mixed(space), steps).policy.act([1.0])
-    assert jax.tree.structure(action) == jax.tree.structure(space)
-    gear, switches, throttle = jax.tree.leaves(action)
-    assert (gear, switches.tolist(), throttle[0]) == (2, [1, 0], pytest.approx(0.5, abs=0.15))
+    actions = [run.policy.act([1.0]) for run in oc.sweep(agent, Mixed(space), steps, seeds=SEEDS)]
+    assert jax.tree.structure(actions[0]) == jax.tree.structure(space)
+    gears, switches, throttles = map(np.array, zip(*map(jax.tree.leaves, actions), strict=True))
+    assert (gears == 2).all()
+    assert (switches == [1, 0]).all()
+    np.testing.assert_allclose(throttles, 0.5, atol=0.15)
 
 
 @pytest.mark.parametrize("kind", [oc.DQN, oc.PQN, oc.TD3, oc.SAC])
-def test_the_others_refuse_them(kind):
+def test_the_other_agents_refuse_mixed_actions(kind):
     with pytest.raises(oc.InputError, match="Try PPO"):
         oc.train(kind(), Mixed(PARTS), 10)
 
@@ -232,10 +247,12 @@ class Linear(oc.Architecture):
 def test_an_architecture_brings_its_networks_and_its_critics_loss(tmp_path):
     agent = oc.PPO(architecture=Linear, rollout_steps=8, learning_rate=0.1, schedule="linear")
     env = oc.make_env("CartPole-v1")
-    oc.train(agent, env, 3200, out=tmp_path)
+    runs = oc.sweep(agent, env, 3200, seeds=SEEDS)
+    np.testing.assert_allclose([run.policy.value(np.zeros(4)) for run in runs], 3, atol=0.05)
+    runs[0].save(tmp_path)
     policy = oc.load(tmp_path, agent=agent).policy
     assert policy.actor["network"]["kernel"].shape == (4, 2)
-    assert policy.value(np.zeros(4)) == pytest.approx(3, abs=0.05)
+    assert_identical(policy, runs[0].policy)
     with pytest.raises(oc.InputError, match=r"architecture=Linear .* does not take layer_norm"):
         oc.train(agent.replace(layer_norm=True), env, 64)
     with pytest.raises(oc.InputError, match="subclass of Architecture"):

@@ -5,7 +5,17 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from probes import BEST, BOX, DISCRETE, MULTI, Probe, assert_close, assert_identical, probe_obs
+from probes import (
+    BEST,
+    BOX,
+    DISCRETE,
+    MULTI,
+    SEEDS,
+    Probe,
+    assert_close,
+    assert_identical,
+    probe_obs,
+)
 
 import openclaw_jax as oc
 from openclaw_jax.core.registry import AGENTS
@@ -25,7 +35,7 @@ OFF_POLICY = SHARED | {
     "warmup_steps": 40,
     "learning_rate": 0.01,
 }
-# On some seeds, a memory of a few units saturates on its way to values near −10, and goes blind.
+# On some seeds, a smaller memory saturates while its values fall to −10, and ignores its input.
 LSTM = {"recurrent": "lstm", "memory_size": 16, "minibatches": 2}
 GRU = {"recurrent": "gru", "memory_size": 64, "minibatches": 2}
 # Each agent with the iterations in which it learns a probe, and its spaces.
@@ -53,9 +63,12 @@ CASES = {
         1500,
         [DISCRETE],
     ),
-    # With hardly any weight on entropy, its values are those of the others.
+    # With hardly any weight on entropy, its values are those of the other agents. It then explores
+    # little, so the warm-up must try every action.
     "sac": (
-        oc.SAC(**OFF_POLICY, tau=0.2, temperature=0.02, learn_temperature=False),
+        oc.SAC(
+            **OFF_POLICY | {"warmup_steps": 400}, tau=0.2, temperature=0.02, learn_temperature=False
+        ),
         2000,
         BEST,
     ),
@@ -84,18 +97,29 @@ class Case:
         return Probe(self.space, self.masked, **floats)
 
     def steps(self, iterations):
-        return iterations * self.agent.steps_per_iteration
+        """The steps of the warm-up, if there is one, and of so many further iterations."""
+        return (self.agent.idle_iterations + iterations) * self.agent.steps_per_iteration
 
     def learn(self, **floats):
-        return oc.train(self.agent, self.env(**floats), self.steps(self.iterations))
+        return oc.sweep(self.agent, self.env(**floats), self.steps(self.iterations), seeds=SEEDS)
 
 
-def cases(masked_only=False):
+def marks(name, space, quick):
+    """`make test` takes the agents that `quick` names, each in its first space."""
+    yield pytest.mark.xdist_group(f"{name}-{type(space).__name__}")
+    _, _, (first, *_) = CASES[name]
+    if space != first or name not in quick:
+        yield pytest.mark.slow
+    if name == "pqn-gru":  # its wide memory takes longer to run unoptimised than to optimise
+        yield pytest.mark.optimized
+
+
+def cases(quick, masked_only=False):
     return [
         pytest.param(
             Case(agent, iterations, space, masked),
-            id=(label := f"{name}-{type(space).__name__}"),
-            marks=pytest.mark.xdist_group(label),
+            id=f"{name}-{type(space).__name__}",
+            marks=list(marks(name, space, quick)),
         )
         for name, (agent, iterations, spaces) in CASES.items()
         for space in spaces
@@ -104,52 +128,54 @@ def cases(masked_only=False):
     ]
 
 
-every_case = pytest.mark.parametrize("case", cases())
+FEED_FORWARD = [
+    name for name, (agent, *_) in CASES.items() if not getattr(agent, "recurrent", None)
+]
+# Every seed must pass each probe. On other seeds, no error was more than half of its tolerance.
+every_case_learns = pytest.mark.parametrize("case", cases(FEED_FORWARD))
+# These tests compile a single run too, so `make test` takes one agent with replay and one without.
+every_case = pytest.mark.parametrize("case", cases(["ppo", "dqn"]))
 
 
 def test_every_registered_agent_is_covered():
     built_in = {name for name, entry in AGENTS.items() if entry.built_in}
-    assert built_in - CASES.keys() == {
-        "recommender",
-        "belief_recommender",
-        "ippo",
-        "mappo",
-    }  # which need special environments
+    need_special_environments = {"recommender", "belief_recommender", "ippo", "mappo"}
+    assert built_in - CASES.keys() == need_special_environments
 
 
-@every_case
+@every_case_learns
 def test_a_time_limit_is_bootstrapped_through(case):
     # Treating the limit of 5 as terminal would give about 3.
-    assert case.learn(constant=1.0).policy.value(probe_obs()) == pytest.approx(10, abs=0.5)
+    found = [run.policy.value(probe_obs()) for run in case.learn(constant=1.0)]
+    np.testing.assert_allclose(found, 10, atol=0.5)
 
 
-@every_case
-def test_a_termination_is_not(case):
-    policy = case.learn(constant=1.0, ends_at=2.0, clock=1.0).policy
-    assert policy.value(probe_obs(time=0)) == pytest.approx(1.9, abs=0.1)
-    if not getattr(case.agent, "recurrent", None):  # whose `value` is that of a first step
-        assert policy.value(probe_obs(time=1)) == pytest.approx(1.0, abs=0.1)
+@every_case_learns
+def test_a_termination_is_not_bootstrapped_through(case):
+    policies = [run.policy for run in case.learn(constant=1.0, ends_at=2.0, clock=1.0)]
+    np.testing.assert_allclose([x.value(probe_obs(time=0)) for x in policies], 1.9, atol=0.1)
+    if not getattr(case.agent, "recurrent", None):  # with memory, `value` is for first steps
+        np.testing.assert_allclose([x.value(probe_obs(time=1)) for x in policies], 1.0, atol=0.1)
 
 
-@every_case
+@every_case_learns
 def test_it_learns_the_best_action_of_each_context(case):
-    if isinstance(case.agent, oc.SAC):  # it explores little, so the warm-up must try every action
-        case = dataclasses.replace(case, agent=case.agent.replace(warmup_steps=400))
-    policy = case.learn(stakes=1.0, ends_at=1.0).policy
-    actions = [policy.step(policy.initial_memory(), probe_obs(context))[0] for context in (0, 1)]
-    np.testing.assert_allclose(actions, BEST[case.space], atol=0.25)
-    assert all(case.space.contains(action) for action in actions)
+    policies = [run.policy for run in case.learn(stakes=1.0, ends_at=1.0)]
+    for context, best in enumerate(BEST[case.space]):
+        actions = [x.step(x.initial_memory(), probe_obs(context))[0] for x in policies]
+        np.testing.assert_allclose(actions, [best] * len(actions), atol=0.25)
+        assert all(case.space.contains(action) for action in actions)
 
 
-@pytest.mark.parametrize("case", cases(masked_only=True))
+@pytest.mark.parametrize("case", cases(FEED_FORWARD, masked_only=True))
 def test_no_illegal_action_is_taken_though_it_pays_best(case):
-    run = case.learn(stakes=1.0, forbids=1.0)
-    assert np.nansum(run.metrics["illegal"]) == 0
-    assert run.metrics["episodes"].sum() > 100
-    played = oc.evaluate(run.policy, run.env, 32)
-    assert played["illegal"].sum() == 0
-    # The best action is forbidden in 3 steps of 5, and taken in the others.
-    np.testing.assert_array_equal(played["return"], -3)
+    for run in case.learn(stakes=1.0, forbids=1.0):
+        assert np.nansum(run.metrics["illegal"]) == 0
+        assert run.metrics["episodes"].sum() > 100
+        played = oc.evaluate(run.policy, run.env, 32)
+        assert played["illegal"].sum() == 0
+        # The best action is forbidden in 3 steps of 5, and taken in the others.
+        np.testing.assert_array_equal(played["return"], -3)
 
 
 @every_case
@@ -169,12 +195,11 @@ def test_a_resumed_run_equals_an_uninterrupted_one(case, tmp_path):
 
 @every_case
 def test_a_sweep_equals_separate_runs(case):
-    env, steps = (
-        case.env(stakes=1.0, constant=0.5, clock=1.0),
-        case.steps(13 if case.iterations > 1000 else 2),
-    )
-    runs = oc.sweep(case.agent, env, steps, seeds=[5, 2, 9])
-    assert [run.seed for run in runs] == [5, 2, 9]
+    env = case.env(stakes=1.0, constant=0.5, clock=1.0)
+    steps = case.steps(3 if case.agent.idle_iterations else 2)
+    seeds = [5, 2, 9, 4]  # as many as SEEDS, to share the probes' program
+    runs = oc.sweep(case.agent, env, steps, seeds=seeds)
+    assert [run.seed for run in runs] == seeds
     for run in runs:
         assert_close(run.state, oc.train(case.agent, env, steps, seed=run.seed).state, 2e-3)
     with pytest.raises(AssertionError):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
-from probes import Counter, Probe
+from probes import SEEDS, Counter, Probe, slow
 
 import openclaw_jax as oc
 from openclaw_jax.execution import loop
@@ -51,7 +51,11 @@ class Torso(nn.Module):
 
 SMALL = {"num_envs": 16, "rollout_steps": 8, "hidden": (16,), "memory_size": 16}
 AGENTS = {
-    "ppo-gru-conv": oc.PPO(**SMALL, recurrent="gru", channels=(4,), learning_rate=5e-3),
+    # Without the entropy bonus, one of 16 seeds learned the task and later lost it. None of 24 did
+    # with it.
+    "ppo-gru-conv": oc.PPO(
+        **SMALL, recurrent="gru", channels=(4,), learning_rate=5e-3, entropy_bonus=0.05
+    ),
     "ppo-lstm-shared": oc.PPO(**SMALL, recurrent="lstm", shared_torso=True, learning_rate=5e-3),
     "pqn-lstm": oc.PQN(**SMALL, recurrent="lstm", learning_rate=5e-3),
     "a2c-own": oc.A2C(**SMALL, recurrent="gru", network=Torso(), learning_rate=1e-2),
@@ -59,9 +63,14 @@ AGENTS = {
 }
 
 
-@pytest.fixture(scope="module", params=AGENTS)
-def run(request):
-    return oc.train(AGENTS[request.param], Cue(), 20_000)
+@pytest.fixture(scope="module", params=[x if x == "ppo-lstm-shared" else slow(x) for x in AGENTS])
+def runs(request):
+    return oc.sweep(AGENTS[request.param], Cue(), 20_000, seeds=SEEDS)
+
+
+@pytest.fixture
+def run(runs):
+    return runs[0]
 
 
 def answers(step, initial):
@@ -73,16 +82,18 @@ def answers(step, initial):
     return np.asarray(action).tolist()
 
 
-def test_it_remembers_a_cue(run):
-    assert run.evaluate(64).mean() == 1
-    assert answers(run.policy.step, run.policy.initial_memory()) == [0, 1]
+def test_it_remembers_a_cue(runs):
+    for run in runs:
+        assert run.evaluate(64).mean() == 1
+        assert answers(run.policy.step, run.policy.initial_memory()) == [0, 1]
 
 
+@pytest.mark.slow
 def test_without_memory_it_can_only_guess():
-    run = oc.train(oc.PPO(**SMALL, learning_rate=5e-3), Cue(), 20_000)
-    assert run.evaluate(400).mean() == pytest.approx(0.5, abs=0.1)
-    assert run.policy.initial_memory() == ()
-    assert len(set(answers(run.policy.step, ()))) == 1
+    for run in oc.sweep(oc.PPO(**SMALL, learning_rate=5e-3), Cue(), 20_000, seeds=SEEDS):
+        assert run.evaluate(400).mean() == pytest.approx(0.5, abs=0.1)
+        assert run.policy.initial_memory() == ()
+        assert len(set(answers(run.policy.step, ()))) == 1
 
 
 def test_act_says_what_to_call(run):
@@ -109,27 +120,32 @@ def test_every_exported_form_remembers(run, tmp_path):
     assert answers(step, zeros) == [0, 1]
 
 
+@pytest.mark.slow
 def test_it_learns_and_is_evaluated_through_gymnasium():
     env = oc.Gymnasium(lambda: oc.to_gymnasium(Cue()))
-    run = oc.train(AGENTS["ppo-lstm-shared"], env, 10_000)
-    assert run.evaluate(48).mean() == 1
+    # Runs in Python are not batched, so each further seed costs as much as the first.
+    for run in oc.sweep(AGENTS["ppo-lstm-shared"], env, 10_000, seeds=2):
+        assert run.evaluate(48).mean() == 1
 
 
-@pytest.mark.parametrize("cell", ["gru", "lstm"])
-@pytest.mark.parametrize("ends_at", [3.0, 99.0], ids=["terminated", "truncated"])
+class Checked(oc.PPO):
+    """Reports how far the log probabilities in its loss are from those of acting."""
+
+    def actor_loss(self, prediction, batch):
+        loss, metrics = super().actor_loss(prediction, batch)
+        error = jnp.abs(prediction.distribution.log_prob(batch.action) - batch.log_prob)
+        return loss, metrics | {"largest_error": error.max()}
+
+
+@pytest.mark.parametrize("cell", ["gru", slow("lstm")])
+@pytest.mark.parametrize("ends_at", [slow(3.0), 99.0], ids=["terminated", "truncated"])
 def test_the_first_pass_recomputes_the_log_probabilities_across_resets(cell, ends_at):
-    class Checked(oc.PPO):
-        def actor_loss(self, prediction, batch):
-            loss, metrics = super().actor_loss(prediction, batch)
-            error = jnp.abs(prediction.distribution.log_prob(batch.action) - batch.log_prob)
-            return loss, metrics | {"largest_error": error.max()}
-
     settings = {"num_envs": 4, "rollout_steps": 7, "epochs": 1, "minibatches": 1, "hidden": (8,)}
     agent = Checked(**settings, recurrent=cell, learning_rate=0.05, normalize_obs=True)
     env = Probe(masked=True, stakes=1.0, forbids=1.0, clock=1.0, ends_at=ends_at)
-    metrics = oc.train(agent, env, 28 * 20).metrics
-    assert metrics["largest_error"].max() < 1e-4
-    assert metrics["entropy"][-1] < metrics["entropy"][0] - 0.1
+    runs = [oc.train(agent, env, 28 * 20, seed=seed) for seed in SEEDS]  # each on two cores
+    assert max(run.metrics["largest_error"].max() for run in runs) < 1e-4
+    assert np.median([run.metrics["entropy"][0] - run.metrics["entropy"][-1] for run in runs]) > 0.1
 
 
 def test_a_time_limit_is_valued_with_the_memory_of_its_own_episode():

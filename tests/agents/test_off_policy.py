@@ -3,7 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from probes import BOX, DISCRETE, MULTI, Counter, Probe, assert_close, assert_identical
+from probes import BOX, DISCRETE, MULTI, SEEDS, Counter, Probe, assert_close, assert_identical, slow
 from scipy import stats
 
 import openclaw_jax as oc
@@ -42,7 +42,9 @@ def view_of(count, mask=None, first=True):
     return View(jnp.zeros((count, 1)), mask, jnp.full(count, first))
 
 
-@pytest.mark.parametrize(("kind", "space"), [(oc.DQN, DISCRETE), (oc.TD3, MULTI), (oc.SAC, BOX)])
+@pytest.mark.parametrize(
+    ("kind", "space"), [slow(oc.DQN, DISCRETE), (oc.TD3, MULTI), slow(oc.SAC, BOX)]
+)
 def test_replay_holds_true_transitions_after_wrapping(kind, space):
     agent = kind(
         num_envs=3, hidden=(4,), replay_capacity=20, replay_spare=9, batch_size=4, warmup_steps=7
@@ -215,9 +217,9 @@ def test_td3_delays_the_actor_and_averages_both_targets(network):
     assert_close((moved.target_actor, moved.target_critics), averaged, 1e-6)
 
 
-@pytest.mark.parametrize("seeds", [1, 3])
+@pytest.mark.parametrize("seeds", [1, slow(3)])
 @pytest.mark.parametrize(
-    "agent", [oc.DQN(prioritized=True, n_step=2), oc.TD3()], ids=["dqn", "td3"]
+    "agent", [oc.DQN(prioritized=True, n_step=2), slow(oc.TD3())], ids=["dqn", "td3"]
 )
 def test_replay_is_updated_in_place(agent, seeds):
     agent = agent.replace(hidden=(4,), replay_capacity=10**6)
@@ -279,13 +281,14 @@ def test_the_squashed_density_stays_exact_where_tanh_saturates():
     assert pi.draw(jnp.zeros((1, 1)))[1][0] == pytest.approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize(("space", "target"), [(BOX, -1.0), (DISCRETE, 0.6)])
+@pytest.mark.parametrize(("space", "target"), [(BOX, -1.0), slow(DISCRETE, 0.6)])
 def test_the_temperature_brings_the_entropy_to_its_target(space, target):
     agent = oc.SAC(
         hidden=(16,), batch_size=32, warmup_steps=50, learning_rate=0.01, target_entropy=target
     )
-    metrics = oc.train(agent, Probe(space, stakes=1.0, ends_at=1.0), 2000).metrics
-    assert metrics["entropy"][-300:].mean() == pytest.approx(target, abs=0.1)
+    runs = oc.sweep(agent, Probe(space, stakes=1.0, ends_at=1.0), 2000, seeds=SEEDS)
+    entropies = [run.metrics["entropy"][-300:].mean() for run in runs]
+    np.testing.assert_allclose(entropies, target, atol=0.1)
 
 
 def test_pqn_targets_by_hand():

@@ -3,7 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from probes import BOX, DISCRETE, Counter, Probe, assert_identical, small_ppo
+from probes import BOX, DISCRETE, SEEDS, Counter, Probe, assert_identical, slow, small_ppo
 
 import openclaw_jax as oc
 from openclaw_jax.core.experience import Clock, View
@@ -103,9 +103,9 @@ def test_a_time_limit_bootstraps_from_its_last_observation_and_cuts_the_trace(
 
 def test_the_first_ratio_is_one_under_changing_masks_and_normalisation():
     agent = small_ppo(epochs=1, minibatches=1, normalize_obs=True, learning_rate=0.05)
-    metrics = oc.train(agent, Probe(masked=True, stakes=1.0, forbids=1.0, clock=1.0), 640).metrics
-    assert np.abs(metrics["kl"]).max() < 1e-6
-    assert metrics["entropy"][-1] < metrics["entropy"][0] - 0.03
+    runs = oc.sweep(agent, Probe(masked=True, stakes=1.0, forbids=1.0, clock=1.0), 640, seeds=SEEDS)
+    assert max(np.abs(run.metrics["kl"]).max() for run in runs) < 1e-6
+    assert min(run.metrics["entropy"][0] - run.metrics["entropy"][-1] for run in runs) > 0.03
 
 
 @pytest.mark.parametrize(
@@ -220,16 +220,18 @@ class OwnNetwork(nn.Module):
 
 
 @pytest.mark.parametrize(
-    "network", [{"channels": (4,)}, {"network": OwnNetwork()}], ids=["conv", "own"]
+    "network", [{"channels": (4,)}, slow({"network": OwnNetwork()})], ids=["conv", "own"]
 )
 def test_other_networks_learn_from_images(network, tmp_path):
     agent = small_ppo(num_envs=8, learning_rate=0.02, **network)
-    oc.train(agent, Lamp(), 3000, out=tmp_path)
+    runs = oc.sweep(agent, Lamp(), 3000, seeds=SEEDS)
+    runs[0].save(tmp_path)
     if "network" in network:
         with pytest.raises(oc.InputError, match="your own OwnNetwork"):
             oc.load(tmp_path, env=Lamp())
-    policy = oc.load(tmp_path, env=Lamp(), agent=agent).policy
-    np.testing.assert_array_equal(policy.act(np.eye(16).reshape(16, 4, 4, 1)), np.arange(16) // 8)
+    for run in (oc.load(tmp_path, env=Lamp(), agent=agent), *runs[1:]):
+        actions = run.policy.act(np.eye(16).reshape(16, 4, 4, 1))
+        np.testing.assert_array_equal(actions, np.arange(16) // 8)
 
 
 def test_the_textbook_settings():
@@ -253,10 +255,12 @@ def test_the_textbook_settings():
     assert (ppo.entropy_bonus, ppo.max_grad_norm, ppo.critic_max_grad_norm) == (0, 0.5, None)
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_the_cartpole_preset_solves_it():
     agent, steps = oc.preset("ppo", "CartPole-v1")
-    assert oc.train(agent, oc.make_env("CartPole-v1"), steps).evaluate(100).mean() >= 475
+    runs = oc.sweep(agent, oc.make_env("CartPole-v1"), steps, seeds=SEEDS)
+    assert np.median([run.evaluate(100).mean() for run in runs]) >= 475
 
 
 def test_a_large_rollout_learns_the_same_when_valued_step_by_step(monkeypatch):

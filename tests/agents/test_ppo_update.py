@@ -15,10 +15,11 @@ def rollout_of(agent, state, spec, clock):
     """Made-up observations and rewards, with both kinds of ending, and the agent's own actions."""
     generator, memory, steps = np.random.default_rng(0), agent.init_memory(spec), []
     obs = generator.normal(size=(ENVS, 4)).astype(np.float32)
+    act = jax.jit(agent.act)
     for step in range(STEPS):
         view = oc.View(obs, None, np.zeros(ENVS, bool))
         noise = agent.draw(jax.random.key(step), spec)
-        action, memory, extras = agent.act(state, memory, noise, view, clock)
+        action, memory, extras = act(state, memory, noise, view, clock)
         reached, fresh = generator.normal(size=(2, ENVS, 4)).astype(np.float32)
         ends = (np.arange(ENVS) == 0) & (step == 2), (np.arange(ENVS) == 1) & (step == 3)
         reward = 3 * generator.random(ENVS, np.float32)
@@ -29,8 +30,9 @@ def rollout_of(agent, state, spec, clock):
 
 def descended(loss, params, epochs):
     """Plain gradient descent, in which one network's whole gradient is cut to a norm."""
+    gradient_of = jax.jit(jax.grad(loss))
     for _ in range(epochs):
-        gradient = jax.grad(loss)(params)
+        gradient = jax.device_get(gradient_of(params))
         norm = np.sqrt(sum(np.sum(x**2) for x in jax.tree.leaves(gradient)))
         step = RATE * min(1, NORM / norm)
         params = jax.tree.map(lambda x, g, step=step: x - step * g, params, gradient)
@@ -54,7 +56,7 @@ def test_an_update_is_the_papers(normalization):
         advantage_normalization=normalization,
     )
     spec, clock = spec_of(oc.make_env("CartPole-v1")), oc.Clock(jnp.int32(0), jnp.int32(1))
-    state = agent.init(jax.random.key(0), spec)
+    state = jax.jit(agent.init)(jax.random.key(0), spec)
     policy, rollout = state.policy, rollout_of(agent, state, spec, clock)
 
     value, next_value = policy.value(rollout.obs), policy.value(rollout.next_obs)

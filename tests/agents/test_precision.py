@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
-from probes import BEST, BOX, DISCRETE, Probe, probe_obs, small_ppo
+from probes import BEST, BOX, DISCRETE, SEEDS, Probe, probe_obs, slow, small_ppo
 
 import openclaw_jax as oc
 from openclaw_jax.execution import programs
@@ -41,13 +41,13 @@ def test_products_are_in_16_bits_and_the_state_is_that_of_32(agent, env):
     assert {str(x.outvars[0].aval.dtype) for x in products} == {"bfloat16", "float32"}
 
 
-@pytest.mark.parametrize("space", [DISCRETE, BOX])
+@pytest.mark.parametrize("space", [slow(DISCRETE), BOX])
 def test_it_learns_and_is_stored_and_exported(space, tmp_path):
     import onnxruntime
 
     agent = small_ppo(precision="bfloat16", num_envs=16, learning_rate=2e-2)
-    run = oc.train(agent, Probe(space, stakes=1.0, ends_at=1.0), 30_000)
-    predictor = oc.load_policy(run)
+    runs = oc.sweep(agent, Probe(space, stakes=1.0, ends_at=1.0), 30_000, seeds=SEEDS)
+    predictor = oc.load_policy(runs[0])
     for name in ("policy.safetensors", "policy.onnx"):
         predictor.save(tmp_path / name)
     stored, session = (
@@ -55,9 +55,9 @@ def test_it_learns_and_is_stored_and_exported(space, tmp_path):
         onnxruntime.InferenceSession(tmp_path / "policy.onnx"),
     )
     for context, best in enumerate(BEST[space]):
-        action = run.policy.act(probe_obs(context))
-        np.testing.assert_allclose(action, best, atol=0.15)
-        np.testing.assert_allclose(stored.act(probe_obs(context)), action, atol=0.02)
+        actions = [run.policy.act(probe_obs(context)) for run in runs]
+        np.testing.assert_allclose(actions, [best] * len(runs), atol=0.15)
+        np.testing.assert_allclose(stored.act(probe_obs(context)), actions[0], atol=0.02)
         rows = np.array([context], np.int32), np.zeros((1, 1), np.float32)
         inputs = {x.name: row for x, row in zip(session.get_inputs(), rows, strict=True)}
-        np.testing.assert_allclose(session.run(None, inputs)[0][0], action, atol=0.02)
+        np.testing.assert_allclose(session.run(None, inputs)[0][0], actions[0], atol=0.02)

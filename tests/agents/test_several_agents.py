@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
-from probes import assert_close, assert_identical
+from probes import SEEDS, assert_close, assert_identical, slow
 
 import openclaw_jax as oc
 from openclaw_jax import wrappers
@@ -64,16 +64,21 @@ class Team(oc.MultiAgentEnv):
         return {"illegal": state["illegal"]}
 
 
-def train(kind, env, steps=40_000, **changes):
-    return oc.train(kind(**SMALL | changes), env, steps)
+def train(kind, env, steps):
+    return oc.train(kind(**SMALL), env, steps)
+
+
+def learn(kind, env, **changes):
+    return oc.sweep(kind(**SMALL | changes), env, 40_000, seeds=SEEDS)
 
 
 def test_a_finished_agent_earns_nothing_and_the_episode_goes_on():
     env = Team(constant=1.0, leaves_at=2.0, junk=100.0)
     oc.check_env(env)
-    episodes, steps = vectorized.start(env, KEY[None]), []
+    step = jax.jit(vectorized.step)
+    episodes, steps = jax.jit(vectorized.start)(env, KEY[None]), []
     for _ in range(4):
-        episodes, transition = vectorized.step(env, KEY[None], episodes, jnp.zeros(2, int))
+        episodes, transition = step(env, KEY[None], episodes, jnp.zeros(2, int))
         steps.append(transition)
     steps = jax.tree.map(lambda *x: np.stack(x), *steps)
     assert steps.reward.T.tolist() == steps.active.T.tolist() == [[1, 1, 0, 0], [1, 1, 1, 1]]
@@ -83,7 +88,7 @@ def test_a_finished_agent_earns_nothing_and_the_episode_goes_on():
     assert vectorized.results(env, episodes)["return"].tolist() == [(2 + 4) / 2]
 
 
-@pytest.mark.parametrize("kind", [oc.IPPO, oc.PQN])
+@pytest.mark.parametrize("kind", [oc.IPPO, slow(oc.PQN)])
 def test_nothing_is_learned_from_a_finished_agent(kind):
     agent = kind(num_envs=4, rollout_steps=8, hidden=(8,), normalize_obs=True)
     clean, noisy = (
@@ -93,27 +98,29 @@ def test_nothing_is_learned_from_a_finished_agent(kind):
 
 
 def test_a_time_limit_is_bootstrapped_through_and_a_termination_is_not():
-    run = train(oc.IPPO, Team(constant=1.0, leaves_at=1.0))
-    values = run.policy.value(np.array([[1.0, 0.0], [1.0, 1.0]]))
-    np.testing.assert_allclose(values, [1, 10], atol=0.2)
+    runs = learn(oc.IPPO, Team(constant=1.0, leaves_at=1.0))
+    values = [run.policy.value(np.array([[1.0, 0.0], [1.0, 1.0]])) for run in runs]
+    np.testing.assert_allclose(values, [[1, 10]] * len(runs), atol=0.2)
 
 
-@pytest.mark.parametrize("kind", [oc.IPPO, oc.MAPPO])
+@pytest.mark.parametrize("kind", [slow(oc.IPPO), oc.MAPPO])
 def test_each_agent_learns_its_own_best_legal_action(kind):
-    assert train(kind, Team(stakes=1.0)).evaluate(20).tolist() == [4] * 20
-    run = train(kind, Team(stakes=1.0, forbids=1.0))
-    assert run.evaluate(20).tolist() == [2] * 20
-    assert not run.metrics["illegal"].any()
-    assert run.metrics["episodes"][0] == 16 * 2  # environments are counted, and not agents
+    for run in learn(kind, Team(stakes=1.0)):
+        assert run.evaluate(20).tolist() == [4] * 20
+    for run in learn(kind, Team(stakes=1.0, forbids=1.0)):
+        assert run.evaluate(20).tolist() == [2] * 20
+        assert not run.metrics["illegal"].any()
+        assert run.metrics["episodes"][0] == 16 * 2  # environments are counted, and not agents
 
 
 def test_only_mappos_critic_knows_what_the_other_sees():
     """The other's coin pays 1 in every step or never, so the value is 10 or 0, and 5 on average."""
     obs = np.array([[[1, 0], [1, 1]], [[1, 0], [-1, 1]]], np.float32)
-    central, own = (train(kind, Team(luck=1.0)).policy for kind in (oc.MAPPO, oc.IPPO))
     seen = {"observation": obs[:, 0], "world_state": obs.reshape(2, 4)}
-    np.testing.assert_allclose(central.value(seen), [10, 0], atol=0.5)
-    np.testing.assert_allclose(own.value(obs[:, 0]), [5, 5], atol=1)
+    central = [run.policy.value(seen) for run in learn(oc.MAPPO, Team(luck=1.0))]
+    own = [run.policy.value(obs[:, 0]) for run in learn(oc.IPPO, Team(luck=1.0))]
+    np.testing.assert_allclose(central, [[10, 0]] * len(central), atol=0.5)
+    np.testing.assert_allclose(own, 5, atol=1)
 
 
 def test_the_critic_sees_a_declared_world_state_through_wrappers():
@@ -127,20 +134,21 @@ def test_the_critic_sees_a_declared_world_state_through_wrappers():
     assert obs["observation"]["agent"][0].tolist() == [[0, 0, 0], [1, 1, 1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [oc.IPPO, oc.MAPPO])
 def test_each_agent_has_a_memory_of_its_own(kind):
     """Without one, half of the three paid steps would be guessed."""
-    run = train(kind, Team(stakes=1.0, fades=1.0), recurrent="gru", memory_size=8)
-    assert run.evaluate(50).mean() == 3
+    for run in learn(kind, Team(stakes=1.0, fades=1.0), recurrent="gru", memory_size=8):
+        assert run.evaluate(50).mean() == 3
 
 
 def test_mappo_resumes_sweeps_and_serves_on_one_agents_observation(tmp_path):
-    env, agent = Team(stakes=1.0, leaves_at=3.0), oc.MAPPO(**SMALL | {"schedule": "constant"})
+    env, agent = Team(stakes=1.0, leaves_at=3.0), oc.MAPPO(**SMALL)
     whole = oc.train(agent, env, 512)
-    oc.train(agent, env, 256, out=tmp_path / "run")
-    resumed = oc.load(tmp_path / "run", env=env).resume(512)
+    oc.train(agent, env, 512, stop_at=256, out=tmp_path / "run")
+    resumed = oc.load(tmp_path / "run", env=env).resume()
     assert_identical(resumed.state.agent, whole.state.agent)
-    assert_close(oc.sweep(agent, env, 512, seeds=2)[0].policy, whole.policy, 1e-3)
+    assert_close(oc.sweep(agent, env, 512, seeds=SEEDS)[0].policy, whole.policy, 1e-3)
 
     obs = np.random.default_rng(0).normal(size=(20, 2)).astype(np.float32)
     mask = np.ones((20, 3), bool)
@@ -181,6 +189,7 @@ def test_training_lowers_for_accelerators(kind):
     assert "callback" not in exported.mlir_module()
 
 
+@pytest.mark.slow
 @pytest.mark.second_core
 def test_the_second_core_gives_the_same_policy(monkeypatch):
     env = Team(stakes=1.0, leaves_at=3.0)

@@ -5,6 +5,7 @@ import sys
 import jax
 import numpy as np
 import pytest
+from probes import slow
 
 import openclaw_jax as oc
 from openclaw_jax.agents import suite_presets
@@ -70,7 +71,7 @@ def test_floats_are_leaves_and_sizes_are_static():
     ).tolist() == [2, 2]
 
 
-@pytest.mark.parametrize("agent", registry.AGENTS)
+@pytest.mark.parametrize("agent", [slow(x) if x == "ppo" else x for x in registry.AGENTS])
 def test_every_preset_fits_its_environment(agent):
     general = {"textbook": "Pendulum-v1", "territory-accelerator": "Territory-OpenDuel-v0"}
     general |= {"minatar": "gymnax:Asterix-MinAtar", "brax": "brax:reacher"}

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from probes import slow
 from scipy import stats
 
 import openclaw_jax as oc
@@ -73,6 +74,10 @@ def test_the_mountain_car_stops_at_the_left_wall():
     assert state.tolist() == pytest.approx([-1.2, 0])
 
 
-@pytest.mark.parametrize("name", ENVS)
+# These are costly to check. In `make test`, Gymnasium's checker still steps them.
+COSTLY = ("Territory", "Recommend", "Alignment")
+
+
+@pytest.mark.parametrize("name", [slow(x) if x.startswith(COSTLY) else x for x in ENVS])
 def test_every_environment_passes_the_checker(name):
     assert oc.check_env(oc.make_env(name)) is None

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from probes import SEEDS, slow
 
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
@@ -71,20 +72,24 @@ def test_every_reset_mode_gives_true_transitions(mode):
     "agent",
     [
         oc.PPO(num_envs=4, rollout_steps=16, hidden=(8,), learning_rate=0.02),
-        oc.DQN(
-            num_envs=4,
-            hidden=(8,),
-            learning_rate=0.02,
-            warmup_steps=50,
-            target_period=10,
-            replay_capacity=512,
+        slow(
+            oc.DQN(
+                num_envs=4,
+                hidden=(8,),
+                learning_rate=0.02,
+                warmup_steps=50,
+                target_period=10,
+                replay_capacity=512,
+            )
         ),
     ],
     ids=["ppo", "dqn"],
 )
 def test_agents_learn_with_shifted_spaces_and_masks(agent, tmp_path):
-    run = oc.train(agent, oc.Gymnasium(Count()), 1280, out=tmp_path)
-    assert run.evaluate(5).tolist() == [3.0] * 5
+    runs = oc.sweep(agent, oc.Gymnasium(Count()), 1280, seeds=SEEDS)
+    for run in runs:
+        assert run.evaluate(5).tolist() == [3.0] * 5
+    runs[0].save(tmp_path)
     policy, obs = oc.load_policy(tmp_path), {"count": 5, "last": [0.0]}
     assert (policy.act(obs), policy.act(obs, [True, False, False])) == (1, -1)
 
@@ -136,12 +141,11 @@ def test_a_users_class_on_the_command_line(tmp_path, monkeypatch, capsys):
     assert "--env module:Pay" in capsys.readouterr().err
 
 
-def test_a_simulator_that_owns_the_loop(tmp_path):
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_simulator_that_owns_the_loop(seed, tmp_path):
     agent = oc.PPO(num_envs=1, rollout_steps=32, hidden=(8,), learning_rate=0.02, gamma=0.0)
-    trainer, generator = (
-        oc.Trainer(agent, oc.Box(-1, 1, (1,)), oc.Discrete(2), 640),
-        np.random.default_rng(0),
-    )
+    trainer = oc.Trainer(agent, oc.Box(-1, 1, (1,)), oc.Discrete(2), 640, seed=seed)
+    generator = np.random.default_rng(seed)
 
     def drive(trainer):
         for obs in generator.choice([-1.0, 1.0], (320, 1)):

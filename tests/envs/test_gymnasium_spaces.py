@@ -12,6 +12,7 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 from hypothesis import strategies as st
+from probes import SEEDS, slow
 
 import openclaw_jax as oc
 from openclaw_jax.envs.adapters.gymnasium_spaces import ours
@@ -85,6 +86,7 @@ def agents_for(space):
     yield oc.A2C(**small, rollout_steps=4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(precision lowered|Casting input)")
 @hypothesis.settings(max_examples=16, phases=[hypothesis.Phase.generate])
 @hypothesis.given(any_space, any_space, st.sampled_from(LOOSE), st.data())
@@ -117,6 +119,11 @@ def test_every_path_gives_actions_of_the_environments_own_space(
         assert action_space.contains(action), action
 
 
+def test_boolean_actions_are_rounded_into_their_bounds():
+    space = ours(spaces.Box(0, 1, (3,), bool), action=True)
+    assert jax.jit(space.nearest)(np.float32([-2, 0.4, 3])).tolist() == [False, False, True]
+
+
 class Paying(gym.Env):
     observation_space = spaces.Box(0, 1, (1,))
 
@@ -134,11 +141,12 @@ def tiny(num_envs=1):
     return oc.A2C(num_envs=num_envs, rollout_steps=16, hidden=(4,))
 
 
-def test_a_time_limit_is_bootstrapped_through_in_gymnasium_and_by_a_trainer():
+@pytest.mark.parametrize("seed", [SEEDS[0], *map(slow, SEEDS[1:])])
+def test_a_time_limit_is_bootstrapped_through_in_gymnasium_and_by_a_trainer(seed):
     """Taking the limit of 5 for the end would give about 3."""
     agent = tiny().replace(gamma=0.9, critic_learning_rate=0.1)
-    run = oc.train(agent, oc.Gymnasium(Paying, max_steps=5), 5000)
-    trainer = oc.Trainer(agent, ours(Paying.observation_space), oc.Discrete(2), 5000)
+    run = oc.train(agent, oc.Gymnasium(Paying, max_steps=5), 5000, seed=seed)
+    trainer = oc.Trainer(agent, ours(Paying.observation_space), oc.Discrete(2), 5000, seed=seed)
     for step in range(1, 5001):
         trainer.act([0.0])
         trainer.record(1.0, [0.0], False, step % 5 == 0)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from probes import SEEDS, slow
 
 import openclaw_jax as oc
 from openclaw_jax.envs import vectorized
@@ -41,7 +42,7 @@ def test_gymnax_keeps_truncation_apart_from_termination():
     assert oc.Gymnax(inner, max_steps=9).max_steps == 9
 
 
-@pytest.mark.parametrize("name", ["Pendulum-v1", "Breakout-MinAtar", "Catch-bsuite"])
+@pytest.mark.parametrize("name", ["Pendulum-v1", slow("Breakout-MinAtar"), slow("Catch-bsuite")])
 def test_gymnax_environments_train_and_load(name, tmp_path):
     pytest.importorskip("gymnax")
     run = oc.train(oc.A2C(num_envs=2, hidden=(4,)), oc.make_env(f"gymnax:{name}"), 32, out=tmp_path)
@@ -90,7 +91,7 @@ def test_gymnaxs_unused_limit_of_one_step_is_not_taken_for_a_limit():
     assert run.metrics["length"].tolist() == [200, 200]
 
 
-@pytest.mark.parametrize("name", ["gymnax:CartPole-v1", "brax:inverted_pendulum"])
+@pytest.mark.parametrize("name", ["gymnax:CartPole-v1", slow("brax:inverted_pendulum")])
 def test_a_time_limit_is_bootstrapped_through(name):
     """The pole cannot fall in one step. Taking that limit for the end would give a value of 1."""
     pytest.importorskip(name.partition(":")[0])
@@ -105,5 +106,7 @@ def test_a_time_limit_is_bootstrapped_through(name):
         num_envs=4, network=Blind(), gamma=0.9, learning_rate=0.0, critic_learning_rate=0.1
     )
     env = oc.make_env(name, max_steps=1)
-    run = oc.train(agent, env, 10_000)
-    assert run.policy.value(run.state.episodes.obs).mean() == pytest.approx(10, abs=0.5)
+    # One at a time, because Brax's linear algebra can deadlock on as many CPU devices as cores.
+    runs = [oc.train(agent, env, 10_000, seed=seed) for seed in SEEDS]
+    values = [run.policy.value(run.state.episodes.obs).mean() for run in runs]
+    np.testing.assert_allclose(values, 10, atol=0.5)

@@ -38,12 +38,15 @@ class Line(oc.Env):
         return {"position": state[0]}
 
 
+start, step = jax.jit(vectorized.start), jax.jit(vectorized.step)
+
+
 def episode(env, action=0.0, key=KEY):
     """The transitions of one episode as the loop sees them, and its results."""
-    episodes, steps = vectorized.start(env, key[None]), []
+    episodes, steps = start(env, key[None]), []
     while not steps or not steps[-1].done[0]:
-        episodes, transition = vectorized.step(env, key[None], episodes, jnp.full((1, 1), action))
-        steps.append(transition)
+        episodes, transition = step(env, key[None], episodes, np.full((1, 1), action, np.float32))
+        steps.append(jax.device_get(transition))
     results = {name: x.item() for name, x in vectorized.results(env, episodes).items()}
     return jax.tree.map(lambda *x: np.concatenate(x), *steps), results
 

@@ -66,9 +66,11 @@ def test_a_time_limit_is_bootstrapped_through(task):
         num_envs=4, network=Blind(), gamma=0.9, learning_rate=0.0, critic_learning_rate=0.1
     )
     env = oc.make_env(task, max_steps=1)
-    run = oc.train(agent, env, 10_000)
-    value = run.policy.value([0.0] * env.observation_space.size)
-    assert value == pytest.approx(10 * run.metrics["reward"].mean(), rel=0.05)
+    # One at a time, because MuJoCo's linear algebra can deadlock on as many CPU devices as cores.
+    for seed in (0, 1):
+        run = oc.train(agent, env, 10_000, seed=seed)
+        value = run.policy.value([0.0] * env.observation_space.size)
+        assert value == pytest.approx(10 * run.metrics["reward"].mean(), rel=0.05)
 
 
 def test_the_examples_run(tmp_path, monkeypatch):

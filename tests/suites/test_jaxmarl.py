@@ -52,8 +52,9 @@ def test_smax_gives_its_own_masks_and_world_state():
 def test_mappo_spreads_out():
     """Random actions score about −27."""
     agent, _ = oc.preset("mappo", "jaxmarl:MPE_simple_spread_v3")
-    run = oc.train(agent, oc.make_env("jaxmarl:MPE_simple_spread_v3"), 400_000)
-    assert run.evaluate(200).mean() > -18
+    env = oc.make_env("jaxmarl:MPE_simple_spread_v3")
+    runs = [oc.train(agent, env, 400_000, seed=seed) for seed in (0, 1)]
+    assert np.median([run.evaluate(200).mean() for run in runs]) > -18
 
 
 def test_an_environment_that_resets_itself_is_refused():
