@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import tyro
-
 from openclaw_jax import alignment
-from openclaw_jax.cli.common import COUNT, dispatch, on_device
+from openclaw_jax.cli.arguments import File, Option, Positional
+from openclaw_jax.cli.common import on_device
+from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.formatting import to_json
 from openclaw_jax.io.files import check_size, decode_text, read_bytes
 
-Json = Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="JSON | FILE")]
+Json = Annotated[str | None, Positional("JSON | FILE")]
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -37,9 +37,9 @@ class Command:
 class ProfileCommand(Command):
     """The options of all commands that use a profile."""
 
-    home: Annotated[Path | None, tyro.conf.arg(metavar="FOLDER")] = None
+    home: Annotated[Path | None, Option("FOLDER")] = None
     """The folder of all profiles. By default, one in the user's data folder."""
-    profile: Annotated[str, tyro.conf.arg(metavar="NAME")] = "default"
+    profile: Annotated[str, Option("NAME")] = "default"
     """Each profile has its own settings, log and model."""
     seed: int | None = None
     """Makes the draws of recommend and serve repeatable."""
@@ -95,11 +95,11 @@ class Feedback(ProfileCommand):
 class Scoped(ProfileCommand):
     """The options that limit where a standing preference applies."""
 
-    project: Annotated[str | None, tyro.conf.arg(metavar="NAME | FOLDER")] = None
+    project: Annotated[str | None, Option("NAME | FOLDER")] = None
     """Only in this project. `.` is the current folder."""
-    technology: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    technology: Annotated[str | None, Option("NAME")] = None
     """Only for tasks with this technology."""
-    task_type: Annotated[str | None, tyro.conf.arg(metavar="T1 | T2 | T3 | T4")] = None
+    task_type: Annotated[str | None, Option("T1 | T2 | T3 | T4")] = None
     """Only for tasks of this type."""
 
     def scopes(self) -> dict[str, str | None]:
@@ -114,7 +114,7 @@ class Scoped(ProfileCommand):
 class Remember(Scoped):
     """Keep a standing preference, which comes with the advice from now on."""
 
-    text: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="TEXT")]
+    text: Annotated[str, Positional("TEXT")]
     """In your own words, such as "always run the tests first". With -, from standard input."""
 
     def answer(self) -> dict[str, Any]:
@@ -134,7 +134,7 @@ class Preferences(ProfileCommand):
 class Change(Scoped):
     """Change a standing preference. An empty scope, as in --project "", removes it."""
 
-    preference_id: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="ID")]
+    preference_id: Annotated[str, Positional("ID")]
     """From `align preferences`."""
     text: str | None = None
     """The new words."""
@@ -147,9 +147,9 @@ class Change(Scoped):
 class Tasks(ProfileCommand):
     """List the latest tasks, or find some by their notes."""
 
-    words: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="WORD ...")] = ()
+    words: Annotated[tuple[str, ...], Positional("WORD ...")] = ()
     """List only tasks whose note or feedback contains all of these words."""
-    limit: Annotated[int, COUNT] = 10
+    limit: int = 10
     """The most tasks to list."""
 
     def answer(self) -> dict[str, Any]:
@@ -160,7 +160,7 @@ class Tasks(ProfileCommand):
 class Forget(ProfileCommand):
     """Delete a task and unlearn it, or delete a standing preference."""
 
-    decision_id: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="ID")] = None
+    decision_id: Annotated[str | None, Positional("ID")] = None
     """From `align tasks` or `preferences`. By default, the decision_id on standard input."""
 
     def answer(self) -> dict[str, Any]:
@@ -182,11 +182,11 @@ class Status(ProfileCommand):
 class Report(ProfileCommand):
     """Say what was learned, and draw it."""
 
-    out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    out: File = None
     """The picture to write. By default, report.png in the profile's folder."""
     learner: Literal["bayesian", "actor_critic"] | None = None
     """Replay the log into this learner, and report on that."""
-    against: Annotated[str | None, tyro.conf.arg(metavar="JSON")] = None
+    against: Annotated[str | None, Option("JSON")] = None
     """A fixed choice to compare the current policy with, such as '{"agent": "claude"}'."""
 
     def answer(self) -> dict[str, Any]:
@@ -204,9 +204,9 @@ class Report(ProfileCommand):
 class Analyze(ProfileCommand):
     """Read preferences from git history; they give the default tech stack."""
 
-    repository: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="REPOSITORY")] = Path()
+    repository: Annotated[Path, Positional("REPOSITORY")] = Path()
     """A folder in a git repository."""
-    commits: Annotated[int, COUNT] = 100
+    commits: int = 100
     """How many of the latest commits to read."""
 
     def answer(self) -> dict[str, Any]:
@@ -217,9 +217,9 @@ class Analyze(ProfileCommand):
 class Import(ProfileCommand):
     """Take over the model and the preferences of openclaw-alignment."""
 
-    model: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="FOLDER")] = None
+    model: Annotated[Path | None, Positional("FOLDER")] = None
     """The model folder. By default, the one that openclaw-alignment uses."""
-    config: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    config: File = None
     """The config.json. By default, the one in FOLDER, else openclaw-alignment's own."""
 
     def answer(self) -> dict[str, Any]:
@@ -230,7 +230,7 @@ class Import(ProfileCommand):
 class Export(ProfileCommand):
     """Write a model folder and a config.json for openclaw-alignment."""
 
-    folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FOLDER")]
+    folder: Annotated[Path, Positional("FOLDER")]
     """Where to write them."""
     overwrite: bool = False
     """Replace files that are there."""
@@ -255,9 +255,9 @@ class Simulate(Command):
 
     learner: Literal["bayesian", "actor_critic"] = "bayesian"
     """The learner to score. It starts untrained for each user."""
-    users: Annotated[int, COUNT] = 48
+    users: int = 48
     """How many simulated users."""
-    tasks: Annotated[int, COUNT] = 200
+    tasks: int = 200
     """How many tasks each user brings."""
     family: Literal["graded", "habits"] = "habits"
     """The kind of simulated user."""
@@ -293,7 +293,7 @@ class Install(ProfileCommand):
     """Only check the plugin, and change nothing in OpenClaw."""
     mcp: bool = False
     """In place of the plugin, set up the MCP server and its skill."""
-    openclaw: Annotated[str, tyro.conf.arg(metavar="COMMAND")] = "openclaw"
+    openclaw: Annotated[str, Option("COMMAND")] = "openclaw"
     """OpenClaw's command, if it is not on the PATH."""
 
     def answer(self) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from openclaw_jax.cli.tyro_annotations import translated
 from openclaw_jax.core.errors import InputError, unknown
 
 
@@ -69,7 +68,7 @@ class Argument:
         hint: Any = field.type
         self.name, self.default, self.option = field.name, field.default, Option()
         if typing.get_origin(hint) is Annotated:
-            hint, self.option = typing.get_args(translated(hint, Option, Positional))
+            hint, self.option = typing.get_args(hint)
         self.is_positional = isinstance(self.option, Positional)
         self.is_switch = hint is bool
         self._types = _alternatives(hint)

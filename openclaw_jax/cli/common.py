@@ -8,9 +8,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from openclaw_jax.cli.arguments import Folder, OwnEnv, RunFolder  # noqa: F401
-from openclaw_jax.cli.parser import dispatch, parse  # noqa: F401
-from openclaw_jax.cli.tyro_annotations import COUNT  # noqa: F401
 from openclaw_jax.core.config import configure, core_count
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import printable, to_json

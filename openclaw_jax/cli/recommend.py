@@ -7,25 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import tyro
-
 import openclaw_jax as oc
 from openclaw_jax import recommender
-from openclaw_jax.cli.common import (
-    COUNT,
-    Folder,
-    RunFolder,
-    dispatch,
-    mention_best,
-    on_device,
-    output_folder,
-    report,
-    start_jax,
-)
+from openclaw_jax.cli.arguments import File, Folder, Option, Positional, RunFolder
+from openclaw_jax.cli.common import mention_best, on_device, output_folder, report, start_jax
+from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import Interrupted, checked_seed, whole_number
 from openclaw_jax.recommender.presets import Protocol, recipe_for
 
-Heading = Annotated[str | None, tyro.conf.arg(metavar="HEADING")]
+Heading = Annotated[str | None, Option("HEADING")]
 
 
 @dataclasses.dataclass
@@ -36,18 +26,18 @@ class Prepare:
     non-commercial use.
     """
 
-    out: Annotated[Path, tyro.conf.arg(metavar="FOLDER")]
+    out: Annotated[Path, Option("FOLDER")]
     """A new folder."""
-    source: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="SOURCE")] = None
+    source: Annotated[Path | None, Positional("SOURCE")] = None
     """A folder of tables, a table of ratings or its folder, or the unpacked download. By default,
     the built-in catalogue."""
-    items: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    items: File = None
     """With ratings: the table of items. By default, items.csv or movies.csv beside them."""
-    min_rating: Annotated[float | None, tyro.conf.arg(metavar="NUMBER")] = None
+    min_rating: Annotated[float | None, Option("NUMBER")] = None
     """The lowest rating that counts as liking. By default, the top quarter of the scale counts."""
     split: Literal["time", "random"] | None = None
     """How each user's liked items are split. By default by time, if the ratings have times."""
-    separator: Annotated[str | None, tyro.conf.arg(metavar="TEXT")] = None
+    separator: Annotated[str | None, Option("TEXT")] = None
     """What stands between the genres in one cell. By default, |."""
     user_column: Heading = None
     """The heading of the users' ids, unless it is a usual one such as userId."""
@@ -80,7 +70,7 @@ class Train:
     """The tables' encoding, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
     out: Folder = None
     """The run's folder. By default, a new one in runs/."""
-    steps: Annotated[int | None, COUNT] = None
+    steps: int | None = None
     """The budget in turns. By default, the preset's."""
     seed: int = 0
     """The seed of both pretraining and training."""
@@ -116,7 +106,7 @@ class Evaluate:
     """The share of answers that are "not sure"."""
     wrong_nos: int | None = None
     """The user wrongly says no to the first this many attributes that they want."""
-    out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    out: File = None
     """The picture. By default, success_by_turn.png in the run's folder."""
     device: str = "auto"
     """cpu, gpu, tpu or gpu:1."""
@@ -132,9 +122,9 @@ class Chat:
     """A folder that `recommend train` wrote."""
     data: Folder = None
     """The catalogue, if it has moved since training."""
-    user: Annotated[str | None, tyro.conf.arg(metavar="ID")] = None
+    user: Annotated[str | None, Option("ID")] = None
     """A user of the catalogue. By default, a new one."""
-    liked: Annotated[tuple[str, ...], tyro.conf.arg(metavar="ITEM [ITEM ...]")] = ()
+    liked: Annotated[tuple[str, ...], Option("ITEM [ITEM ...]")] = ()
     """For a new user: the names or ids of a few items that you like."""
     protocol: Protocol | None = None
     """By default, the run's. With the other one, the best simple rule acts in the agent's place."""

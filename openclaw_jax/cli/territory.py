@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import tyro
-
 from openclaw_jax import territory
-from openclaw_jax.cli.common import COUNT, dispatch, mention_best, on_device, report
+from openclaw_jax.cli.arguments import Option, Positional
+from openclaw_jax.cli.common import mention_best, on_device, report
+from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.registry import label_of
 
@@ -18,7 +18,7 @@ from openclaw_jax.core.registry import label_of
 class Mode:
     """The options of every command but `generals`."""
 
-    env: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    env: Annotated[str | None, Option("NAME")] = None
     """The mode. By default, the one that the first run trained on, else Territory-OpenDuel-v0."""
     players: int | None = None
     """The number of players on a large map; 3 by default."""
@@ -36,9 +36,9 @@ class Mode:
 class Seating(Mode):
     """Two contestants."""
 
-    a: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="A")]
+    a: Annotated[str, Positional("A")]
     """random, expander, hunter or settler; or the folder of a run or of a player."""
-    b: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="B")]
+    b: Annotated[str, Positional("B")]
     """The opponent, named in the same way. It takes all other seats."""
     greedy: bool = False
     """Trained players take their likeliest move instead of drawing one."""
@@ -48,7 +48,7 @@ class Seating(Mode):
 class Match(Seating):
     """Play A against B on fresh maps, and print A's wins, draws and losses."""
 
-    games: Annotated[int, COUNT] = 200
+    games: int = 200
     """The number of games."""
 
 
@@ -56,7 +56,7 @@ class Match(Seating):
 class Replay(Seating):
     """Write an animation of one game of A against B."""
 
-    out: Annotated[Path, tyro.conf.arg(metavar="FILE")] = Path("replay.gif")
+    out: Annotated[Path, Option("FILE")] = Path("replay.gif")
     """The GIF file to write."""
 
 
@@ -64,9 +64,9 @@ class Replay(Seating):
 class Rate(Mode):
     """Let the bots and any runs or players duel each other, and print their Elo ratings."""
 
-    folders: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="RUN ...")] = ()
+    folders: Annotated[tuple[str, ...], Positional("RUN ...")] = ()
     """The folders of runs or of players."""
-    games: Annotated[int, COUNT] = 200
+    games: int = 200
     """The number of games for each pair."""
 
 
@@ -74,7 +74,7 @@ class Rate(Mode):
 class Play(Mode):
     """Play against a run, a player or a bot in the terminal, under fog."""
 
-    opponent: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
+    opponent: Annotated[str, Positional("RUN")]
     """The folder of a run or of a player; or random, expander, hunter or settler."""
 
 
@@ -82,13 +82,13 @@ class Play(Mode):
 class Generals:
     """Play a bot of generals-bots in that project's simulator, with the extra `generals`."""
 
-    contestant: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
+    contestant: Annotated[str, Positional("RUN")]
     """The folder of a run or of a player; or random, expander, hunter or settler."""
     bot: Literal["random", "expander"] = "expander"
     """Which bot of generals-bots to play."""
-    games: Annotated[int, COUNT] = 20
+    games: int = 20
     """The number of games."""
-    max_steps: Annotated[int, COUNT] = 2000
+    max_steps: int = 2000
     """Ticks until a game is drawn."""
     seed: int = 0
     """Decides the maps and every random choice."""

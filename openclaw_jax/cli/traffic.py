@@ -6,33 +6,21 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import tyro
-
 import openclaw_jax as oc
 from openclaw_jax import traffic
-from openclaw_jax.cli.common import (
-    COUNT,
-    Folder,
-    RunFolder,
-    dispatch,
-    mention_best,
-    on_device,
-    output_folder,
-    print_data_notes,
-    report,
-)
-from openclaw_jax.cli.settings import flag
+from openclaw_jax.cli.arguments import File, Folder, Option, Positional, RunFolder, flag
+from openclaw_jax.cli.common import mention_best, on_device, output_folder, print_data_notes, report
+from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.traffic.counts.fields import CountFields
 
-File = Annotated[Path | None, tyro.conf.arg(metavar="FILE")]
 # A flag for each option for counts, with its help.
 CountFlags: Any = dataclasses.make_dataclass(
     "CountFlags",
     [
         (
             field.name,
-            Annotated[field.type, tyro.conf.arg(help=field.metadata["doc"])],
+            Annotated[field.type, Option(help=field.metadata["doc"])],
             field.default,
         )
         for field in dataclasses.fields(CountFields)
@@ -45,7 +33,7 @@ CountFlags: Any = dataclasses.make_dataclass(
 class Example:
     """Write a corridor file and simulated counts for it, to start from."""
 
-    out: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FOLDER")]
+    out: Annotated[Path, Positional("FOLDER")]
     """The folder for road.toml and counts.csv."""
     json: bool = False
     """Print one JSON object."""
@@ -55,9 +43,9 @@ class Example:
 class Calibrate(CountFlags):
     """Fit a corridor's model to measured flows and speeds, and give its error on days left out."""
 
-    road: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="CORRIDOR")]
+    road: Annotated[str, Positional("CORRIDOR")]
     """A corridor file whose origin, ramps and detectors name their stations."""
-    counts: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="COUNTS")]
+    counts: Annotated[Path, Positional("COUNTS")]
     """A file with those stations' counts and speeds."""
     out: File = None
     """The fitted corridor file, with its picture beside it. By default, CORRIDOR-fitted.toml."""
@@ -67,9 +55,9 @@ class Calibrate(CountFlags):
 
 @dataclasses.dataclass(kw_only=True)
 class _Days(CountFlags):
-    demand: Annotated[str | None, tyro.conf.arg(metavar="random | nominal | FILE")] = None
+    demand: Annotated[str | None, Option("random | nominal | FILE")] = None
     """The days, such as a file of counts. By default, those of the run."""
-    days: Annotated[int | None, COUNT] = None
+    days: int | None = None
     """How many days. By default, all recorded ones, or 1,000 (a corridor: 200; SUMO: 20)."""
     seed: int = 0
     """Decides the random days."""
@@ -91,7 +79,7 @@ class Evaluate(_Days):
 
     folder: RunFolder
     """A run or a sweep that was trained on Traffic-v0 or Corridor-v0."""
-    out: Annotated[Path | None, tyro.conf.arg(metavar="PATH")] = None
+    out: Annotated[Path | None, Option("PATH")] = None
     """Traffic-v0's picture, or the folder for a corridor's report. By default, in RUN."""
     device: str = "auto"
     """cpu, gpu, tpu or gpu:1."""
@@ -101,7 +89,7 @@ class Evaluate(_Days):
 class Sumo(_Days):
     """Build a corridor and its demand in SUMO, and compare controllers there in closed loop."""
 
-    source: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN | CORRIDOR")]
+    source: Annotated[Path, Positional("RUN | CORRIDOR")]
     """A run or a sweep that was trained on Corridor-v0; or a corridor file, for the baselines."""
     controllers: tuple[Literal["no_control", "feedback", "agent"], ...] = ()
     """Which to run; by default, all. The first is what the others are compared with."""
