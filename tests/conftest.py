@@ -44,25 +44,22 @@ if "xla_cpu_use_fusion_emitters" in QUICK_FLAGS:
     USERS_OPTIONS["xla_cpu_use_fusion_emitters"] = True
 OPTIMIZED_PROGRAMS = collections.OrderedDict()
 
+# These defaults hold for module fixtures too, which are made before any fixture below.
+xla_options.LASTING = xla_options.BRIEF
+sizing.core_count = lambda: 1  # the tests' workers fill the cores
+
 
 @pytest.fixture(autouse=True)
-def _compile_options(request, monkeypatch):
+def _follow_markers(request, monkeypatch):
     if request.node.get_closest_marker("optimized"):
         monkeypatch.setattr(xla_options, "LASTING", USERS_OPTIONS)
         monkeypatch.setattr(compiler, "_programs", OPTIMIZED_PROGRAMS)
-    else:
-        monkeypatch.setattr(xla_options, "LASTING", xla_options.BRIEF)
-
-
-@pytest.fixture(autouse=True)
-def _cores(request, monkeypatch):
-    """The tests' workers fill the cores, so a run takes a second one only where a test asks."""
-    cores = 2 if request.node.get_closest_marker("second_core") else 1
-    monkeypatch.setattr(sizing, "core_count", lambda: cores)
+    if request.node.get_closest_marker("second_core"):
+        monkeypatch.setattr(sizing, "core_count", lambda: 2)
 
 
 @pytest.fixture
-def own_programs(_compile_options, monkeypatch):
+def own_programs(_follow_markers, monkeypatch):
     """For a test that patches what programs are traced from: it shares none with other tests."""
     monkeypatch.setattr(compiler, "_programs", collections.OrderedDict())
 

@@ -62,6 +62,64 @@ def test_imports_point_down(package):
     assert package not in APPLICATIONS or used.isdisjoint(APPLICATIONS)
 
 
+# What applications share with the library beyond its public names. This list should only shrink.
+INTERNAL = {
+    # Plumbing: errors, files, tables, statistics and pictures.
+    "core.errors": "MAX_SEED checked_episodes checked_seed unknown whole_number",
+    "core.extras": "require",
+    "core.formatting": "format_table",
+    "io": "folders",
+    "io.documents": "damaged parse_json read_toml read_versioned",
+    "io.files": "PathLike check_version csv_text decode_text read_bytes safe_name "
+    "spreadsheet_text write_atomically",
+    "io.folders": "hold",
+    "io.tables": "Headerless Table heading_key read_table",
+    "reporting": "style",
+    "reporting.animation": "Animation font",
+    "reporting.replay": "Canvas WIDTH episode",
+    "reporting.statistics": "Estimate mean_interval share_interval",
+    # Names, presets and stored runs.
+    "agents.presets": "tuned",
+    "core.fingerprint": "holds_users_code",
+    "core.identity": "checksum",
+    "core.leaf_paths": "filled_from named_leaves",
+    "core.preset_tables": "Preset",
+    "core.registry": "ENVS label_of",
+    "storage": "run_folder",
+    "training.evaluation": "check_policy",
+    # Parts of agents and environments.
+    "agents.neural": "OptimizingAgent",
+    "core": "draws",
+    "core.loops": "bounded_while",
+    "core.pytree": "take",
+    "core.spaces": "unbounded",
+    "envs.self_play": "SelfPlay",
+    "learning.convolution": "convolution",
+    "learning.layers": "dense orthogonal",
+    "learning.minibatches": "check_divides",
+    "learning.precision": "Precision call_with_precision",
+    "learning.schedules": "ramp",
+    "learning.shuffle": "permutations",
+    "learning.sum_tree": "SumTree",
+    "wrappers.base": "innermost_state",
+}
+
+
+def test_applications_use_public_names_and_the_listed_ones():
+    public = {*oc.__all__, *oc.learning.__all__, *oc.wrappers.__all__}
+    used = {
+        (node.module.removeprefix("openclaw_jax."), alias.name)
+        for package in APPLICATIONS
+        for text in sources_of(package).values()
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.ImportFrom)
+        and re.match(rf"openclaw_jax\b(?!\.{package})", node.module)
+        for alias in node.names
+        if alias.name not in public
+    }
+    assert used == {(module, name) for module, names in INTERNAL.items() for name in names.split()}
+
+
 def test_imports_form_no_circle():
     graph = {name: set(imported_modules(text)) for name, text in SOURCES.items()}
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= SOURCES.keys()

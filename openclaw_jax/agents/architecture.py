@@ -32,6 +32,7 @@ class Architecture:
         """The actor and the critic, as Flax modules over a batch of `N` encoded observations.
 
         The actor gives logits or Gaussian means `[N, outputs]`, and the critic values `[N, 1]`.
+        Either may instead give a `learning.Outputs`, whose `heads` reach the losses.
         """
         raise MissingMethodError(self, "networks", "Architecture")
 

@@ -103,7 +103,8 @@ class CompiledExecutor:
             )
 
         places: dict[str, Any] = {}
-        if layout.shards > 1:
+        # Left to itself, XLA gives an empty array another sharding than the next call needs.
+        if len(layout.devices) > 1 and not layout.has_second_core:
             places["out_shardings"] = structure_of(state).unflatten(layout.shardings(state)), None
         with layout.tracing(), noticing_full_memory(agent):
             chunk = functools.partial(_chunk, cuts=self._cuts)

@@ -4,6 +4,7 @@ from .distributions import Joint as Joint
 from .distributions import SquashedGaussian as SquashedGaussian
 from .distributions import distribution_over as distribution_over
 from .distributions import standard_noise as standard_noise
+from .heads import Outputs as Outputs
 from .losses import approximate_kl as approximate_kl
 from .losses import clipped_surrogate_loss as clipped_surrogate_loss
 from .losses import policy_gradient_loss as policy_gradient_loss

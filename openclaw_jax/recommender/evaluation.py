@@ -11,6 +11,7 @@ import numpy as np
 import openclaw_jax as oc
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import checked_seed, unknown
+from openclaw_jax.core.fingerprint import holds_users_code
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.io.files import PathLike
@@ -108,6 +109,8 @@ def evaluate(
     env, seed = with_users(env_of(run), wrong_rate, unsure_rate, wrong_nos), checked_seed(seed)
     if split not in ("test", "valid"):
         raise unknown("split", split, ("test", "valid"))
+    if holds_users_code((run.agent, run.policy, env)):
+        jax.clear_caches()  # the code may have been edited since the last call
     entropy, plain = (as_protocol(env, Recommend, ranking=x) for x in ("entropy", "plain"))
     players = {
         "agent": (run.policy, env),

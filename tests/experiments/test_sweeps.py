@@ -252,3 +252,12 @@ def test_traffic_evaluation_does_not_pool_a_grid(tmp_path, capsys):
     oc.sweep(AGENT, ENV, 32, seeds=1, grid={"clip": [0.1, 0.2]}, out=tmp_path)
     assert main(["traffic", "evaluate", str(tmp_path)]) == 2
     assert "holds a grid of settings" in capsys.readouterr().err
+
+
+def test_a_state_with_an_empty_array_sweeps_over_two_devices():
+    class Hollow(oc.A2C):
+        def init_extras(self, key, spec):
+            return np.zeros((0, 2), np.float32)
+
+    runs = oc.sweep(Hollow(num_envs=1, rollout_steps=2, hidden=()), ENV, 8, seeds=4)
+    assert [(run.steps, run.state.agent.extras.shape) for run in runs] == [(8, (0, 2))] * 4
