@@ -109,6 +109,8 @@ class Box(Space):
             return jnp.clip(x, self.low, self.high).astype(self.dtype)
         # Large whole bounds are not exact in float32, so they are applied again afterwards.
         rounded = jnp.clip(jnp.floor(x + 0.5), *np.array([self.low, self.high], np.float32))
+        if self.dtype == bool:  # its bounds are exact, and XLA cannot always clamp booleans
+            return rounded.astype(bool)
         return jnp.clip(rounded.astype(self.dtype), self.low, self.high)
 
     def __repr__(self) -> str:
