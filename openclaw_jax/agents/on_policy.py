@@ -129,7 +129,8 @@ class OnPolicyAgent(RolloutAgent):
         spec, obs = encoder.spec, encoder.spec.zero_obs(1)
         actor_network, critic_network = architecture.networks(spec)
         actor_key, critic_key, extras_key = draws.split(key, 3)
-        actor = {"network": init_params(actor_network, actor_key, encoder(obs, self.actor_obs))}
+        inputs, outputs = encoder(obs, self.actor_obs), output_size(spec.action_space)
+        actor = {"network": init_params(actor_network, actor_key, inputs, outputs)}
         if size := continuous_size(spec.action_space):
             actor["log_std"] = jnp.zeros(size, jnp.float32)
         critic_inputs = encoder(obs)
@@ -139,7 +140,7 @@ class OnPolicyAgent(RolloutAgent):
             spec,
             encoder,
             actor,
-            critic=init_params(critic_network, critic_key, critic_inputs),
+            critic=init_params(critic_network, critic_key, critic_inputs, 1),
             return_moments=Moments.create() if self.normalize_reward else None,
             actor_network=actor_network,
             critic_network=critic_network,

@@ -22,6 +22,14 @@ class HelpRequested(Exception):
         super().__init__("\n\n".join(sections))
 
 
+class _KeepOrder(argparse.Action):
+    """Stores a flag's words after those of all earlier flags, so that the last spelling wins."""
+
+    def __call__(self, parser: Any, namespace: Any, words: Any, flag: Any = None) -> None:
+        vars(namespace).pop(self.dest, None)
+        setattr(namespace, self.dest, words)
+
+
 class _Parser(argparse.ArgumentParser):
     """Takes the flags that all commands share, and raises `InputError` instead of printing."""
 
@@ -64,8 +72,9 @@ def parse(kind: type[T], argv: Sequence[str], command: str) -> T:
     # Any other flag is a setting or a mistake. It takes the words up to the next flag.
     others = [name for name in typed if name not in known]
     for name in others:
-        parser.add_argument(name, dest=name, nargs="*")
-    found = vars(parser.parse_intermixed_args(argv))
+        parser.add_argument(name, dest=name, nargs="*", action=_KeepOrder)
+    lists = {*others, *(x.label for x in arguments if x.takes_several)}
+    found = vars(parser.parse_intermixed_args([x for word in argv for x in _opened(word, lists)]))
 
     for module in found.get("import", ()):
         registry.import_module(module)
@@ -82,10 +91,19 @@ def parse(kind: type[T], argv: Sequence[str], command: str) -> T:
     return result
 
 
+def _opened(word: str, lists: set[str]) -> list[str]:
+    """`--hidden=32` as two words, since argparse would let no further value follow it."""
+    flag, equals, value = word.partition("=")
+    is_list = flag in lists or flag.replace("_", "-") in lists
+    return [flag, value] if equals and is_list and not value.startswith("--") else [word]
+
+
 def _filled(kind: type[T], found: dict[str, Any], parser: _Parser) -> T:
     values = {}
     for argument in arguments_of(kind):
-        if argument.name in found:
+        if found.get(argument.name) == [] and not argument.takes_several:
+            values[argument.name] = argument.value_of("--")  # which Python 3.11 drops from --x=--
+        elif argument.name in found:
             values[argument.name] = argument.value_of(found[argument.name])
         elif argument.is_required:
             parser.error(f"{argument.synopsis} is missing from `{usage(kind, parser.prog)}`")

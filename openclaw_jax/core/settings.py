@@ -131,7 +131,7 @@ def _checked(field: dataclasses.Field[Any], hint: Any, value: Any) -> Any:
         if set(others) <= {type(None), Callable}:
             return _checked(field, arguments[0], value)
         return value
-    if "choices" in field.metadata:
+    if "choices" in field.metadata and not callable(value):
         word = str(value).lower().replace("-", "_")
         if word not in (choices := list(field.metadata["choices"]())):
             raise unknown(name, value, choices)

@@ -57,7 +57,7 @@ class Tuning:
             rows.append([name, f"{value:.4g}" if isinstance(value, float) else value, share])
         lines = [
             f"{len(self.trials)} trials: {', '.join(f'{n} {k}' for k, n in counts.items())}. "
-            f"Trial {self.best.number} won, with a {self.env.score} of "
+            f"Trial {self.best.number} won, with a mean {self.env.score} of "
             f"{format_number(self.best.score)}.",
             format_table(rows),
         ]

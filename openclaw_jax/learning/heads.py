@@ -89,10 +89,19 @@ def run_network(
     return result if isinstance(result, Outputs) else Outputs(result, None, {}, None)
 
 
-def init_params(network: nn.Module, key: Key, inputs: PyTree) -> Params:
-    """The initial parameters of a network, which must have no other variables."""
+def init_params(network: nn.Module, key: Key, inputs: PyTree, outputs: int | None = None) -> Params:
+    """The initial parameters of a network, which must have no other variables.
+
+    If `outputs` is given, the network must give that many numbers for each observation.
+    """
     with nn.intercept_methods(_switch_dropout):
-        variables = network.init({"params": key, "dropout": key}, inputs)
+        result, variables = network.init_with_output({"params": key, "dropout": key}, inputs)
+    shape = getattr(result.main if isinstance(result, Outputs) else result, "shape", None)
+    if outputs is not None and (shape is None or shape[1:] != (outputs,)):
+        raise InputError(
+            f"For a batch of 1 observation, the network {type(network).__name__} gives the shape "
+            f"{shape}, where (1, {outputs}) is needed. Try ending it with nn.Dense({outputs})."
+        )
     if extra := sorted(set(variables) - {"params"}):
         raise keeps_statistics(", ".join(extra))
     return variables["params"]

@@ -1,5 +1,6 @@
 """Agents and environments as JSON, for checkpoints. Nothing here runs stored code."""
 
+import dataclasses
 import inspect
 from typing import Any
 
@@ -42,7 +43,7 @@ def describe(thing: Node, role: str, tensors: Tensors) -> dict[str, Any]:
             return {"float": str(value)}
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        return {"object": type(value).__name__, "crc32": checksum(value)}
+        return _stand_in(value)
 
     settings = {key: encode(value, f"{role}/{key}") for key, value in attributes(thing).items()}
     if name is not None and ":" in name:
@@ -57,6 +58,16 @@ def describe(thing: Node, role: str, tensors: Tensors) -> dict[str, Any]:
         for key, value in wrapper_arguments(layer).items():
             settings[f"{label}.{key}"] = encode(value, f"{role}/{label}.{key}")
     return record
+
+
+def _stand_in(value: Any) -> dict[str, Any]:
+    """What is stored in place of a function, a class or another object."""
+    return {"object": type(value).__name__, "crc32": checksum(value)}
+
+
+def _has_a_name(code: Any) -> bool:
+    """Whether its stand-in tells it from others. All lambdas share one, as do all partials."""
+    return dataclasses.is_dataclass(code) or getattr(code, "__name__", "").isidentifier()
 
 
 def _describe_wrapper(label: str, wrapper: Wrapper) -> dict[str, Any]:
@@ -122,11 +133,16 @@ def _rebuild_bare(stored: dict[str, Any], role: str, tensors: Tensors, given: An
     settings, kind = stored["settings"], getattr(make, "func", make)
     if isinstance(kind, type) and issubclass(kind, Settings):
         settings = settings | fixed_by_storage(kind, settings)
+        for field in fields(kind):  # code is never stored, but the class may have it as a default
+            if _has_a_name(field.default) and settings.get(field.name) == _stand_in(field.default):
+                del settings[field.name]
     elif ":" not in stored["name"]:
         # A user's class may keep more attributes than it has arguments, and under other names.
         taken = inspect.signature(make).parameters
         settings = {key: value for key, value in settings.items() if key in taken}
     advice = _how_to_pass(stored, role)
+    if role == "agent":
+        advice += " That module must register a class that has it as the setting's default."
     return make(**{key: _decoded(x, tensors, role, advice) for key, x in settings.items()})
 
 

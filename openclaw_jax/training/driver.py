@@ -124,7 +124,7 @@ class Driver(Generic[R]):
             until = min(until, (self._iteration // period + 1) * period)
             count = 1 if self._iteration == idle else min(pace, until - self._iteration)
             began = time.perf_counter()
-            elapsed = self._chunk(inputs, count)
+            elapsed = self._run_chunk(inputs, count)
             self._tell_metrics()
             histories = list(self._histories.values())
             progress.show(self._iteration, self._size, histories, count / elapsed)
@@ -140,7 +140,7 @@ class Driver(Generic[R]):
                 if self._saving.due:
                     self._save(on_failure="warn")
 
-    def _chunk(self, inputs: Any, count: int) -> float:
+    def _run_chunk(self, inputs: Any, count: int) -> float:
         began = time.perf_counter()
         self._state, logs = self._executor.advance(inputs, self._state, count)
         elapsed = time.perf_counter() - began

@@ -22,6 +22,7 @@ from probes import (
 )
 
 import openclaw_jax as oc
+from openclaw_jax.core import registry
 
 pytestmark = pytest.mark.second_core
 ENV = Probe(stakes=1.0, ends_at=1.0)
@@ -257,3 +258,24 @@ def test_an_architecture_brings_its_networks_and_its_critics_loss(tmp_path):
         oc.train(agent.replace(layer_norm=True), env, 64)
     with pytest.raises(oc.InputError, match="subclass of Architecture"):
         oc.PPO(architecture=nn.Dense(2))
+
+
+@pytest.mark.parametrize(("actor", "critic", "needed"), [(3, 1, 2), (2, 4, 1)])
+def test_an_architecture_with_the_wrong_outputs_is_refused(actor, critic, needed):
+    class Misfit(oc.Architecture):
+        def networks(self, spec):
+            return nn.Dense(actor), nn.Dense(critic)
+
+    with pytest.raises(oc.InputError, match=rf"Try ending it with nn.Dense\({needed}\)"):
+        oc.train(oc.PPO(architecture=Misfit), oc.make_env("CartPole-v1"), 64)
+
+
+def test_a_registered_agent_brings_the_architecture_that_is_its_default(tmp_path, monkeypatch):
+    class LinearA2C(oc.A2C):
+        architecture: type = Linear
+
+    monkeypatch.setattr(registry.AGENTS, "entries", dict(registry.AGENTS.entries))
+    oc.register_agent("linear-a2c", LinearA2C)
+    run = oc.train(LinearA2C(), oc.make_env("CartPole-v1"), 128, out=tmp_path)
+    assert oc.load(tmp_path).agent == run.agent
+    assert oc.load_policy(tmp_path).value(np.ones(4)) == pytest.approx(run.policy.value(np.ones(4)))

@@ -96,3 +96,21 @@ def test_help_is_made_from_the_dataclass():
     text = " ".join(str(request.value).split())
     assert text.startswith("usage: openclaw-jax command RUN ... [options] Draw the learning curves")
     assert "--x steps | seconds What the horizontal axis shows. (default: steps)" in text
+
+
+def test_a_list_may_start_after_an_equals_sign():
+    given = asked("--hidden=32 16 --seeds=1 2 --grid=gamma=0.9,0.99 clip=0.1,0.2")
+    assert (given.agent, list(given.run["seeds"])) == ({"hidden": (32, 16)}, [1, 2])
+    assert given.grid == {"gamma": [0.9, 0.99], "clip": [0.1, 0.2]}
+
+
+def test_the_last_spelling_of_a_setting_wins():
+    given = asked(
+        "--normalize-obs --no-normalize-obs --normalize-obs "
+        "--learning_rate 0.1 --learning-rate 0.2 --learning_rate 0.3"
+    )
+    assert given.agent == {"normalize_obs": True, "learning_rate": 0.3}
+
+
+def test_two_dashes_can_be_a_value():
+    assert parsed(train.Arguments, "ppo CartPole-v1 --out=--").out == Path("--")
