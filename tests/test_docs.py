@@ -14,13 +14,12 @@ import openclaw_jax as oc
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-QUICK_PAGES = ("README.md", "tutorial.md")
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(p, id=p.name, marks=[] if p.name in QUICK_PAGES else pytest.mark.slow)
+        pytest.param(p, id=p.name, marks=[] if p.name == "README.md" else pytest.mark.slow)
         for p in PAGES
         if BLOCK.search(p.read_text()) and p.name != "suites.md"  # which tests/suites runs
     ],

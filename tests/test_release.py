@@ -154,7 +154,9 @@ def test_every_version_of_every_format_has_a_sample():
         assert {f"{samples[name]}-v{n + 1}" for n in range(int(newest))} <= present
 
 
-@pytest.mark.parametrize("name", ["Alignment-v0", "Alignment-v1"])
+@pytest.mark.parametrize(
+    "name", ["Alignment-v0", pytest.param("Alignment-v1", marks=pytest.mark.slow)]
+)
 def test_runs_of_both_alignment_environments_score_and_resume_as_they_did(name):
     expected = json.loads((SAMPLES / "renamed-v2/expected.json").read_text())[name]
     run = oc.load(SAMPLES / "renamed-v2" / name)

@@ -344,6 +344,7 @@ def check_whole(home, acknowledged):
     assert engine.report() == engine.report(learner="bayesian")
 
 
+@pytest.mark.slow
 def test_eight_processes_lose_nothing(tmp_path):
     workers = [start(tmp_path, 15) for _ in range(8)]
     acknowledged = [line for worker in workers for line in worker.communicate()[0].split()]

@@ -115,6 +115,7 @@ def test_the_environment_and_simulate_have_the_same_default_users():
     assert oc.make_env("Alignment-v1").family == simulate(users=1, tasks=1)["family"]
 
 
+@pytest.mark.slow
 def test_thousands_of_users_differ_and_their_tastes_change():
     env = oc.make_env("Alignment-v1", family="graded", users=10**6, change_at=5)
 

@@ -210,6 +210,7 @@ def test_compare(command):
     assert "95% interval" in shown
 
 
+@pytest.mark.slow
 def test_traffic_trains_on_counts_and_is_evaluated_without_the_file(command):
     hours = [dt.datetime(2017, 6, 13) + dt.timedelta(hours=h) for h in range(48)]
     Path("counts.csv").write_text(

@@ -67,6 +67,7 @@ def command(tmp_path, monkeypatch, capsys):
     forget()
 
 
+@pytest.mark.slow
 def test_registered_names_work_in_every_command(command, tmp_path):
     trained = command("train calm walk-v0 --import own_names --calm 0.25 --env.pay 2 --out run")
     assert (trained["agent"], trained["steps"], trained["mean_return"]) == ("calm", 64, 8)

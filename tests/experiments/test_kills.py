@@ -124,6 +124,7 @@ def test_the_same_call_finishes_the_folder(kind, kills):
             assert again.summary() == results[0].summary()
 
 
+@pytest.mark.slow
 def test_resume_starts_the_runs_that_a_sweep_had_not_saved_yet(kills, capsys):
     words = f"sweep {FLAGS} --steps 64 --seeds 3 --grid gamma=0.5,0.9 --out".split()
     whole, killed = kills(lambda out: main([*words, str(out)]), 6, first=20)

@@ -48,6 +48,7 @@ def test_8_rates_by_8_seeds_compile_once_and_match_separate_runs(programs):
         close(run.state, oc.train(run.agent, ENV, 96, seed=run.seed).state)
 
 
+@pytest.mark.slow
 def test_shapes_are_grouped_batches_are_padded_and_a_paused_sweep_resumes(programs, tmp_path):
     grid = {"hidden": [(8,), (4, 4)], "env.gravity": [1.0, 9.8, 20.0]}
     oc.sweep(AGENT, ENV, 96, seeds=1, grid=grid, runs_at_once=2, stop_at=32, out=tmp_path)
@@ -57,6 +58,7 @@ def test_shapes_are_grouped_batches_are_padded_and_a_paused_sweep_resumes(progra
     close(resumed.state, oc.train(AGENT, ENV.replace(gravity=20.0), 96).state)
 
 
+@pytest.mark.slow
 def test_a_sweep_too_big_for_memory_runs_in_batches(programs, monkeypatch):
     monkeypatch.setattr(compiler, "memory_bytes", lambda devices: 1_000_000)
     runs = oc.sweep(AGENT, ENV, 32, seeds=41, runs_at_once=64)

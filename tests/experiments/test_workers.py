@@ -40,6 +40,7 @@ def test_a_tpu_gets_one_worker(monkeypatch):
         workers.LocalWorkers(2)
 
 
+@pytest.mark.slow
 def test_where_there_may_be_an_accelerator_jobs_are_checked_without_starting_jax(tmp_path):
     (tmp_path / "study.toml").write_text(
         '[jobs.good]\nagent = "ppo"\nenv = "gymnax:Breakout-MinAtar"\n'

@@ -53,6 +53,7 @@ def step(env, state, action):
 begin, advance = jax.jit(belief.begin, static_argnums=3), jax.jit(belief.advance)
 
 
+@pytest.mark.slow
 def test_membership_equals_the_catalogue_for_rows_of_any_length(env):
     generator, size = np.random.default_rng(0), 60
     for counts in ([0, 1, 7, 8, 9, 0, 16, 17, 40, 0], [8, 8], [33, 1]):

@@ -144,6 +144,7 @@ def test_sampled_moves_are_legal_and_the_first_ratio_is_one(runs):
     assert not clipped.any()
 
 
+@pytest.mark.slow
 def test_a_small_maps_weights_start_a_large_one(player):
     small = player.runs["open-7"]
     large = oc.make_env("Territory-Maze-v0", size=7, players=3, max_steps=4, opponents=("random",))

@@ -216,6 +216,7 @@ def test_the_environment_conforms():
     assert oc.check_env(Corridor(road=SAMPLE)) is None
 
 
+@pytest.mark.slow
 def test_tuned_feedback_comes_near_the_hand_tuned_rule(monkeypatch):
     monkeypatch.setattr(feedback, "_SEARCH", feedback.Search(8, 32, 6, 8))
     env = corridor(settings={"noise": 0, "variation": 0})

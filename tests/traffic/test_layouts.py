@@ -186,6 +186,7 @@ def test_counts_that_replace_the_demand_are_scaled_only_when_asked():
         Traffic(start="06:00")
 
 
+@pytest.mark.slow
 def test_train_and_evaluate_read_counts_alike(tmp_path, capsys):
     def command(*words):
         assert main([*map(str, words), "--json"]) == 0

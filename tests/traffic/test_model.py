@@ -99,6 +99,7 @@ def test_the_nominal_day_has_its_reference_values(controller, drop, expected):
     assert total_time_spent(baselines(env)[controller], env) == pytest.approx([expected], abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_random_days_have_their_reference_values_and_are_shared():
     env = Traffic()

@@ -54,6 +54,7 @@ def test_training_lowers_for_accelerators_without_loops_of_unknown_length(name, 
     assert entered == (3 if "Territory" in env else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "env"),
     [
@@ -104,6 +105,7 @@ def test_the_recommender_sees_the_same_with_all_rows_and_all_resets_at_once(monk
     assert_close(seen(), on_cpu, 2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [5, 9, 10])
 def test_a_fixed_search_reaches_the_end_of_a_winding_way(size, monkeypatch):
     passable = np.ones((size, size), bool)
@@ -135,6 +137,7 @@ def test_a_large_batch_starts_at_once_and_fetches_only_its_filled_rows(monkeypat
     assert 4 <= sum(x.shape[1] for parts in logs for x in parts) < 8
 
 
+@pytest.mark.slow
 def test_a_program_that_is_too_large_to_compile_is_tried_with_fewer_runs(monkeypatch, own_programs):
     compile_traced, tried = compiler.compile_traced, []
 

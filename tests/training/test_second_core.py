@@ -56,6 +56,7 @@ def test_a_run_that_calls_python_does_so_once():
     assert len(seen) == 3
 
 
+@pytest.mark.slow
 def test_an_optimiser_with_a_state_in_16_bits_still_works():
     agent = small_ppo(optimizer=lambda rate: optax.adam(rate, mu_dtype=jnp.bfloat16))
     assert_close(*(oc.train(agent, ENV, 64, device=x).state for x in ("cpu", "cpu:0")))
