@@ -156,6 +156,7 @@ def test_local_workers(project):
     survives_a_kill(project, project.thread.submit(project.run, workers=2), worker)
 
 
+@pytest.mark.across_versions
 @pytest.mark.slow
 def test_a_dask_cluster(project, start, tmp_path):
     port = free_port()

@@ -107,6 +107,7 @@ def test_a_replaced_method_of_a_built_in_class_trains(monkeypatch):
     assert reward() == 2
 
 
+@pytest.mark.across_versions
 @pytest.mark.slow
 def test_a_replaced_function_of_the_library_trains_once_jax_has_cleared_its_caches(
     monkeypatch, own_programs

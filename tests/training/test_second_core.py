@@ -19,6 +19,7 @@ def devices_used(agent, env=ENV):
     return len(fitting_executor([(agent, env)], jax.devices(), 1, None).layout.devices)
 
 
+@pytest.mark.across_versions
 @pytest.mark.optimized
 @pytest.mark.parametrize(
     ("agent", "block"),
@@ -56,6 +57,7 @@ def test_a_run_that_calls_python_does_so_once():
     assert len(seen) == 3
 
 
+@pytest.mark.across_versions
 @pytest.mark.slow
 def test_an_optimiser_with_a_state_in_16_bits_still_works():
     agent = small_ppo(optimizer=lambda rate: optax.adam(rate, mu_dtype=jnp.bfloat16))
