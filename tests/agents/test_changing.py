@@ -65,9 +65,10 @@ def test_a_new_term_sweeps_resumes_and_is_logged(base, method, settings, space, 
     last = np.array([[np.nanmean(x.metrics["pull"][-6:]) for x in runs] for runs in (free, pulled)])
     assert (last[1] / last[0]).max() < 0.3
     oc.sweep(agent, env, 960, seeds=SEEDS, grid=grid, stop_at=480, out=tmp_path)
-    half = oc.load(tmp_path / "pull_weight=30.0/seed-0", agent=pulled[0].agent, env=env)
+    half = oc.load(tmp_path / f"pull_weight=30.0/seed-{SEEDS[0]}", agent=pulled[0].agent, env=env)
     assert_close(half.resume().policy, pulled[0].policy, 2e-2)
-    assert "pull" in (tmp_path / "pull_weight=0.0/seed-0/metrics.csv").read_text().split("\n")[0]
+    metrics = tmp_path / f"pull_weight=0.0/seed-{SEEDS[0]}/metrics.csv"
+    assert "pull" in metrics.read_text().split("\n")[0]
 
 
 def test_own_advantages_decide_what_is_learned():

@@ -144,8 +144,8 @@ def test_each_agent_has_a_memory_of_its_own(kind):
 
 def test_mappo_resumes_sweeps_and_serves_on_one_agents_observation(tmp_path):
     env, agent = Team(stakes=1.0, leaves_at=3.0), oc.MAPPO(**SMALL)
-    whole = oc.train(agent, env, 512)
-    oc.train(agent, env, 512, stop_at=256, out=tmp_path / "run")
+    whole = oc.train(agent, env, 512, seed=SEEDS[0])
+    oc.train(agent, env, 512, seed=SEEDS[0], stop_at=256, out=tmp_path / "run")
     resumed = oc.load(tmp_path / "run", env=env).resume()
     assert_identical(resumed.state.agent, whole.state.agent)
     assert_close(oc.sweep(agent, env, 512, seeds=SEEDS)[0].policy, whole.policy, 1e-3)
