@@ -73,6 +73,7 @@ INTERNAL = {
     "io.files": "PathLike check_version csv_text decode_text read_bytes safe_name "
     "spreadsheet_text write_atomically",
     "io.folders": "hold",
+    "io.guard": "write_file",
     "io.tables": "Headerless Table heading_key read_table",
     "reporting": "style",
     "reporting.animation": "Animation font",
@@ -145,6 +146,29 @@ def test_only_storage_and_messages_see_the_paths_of_leaves():
             "serving.export",
             "serving.policy_file",
             "training.checkpoint",
+        )
+    }
+
+
+def test_results_are_written_through_the_guard():
+    """The modules here write only formats that they recognise, in folders that they lock."""
+    writing = re.compile(
+        r"write_atomically\(|replacing\(|\.write_(text|bytes)\(|open\(.*, \"[wax]|shutil\.copy"
+    )
+    assert {name for name, text in SOURCES.items() if writing.search(text)} == {
+        f"openclaw_jax.{name}"
+        for name in (
+            "alignment.store.database",
+            "cli.hosts",  # to a pipe
+            "experiments.job",
+            "experiments.study",
+            "experiments.workers",  # to a pipe
+            "io.files",
+            "io.folders",
+            "io.guard",
+            "recommender.data.preparation",
+            "storage.tensor_file",
+            "territory.play.player",
         )
     }
 

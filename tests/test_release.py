@@ -135,6 +135,7 @@ def test_flags(command, capsys):
 def test_every_version_of_every_format_has_a_sample():
     samples = {
         "Unfinished folder": "unfinished",
+        "List of written file": "written",
         "Run folder": "run",
         "Policy file": "policy",
         "Study": "study",

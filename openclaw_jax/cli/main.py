@@ -18,6 +18,7 @@ from openclaw_jax.core.errors import (
     PeerLostError,
 )
 from openclaw_jax.core.formatting import printable
+from openclaw_jax.core.sigterm import deadline_after_sigterm
 
 # Each command is the module of its name, imported only when it is run.
 COMMANDS = {
@@ -56,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.path.append(os.getcwd())  # for an environment given as module:Class
     try:
         argv = choose("", argv, COMMANDS, _ABOUT)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), deadline_after_sigterm():
             warnings.showwarning = _show_warning
             importlib.import_module(f"openclaw_jax.cli.{argv[0]}").run(argv[1:])
     except HelpRequested as request:

@@ -150,8 +150,10 @@ def _start(arguments: Arguments, given: Overrides, runs: int) -> int:
 @contextlib.contextmanager
 def _explaining_a_stop(arguments: Arguments, folder: Path) -> Iterator[None]:
     """If training is interrupted, draw its curve so far, and say how to continue."""
-    from openclaw_jax.storage.run_folder import PICTURE
+    from openclaw_jax.storage.run_folder import PICTURE, check_files
 
+    if not arguments.host_index:
+        check_files(folder, [PICTURE])
     try:
         yield
     except Interrupted as stop:

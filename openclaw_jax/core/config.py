@@ -1,7 +1,9 @@
 """Process-wide JAX settings, which the library changes only when asked."""
 
 import os
+from pathlib import Path
 
+from openclaw_jax.core.compilation_cache import remove_damaged_entries
 from openclaw_jax.core.errors import InputError, whole_number
 
 
@@ -47,6 +49,7 @@ def configure(
             compilation_cache = os.environ.get("JAX_COMPILATION_CACHE_DIR") or (
                 platformdirs.user_cache_path("openclaw-jax") / "xla"
             )
+        remove_damaged_entries(Path(compilation_cache))
         jax.config.update("jax_compilation_cache_dir", os.fspath(compilation_cache))
         # JAX's default skips programs that compile in under a second, which is most of ours.
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

@@ -53,6 +53,13 @@ class Env(Node):
         """Take one action: `(state, obs, reward, terminated)`. A time limit does not terminate."""
         raise MissingMethodError(self, "step", "Env")
 
+    def truncated(self, state: Any) -> Any:
+        """Optional: whether the episode is cut short in `state`, for a reason of your own.
+
+        As at the time limit, the agent then still counts on the rewards that would have followed.
+        """
+        return False
+
     def action_mask(self, state: Any) -> Any:
         """Optional: which actions are legal (True) in `state`."""
         return None

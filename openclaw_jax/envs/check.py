@@ -205,6 +205,10 @@ def _trace(env: Env, policy: Policy) -> list[jax.Array]:
             f"`terminated` of {name}.step must be a bool, got a float. "
             "The order is state, obs, reward, terminated."
         )
+    with explained(env, "truncated"):
+        truncated = env.truncated(after)
+    if jnp.shape(truncated):  # one value may stand for all agents
+        _check_shape(truncated, f"{name}.truncated", env.agent_shape)
     with explained(env, "action_mask"):
         mask = env.action_mask(state)
     if mask is not None:
@@ -224,7 +228,7 @@ def _trace(env: Env, policy: Policy) -> list[jax.Array]:
     if env.score not in (scores := ("return", "length", *metrics)):
         raise unknown(f"score of {name}:", env.score, scores)
     results: Any = changes, later, state, first_obs, after, obs, reward, terminated, mask, metrics
-    results += env.own_return(state), world_state_of(env, state)
+    results += truncated, env.own_return(state), world_state_of(env, state)
     # Return the names as an array, so that renaming a result changes the trace too.
     names = np.frombuffer(repr([*named_leaves(results)]).encode(), np.uint8)
     return [jnp.asarray(x) for x in (names, *jax.tree.leaves(results))]

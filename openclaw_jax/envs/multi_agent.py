@@ -16,9 +16,9 @@ class MultiAgentEnv(Env):
     The spaces are those of one agent. Observations, actions, action masks, rewards and
     `terminated` all have a leading axis of `num_agents`.
 
-    An agent that has terminated stays finished: its actions are still passed to `step`, but its
-    later rewards do not count, and nothing is learned from those steps. An episode ends when all
-    have finished, or at the time limit. Its return is the mean of the agents' returns.
+    An agent that has terminated or is `truncated` stays finished: its actions are still passed to
+    `step`, but its later rewards do not count, and nothing is learned from those steps. An episode
+    ends when all have finished, or at the time limit. Its return is the mean over the agents.
     """
 
     num_agents: int

@@ -56,12 +56,13 @@ def step(
         state, obs, reward, terminated = env.step(key, old.state, action)
         state = same_types(old.state, state, f"In {type(env).__name__}.step, the state")
         reward, terminated = jnp.asarray(reward, jnp.float32), jnp.asarray(terminated, bool)
+        cut_short = jnp.asarray(env.truncated(state), bool)
         gain, active = reward, None
         if old.finished is not None:
             gain, active = shared_reward(reward, old.finished), ~old.finished
             reward, terminated = jnp.where(active, reward, 0), terminated | old.finished
         new = _episode(env, state, obs, old.length + 1, old.total_reward + gain)
-        new = new.replace(finished=None if active is None else terminated)
+        new = new.replace(finished=None if active is None else terminated | cut_short)
         return new, Transition(
             obs=old.obs,
             action_mask=old.action_mask,
@@ -70,7 +71,7 @@ def step(
             next_obs=new.obs,
             next_action_mask=new.action_mask,
             terminated=terminated,
-            truncated=(new.length >= env.max_steps) & ~terminated,
+            truncated=(cut_short | (new.length >= env.max_steps)) & ~terminated,
             extras=(),
             active=active,
         )

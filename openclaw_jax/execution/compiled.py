@@ -84,9 +84,8 @@ class CompiledExecutor:
         ) -> jax.stages.Traced:
             """`function((agent, env, count), last)` for all runs of a layout."""
             spread = layout.spread(lambda *x: function(merged(*x[:2]), x[2]), (own, last), result)
-            return jax.jit(spread, **options).trace(
-                layout.shared_types(leaves), layout.stacked_types(own), layout.stacked_types(last)
-            )
+            types = layout.shared_types(leaves), *map(layout.stacked_types, (own, last))
+            return compiler.trace(spread, layout.home, *types, **options)
 
         start = trace(self._starting, traced_start(agent, env)[0], np.uint32(0), state)
         self._start: Future[Any] = Future()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import jax.extend
 import numpy as np
 
 from openclaw_jax.core import fingerprint
@@ -21,7 +22,7 @@ from openclaw_jax.core.pytree import PyTree, structure_of
 from openclaw_jax.envs.base import Env, declarations, has_hook
 from openclaw_jax.envs.check import check_types
 from openclaw_jax.envs.python_env import PythonEnv
-from openclaw_jax.execution import xla_options
+from openclaw_jax.execution import lapack, xla_options
 
 T = TypeVar("T")
 Device = Any  # jax.Device, which type checkers do not accept as a type
@@ -125,6 +126,19 @@ def cached_for(
         return cached((key, methods, fingerprint.methods_in((learner, env))), lambda: build(False))
 
     return fingerprint.remembered((key, fingerprint.jax_settings()), find)
+
+
+def trace(
+    function: Callable[..., Any], device: Device, *arguments: Any, **options: Any
+) -> jax.stages.Traced:
+    """`jax.jit(function, **options).trace(*arguments)`, in a form that cannot deadlock."""
+    traced = jax.jit(function, **options).trace(*arguments)
+    if device.platform != "cpu" or not lapack.may_deadlock(traced.jaxpr):
+        return traced
+    flat = jax.extend.core.jaxpr_as_fun(lapack.in_blocks(traced.jaxpr))
+    results = structure_of(traced.out_info)
+    rewritten = jax.jit(lambda *x: results.unflatten(flat(*jax.tree.leaves(x))), **options)
+    return rewritten.trace(*arguments)
 
 
 def compile_traced(

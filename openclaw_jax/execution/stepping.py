@@ -48,7 +48,9 @@ class SteppingExecutor:
         shared = compiler.as_arrays((agent, self._spaces, horizon))
         arguments = self.layout.share((jax.tree.leaves(shared), np.uint32(seed)))
         if "start" not in self._compiled:
-            traced = jax.jit(compiler.on_leaves(self._start, shared)).trace(*arguments)
+            traced = compiler.trace(
+                compiler.on_leaves(self._start, shared), self.layout.home, *arguments
+            )
             self._compiled["start"] = compiler.compile_traced(
                 traced, self.layout.home, xla_options.BRIEF, reuse=self._reuse
             )
@@ -94,7 +96,9 @@ class SteppingExecutor:
                 return getattr(self, name)(*trees, *rest)
 
             donated = (1,) if name == "_learn" else ()
-            traced = jax.jit(function, donate_argnums=donated).trace(agent, state, *rest)
+            traced = compiler.trace(
+                function, self.layout.home, agent, state, *rest, donate_argnums=donated
+            )
             self._compiled[name, results] = compiler.compile_traced(
                 traced, self.layout.home, reuse=self._reuse
             )

@@ -18,7 +18,8 @@ from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.experiments.sweep import seed_list, sweep
 from openclaw_jax.io import folders
-from openclaw_jax.io.files import PathLike, safe_name, write_atomically
+from openclaw_jax.io.files import PathLike, safe_name
+from openclaw_jax.io.guard import claim, write_file
 from openclaw_jax.reporting.comparison import Comparison
 from openclaw_jax.reporting.paper_tables import csv_table
 from openclaw_jax.storage import manifest, run_folder
@@ -98,14 +99,16 @@ def compare(
         comparison = Comparison(runs, *scores, episodes, untuned, presets)
         if out is not None:
             comparison.plot(Path(out, PICTURE))
-            write_atomically(Path(out, TIDY_TABLE), csv_table(comparison.rows()).encode())
-            write_atomically(Path(out, LATEX_TABLE), comparison.latex().encode())
+            write_file(Path(out, TIDY_TABLE), csv_table(comparison.rows()).encode())
+            write_file(Path(out, LATEX_TABLE), comparison.latex().encode())
             numbers = to_json({"format_version": FORMAT_VERSION, **comparison.summary()})
-            write_atomically(Path(out, NUMBERS), numbers.encode())
+            write_file(Path(out, NUMBERS), numbers.encode())
     return comparison
 
 
 def _begin(out: Path, pairs: dict[tuple[str, str], _Pair], seeds: list[int], episodes: int) -> None:
+    files = PICTURE, TIDY_TABLE, LATEX_TABLE, NUMBERS
+
     def check_free() -> None:
         if (out / NUMBERS).exists():
             raise InputError(
@@ -114,6 +117,7 @@ def _begin(out: Path, pairs: dict[tuple[str, str], _Pair], seeds: list[int], epi
             )
         for key in pairs:
             run_folder.check_free(out.joinpath(*map(safe_name, key)))
+        claim(out, files, adopt=False)
 
     described = [
         [*key, manifest.outline(agent, "agent"), manifest.outline(env, "env"), steps]
@@ -122,6 +126,7 @@ def _begin(out: Path, pairs: dict[tuple[str, str], _Pair], seeds: list[int], epi
     parts = sorted({safe_name(task) for task, _ in pairs})
     plan = {"pairs": described, "seeds": seeds, "episodes": episodes, "parts": parts}
     folders.begin(out, {"kind": "comparison", **plan}, check_free)
+    claim(out, files, adopt=True)
 
 
 def _scores(

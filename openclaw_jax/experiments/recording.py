@@ -12,6 +12,7 @@ from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.envs.base import Env
 from openclaw_jax.io.folders import unused_folder
+from openclaw_jax.io.guard import check_replaceable
 from openclaw_jax.reporting.baselines import Baseline, write_baseline
 from openclaw_jax.reporting.curves import plot
 from openclaw_jax.storage import manifest
@@ -82,6 +83,7 @@ def rerun(
         raise InputError(
             f"{folder} already holds a rerun. Choose another, such as {unused_folder(folder)}."
         )
+    check_replaceable(folder / PICTURE)
     again = record(
         *rebuilt(recorded),
         recorded.steps,

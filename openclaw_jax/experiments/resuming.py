@@ -68,10 +68,9 @@ def resume_folder(steps: int | None, env: Env | None, options: TrainOptions) -> 
         places = list(runs_in(folder))
         runs = [load_like(place, env) for place in places]
         steps = plan.get("resumed_to") if steps is None else steps
-        if options.leads:
-            folders.begin(folder, plan if steps is None else plan | {"resumed_to": steps})
+        plan = plan if steps is None else plan | {"resumed_to": steps}
         options = dataclasses.replace(options, runs_at_once=plan.get("runs_at_once"))
-        return resume_runs(runs, steps, options, places)
+        return resume_runs(runs, steps, options, places, plan)
 
 
 def load_like(folder: PathLike, env: Env | None) -> Run:

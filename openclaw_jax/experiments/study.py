@@ -14,6 +14,7 @@ from openclaw_jax.core.renamed import with_present_names
 from openclaw_jax.experiments.tuning_result import PICTURE, SETTINGS
 from openclaw_jax.io import folders
 from openclaw_jax.io.files import PathLike, check_version, replacing
+from openclaw_jax.io.guard import claim
 
 FORMAT_VERSION, STUDY = 1, "study.sqlite3"
 
@@ -33,9 +34,7 @@ def open_study(
         if out is not None:
             stack.enter_context(folders.hold(Path(out)))
             folders.check_no_other_work(Path(out), "study")
-            taken = any(Path(out, name).exists() for name in (SETTINGS, PICTURE))
-            if taken and not Path(out, STUDY).exists() and not storage:
-                raise InputError(f"{out} holds files that tuning would overwrite. Choose another.")
+            claim(Path(out), (SETTINGS, PICTURE), adopt=Path(out, STUDY).exists())
         urls, errors = require("sqlalchemy", "tune").URL, require("sqlalchemy.exc", "tune")
         stack.enter_context(_naming_failures(where, errors, optuna))
         if storage is None and out is not None:

@@ -13,7 +13,8 @@ from openclaw_jax.envs.base import Adapter, Env
 from openclaw_jax.experiments.search_space import Range, Space
 from openclaw_jax.experiments.settings_file import to_toml, typable
 from openclaw_jax.experiments.variants import arguments_of
-from openclaw_jax.io.files import PathLike, write_atomically
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.guard import check_replaceable, write_file
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.statistics import mean_interval
 
@@ -129,5 +130,6 @@ class Tuning:
                 and not (name == "source" and isinstance(self.env, Adapter))
             },
         }
-        write_atomically(Path(folder, SETTINGS), to_toml(tables).encode())
+        check_replaceable(Path(folder, SETTINGS), Path(folder, PICTURE))
+        write_file(Path(folder, SETTINGS), to_toml(tables).encode())
         self.plot(Path(folder, PICTURE))

@@ -19,6 +19,7 @@ from openclaw_jax.core.errors import DivergedError, InputError
 from openclaw_jax.core.renamed import with_present_names
 from openclaw_jax.io.documents import damaged, read_versioned
 from openclaw_jax.io.files import naming_failures, numbered, remove_drafts, write_atomically
+from openclaw_jax.io.guard import LIST, check_writable
 
 FORMAT_VERSION, UNFINISHED, _LOCK = 1, "unfinished.json", ".lock"
 IF_DAMAGED = "Delete it to use what the folder holds so far."
@@ -143,17 +144,8 @@ def warn_if_unfinished(folder: Path) -> None:
 
 
 def contents(folder: Path) -> list[str]:
-    """The names in a folder, apart from its lock and its plan."""
-    return [name for name in os.listdir(folder) if name not in (_LOCK, UNFINISHED)]
-
-
-def check_writable(folder: Path) -> None:
-    """Refuse a folder that can be neither written to nor made."""
-    nearest = next(p for p in (folder, *folder.absolute().parents) if os.path.exists(p))
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file. Name a folder, such as runs/first.")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write in {nearest}. Choose a folder that you can write to.")
+    """The names in a folder, apart from its lock, its plan and its list of files."""
+    return [name for name in os.listdir(folder) if name not in (_LOCK, UNFINISHED, LIST)]
 
 
 def check_not_in_use(folder: Path) -> None:
@@ -213,6 +205,8 @@ def _locked(folder: Path, wait: bool) -> Iterator[None]:
         yield
     finally:
         with contextlib.suppress(OSError):
+            if not contents(folder):
+                (folder / LIST).unlink(missing_ok=True)
             (folder / _LOCK).unlink()  # safe: filelock rejects a lock on a deleted file
         lock.release()
         with contextlib.suppress(OSError):

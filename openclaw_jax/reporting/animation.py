@@ -10,7 +10,8 @@ from matplotlib.font_manager import findfont
 from PIL import Image, ImageFont
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.files import PathLike, write_atomically
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.guard import check_replaceable, write_file
 
 _LAST_FRAME_MS = 2500
 
@@ -33,14 +34,17 @@ class Animation:
 
     @staticmethod
     def check_path(path: PathLike | None) -> None:
-        """Refuse a path that is not of a GIF file."""
-        if path is not None and Path(path).suffix.lower() != ".gif":
+        """Refuse a path that is not of a GIF file, or that holds someone else's file."""
+        if path is None:
+            return
+        if Path(path).suffix.lower() != ".gif":
             raise InputError(f"{path} must end in .gif. Try replay.gif.")
+        check_replaceable(path)
 
     def save(self, path: PathLike) -> None:
         """Write a GIF file."""
         self.check_path(path)
-        write_atomically(Path(path), self._gif)
+        write_file(path, self._gif)
 
     def _repr_html_(self) -> str:
         return (

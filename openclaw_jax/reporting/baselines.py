@@ -12,7 +12,8 @@ from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_estimate, to_json
 from openclaw_jax.io.documents import damaged, read_versioned
-from openclaw_jax.io.files import PathLike, write_atomically
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.guard import write_file
 from openclaw_jax.reporting.statistics import AGGREGATES, Estimate, bootstrap
 from openclaw_jax.storage.history import History
 
@@ -115,4 +116,4 @@ def read_baseline(path: PathLike) -> Baseline:
 def write_baseline(recorded: Baseline, path: Path) -> None:
     """Store a baseline as JSON."""
     content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(recorded)}
-    write_atomically(path, f"{to_json(content)}\n".encode())
+    write_file(path, f"{to_json(content)}\n".encode())

@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,13 +18,9 @@ from openclaw_jax.core.leaf_paths import named_leaves
 from openclaw_jax.core.pytree import is_key
 from openclaw_jax.core.registry import label_of
 from openclaw_jax.execution import compiler
-from openclaw_jax.io.files import (
-    PathLike,
-    csv_text,
-    naming_failures,
-    spreadsheet_text,
-    write_atomically,
-)
+from openclaw_jax.io import guard
+from openclaw_jax.io.files import PathLike, csv_text, spreadsheet_text
+from openclaw_jax.storage import run_folder
 from openclaw_jax.storage.history import Row
 from openclaw_jax.storage.manifest import settings_of
 from openclaw_jax.training.callbacks import Callback
@@ -60,9 +56,22 @@ class _Logger(Callback):
         return folder
 
 
-def _append(path: Path, text: str) -> None:
-    with naming_failures(path), open(path, "a", encoding="utf-8") as file:
-        file.write(text)
+class _FileLogger(_Logger):
+    """Writes one text file for each run."""
+
+    _name: ClassVar[str]
+
+    def _file_names(self) -> tuple[str, ...]:
+        return (self._name,) if self._folder is None else ()
+
+    def on_start(self, run: Snapshot, folder: Path | None) -> None:
+        folder = self._choose_folder(run, folder)
+        guard.reserve(folder, [self._name], adopt=self._folder is not None)  # named after the run
+        guard.write_file(self._path(run), b"")
+        self.on_metrics(run, _rows_so_far(run))
+
+    def _path(self, run: Snapshot) -> Path:
+        return self._folders[run.run_id] / self._name
 
 
 def _rows_so_far(run: Snapshot) -> list[Row]:
@@ -71,43 +80,42 @@ def _rows_so_far(run: Snapshot) -> list[Row]:
     return sorted(rows, key=lambda row: row["steps"])
 
 
-class JsonLinesLogger(_Logger):
+class JsonLinesLogger(_FileLogger):
     """Writes `log.jsonl`: one object per row, with `steps` and what was measured."""
 
-    def on_start(self, run: Snapshot, folder: Path | None) -> None:
-        write_atomically(self._choose_folder(run, folder) / "log.jsonl", b"")
-        self.on_metrics(run, _rows_so_far(run))
+    _name = run_folder.JSON_LOG
 
     def on_metrics(self, run: Snapshot, rows: list[Row]) -> None:
         finite = ({k: x if math.isfinite(x) else None for k, x in row.items()} for row in rows)
         text = "".join(f"{json.dumps(row)}\n" for row in finite)
-        _append(self._folders[run.run_id] / "log.jsonl", text)
+        guard.append_to_file(self._path(run), text.encode())
 
 
-class CsvLogger(_Logger):
+class CsvLogger(_FileLogger):
     """Writes `log.csv`: the columns of `metrics.csv` and `evaluation`, row by row."""
+
+    _name = run_folder.CSV_LOG
 
     def __init__(self, folder: PathLike | None = None) -> None:
         super().__init__(folder)
         self._columns: dict[str, list[str]] = {}
 
     def on_start(self, run: Snapshot, folder: Path | None) -> None:
-        write_atomically(self._choose_folder(run, folder) / "log.csv", b"")
         self._columns[run.run_id] = []
-        self.on_metrics(run, _rows_so_far(run))
+        super().on_start(run, folder)
 
     def on_metrics(self, run: Snapshot, rows: list[Row]) -> None:
-        path, columns = self._folders[run.run_id] / "log.csv", self._columns[run.run_id]
+        path, columns = self._path(run), self._columns[run.run_id]
         new = [name for name in {k: 0 for row in rows for k in row} if name not in columns]
         columns += new
         lines = [[row.get(name, "") for name in columns] for row in rows]
         if not new:
-            _append(path, csv_text(lines))
+            guard.append_to_file(path, csv_text(lines).encode())
             return
         # A new metric adds a column, so the whole table is written again.
         earlier = list(csv.reader(io.StringIO(path.read_text("utf-8"))))[1:]
         widened = [map(spreadsheet_text, columns), *(x + [""] * len(new) for x in earlier)]
-        write_atomically(path, csv_text([*widened, *lines]).encode())
+        guard.write_file(path, csv_text([*widened, *lines]).encode())
 
 
 class TensorBoardLogger(_Logger):

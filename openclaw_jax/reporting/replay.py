@@ -55,13 +55,13 @@ class Canvas:
 
 @jax.jit
 def episode(policy: Policy, env: Env, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
-    """The state, reward and termination after each of `max_steps` greedy steps."""
+    """After each of `max_steps` greedy steps: the state, the reward, and whether it has ended."""
 
     def step(carry: Any, key: jax.Array) -> Any:
         state, obs, memory = carry
         action, memory = policy.step(memory, obs)
         state, obs, reward, terminated = env.step(key, state, action)
-        return (state, obs, memory), (state, reward, terminated)
+        return (state, obs, memory), (state, reward, terminated | env.truncated(state))
 
     keys = jax.random.split(key, env.max_steps + 1)
     return jax.lax.scan(step, (*env.reset(keys[0]), policy.initial_memory()), keys[1:])[1]

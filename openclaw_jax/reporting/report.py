@@ -13,7 +13,8 @@ import numpy as np
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_count, format_estimate, format_number
 from openclaw_jax.envs.base import sign_of
-from openclaw_jax.io.files import PathLike, write_atomically
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.guard import check_replaceable, write_file
 from openclaw_jax.reporting import convergence, style
 from openclaw_jax.reporting.curves import Curve, Source, curves_of, draw_curves, told_apart
 from openclaw_jax.reporting.statistics import Estimate, mean_interval
@@ -57,6 +58,7 @@ def report(runs: Source | Mapping[str, Source], path: PathLike = "report.html") 
     """
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{os.fspath(path)} must end in .html. Try report.html.")
+    check_replaceable(path)
     by_env: dict[str, dict[str, list[Curve]]] = collections.defaultdict(dict)
     for curve in told_apart(curves_of(runs)):
         by_env[curve.env].setdefault(curve.label, []).append(curve)
@@ -71,7 +73,7 @@ def report(runs: Source | Mapping[str, Source], path: PathLike = "report.html") 
         f"<h1>Training report</h1>{''.join(sections)}"
         f"<h2>Method</h2><p>{_METHOD}</p><p>{_VERDICTS}</p></html>"
     )
-    write_atomically(Path(path), page.encode())
+    write_file(path, page.encode())
     return Path(path)
 
 

@@ -14,7 +14,8 @@ from matplotlib.ticker import EngFormatter
 
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.files import PathLike, write_atomically
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.guard import check_replaceable, write_file
 
 # Okabe and Ito's palette, which readers with any colour vision can tell apart.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -122,9 +123,10 @@ def steps_axis(axes: Axes) -> None:
 
 
 def check_picture_path(path: PathLike) -> None:
-    """Refuse a path whose ending is no picture format."""
+    """Refuse a path whose ending is no picture format, or that holds someone else's file."""
     if Path(path).suffix.lower() not in _FORMATS:
         raise InputError(f"{path} must end in one of {', '.join(_FORMATS)}. Try picture.png.")
+    check_replaceable(path)
 
 
 def save_figure(figure: Figure, path: PathLike | None) -> Figure:
@@ -134,7 +136,7 @@ def save_figure(figure: Figure, path: PathLike | None) -> Figure:
         _shrink_text(figure)
     if path is not None:
         check_picture_path(path)
-        write_atomically(Path(path), render(figure, Path(path).suffix[1:].lower()))
+        write_file(path, render(figure, Path(path).suffix[1:].lower()))
     return figure
 
 

@@ -12,7 +12,8 @@ from openclaw_jax.core.leaf_paths import named_leaves
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.spaces import Box
-from openclaw_jax.io.files import PathLike, write_atomically
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.guard import check_replaceable, write_file
 from openclaw_jax.serving.policy_file import Stored
 from openclaw_jax.storage.run_folder import CHECKPOINT
 
@@ -20,12 +21,13 @@ ENDINGS = (".safetensors", ".onnx", ".jaxexport")
 
 
 def check_path(path: PathLike) -> None:
-    """Refuse a path that names no format, or a run's own file."""
+    """Refuse a path that names no format, a run's own file, or someone else's."""
     if Path(path).suffix.lower() not in ENDINGS or Path(path).name.lower() == CHECKPOINT:
         raise InputError(
             f"{path} must end in one of {', '.join(ENDINGS)}, and not be a run's {CHECKPOINT}. "
             "Try policy.onnx."
         )
+    check_replaceable(path)
 
 
 def write(stored: Stored, path: PathLike) -> None:
@@ -33,7 +35,7 @@ def write(stored: Stored, path: PathLike) -> None:
     check_path(path)
     ending = Path(path).suffix.lower()
     make = {".onnx": _onnx, ".jaxexport": _jax_export}.get(ending, Stored.to_bytes)
-    write_atomically(Path(path), make(stored))
+    write_file(path, make(stored))
 
 
 def _greedy(policy: Policy) -> tuple[Callable[..., PyTree], dict[str, Any]]:

@@ -183,7 +183,7 @@ def _compile(policy: Policy, example: Any, device: compiler.Device) -> Callable[
         action, memory = policy.step(memory, obs, mask)
         return action, memory if jax.tree.leaves(memory) else None
 
-    return compiler.compile_traced(jax.jit(step).trace(*example), device)
+    return compiler.compile_traced(compiler.trace(step, device, *example), device)
 
 
 def _size_for(count: int) -> int:

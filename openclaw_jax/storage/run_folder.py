@@ -8,20 +8,21 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.renamed import with_present_names
+from openclaw_jax.io import guard
 from openclaw_jax.io.documents import parse_json
 from openclaw_jax.io.files import (
     PathLike,
     check_version,
     read_bytes,
     remove_drafts,
-    write_atomically,
 )
-from openclaw_jax.io.folders import check_writable, unused_folder
+from openclaw_jax.io.folders import unused_folder
 from openclaw_jax.storage import tensor_file, upgrade
 from openclaw_jax.storage.history import History
 from openclaw_jax.storage.manifest import Tensors
@@ -29,7 +30,9 @@ from openclaw_jax.storage.unwritten_rows import padded
 
 FORMAT_VERSION = 2
 CHECKPOINT, SUMMARY, METRICS = "checkpoint.safetensors", "run.json", "metrics.csv"
+COPIES = SUMMARY, METRICS  # which every save writes anew
 BEST, PICTURE = "best", "learning_curve.png"
+JSON_LOG, CSV_LOG = "log.jsonl", "log.csv"
 
 
 def write(folder: Path, record: dict[str, Any], tensors: Tensors, metrics: str) -> None:
@@ -37,15 +40,49 @@ def write(folder: Path, record: dict[str, Any], tensors: Tensors, metrics: str) 
     text = json.dumps(record, indent=2)
     for name in (CHECKPOINT, SUMMARY, METRICS):
         remove_drafts(folder, name)
+    _reserve(folder)
     tensor_file.write(folder / CHECKPOINT, text, tensors, FORMAT_VERSION)
-    write_atomically(folder / SUMMARY, f"{text}\n".encode())
-    write_atomically(folder / METRICS, metrics.encode())
+    guard.write_file(folder / SUMMARY, f"{text}\n".encode())
+    guard.write_file(folder / METRICS, metrics.encode())
 
 
 def remove(folder: Path) -> None:
     """Delete what `write` wrote."""
-    for name in (SUMMARY, METRICS, CHECKPOINT):
-        (folder / name).unlink(missing_ok=True)
+    _reserve(folder)
+    for name in COPIES:
+        guard.remove_file(folder / name)
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def check_files(folder: Path, names: Iterable[str]) -> None:
+    """Refuse the folder of a run or a sweep if one of these files in it is someone else's."""
+    if _holds_runs(folder):
+        _reserve(folder)
+    guard.check_replaceable(*(folder / name for name in names))
+
+
+def _reserve(folder: Path) -> None:
+    """Enter a run's files in the folder's list. Those beside a stored run are taken to be its own.
+
+    Not every run has logs, so a log must also begin as ours do.
+    """
+    holds_runs = _holds_runs(folder)
+    guard.reserve(folder, (SUMMARY, METRICS, PICTURE), adopt=holds_runs)
+    for name, beginning in ((JSON_LOG, b'{"steps":'), (CSV_LOG, b"steps,")):
+        guard.reserve(folder, [name], adopt=holds_runs and _begins(folder / name, beginning))
+
+
+def _holds_runs(folder: Path) -> bool:
+    """Whether a run or a sweep is stored here, and not just a file of a checkpoint's name."""
+    with contextlib.suppress(InputError):
+        return bool(read_manifest(folder if has_run(folder) else run_folders(folder)[0]))
+    return False
+
+
+def _begins(path: Path, beginning: bytes) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return file.read(len(beginning)) == beginning
+    return False
 
 
 def has_run(folder: Path) -> bool:
@@ -96,7 +133,7 @@ def run_folders(folder: PathLike) -> list[Path]:
 
 def check_free(folder: PathLike, run_id: str | None = None, steps: int = 0) -> None:
     """Refuse a folder in which saving a run at this step, or a new run, would destroy something."""
-    check_writable(folder := Path(folder))
+    guard.check_writable(folder := Path(folder))
     if run_id is not None and has_run(folder):
         record = read_manifest(folder)
         if record["run_id"] == run_id:

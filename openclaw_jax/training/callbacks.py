@@ -17,6 +17,10 @@ class Callback:
     def _check_usable(self, *, has_folder: bool) -> None:
         """Refuse, before anything compiles, a run that this callback could not serve."""
 
+    def _file_names(self) -> tuple[str, ...]:
+        """The files that it replaces in a run's folder."""
+        return ()
+
     def on_start(self, run: Any, folder: Path | None) -> None:
         """Training starts or resumes. `run.metrics` holds what came before."""
 

@@ -24,6 +24,7 @@ from openclaw_jax.envs.python_env import External, PythonEnv
 from openclaw_jax.execution.loop import TrainState
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.guard import remove_file
 from openclaw_jax.storage import manifest, run_folder
 from openclaw_jax.storage.run_folder import BEST
 from openclaw_jax.storage.stored_spaces import describe_spec, rebuild_spec
@@ -48,10 +49,10 @@ def write(run: Snapshot, folder: Path, *, overwrite: bool = False) -> None:
             lengths[name], x = len(x), x[: written_rows(x)]
         tensors[name] = x
     record = describe(run, tensors) | {"lengths": lengths}
-    _write_best(run, folder / BEST)
+    _write_best(run, folder)
     run_folder.write(folder, record, tensors, run.history.to_csv(run.agent.steps_per_iteration))
     if overwrite:
-        (folder / run_folder.PICTURE).unlink(missing_ok=True)
+        remove_file(folder / run_folder.PICTURE)
 
 
 def describe(run: Snapshot, tensors: manifest.Tensors) -> dict[str, Any]:
@@ -80,17 +81,38 @@ def describe(run: Snapshot, tensors: manifest.Tensors) -> dict[str, Any]:
     }
 
 
+def check_best_is_free(run: Snapshot, folder: Path) -> None:
+    """Refuse a folder whose `best/` the run would write to, if it holds something else."""
+    if run.monitor is None and run.best is None:
+        return
+    if _stored_id(folder / BEST) not in (None, run.run_id, _stored_id(folder)):
+        raise InputError(
+            f"{folder / BEST} holds another run, which this one's best checkpoint would replace. "
+            "Move it, or choose another folder."
+        )
+    run_folder.check_files(folder / BEST, run_folder.COPIES)
+
+
 def _write_best(run: Snapshot, folder: Path) -> None:
     """Save the best state. It is written before the run, so a kill never leaves it behind."""
-    held = {}
-    with contextlib.suppress(InputError):  # there is none yet, or a damaged one
-        held = run_folder.read_manifest(folder)
+    held, best = _manifest(folder / BEST), folder / BEST
     if run.best is not None:
         stored = (held.get("run_id"), held.get("steps")) == (run.run_id, run.best.steps)
-        if not stored or not (folder / run_folder.METRICS).exists():
-            write(dataclasses.replace(run.best, run_id=run.run_id), folder, overwrite=True)
-    elif held and held["run_id"] != run.run_id:  # of the run that is being overwritten
-        run_folder.remove(folder)
+        if not stored or not (best / run_folder.METRICS).exists():
+            check_best_is_free(run, folder)
+            write(dataclasses.replace(run.best, run_id=run.run_id), best, overwrite=True)
+    elif held and run.run_id != held["run_id"] == _stored_id(folder):  # which is being overwritten
+        run_folder.remove(best)
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    with contextlib.suppress(InputError):  # there is none yet, or a damaged one
+        return run_folder.read_manifest(folder)
+    return {}
+
+
+def _stored_id(folder: Path) -> str | None:
+    return _manifest(folder).get("run_id")
 
 
 def read(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) -> R:

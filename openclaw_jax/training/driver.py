@@ -12,6 +12,7 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError, Interrupted
 from openclaw_jax.core.identity import checksum
+from openclaw_jax.core.sigterm import not_cut_short
 from openclaw_jax.execution.executor import MAX_CHUNK, Executor
 from openclaw_jax.execution.layout import host_copy
 from openclaw_jax.training import checkpoint
@@ -90,7 +91,7 @@ class Driver(Generic[R]):
         """
         self._check_hosts_agree()
         placing = self._executor.inputs_for([self._runs[i] for i in self._batch])
-        with self._interrupts.deferred(), placing as inputs:
+        with self._interrupts.deferred(saves=bool(self._folders)), placing as inputs:
             self._save()
             try:
                 for i in self._slot_of:
@@ -227,14 +228,17 @@ class Driver(Generic[R]):
     def _save(self, on_failure: Literal["raise", "warn"] = "raise") -> None:
         if not self._folders:
             return
-        with self._saving.doing():
-            try:
-                for i in self._slot_of:
+        failures = []
+        with self._saving.doing(), not_cut_short():
+            for i in self._slot_of:
+                try:
                     checkpoint.write(self._runs[i], self._folders[i])
-            except InputError as error:
-                if on_failure == "raise":
-                    raise
-                warnings.warn(f"{error} Training goes on, and will try again.", stacklevel=5)
+                except InputError as error:  # the other runs are still saved
+                    failures.append(error)
+        if failures and on_failure == "raise":
+            raise failures[0]
+        if failures:
+            warnings.warn(f"{failures[0]} Training goes on, and will try again.", stacklevel=5)
 
     def _steps(self, iterations: int) -> int:
         return iterations * self._size

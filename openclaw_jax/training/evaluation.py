@@ -88,7 +88,7 @@ def evaluate(
         play = compiler.on_leaves(functools.partial(_play, size, bool(greedy)), shared)
         try:
             unstarted = zeros_like(jax.eval_shape(start, on_device, np.uint32(0)))
-            traced = jax.jit(play).trace(on_device, np.uint32(0), unstarted, np.uint32(0))
+            traced = compiler.trace(play, target, on_device, np.uint32(0), unstarted, np.uint32(0))
         except (TypeError, AttributeError) as error:
             if not has_hook(env):
                 raise

@@ -5,6 +5,9 @@ import signal
 import threading
 from collections.abc import Iterator
 from types import FrameType
+from typing import Any
+
+from openclaw_jax.core.sigterm import deadline_after_sigterm
 
 
 class Interrupts:
@@ -13,28 +16,41 @@ class Interrupts:
     def __init__(self) -> None:
         self.received = False
         self._deferring = True
+        self._numbers: set[int] = set()
 
     def _note(self, number: int, frame: FrameType | None) -> None:
+        self._numbers.add(number)
         again, self.received = self.received, True
         if again or not self._deferring:
             raise KeyboardInterrupt
 
     @contextlib.contextmanager
-    def deferred(self) -> Iterator[None]:
-        """Take over the signals that raise `KeyboardInterrupt`. A program's own handlers stay."""
-        in_main = threading.current_thread() is threading.main_thread()
-        signals = [
-            number
-            for number in (signal.SIGINT, signal.SIGTERM)
-            if in_main and signal.getsignal(number) is signal.default_int_handler
-        ]
-        for number in signals:
-            signal.signal(number, self._note)
-        try:
+    def deferred(self, *, saves: bool) -> Iterator[None]:
+        """Take over the signals that raise `KeyboardInterrupt`. A program's own handlers stay.
+
+        If the block `saves`, a SIGTERM that would end the process at once does so after the block.
+        """
+        if threading.current_thread() is not threading.main_thread():
             yield
+            return
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        earlier: dict[int, Any] = {
+            number: handler
+            for number, handler in handlers.items()
+            if handler is signal.default_int_handler
+            or (saves and number == signal.SIGTERM and handler is signal.SIG_DFL)
+        }
+        for number in earlier:
+            signal.signal(number, self._note)
+        deadline = deadline_after_sigterm if signal.SIGTERM in earlier else contextlib.nullcontext
+        try:
+            with deadline():
+                yield
         finally:
-            for number in signals:
-                signal.signal(number, signal.default_int_handler)
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+            if signal.SIGTERM in self._numbers and earlier[signal.SIGTERM] is signal.SIG_DFL:
+                signal.raise_signal(signal.SIGTERM)
 
     @contextlib.contextmanager
     def abandoned_on_signal(self) -> Iterator[None]:

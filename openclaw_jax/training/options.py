@@ -15,6 +15,7 @@ from openclaw_jax.core.errors import (
 from openclaw_jax.execution import compiler, hosts
 from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.io import folders
+from openclaw_jax.storage import run_folder
 from openclaw_jax.training.callbacks import Callback, check_callbacks
 
 
@@ -53,6 +54,11 @@ class TrainOptions:
             if self.out is not None and self.leads:
                 stack.enter_context(folders.hold(self.out))
             yield
+
+    def check_files(self, folder: Path) -> None:
+        """Refuse a run's folder if saving or logging would replace someone else's file in it."""
+        logs = [name for callback in self.callbacks for name in callback._file_names()]
+        run_folder.check_files(folder, (*run_folder.COPIES, *logs))
 
     def last_iteration(self, agent: Agent, budget: int) -> int:
         """The iteration at which this call ends or pauses a run with a budget of so many."""

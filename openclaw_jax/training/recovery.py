@@ -8,7 +8,7 @@ from openclaw_jax.core import fingerprint
 from openclaw_jax.core.errors import (
     whole_number,
 )
-from openclaw_jax.io import folders
+from openclaw_jax.io import folders, guard
 from openclaw_jax.storage import run_folder
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.options import TrainOptions
@@ -29,11 +29,16 @@ def begin_or_recover(
     def check_free() -> None:
         for place in (out, *places):
             run_folder.check_free(place)
+        for place in places:
+            options.check_files(place)
+        guard.reserve(out, [run_folder.PICTURE], adopt=False)
 
     if options.leads:
         for place in places:
             folders.check_not_in_use(place)
         is_unfinished = folders.begin(out, plan, check_free)
+        for place in places if is_unfinished else ():
+            options.check_files(place)
     else:
         is_unfinished = folders.is_planned(out, plan)
     return [

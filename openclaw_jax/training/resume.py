@@ -11,6 +11,7 @@ from openclaw_jax.core.errors import (
 from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.io import folders
 from openclaw_jax.storage import run_folder
+from openclaw_jax.training import checkpoint
 from openclaw_jax.training.dispatch import advance_runs, has_work
 from openclaw_jax.training.grouping import check_groups, executor_for, group_by_program
 from openclaw_jax.training.monitor import is_at_its_best
@@ -20,12 +21,16 @@ from openclaw_jax.training.snapshot import R
 
 
 def resume_runs(
-    runs: list[R], steps: int | None, options: TrainOptions, places: Sequence[Path] | None = None
+    runs: list[R],
+    steps: int | None,
+    options: TrainOptions,
+    places: Sequence[Path] | None = None,
+    plan: folders.Plan | None = None,
 ) -> list[R]:
     """Continue runs, up to their budgets or to `steps` in all, replacing them in their list.
 
     A run that stopped early goes on only if `steps` is given, and then without stopping early.
-    `places` are their folders, within `options.out`.
+    `places` are their folders, within `options.out`, whose `plan` is stored once all is checked.
     """
     options = options.checked()
     runs[:] = [_reopened(run, steps) for run in runs]
@@ -33,10 +38,14 @@ def resume_runs(
         for i, place in enumerate(places or () if options.leads else ()):
             folders.check_not_in_use(place)
             run_folder.check_free(place, runs[i].run_id, runs[i].steps)
+            options.check_files(place)
+            checkpoint.check_best_is_free(runs[i], place)
         # Finished runs keep their slots in the batches, so that no run's rounding changes.
         groups = group_by_program(runs)
         groups = [group for group in groups if any(has_work(runs[i], options) for i in group)]
         check_groups(runs, groups, options, runs[0].monitor)
+        if plan is not None and options.out is not None and options.leads:
+            folders.begin(options.out, plan)
         with Progress(runs[0].agent, runs[0].env, shown=options.progress and bool(groups)) as bar:
             work = [(group, executor_for(runs, group, options)) for group in groups]
             return advance_runs(runs, work, places, options, bar)

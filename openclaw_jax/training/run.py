@@ -78,6 +78,9 @@ class Run(Snapshot):
         same, and resumes with an empty replay.
         """
         with folders.hold(Path(folder)):
+            if not overwrite:
+                run_folder.check_free(folder, self.run_id, self.steps)
+            run_folder.check_files(Path(folder), run_folder.COPIES)
             run = self if replay else self._without_replay()
             checkpoint.write(run, Path(folder), overwrite=overwrite)
 
@@ -113,10 +116,7 @@ class Run(Snapshot):
             again, run = folders.is_planned(folder, plan) and run_folder.has_run(folder), self
             if again:
                 run = checkpoint.read(Run, folder, self.agent, self.env)
-            if options.leads:
-                run_folder.check_free(folder, run.run_id, run.steps)
-                folders.begin(folder, plan)
-            return resume_runs([run], steps, options, [folder])[0]
+            return resume_runs([run], steps, options, [folder], plan)[0]
 
 
 def load(folder: PathLike, *, agent: Agent | None = None, env: Env | None = None) -> Run:

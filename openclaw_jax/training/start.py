@@ -55,8 +55,8 @@ def train(
         start_from: A run whose weights replace the initial ones; all else starts anew.
         stop_at: Pause after this many steps of the budget; `resume` finishes it.
         monitor: Evaluates during training, keeps the best state, and may stop early.
-        out: A folder to save to: at the start, about every 10 s, on Ctrl-C and at the end.
-            After a kill, the same call goes on from there.
+        out: A folder to save to: at the start, about every 10 s, on Ctrl-C or SIGTERM, and at
+            the end. After a kill, the same call goes on from there.
         callbacks: Loggers, or your own `Callback`s.
         device: "cpu", "gpu", "tpu", "gpu:1" or a `jax.Device`; by default, JAX's choice.
         shards: Split the environments and the replay over this many devices.

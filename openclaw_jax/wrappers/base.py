@@ -78,6 +78,9 @@ class Wrapper(Env):
     def step(self, key: Key, state: Any, action: Action) -> tuple[PyTree, Obs, Any, Any]:
         return self.env.step(key, state, action)
 
+    def truncated(self, state: Any) -> Any:
+        return self.env.truncated(self.inner_state(state))
+
     def action_mask(self, state: Any) -> Any:
         return self.env.action_mask(self.inner_state(state))
 

@@ -52,6 +52,9 @@ class Randomize(StatefulWrapper):
         inner, obs, reward, terminated = self._drawn_env(state).step(key, state.inner, action)
         return state.replace(inner=inner), obs, reward, terminated
 
+    def truncated(self, state: State) -> Any:
+        return self._drawn_env(state).truncated(state.inner)
+
     def action_mask(self, state: State) -> Any:
         return self._drawn_env(state).action_mask(state.inner)
 

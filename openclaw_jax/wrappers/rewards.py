@@ -29,7 +29,7 @@ class _RewardMap(StatefulWrapper):
         reward, finished = jnp.asarray(reward, jnp.float32), state.own["finished"]
         own = {
             "total": state.own["total"] + shared_reward(reward, finished),
-            "finished": finished | jnp.asarray(terminated, bool),
+            "finished": finished | jnp.asarray(terminated, bool) | self.env.truncated(inner),
         }
         return State(inner, own), obs, for_each_agent(self, self._map)(reward), terminated
 

@@ -31,7 +31,7 @@ class TimeLimit(Wrapper):
 class ActionRepeat(StatefulWrapper):
     """Takes each action `repeats` times, and adds up the rewards.
 
-    It stops early where the episode terminates or reaches its limit. Budgets and lengths count the
+    It stops early where the episode terminates or is truncated. Budgets and lengths count the
     agent's decisions.
     """
 
@@ -51,18 +51,20 @@ class ActionRepeat(StatefulWrapper):
 
     def step(self, key: Key, state: State, action: Action) -> tuple[State, Obs, Any, Any]:
         def once(before: Any, key: Key) -> tuple[Any, None]:
-            state, _, total, finished = before
-            inner, obs, reward, terminated = self.env.step(key, state.inner, action)
+            state, _, total, terminated, finished = before
+            inner, obs, reward, ends = self.env.step(key, state.inner, action)
+            terminated |= jnp.asarray(ends, bool) & ~finished
             after = (
                 State(inner, state.own + 1),
                 as_declared(self.env, obs),
                 total + jnp.where(finished, 0, jnp.float32(reward)),
-                finished | jnp.asarray(terminated, bool),
+                terminated,
+                finished | terminated | self.env.truncated(inner),
             )
             is_over = finished.all() | (state.own >= self.env.max_steps)
             return select(is_over, before, strongly_typed(after)), None
 
         shape = self.agent_shape
-        obs = zeros_in(self.observation_space, *shape)
-        start = strongly_typed(state), obs, jnp.zeros(shape, jnp.float32), jnp.zeros(shape, bool)
-        return jax.lax.scan(once, start, draws.split(key, self.repeats))[0]
+        obs, no = zeros_in(self.observation_space, *shape), jnp.zeros(shape, bool)
+        start = strongly_typed(state), obs, jnp.zeros(shape, jnp.float32), no, no
+        return jax.lax.scan(once, start, draws.split(key, self.repeats))[0][:4]

@@ -16,7 +16,8 @@ from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.io import folders
-from openclaw_jax.io.files import PathLike, csv_text, spreadsheet_text, write_atomically
+from openclaw_jax.io.files import PathLike, csv_text, spreadsheet_text
+from openclaw_jax.io.guard import write_file
 from openclaw_jax.reporting.statistics import Estimate, mean_interval
 from openclaw_jax.traffic.control.checks import check_policies
 from openclaw_jax.traffic.control.days import fixed_days, run_in_model
@@ -126,10 +127,10 @@ class Report:
                 values = [f"{round(float(x[day]), 2) + 0:g}" for x in measures.values()]
                 rows.append([label, spreadsheet_text(name), *values])
         with folders.hold(folder):
-            write_atomically(folder / "days.csv", csv_text(rows).encode())
+            write_file(folder / "days.csv", csv_text(rows).encode())
             if self.simulator == "sumo":
                 readings = detector_rows(self.env, next(iter(self.traces.values())).minutes)
-                write_atomically(folder / "detectors.csv", csv_text(readings).encode())
+                write_file(folder / "detectors.csv", csv_text(readings).encode())
             self.plot(folder / "report.png")
 
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,7 +15,8 @@ from scipy import optimize, stats
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_table
-from openclaw_jax.io.files import PathLike, write_atomically
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.guard import write_file
 from openclaw_jax.traffic.counts.options import CountOptions
 from openclaw_jax.traffic.counts.stations import listing
 from openclaw_jax.traffic.model.cells import Cells, Diagram
@@ -71,7 +71,7 @@ class Calibration:
 
     def save(self, path: PathLike) -> None:
         """Write the corridor file with the fitted `[model]`."""
-        write_atomically(Path(path), self.layout.to_toml().encode())
+        write_file(path, self.layout.to_toml().encode())
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw measured and modelled speeds on a day left out, and the fitted diagram."""

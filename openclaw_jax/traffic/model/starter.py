@@ -4,7 +4,8 @@ from pathlib import Path
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io import folders
-from openclaw_jax.io.files import PathLike, write_atomically
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.guard import write_file
 from openclaw_jax.traffic.model.layout import EXAMPLE
 
 
@@ -21,5 +22,5 @@ def write_example(folder: PathLike) -> tuple[Path, Path]:
             if path.exists() and path.read_bytes() != content:
                 raise InputError(f"{path} exists already. Choose another folder.")
         for path, content in contents.items():
-            write_atomically(path, content)
+            write_file(path, content)
     return road, counts
