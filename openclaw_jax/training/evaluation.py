@@ -1,6 +1,5 @@
 """Whole episodes under a fixed policy."""
 
-import contextlib
 import functools
 import math
 import time
@@ -32,16 +31,16 @@ from openclaw_jax.core.pytree import (
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.spaces import Box, Choices, Space
 from openclaw_jax.envs import vectorized
-from openclaw_jax.envs.base import NO_LIMIT, Env, has_hook
+from openclaw_jax.envs.base import Env, has_hook
 from openclaw_jax.envs.check import check_declarations, check_types
 from openclaw_jax.envs.multi_agent import count_agents
-from openclaw_jax.envs.python_env import PythonEnv, Tally
+from openclaw_jax.envs.python_env import PythonEnv
 from openclaw_jax.execution import compiler, xla_options
+from openclaw_jax.training.host_evaluation import play_on_host
 
 # Below this rough count of operations, unoptimised code ends before optimised code has compiled.
 _BRIEF_WORK = 10**8
 _MAX_BATCH = {"cpu": 256}  # elsewhere 4,096
-_HOST_BATCH = 16
 _FIRST_STEPS, _CALL_SECONDS = 32, 0.25
 
 
@@ -75,7 +74,7 @@ def evaluate(
     check_policy(policy, env)
     target = compiler.find_devices(device)[0]
     if isinstance(env, PythonEnv):
-        return _play_on_host(jax.device_put(policy, target), env, episodes, seed, greedy)
+        return play_on_host(jax.device_put(policy, target), env, episodes, seed, greedy)
     size = min(1 << (episodes - 1).bit_length(), _MAX_BATCH.get(target.platform, 4096))
     shared = compiler.as_arrays((policy, env, np.uint32(seed)))
     on_device = jax.device_put(jax.tree.leaves(shared), target)
@@ -164,34 +163,6 @@ def _same_actions(ours: PyTree, theirs: PyTree) -> bool:
     return structure_of(ours) == structure_of(theirs) and jax.tree.all(
         jax.tree.map(same, ours, theirs)
     )
-
-
-def _play_on_host(
-    policy: Policy, env: PythonEnv, episodes: int, seed: int, greedy: bool
-) -> dict[str, np.ndarray]:
-    """Each simulator plays a fixed number of episodes, so that short ones count no more often."""
-    count = env.batch_for(min(episodes, _HOST_BATCH))
-    shares = (episodes + np.arange(count)[::-1]) // count
-    played: list[list[dict[str, Any]]] = [[] for _ in shares]
-    tally, key = Tally(env, count), jax.random.key(np.uint32(seed))
-    memory = initial = memory_for(policy, count)
-    with contextlib.closing(env.open(count, seed)) as simulators:
-        while any(len(own) < share for own, share in zip(played, shares, strict=True)):
-            key, now = (key, None) if greedy else jax.random.split(key)
-            action, memory = policy.step(memory, *simulators.look(), key=now)
-            results, ended = tally.add(simulators.step(jax.tree.map(np.array, action)))
-            for i in np.flatnonzero(ended):
-                played[i].append({name: x[i] for name, x in results.items()})
-            if (starting := tally.lengths == 0).any():
-                memory = select(starting, initial, memory)
-            if tally.lengths.max() > max(env.max_steps, NO_LIMIT):
-                raise InputError(
-                    f"An episode has not ended after {tally.lengths.max() - 1:,.0f} steps, and a "
-                    "vector environment cannot be cut short from outside. Give its environments a "
-                    "time limit, as in gymnasium.wrappers.TimeLimit(env, 1000)."
-                )
-    counted = [x for own, share in zip(played, shares, strict=True) for x in own[:share]]
-    return {name: np.array([episode[name] for episode in counted]) for name in counted[0]}
 
 
 class _Playing(Record):
