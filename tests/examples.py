@@ -1,9 +1,14 @@
 """Running the examples on a page of the docs. Budgets are cut short to keep this quick."""
 
+import json
+import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
+import openclaw_jax as oc
 from openclaw_jax.cli.main import main
 from openclaw_jax.execution import loop
 from openclaw_jax.traffic.control import feedback
@@ -33,3 +38,17 @@ def run_examples(page, folder, monkeypatch):
             for line in re.findall(r"^openclaw-jax (.*)", code, re.MULTILINE):
                 assert main(shlex.split(line, comments=True)) == 0, line
     return names
+
+
+def trained_by_the_command(agent, task, folder):
+    """The result of two iterations of a preset, trained as a user would, but with a time limit."""
+    steps = 2 * oc.preset(agent, task)[0].steps_per_iteration
+    # None of the tests' own settings of JAX apply, apart from where compiled programs are kept.
+    usual = {k: x for k, x in os.environ.items() if k not in ("XLA_FLAGS", "JAX_NUM_CPU_DEVICES")}
+    words = [Path(sys.executable).with_name("openclaw-jax"), "train", agent, task]
+    words += ["--steps", str(steps), "--out", folder, "--json"]
+    done = subprocess.run(words, env=usual, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert (result["env"], result["steps"] >= steps) == (task, True)
+    return result

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import jaxlib.version
 import pytest
+from examples import trained_by_the_command
 from probes import assert_identical
 
 import openclaw_jax as oc
@@ -125,3 +126,17 @@ def test_sigterm_ends_a_run_that_is_stuck_outside_python(tmp_path):
     told, status, _ = terminated(tmp_path, grace=1, stuck=True)
     assert status == 128 + signal.SIGTERM
     assert oc.load(tmp_path).steps < told
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("task", "preset"),
+    [
+        ("Pendulum-v1", "Pendulum-v1"),
+        ("gymnasium:LunarLander-v3", "gymnasium:LunarLander-v3"),
+        ("gymnax:Breakout-MinAtar", "minatar"),
+        ("brax:hopper", "brax"),
+    ],
+)
+def test_a_preset_ends_through_the_installed_command(task, preset, tmp_path):
+    assert trained_by_the_command("ppo", task, tmp_path)["preset"] == preset
