@@ -1,17 +1,22 @@
 """The engine that a coding assistant asks before each task, and tells afterwards."""
 
+import copy
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from openclaw_jax.alignment import reward, tasks
+from openclaw_jax.alignment.projects import is_same, project_of, spelled_out
 from openclaw_jax.alignment.records import Choice, LaterFeedback
 from openclaw_jax.alignment.reference import exporting, git_history, importing
 from openclaw_jax.alignment.reports import comparison
 from openclaw_jax.alignment.reports.findings import summary
 from openclaw_jax.alignment.settings import LEARNERS
 from openclaw_jax.alignment.store import standing_preferences
+from openclaw_jax.alignment.store.log import Log
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.tasks import Fields
-from openclaw_jax.core.errors import unknown, whole_number
+from openclaw_jax.alignment.terms import Task
+from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.io.files import PathLike
 
 if TYPE_CHECKING:
@@ -24,7 +29,7 @@ class AlignmentEngine:
     """Learns how one person likes coding tasks done. docs/alignment-interface.md has all fields.
 
     Every call is one transaction, so threads and processes can share a profile. Bad input raises
-    `InputError`, and changes nothing.
+    `InputError`, and changes nothing. Secrets are taken out of all text before it is stored.
 
     Args:
         home: The folder that holds all profiles. By default, one in the user's data folder.
@@ -38,6 +43,8 @@ class AlignmentEngine:
         if seed is not None:
             seed = whole_number("seed", seed, low=0, high=2**64 - 1)
         self._seed, self._profile = seed, Profile(home, profile)
+        self._folder: str | None = None  # as `in_project` was given it; None for all projects
+        self._project: str | None = None
         with self._profile.log(flush=False) as log:
             self._profile.adviser(log)
 
@@ -54,6 +61,26 @@ class AlignmentEngine:
         """Close the store's connection, as leaving a `with` block does."""
         self._profile.database.close()
 
+    def in_project(self, project: PathLike) -> Self:
+        """The same engine, kept to one project. Give an assistant only what this one answers.
+
+        It lists, reports on and changes only that project's tasks and the preferences that hold
+        there, and a context that names no project is taken to be in it.
+
+        Args:
+            project: A folder in it, or its name. With "", only tasks that had no project count.
+        """
+        engine = copy.copy(self)
+        engine._folder, engine._project = spelled_out(project), project_of(project)
+        return engine
+
+    def _task(self, log: Log, decision_id: Any) -> Task:
+        """The task with this id, unless it is known to be in another project."""
+        task = log.task(LaterFeedback.parse({"decision_id": decision_id}, "feedback").decision_id)
+        if task.project and self._project is not None and not is_same(task.project, self._project):
+            raise InputError(f"The task {task.id} belongs to another project.")
+        return task
+
     def on_task_start(self, context: Fields | None = None) -> dict[str, Any]:
         """Draw advice for a task, and record it as an open decision.
 
@@ -63,8 +90,9 @@ class AlignmentEngine:
             of these to the probability that its option is the best; `decision_id`; `reasons`, a
             list of sentences; and the `standing_preferences` that apply.
         """
+        context = {} if context is None else context
         with self._profile.log(flush=False) as log:
-            return tasks.advise(self._profile, log, {} if context is None else context, self._seed)
+            return tasks.advise(self._profile, log, context, self._seed, self._folder)
 
     def on_task_complete(self, context: Fields | None, result: Fields) -> dict[str, Any]:
         """Score a task and learn from it. When this returns, the task is on disk.
@@ -76,8 +104,9 @@ class AlignmentEngine:
             `reward`; `signals` by name; `decision_id`; the `action` that got the credit; and
             `repeated`, which is true if the task had been completed before and nothing changed.
         """
+        context = {} if context is None else context
         with self._profile.log() as log:
-            return tasks.complete(self._profile, log, {} if context is None else context, result)
+            return tasks.complete(self._profile, log, context, result, self._folder)
 
     def record_feedback(
         self,
@@ -102,6 +131,7 @@ class AlignmentEngine:
         """
         given = {"decision_id": decision_id, "rating": rating, "correction": correction}
         with self._profile.log() as log:
+            self._task(log, decision_id)
             return tasks.give_feedback(self._profile, log, given | {"words": words})
 
     def forget(self, decision_id: str) -> dict[str, Any]:
@@ -112,9 +142,9 @@ class AlignmentEngine:
         name = LaterFeedback.parse({"decision_id": decision_id}, "forget").decision_id
         with self._profile.log() as log:
             if standing_preferences.is_id(name):
-                standing_preferences.delete(log, name)
+                standing_preferences.delete(log, name, self._folder)
             else:
-                tasks.delete(self._profile, log, log.task(name))
+                tasks.delete(self._profile, log, self._task(log, name))
         self._profile.database.empty_write_ahead_log()
         return {"forgotten": name}
 
@@ -122,7 +152,8 @@ class AlignmentEngine:
         """The newest tasks whose note or feedback holds all the words, the latest first."""
         limit = whole_number("limit", limit, high=1000, example=10)
         with self._profile.log(write=False) as log:
-            return [tasks.described(task) for task in log.search(str(words).split(), limit)]
+            found = log.search(str(words).split(), limit, self._project)
+        return [tasks.described(task) for task in found]
 
     def remember(
         self,
@@ -141,7 +172,8 @@ class AlignmentEngine:
             task_type: Only for tasks of this type, T1 to T4.
 
         Returns:
-            The preference, with the `id` that `change_preference` and `forget` take.
+            The preference, with the `id` that `change_preference` and `forget` take. It takes
+            the place of any that it plainly contradicts, which are listed as `replaced`.
         """
         scopes = {"project": project, "technology": technology, "task_type": task_type}
         with self._profile.log() as log:
@@ -150,7 +182,7 @@ class AlignmentEngine:
     def standing_preferences(self) -> list[dict[str, Any]]:
         """All standing preferences, the oldest first."""
         with self._profile.log(write=False) as log:
-            return standing_preferences.listed(log)
+            return standing_preferences.listed(log, self._folder)
 
     def change_preference(
         self,
@@ -162,9 +194,14 @@ class AlignmentEngine:
         task_type: str | None = None,
     ) -> dict[str, Any]:
         """Change a standing preference's text or scopes. An empty scope, "", removes it."""
-        scopes = {"project": project, "technology": technology, "task_type": task_type}
+        fields = {
+            "text": text,
+            "project": project,
+            "technology": technology,
+            "task_type": task_type,
+        }
         with self._profile.log() as log:
-            return standing_preferences.change(log, preference_id, {"text": text, **scopes})
+            return standing_preferences.change(log, preference_id, fields, self._folder)
 
     def get_training_progress(self) -> dict[str, Any]:
         """The count of `episodes`, recent `performance`, the `files` in use, and more."""
@@ -199,7 +236,8 @@ class AlignmentEngine:
             adviser = (
                 self._profile.replayed(log, learner) if learner else self._profile.adviser(log)
             )
-            finished, preferences = log.finished(_REPORTED_TASKS), log.note("preferences")
+            finished = log.finished_in(self._project, _REPORTED_TASKS)
+            preferences = log.git_preferences(self._project)
         return summary(adviser, finished, preferences)
 
     def plot(
@@ -229,14 +267,17 @@ class AlignmentEngine:
         """
         choice = Choice.parse(fixed, "fixed", self._profile.rules().own_choices)
         with self._profile.log(flush=False) as log:
-            adviser, finished = self._profile.adviser(log), log.finished(_REPORTED_TASKS)
+            adviser = self._profile.adviser(log)
+            finished = log.finished_in(self._project, _REPORTED_TASKS)
         return comparison.compare(adviser, finished, adviser.rules.checked(choice))
 
     def analyze(self, repository: PathLike = ".", *, commits: int = 100) -> dict[str, Any]:
-        """Store the preferences that git history shows. They give the default `tech_stack`."""
+        """Store the preferences that git history shows. They give its default `tech_stack`."""
         preferences = git_history.preferences(repository, commits)
         with self._profile.log() as log:
             log.set_note("preferences", preferences)
+            project = project_of(Path(repository).expanduser().absolute())
+            log.set_note("analyzed", (log.note("analyzed") or {}) | {project: preferences})
         return preferences
 
     def import_reference(

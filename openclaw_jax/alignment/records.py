@@ -15,6 +15,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from openclaw_jax.alignment import terms
+from openclaw_jax.alignment.redaction import redacted
 from openclaw_jax.alignment.technologies import built_in_technologies, technologies
 from openclaw_jax.alignment.terms import HEADS, OPTIONS, Facts
 from openclaw_jax.core.errors import InputError
@@ -22,6 +23,7 @@ from openclaw_jax.io.documents import parse_json
 
 MAX_BYTES = 2**20
 MAX_NOTE, MAX_WORDS, MAX_PROJECT, MAX_TECHNOLOGIES = 200, 500, 500, 8
+_SEARCHED = 4000  # characters
 
 
 def choice(*allowed: str) -> BeforeValidator:
@@ -57,7 +59,7 @@ def _counted(value: Any) -> Any:
 def _word(text: str) -> str:
     if not text.strip() or not text.isprintable():
         raise ValueError("should be printable text")
-    return text.strip().lower()
+    return redacted(text.strip()).lower()
 
 
 Number = Annotated[float, BeforeValidator(_no_flag), Field(allow_inf_nan=False)]
@@ -99,17 +101,24 @@ def _merged(beside: Mapping[Any, Any], inner: Mapping[Any, Any], what: str) -> d
         key = spelling.get(_field_name(key), key)
         if isinstance(value, Mapping) and isinstance(fields.get(key), Mapping):
             fields[key] = _merged(value, fields[key], f"{what}.{key}")
-        elif fields.setdefault(key, value) != value:
-            message = f"{what}.{key} is given twice. {_brief(fields[key])} counts, and not"
-            warnings.warn(f"{message} {_brief(value)}.", stacklevel=3)
+        elif fields.setdefault(key, value) is not value and fields[key] != value:
+            raise InputError(
+                f"{what}.{key} is given twice, as {_brief(fields[key])} and as {_brief(value)}. "
+                "Give it once."
+            )
     return fields
 
 
+def storable(text: str, limit: int) -> str:
+    """Text without its secrets. It is cut well after `limit`, which keeps the search quick."""
+    return redacted(text.strip()[: limit + _SEARCHED].encode(errors="replace").decode())
+
+
 def shortened(text: Any, what: str, limit: int) -> str | None:
-    """Free text for storing, cut to its limit with a warning."""
+    """Free text for storing: without its secrets, and cut to its limit with a warning."""
     if text is None:
         return None
-    text = str(text).strip().encode(errors="replace").decode()
+    text = storable(str(text), limit)
     if len(text) > limit:
         warnings.warn(f"Only the first {limit} characters of {what} are kept.", stacklevel=3)
     return text[:limit] or None
@@ -137,14 +146,45 @@ class Input(pydantic.BaseModel):
 
     @classmethod
     def parse(cls, given: Any, what: str, also_known: Iterable[str] = ()) -> Self:
-        """Like `validated`, but also check the size limit and warn of likely misspellings."""
+        """Like `validated`, but also check the size limit, and mend or name misspellings."""
         if len(_text(given, what).encode(errors="replace")) > MAX_BYTES:
             raise InputError(f"{what} is larger than the limit of 1 MB. Leave out long texts.")
         record = cls.validated(given, what)
+        given, slips = cls._mended(given, what, also_known)
+        for wrong, right in slips.items():
+            message = f"{wrong} is no field, and was read as the nearest. Did you mean {right}?"
+            warnings.warn(message, stacklevel=3)
+            record = cls.validated(given, what)
         own = {name: f"{what}.{name}" for name in also_known}
         others = {name: x for name, x in tidied(given).items() if name not in own}
         record._warn_of_typos(others, what, cls._paths(what) | own)
         return record
+
+    @classmethod
+    def _mended(
+        cls, given: Mapping[Any, Any], what: str, also_known: Iterable[str]
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """The fields with each plain slip put right, and the slips as pairs of paths.
+
+        A slip is a field in the wrong group, or a name that is one letter off. It is put right if
+        that field is not given as well, and takes the value.
+        """
+        fields, paths, slips = tidied(given), cls._paths(what), {}
+        for path in cls._unknown(fields, what, also_known)[:20]:
+            *group, name = path.removeprefix(f"{what}.").split(".", 1)
+            near = difflib.get_close_matches(name, paths, n=1, cutoff=0.905)
+            if not near or abs(len(near[0]) - len(name)) > 1:
+                continue
+            trial = {k: tidied(x) if isinstance(x, Mapping) else x for k, x in fields.items()}
+            *new_group, new_name = paths[near[0]].removeprefix(f"{what}.").split(".")
+            source = trial.get(group[0]) if group else trial
+            target = trial.setdefault(new_group[0], {}) if new_group else trial
+            if isinstance(source, dict) and name in source and new_name not in target:
+                target[new_name] = source.pop(name)
+                with contextlib.suppress(InputError):
+                    cls.validated(trial, what)
+                    fields, slips[path] = trial, paths[near[0]]
+        return fields, slips
 
     @classmethod
     def _paths(cls, what: str) -> dict[str, str]:
@@ -158,12 +198,17 @@ class Input(pydantic.BaseModel):
 
     @classmethod
     def unused(cls, given: Any, what: str, also_known: Iterable[str] = ()) -> list[str]:
-        """The paths of the given fields that this record does not have."""
+        """The paths of the given fields that have no effect."""
+        fields = cls._mended(given, what, also_known)[0] if isinstance(given, Mapping) else {}
+        return cls._unknown(fields, what, also_known)
+
+    @classmethod
+    def _unknown(cls, given: Any, what: str, also_known: Iterable[str] = ()) -> list[str]:
         paths = []
         for name, value in tidied(given if isinstance(given, Mapping) else {}).items():
             kind = cls.model_fields[name].annotation if name in cls.model_fields else None
             if isinstance(kind, type) and issubclass(kind, Input):
-                paths += kind.unused(value, f"{what}.{name}")
+                paths += kind._unknown(value, f"{what}.{name}")
             elif name not in cls.model_fields and name not in also_known:
                 paths.append(f"{what}.{name[:100]}")
         return paths
@@ -192,10 +237,10 @@ class Context(Input):
 
     def technologies(self, default_stack: Iterable[str] = ()) -> list[str]:
         """The context's technologies, or those of `default_stack` if it names none."""
-        names = technologies(self.tech_stack or default_stack)
+        names = technologies([storable(x, 100) for x in self.tech_stack[:100]] or default_stack)
         if len(names) > MAX_TECHNOLOGIES:
             left_out = _brief(names[MAX_TECHNOLOGIES:])
-            message = f"A task counts {MAX_TECHNOLOGIES} technologies at most, and not {left_out}."
+            message = f"Only {MAX_TECHNOLOGIES} technologies are learned about, and not {left_out}."
             warnings.warn(message, stacklevel=4)
         return list(names[:MAX_TECHNOLOGIES])
 
@@ -312,7 +357,7 @@ def _text(value: Any, what: str) -> str:
 
 
 def _brief(value: Any) -> str:
-    text = "NaN" if isinstance(value, float) and math.isnan(value) else repr(value)
+    text = "NaN" if isinstance(value, float) and math.isnan(value) else storable(repr(value), 60)
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from openclaw_jax.alignment import reward, terms
+from openclaw_jax.alignment.projects import project_of, spelled_out
 from openclaw_jax.alignment.records import (
     MAX_NOTE,
-    MAX_PROJECT,
     MAX_WORDS,
     Choice,
     Context,
@@ -21,11 +21,13 @@ from openclaw_jax.alignment.records import (
     digest,
     shortened,
 )
+from openclaw_jax.alignment.redaction import redacted
 from openclaw_jax.alignment.reports import wording
 from openclaw_jax.alignment.settings import Rules
 from openclaw_jax.alignment.store import standing_preferences
 from openclaw_jax.alignment.store.log import Log
 from openclaw_jax.alignment.store.profile import Profile
+from openclaw_jax.alignment.technologies import technologies
 from openclaw_jax.alignment.terms import Action, Task
 from openclaw_jax.core.errors import InputError, unknown
 
@@ -36,14 +38,16 @@ _SAME_AGAIN = (
     "advice first, or add a field of your own such as task_id."
 )
 _ALREADY_COMPLETED = (
-    "This task was completed before with another result, which stands. To change it, send a "
-    "rating or a correction as feedback, or forget the task."
+    "This task was completed before with another result, which stands: only facts that it "
+    "lacked were added. To change it, send a rating or a correction as feedback, or forget it."
 )
 
 
-def advise(profile: Profile, log: Log, given: Fields, seed: int | None) -> dict[str, Any]:
-    """The result of `AlignmentEngine.on_task_start`."""
-    context, adviser = Context.parse(given, "context"), profile.adviser(log)
+def advise(
+    profile: Profile, log: Log, given: Fields, seed: int | None, project: str | None = None
+) -> dict[str, Any]:
+    """The result of `AlignmentEngine.on_task_start`, in `project` if the context names none."""
+    context, adviser = _context(given, project), profile.adviser(log)
     entropy = None if seed is None else [seed, log.last_decision()]
     rules, task = adviser.rules, _opened(log, context, given)
     chances = adviser.chances(task)
@@ -54,21 +58,23 @@ def advise(profile: Profile, log: Log, given: Fields, seed: int | None) -> dict[
     advice = {head: options[pick] for (head, options), pick in heads}
     log.set_advice(task, advice, rules.by_option(chances), chances[rules.marks(advice) > 0].prod())
     best = rules.by_option(adviser.confidence(task))
-    project = shortened(context.project, "context.project", MAX_PROJECT)
+    stack = [*task.stack, *technologies(context.tech_stack)]
     answer = advice | {
         "confidence": {head: best[head][option] for head, option in advice.items()},
         "decision_id": task.id,
         "reasons": wording.reasons(adviser, task, advice, best),
         "standing_preferences": standing_preferences.applying(
-            log, project, task.stack, task.task_type
+            log, context.project, stack, task.task_type
         ),
     }
     return _with_ignored(answer, Context.unused(given, "context"))
 
 
-def complete(profile: Profile, log: Log, described: Fields, result: Fields) -> dict[str, Any]:
+def complete(
+    profile: Profile, log: Log, described: Fields, result: Fields, project: str | None = None
+) -> dict[str, Any]:
     """The result of `AlignmentEngine.on_task_complete`."""
-    context, adviser = Context.parse(described, "context"), profile.adviser(log)
+    context, adviser = _context(described, project), profile.adviser(log)
     own = adviser.rules.own_choices
     outcome = Result.parse(result, "result", own)
     used, result_key = adviser.rules.checked(outcome), digest([digest(described), digest(result)])
@@ -78,10 +84,11 @@ def complete(profile: Profile, log: Log, described: Fields, result: Fields) -> d
         if described and context.key() != task.context_key:
             warnings.warn("The context that came with the advice counts, not this.", stacklevel=3)
     else:
+        place = project_of(context.project) or None
         task = (
-            log.open_task("exact_key", digest(described))
-            or log.repeated(result_key)
-            or log.open_task("context_key", context.key())
+            log.open_task("exact_key", digest(described), place)
+            or log.repeated(result_key, place)
+            or log.open_task("context_key", context.key(), place)
             or _unadvised(log, context, described)
         )
     if task.outcome is not None:
@@ -89,6 +96,7 @@ def complete(profile: Profile, log: Log, described: Fields, result: Fields) -> d
             warnings.warn(_SAME_AGAIN, stacklevel=3)
         elif outcome.facts() != task.facts or not used.items() <= task.action.items():
             warnings.warn(_ALREADY_COMPLETED, stacklevel=3)
+            task = _with_facts(profile, log, task, outcome.facts() | task.facts)
         return _with_ignored(_stats(task, repeated=True), ignored)
     note = shortened(outcome.note or context.note, "the note", MAX_NOTE) or task.note
     opened, scorer = task, log.scorer()
@@ -146,10 +154,17 @@ def set_acceptance(profile: Profile, log: Log, old: Task, accepted: bool) -> Non
     """Record that the person accepted or rejected a task after it was completed."""
     if old.outcome is None:
         raise InputError(f"The task {old.id} is still open in another conversation.")
-    task = old._replace(facts=old.facts | {"accepted": float(accepted)})
-    task = _scored(task, log.scorer(), tuple(task.signals.values())[-2:])
+    _with_facts(profile, log, old, old.facts | {"accepted": float(accepted)})
+
+
+def _with_facts(profile: Profile, log: Log, old: Task, facts: dict[str, float]) -> Task:
+    """A completed task with other facts, scored and learned anew."""
+    if facts == old.facts:
+        return old
+    task = _scored(old._replace(facts=facts), log.scorer(), tuple(old.signals.values())[-2:])
     log.revise(old, task)
     profile.relearn(log, old, task)
+    return task
 
 
 def delete(profile: Profile, log: Log, task: Task) -> None:
@@ -166,14 +181,15 @@ def described(task: Task) -> dict[str, Any]:
     return {
         "decision_id": task.id,
         "time": task.time,
-        "note": task.note,
+        "note": task.note and redacted(task.note),
+        "project": task.project or None,
         "task_type": task.task_type,
         "tech_stack": task.stack,
         "completed": task.outcome is not None,
         "options": task.advice if task.outcome is None else task.action,
         "rating": task.rating or task.facts.get("rating"),
         "correction": task.correction,
-        "words": task.words,
+        "words": list(map(redacted, task.words)),
     }
 
 
@@ -200,15 +216,24 @@ def _with_ignored(answer: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
     return answer | {"ignored": ignored[:200]} if ignored else answer
 
 
+def _context(given: Fields, project: str | None) -> Context:
+    context = Context.parse(given, "context")
+    return context.model_copy(update={"project": spelled_out(context.project or project)})
+
+
 def _opened(log: Log, context: Context, given: Fields) -> Task:
     """Store a new decision that has no advice yet, and return it."""
-    preferences = log.note("preferences")
+    project = project_of(context.project)
+    preferences = log.git_preferences(project or None)
+    if preferences is None and not log.note("analyzed"):
+        preferences = log.git_preferences(None)  # they were imported, and are of no one project
     usual = [preferences["tech_stack"]["primary"]] if preferences else []
     decision_id = log.add_decision(
         (context.key(), digest(given)),
         state=context.state(log.scorer().performance, usual).tolist(),
         technologies=context.technologies(usual),
         note=shortened(context.note, "the note", MAX_NOTE),
+        project=project,
     )
     return log.task(decision_id)
 

@@ -68,6 +68,7 @@ class Task(NamedTuple):
     state: list[float]
     technologies: list[str]  # if empty, the flags in `state` name them all
     note: str | None
+    project: str | None  # "" if it had none; None if it was stored without a record of that
     advice: Action  # empty if the result came without a request for advice
     chances: dict[str, dict[str, float]]  # the probability of drawing each option, by head
     probability: float | None  # of drawing the whole advice

@@ -48,6 +48,20 @@ class ProfileCommand(Command):
         """The profile's engine."""
         return alignment.AlignmentEngine(self.home, self.seed, profile=self.profile)
 
+    def engine_in(self, project: str | None = None) -> "alignment.AlignmentEngine":
+        """The engine, kept to a project. When OpenClaw's assistant calls, that is its folder."""
+        if project is None and os.environ.get("OPENCLAW_SHELL") == "exec":
+            project = "."
+        return self.engine() if project is None else self.engine().in_project(_absolute(project))
+
+
+@dataclasses.dataclass(kw_only=True)
+class Listing(ProfileCommand):
+    """The option of the commands that show what a profile holds."""
+
+    project: Annotated[str | None, Option("NAME | FOLDER")] = None
+    """Show only this project. `.` is the current folder."""
+
 
 @dataclasses.dataclass
 class Recommend(ProfileCommand):
@@ -60,7 +74,7 @@ class Recommend(ProfileCommand):
         from openclaw_jax.alignment.assistants import commands
 
         given = _read(self.context, "context")
-        return commands.recommend(self.engine(), given)
+        return commands.recommend(self.engine_in(), given)
 
 
 @dataclasses.dataclass
@@ -74,7 +88,7 @@ class Complete(ProfileCommand):
         from openclaw_jax.alignment.assistants import commands
 
         given = _read(self.result, "result")
-        return commands.complete(self.engine(), given)
+        return commands.complete(self.engine_in(), given)
 
 
 @dataclasses.dataclass
@@ -104,9 +118,7 @@ class Scoped(ProfileCommand):
 
     def scopes(self) -> dict[str, str | None]:
         """The scopes as keyword arguments, with a project's folder made absolute."""
-        project = self.project
-        if project and (project.startswith((".", "~")) or os.sep in project):
-            project = os.path.abspath(os.path.expanduser(project))
+        project = self.project and _absolute(self.project)
         return {"project": project, "technology": self.technology, "task_type": self.task_type}
 
 
@@ -123,11 +135,11 @@ class Remember(Scoped):
 
 
 @dataclasses.dataclass
-class Preferences(ProfileCommand):
+class Preferences(Listing):
     """List the standing preferences."""
 
     def answer(self) -> dict[str, Any]:
-        return {"standing_preferences": self.engine().standing_preferences()}
+        return {"standing_preferences": self.engine_in(self.project).standing_preferences()}
 
 
 @dataclasses.dataclass
@@ -144,7 +156,7 @@ class Change(Scoped):
 
 
 @dataclasses.dataclass
-class Tasks(ProfileCommand):
+class Tasks(Listing):
     """List the latest tasks, or find some by their notes."""
 
     words: Annotated[tuple[str, ...], Positional("WORD ...")] = ()
@@ -153,7 +165,8 @@ class Tasks(ProfileCommand):
     """The most tasks to list."""
 
     def answer(self) -> dict[str, Any]:
-        return {"tasks": self.engine().find_tasks(" ".join(self.words), limit=self.limit)}
+        engine = self.engine_in(self.project)
+        return {"tasks": engine.find_tasks(" ".join(self.words), limit=self.limit)}
 
 
 @dataclasses.dataclass
@@ -179,7 +192,7 @@ class Status(ProfileCommand):
 
 
 @dataclasses.dataclass
-class Report(ProfileCommand):
+class Report(Listing):
     """Say what was learned, and draw it."""
 
     out: File = None
@@ -194,7 +207,7 @@ class Report(ProfileCommand):
 
         against = None if self.against is None else _read(self.against, "against")
         report = commands.report(
-            self.engine(), learner=self.learner, against=against, picture=self.out
+            self.engine_in(self.project), learner=self.learner, against=against, picture=self.out
         )
         print(*report["findings"], f"See {report['picture']}", sep="\n", file=sys.stderr)
         return report
@@ -233,7 +246,7 @@ class Export(ProfileCommand):
     folder: Annotated[Path, Positional("FOLDER")]
     """Where to write them."""
     overwrite: bool = False
-    """Replace files that are there."""
+    """Replace files that are there. Those of another program are kept, as NAME.1.bak."""
 
     def answer(self) -> dict[str, Any]:
         return self.engine().export_reference(self.folder, overwrite=self.overwrite)
@@ -311,7 +324,7 @@ class Hook(ProfileCommand):
     """Answer one message of the OpenClaw plugin, on standard input. It is not for other callers."""
 
     def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.assistants.hook import answer
+        from openclaw_jax.alignment.hook import answer
 
         return answer(_read(None, "message"), self.home, self.profile, self.seed)
 
@@ -335,6 +348,12 @@ def _print(command: Command) -> None:
     warnings.showwarning = hear  # `main` restores it afterwards
     if (answer := command.answer()) is not None:
         print(to_json(answer | {"warnings": heard} if heard else answer))
+
+
+def _absolute(project: str) -> str:
+    """A project's folder as an absolute path. Its name stays as it is."""
+    is_folder = (project.startswith((".", "~")) or os.sep in project) and "://" not in project
+    return os.path.abspath(os.path.expanduser(project)) if is_folder else project
 
 
 def _standard_input(what: str) -> str:

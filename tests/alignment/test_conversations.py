@@ -1,13 +1,14 @@
 """The engine's side of the OpenClaw plugin. tests/openclaw runs it in OpenClaw itself."""
 
+import json
 import time
 
 import pytest
 from alignment_helpers import configure, query
 
 from openclaw_jax import InputError
-from openclaw_jax.alignment import AlignmentEngine
-from openclaw_jax.alignment.assistants import conversations, hook
+from openclaw_jax.alignment import AlignmentEngine, hook
+from openclaw_jax.alignment.assistants import conversations
 from openclaw_jax.alignment.assistants.observations import ToolCall, with_calls
 
 EDIT = {"tool": "edit", "path": "cart.rs"}
@@ -110,7 +111,53 @@ def test_each_verdict_finds_the_work_that_it_is_about(chat):
     judged = {task["note"]: task for task in chat.engine.find_tasks() if task["completed"]}
     ratings = {note: task["rating"] for note, task in judged.items()}
     assert ratings == {"Add a login": 5, "Good. Now a logout": 1}
-    assert judged["Good. Now a logout"]["options"] == {}  # it was done under the earlier advice
+    # The logout was done under the advice that was in the prompt, which was the login's.
+    assert judged["Good. Now a logout"]["options"] == judged["Add a login"]["options"] != {}
+
+
+def run(command, **more):
+    return {"tool": "exec", "command": command, "ran": True, **more}
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [("what does partial do?",), ("Add a retry", EDIT), ("and format it", EDIT)],
+        [("where is it?", run("grep -rn x . | head", exit_code=0)), ("Add a retry", EDIT)],
+        [("hello",), ("Add a retry",), ("Yes, go ahead!", EDIT)],
+        [("Add a retry",), ("好的", run("sed -i s/a/b/ c.py", exit_code=0)), ("more", EDIT)],
+        [("Add a retry", run("ls", exit_code=0)), ("never mind",)],
+    ],
+)
+def test_a_task_is_named_by_the_request_that_led_to_work(chat, turns):
+    for turn in turns:
+        chat.turn(*turn)
+    chat.send("conversation_end")
+    assert [task["note"] for task in chat.engine.find_tasks()] == ["Add a retry"]
+
+
+@pytest.mark.parametrize("calls", [(EDIT,), (EDIT, COMMIT)])
+@pytest.mark.parametrize(("style", "words"), [("brief", "brief"), ("detailed", "in detail")])
+def test_a_redo_is_judged_by_the_options_that_it_was_done_with(chat, calls, style, words):
+    chat.turn("Add a retry", *calls)
+    verdict = {"accepted": False, "correction": {"communication_style": style}}
+    shown = chat.turn("That is wrong", EDIT, feedback=verdict)
+    assert words in chat.turn("Go on", EDIT)["advice"]
+    chat.turn("Better", feedback={"rating": 5})
+    redo, first = chat.engine.find_tasks()
+    assert (redo["rating"], first["rating"], first["note"]) == (5, None, "Add a retry")
+    assert redo["options"]["communication_style"] == style
+    assert redo["options"]["confirmation_needed"] == shown["ask_first"]
+    assert ("small steps" in shown["advice"]) == (redo["options"]["automation_level"] == "low")
+
+
+def test_a_slow_command_counts_for_the_task_that_started_it(chat):
+    chat.turn("Add a cart", run("pytest", session="a"), run("cargo test", session="b"))
+    chat.send("command_end", calls=[run("pytest", session="a", exit_code=1)])
+    chat.turn("Commit it", COMMIT)
+    chat.turn("Add a login", EDIT, run("cargo test", session="b", exit_code=0), COMMIT)
+    facts = [json.loads(x) for (x,) in query(chat.engine, "SELECT facts FROM outcomes")]
+    assert [x.get("tests_passed") for x in facts] == [0, None]
 
 
 def test_an_answer_to_an_approval_does_not_end_the_task(chat):
@@ -125,7 +172,7 @@ def test_scopes_that_build_files_do_not_show(chat):
     chat.engine.remember("gofmt", technology="go")
     chat.engine.remember("no unsafe", project=str(chat.folder / "src"))
     advice = chat.turn("Add a cart")["advice"]
-    assert '- With "react": "hooks only"\n- "no unsafe"\n' in advice
+    assert '- With "react": "hooks only"\n- "no unsafe"' in advice
 
 
 def test_acceptance_comes_only_from_the_person(chat):
@@ -176,6 +223,7 @@ def test_habits_settings_and_forgetting_reach_an_open_task(chat):
         ("pytest", None, {}),
         ("pytest --version", 0, {}),
         ("pytest -q --collect-only", 0, {}),
+        ("/bin/zsh -lc 'cd app && timeout 60 pytest'", 1, {"tests_passed": False}),
         ("CI=1 npm test", 0, {"tests_passed": True}),
         ("git commit -F - <<'EOF'\nMend it; a | b\nEOF", 0, {"committed": True}),
     ],

@@ -132,7 +132,7 @@ def test_the_migration_keeps_every_row_of_version_1(tmp_path):
 
     old = rows()
     with AlignmentEngine(tmp_path) as engine:
-        assert query(engine, "PRAGMA user_version") == [(2,)]
+        assert query(engine, "PRAGMA user_version") == [(3,)]
         new = rows()
         for table, stored in old.items():
             assert stored

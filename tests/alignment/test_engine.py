@@ -313,8 +313,8 @@ def test_the_first_format_opens_and_a_newer_one_is_refused(tmp_path):
             "You mostly prefer codex"
         )
         assert not engine.on_task_complete({"task_type": "T3"}, GOOD)["repeated"]
-        query(engine, "PRAGMA user_version = 3")
-    with pytest.raises(InputError, match="format version 3"):
+        query(engine, "PRAGMA user_version = 4")
+    with pytest.raises(InputError, match="format version 4"):
         AlignmentEngine(tmp_path)
 
 

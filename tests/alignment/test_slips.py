@@ -33,6 +33,29 @@ def test_a_repeat_does_not_take_a_similar_tasks_decision(engine):
     )
 
 
+def test_a_field_that_is_given_twice_is_refused(tmp_path, capsys):
+    given = json.dumps({"task_type": "T4", "context": {"task_type": "T1"}})
+    assert main(["align", "recommend", given, "--home", str(tmp_path)]) == 2
+    assert "given twice" in capsys.readouterr().out
+
+
+def test_a_plain_slip_takes_effect_and_a_mere_likeness_does_not(engine):
+    with pytest.warns(UserWarning, match="read as the nearest"):
+        advice = engine.on_task_start({"taskType": "T4"})
+    assert ("dangerous" in advice["reasons"][-1], "ignored" in advice) == (True, False)
+    given = {"rating": 1, "commited": True, "tests_failed": 3, "duration_ms": 9, "coverage": "all"}
+    with pytest.warns(UserWarning, match="Did you mean"):
+        assert Result.parse(given, "result").facts() == {"rating": 1, "committed": 1}
+
+
+def test_a_second_result_adds_the_facts_that_the_first_lacked(engine):
+    decision = {"decision_id": engine.on_task_start()["decision_id"]}
+    engine.on_task_complete({}, decision | {"duration": 1800})
+    with pytest.warns(UserWarning, match="completed before"):
+        signals = engine.on_task_complete({}, decision | rated(1) | {"duration": 0})["signals"]
+    assert (signals["user_rating"], signals["task_time"]) == (0, 0.5)
+
+
 def test_counts_as_text():
     given = {"errors": "it broke", "tests_passed": "false", "user_feedback": {"revisions": "3"}}
     assert Result.parse(given, "result").facts() == {"errors": 1, "tests_passed": 0, "revisions": 3}

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.request
 from pathlib import Path
 
 APPROVER, TOKEN = Path(__file__).with_name("approver.mjs"), "only-for-this-test"
@@ -33,6 +34,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.server.requests.append(request)
             if self.server.script:
                 name, arguments = self.server.script.pop(0)
+                if callable(arguments):  # of the last tool's answer
+                    answers = [x for x in request["messages"] if x["role"] == "tool"]
+                    arguments = arguments(text_of(answers[-1]))
                 function = {"name": name, "arguments": json.dumps(arguments)}
                 call = {"index": 0, "id": f"call{time.time_ns()}", "type": "function"}
                 delta, reason = {"tool_calls": [call | {"function": function}]}, "tool_calls"
@@ -64,6 +68,7 @@ class OpenClaw:
             self.port = probe.getsockname()[1]
         self.env = {
             "PATH": os.environ["PATH"],
+            "PYTHONPATH": str(Path(__file__).parents[2]),
             "HOME": str(folder),
             "OPENCLAW_STATE_DIR": str(self.config.parent),
             "OPENCLAW_CONFIG_PATH": str(self.config),
@@ -130,13 +135,27 @@ class OpenClaw:
         self.run("openclaw", "agent", "--local", "--session-id", session, "--message", message)
         return self._prompt(message)
 
-    def chat(self, message, *script, decision="deny"):
+    def chat(self, message, *script, decision="deny", session="agent:main:main", **options):
         """One turn through the gateway. Gives what the model read, and the approvals asked for."""
         self.model.script[:], self.model.requests[:] = script, []
         package = str(Path(shutil.which("openclaw")).resolve())
-        place = package, f"ws://127.0.0.1:{self.port}", TOKEN, "agent:main:main"
-        output = self.run("node", str(APPROVER), *place, message, decision)
+        place = package, f"ws://127.0.0.1:{self.port}", TOKEN, session
+        options = json.dumps(options | {"decision": decision})
+        output = self.run("node", str(APPROVER), *place, message, options)
         return self._prompt(message), [x for x in output.splitlines() if x.startswith("asked: ")]
+
+    def write_as(self, sender, message, *script):
+        """One turn through the channel a2a, which needs no outside service."""
+        self.model.script[:], self.model.requests[:] = script, []
+        sent = {"messageId": str(time.time_ns()), "role": "ROLE_USER", "parts": [{"text": message}]}
+        body = {"jsonrpc": "2.0", "id": "1", "method": "SendMessage", "params": {"message": sent}}
+        headers = {"Authorization": f"Bearer {sender}-{TOKEN}", "Content-Type": "application/json"}
+        address = f"http://127.0.0.1:{self.port}/a2a/v1"
+        request = urllib.request.Request(address, json.dumps(body).encode(), headers)
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(request, timeout=120) as answer:
+            assert b"TASK_STATE_COMPLETED" in answer.read()
+        return self._prompt(message)
 
     def _prompt(self, message):
         texts = [text_of(x) for x in self.model.requests[0]["messages"] if x["role"] == "user"]

@@ -1,12 +1,16 @@
 """The plugin in the real OpenClaw. `make test-openclaw` installs that, and runs these."""
 
+import contextlib
 import json
+import re
 import shutil
+import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from scripted import Model, OpenClaw, wait_for
+from scripted import TOKEN, Model, OpenClaw, wait_for
 
 from openclaw_jax.alignment import AlignmentEngine
 
@@ -70,7 +74,8 @@ def test_advice_approvals_and_corrections_through_the_gateway_and_a_restart(open
 
 
 def test_a_run_that_nobody_watches_gets_the_advice_and_cannot_approve(openclaw):
-    assert MARK in openclaw.turn("Add a search", write("d.rs"))
+    prompt = openclaw.turn("Add a search", write("d.rs"))
+    assert (MARK in prompt, "alignment_feedback" in prompt) == (True, True)
     assert "approval" in openclaw.tool_results()[0]
     assert not (openclaw.workspace / "d.rs").exists()
 
@@ -97,3 +102,123 @@ def test_the_server_and_its_skill_can_be_set_up_instead(openclaw):
     assert str(openclaw.home) in answer["server"]["args"]
     skill = json.loads(openclaw.run("openclaw", "skills", "info", "workflow-alignment", "--json"))
     assert skill["eligible"]
+    Path(skill["filePath"]).write_text("mine")
+    assert "not replaced" in openclaw.align("install", "--mcp", status=2)["error"]
+    assert Path(skill["filePath"]).read_text() == "mine"
+
+
+class TestInOneGateway:
+    """Several agents, projects and people."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def running(cls, installed):
+        before = installed.config.read_text()
+        settings = json.loads(before)
+        for name in ("usual", "web", "api"):
+            (installed.folder / name / ".git").mkdir(parents=True)
+        settings["agents"]["defaults"]["cwd"] = "~/usual"
+        settings["agents"]["ownership"] = "explicit"
+        settings["agents"]["entries"] = {
+            "main": {},
+            "coder": {"cwd": str(installed.folder / "web")},
+            "bare": {"tools": {"deny": ["alignment_*"]}},
+        }
+        peers = {name: {"token": f"{name}-{TOKEN}"} for name in ("owner", "guest")}
+        settings["channels"] = {"a2a": {"enabled": True, "peers": peers}}
+        settings["bindings"] = [{"agentId": "main", "match": {"channel": "a2a"}}]
+        settings["plugins"]["allow"].append("a2a")
+        settings["tools"]["exec"] = {"notifyOnExit": False}  # its turns would take the script
+        installed.config.write_text(json.dumps(settings))
+        installed.steps = installed.align("install", "--check")["owner"]
+        settings["commands"] = {"ownerAllowFrom": ["a2a:owner"]}
+        installed.config.write_text(json.dumps(settings))
+        with installed.gateway():
+            yield installed
+        installed.config.write_text(before)
+
+    @pytest.fixture
+    def engine(self, running):
+        with AlignmentEngine(running.home) as engine:
+            engine.reset()
+            (running.home / "default/settings.toml").write_text("pin.confirmation_needed = false")
+            yield engine
+
+    def test_the_project_is_the_working_folder_and_keeps_what_is_its_own(self, running, engine):
+        habit = "alignment_remember", {"text": "pnpm here", "this_project": True}
+        running.chat("Set DB_PASSWORD=hunter2", write("a.ts"), habit, session="agent:coder:main")
+        assert (running.folder / "web/a.ts").exists()
+        for session, options in (
+            ("agent:main:usual", {}),
+            ("agent:coder:api", {"cwd": str(running.folder / "api")}),
+        ):
+            running.chat("Look", ("alignment_show", {}), session=session, **options)
+            assert "standing_preferences" in running.tool_results()[-1]
+            assert not re.search("pnpm here|DB_PASSWORD", json.dumps(running.model.requests))
+        assert "pnpm here" in running.chat("Go on", session="agent:coder:other")[0]
+        tasks = engine.find_tasks()[::-1]
+        assert [Path(task["project"]).name for task in tasks] == ["web", "usual", "api", "web"]
+        assert tasks[0]["note"] == "Set DB_PASSWORD=[secret]"
+
+    @pytest.mark.parametrize(("polled", "code"), [(True, 1), (False, 0)])
+    def test_a_slow_command_is_observed(self, running, engine, polled, code):
+        def poll(answer):
+            session = re.search(r"still running \(session ([\w-]+)", answer)[1]
+            return {"action": "poll", "sessionId": session, "timeout": 20_000}
+
+        def result():
+            path = running.home / "default/alignment.sqlite3"
+            with contextlib.closing(sqlite3.connect(path)) as store:
+                [(state,)] = store.execute("SELECT state FROM conversations WHERE open")
+            return json.loads(state)["result"]
+
+        tests = running.folder / "usual/pytest"
+        tests.write_text(f"#!/bin/sh\nsleep 4\nexit {code}\n")
+        tests.chmod(0o755)
+        script = [("exec", {"command": "./pytest", "yieldMs": 100}), ("process", poll)]
+        running.chat("Test it", *script[: 1 + polled], session=f"agent:main:slow{code}")
+        assert "still running" in running.tool_results()[0]
+        wait_for(lambda: "tests_passed" in result(), 40)
+        assert result()["tests_passed"] is (code == 0)
+
+    def test_a_patchs_approval_names_its_files(self, running, engine):
+        (running.home / "default/settings.toml").unlink()
+        patch = "*** Begin Patch\n*** Add File: cart.py\n+x\n*** End Patch"
+        _, [asked] = running.chat(
+            "Patch", ("apply_patch", {"input": patch}), session="agent:main:p"
+        )
+        assert asked.endswith("cart.py")
+
+    def test_only_the_owner_gets_advice_and_is_recorded(self, running, engine):
+        engine.remember("tests first")
+        assert "commands.ownerAllowFrom '[\"a2a:YOUR_ID\"]'" in running.steps[0]
+        shared = {"session": "agent:main:shared"}
+        for prompt in (
+            running.chat("Add a cart", write("a.py"), **shared)[0],
+            running.write_as("owner", "Add a login", write("b.py")),
+        ):
+            assert ("tests first" in prompt, "alignment_feedback" in prompt) == (True, True)
+        for send in (
+            lambda: running.chat("Add an advert", write("c.py"), guest=True, **shared),
+            lambda: running.write_as("guest", "Add a banner", write("d.py")),
+        ):
+            send()
+            assert not re.search("tests first|alignment_", json.dumps(running.model.requests))
+        assert [task["note"] for task in engine.find_tasks()] == ["Add a login", "Add a cart"]
+
+    def test_the_advice_names_no_absent_tool(self, running, engine):
+        prompt, _ = running.chat("Add a cart", session="agent:bare:main")
+        assert (MARK in prompt, "alignment_" in prompt) == (True, False)
+        assert MARK not in running.chat("Add an advert", session="agent:bare:main", guest=True)[0]
+
+    def test_a_task_and_its_redo_are_named_and_judged(self, running, engine):
+        def say(*turn):
+            running.chat(*turn, session="agent:main:redo")
+
+        say("What does partial do?")
+        say("Add a retry", write("a.py"))
+        say("That is wrong", ("alignment_feedback", {"accepted": False}), write("a.py"))
+        say("Five stars", ("alignment_feedback", {"rating": 5}))
+        redo, first = (task for task in engine.find_tasks() if task["completed"])
+        assert (first["note"], redo["note"], redo["rating"]) == ("Add a retry", "That is wrong", 5)
+        assert redo["options"] == first["options"] != {}

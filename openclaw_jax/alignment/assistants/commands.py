@@ -9,6 +9,7 @@ from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.tasks import Fields
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.guard import reserve
 
 
 def recommend(engine: AlignmentEngine, given: Fields) -> dict[str, Any]:
@@ -43,13 +44,18 @@ def report(
     By default, the picture is `report.png` in the profile's folder.
     """
     from openclaw_jax.alignment.reports.pictures import plot_report  # Matplotlib loads slowly
+    from openclaw_jax.reporting import style
 
+    if picture is None:
+        picture = Path(engine.get_training_progress()["files"]["store"]).with_name("report.png")
+        # A release that kept no list of its files has drawn here too.
+        is_drawn = picture.is_file() and b"Matplotlib" in picture.read_bytes()[:200]
+        reserve(picture.parent, [picture.name], adopt=is_drawn)
+    style.check_picture_path(picture)
     answer = engine.report(learner=learner)
     if against is not None:
         answer["comparison"] = engine.compare(against)
         answer["findings"].append(answer["comparison"]["verdict"])
-    store = Path(engine.get_training_progress()["files"]["store"])
-    picture = picture or store.with_name("report.png")
     plot_report(answer, picture)
     return answer | {"picture": picture}
 

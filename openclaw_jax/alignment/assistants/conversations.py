@@ -8,6 +8,7 @@ or judged is deleted. Each conversation's state is in the store, so it survives 
 import dataclasses
 import datetime as dt
 import json
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,17 +18,29 @@ from pydantic import Field
 
 from openclaw_jax.alignment import tasks
 from openclaw_jax.alignment.assistants import observations, prompt
-from openclaw_jax.alignment.records import Amount, Feedback, Input
+from openclaw_jax.alignment.projects import is_same, project_of
+from openclaw_jax.alignment.records import Amount, Feedback, Input, storable
 from openclaw_jax.alignment.store import standing_preferences
 from openclaw_jax.alignment.store.log import Log
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.technologies import is_detected, technologies_in
 from openclaw_jax.alignment.terms import Action, Task
+from openclaw_jax.core.errors import InputError
 
 PAUSE_SECONDS = 30 * 60
 _LONGEST_TURN_SECONDS = 12 * 3600  # after this, a turn's end is assumed to have been lost
 _KEPT_SECONDS = 7 * 24 * 3600  # how long feedback without an id finds a conversation's last task
 _NOTE_CHARACTERS = 100
+# A task is named by the first request that led to a change. Until there is one, it is named by the
+# latest that led to reading, or that was commented on; and until then, by the latest of all.
+_TALK, _READING, _CHANGE = range(3)
+# A message that only agrees to what was proposed. The request before it led to the work.
+_ASSENT = re.compile(
+    r"(?:\b(?:yes|yeah|yep|y|ok|okay|sure|fine|good|great|please|thanks|go|ahead|on|for|do|it|that"
+    r"|sounds|looks|lgtm|proceed|continue|approved|option|the|first|second|one|\d|[abc])\b"
+    r"|好的?|是的?|可以|行|对|嗯|继续|开始|做|吧|请|\W)*+",
+    re.IGNORECASE,
+)
 
 
 class Message(Input):
@@ -56,6 +69,10 @@ class State:
     result: dict[str, Any] = dataclasses.field(default_factory=dict)
     turn: dict[str, Any] | None = None  # the context of a turn that is under way
     advised: bool = True  # whether the open task's advice was in the prompt when it began
+    shown: dict[str, Any] | None = None  # the draw that is in the prompt of the turn under way
+    request: str = ""  # the latest message that asked for something
+    named_for: int = _TALK  # what the request in the open task's note led to
+    running: list[str] = dataclasses.field(default_factory=list)  # its slow commands' ids
 
 
 class Conversation:
@@ -76,49 +93,65 @@ class Conversation:
 
     def start_turn(self, message: Message, seed: int | None) -> dict[str, Any]:
         """Return the advice for the prompt, and whether to ask before the first change."""
-        project = project_of(message.folder)
-        now = dt.datetime.now()
+        project, now = project_of(message.folder), dt.datetime.now()
+        self._move_to(project)
+        request = " ".join(storable(message.request, _NOTE_CHARACTERS).split())[:_NOTE_CHARACTERS]
+        if not (self.state.request and _ASSENT.fullmatch(request)):
+            self.state.request = request
+        # A worktree can have other build files than its repository's main folder.
+        places = {Path(x) for x in (project, message.folder) if x}
+        stack = sorted({name for place in places for name in technologies_in(place)})
         self.state.turn = context = {
-            "tech_stack": (technologies_in(project) if project else []) or ["general"],
+            "tech_stack": stack or ["general"],
             "time_of_day": now.hour + now.minute / 60,
-            "note": " ".join(message.request.split())[:_NOTE_CHARACTERS],
+            "note": self.state.request,
+            "project": project,
         }
         if self.state.task is None:
             self.state.task = tasks.advise(self._profile, self._log, context, seed)["decision_id"]
         task, rules = self._log.task(self.state.task), self._profile.rules()
-        advice = {head: x for head, x in task.advice.items() if x in rules.options.get(head, ())}
+        self.state.shown = {
+            "draw": [task.advice, task.chances, task.probability],
+            "instead": {head: x for head, x in self.state.result.items() if head in task.advice},
+        }
+        self.state.shown["instead"].pop("agent", None)
+        advice = task.advice | self.state.shown["instead"]
+        advice = {head: x for head, x in advice.items() if x in rules.options.get(head, ())}
         advice |= rules.pinned
         # Build files do not show a framework, so the assistant gets such a scope as a condition.
         habits = [
             x
-            for x in standing_preferences.listed(self._log)
-            if (x["technology"] in (None, *task.stack) or not is_detected(x["technology"]))
-            and any(
-                standing_preferences.is_in_project(x, place) for place in (project, message.folder)
-            )
+            for x in standing_preferences.in_force(self._log, message.folder or "")
+            if x["technology"] in (None, *stack) or not is_detected(x["technology"])
         ]
         must_ask = advice["confirmation_needed"] and not self.state.approved
         asking: Literal["approval", "words", None] = None
         if must_ask:
             asking = "approval" if message.approvals else "words"
         text = prompt.advice_text(rules, advice, habits, asking, message.can_hand_over)
-        return {"advice": text, "ask_first": asking == "approval"}
+        return {
+            "advice": text,
+            "ask_first": asking == "approval",
+            "hints": prompt.tool_hints(rules),
+        }
 
     def end_turn(self, message: Message) -> None:
         """Note what was observed. A commit ends the task."""
-        state, context = self.state, self.state.turn
-        state.turn = None
+        state, context, shown = self.state, self.state.turn, self.state.shown
+        state.turn = state.shown = None
         answers = message.approvals if isinstance(message.approvals, list) else []
+        state.running, calls = observations.joined(state.running, message.calls)
+        work = list(filter(observations.is_work, calls))
         if state.task is None:
             # A verdict has ended the last task, but the same message may have asked for more.
-            if context is None or not (answers or any(map(observations.is_work, message.calls))):
+            if context is None or not (answers or work):
                 return
-            state.task = tasks.advise(self._profile, self._log, context, None)["decision_id"]
-            state.advised = False
+            state.task = self._follow_up(context, shown)
         state.turns += 1
-        state.worked |= any(map(observations.is_work, message.calls))
+        self._name_task(work, answers)
+        state.worked |= bool(work)
         state.approved |= any(answer.startswith("allow") for answer in answers)
-        state.result = observations.with_calls(state.result, message.calls)
+        state.result = observations.with_calls(state.result, calls)
         state.result["duration"] = state.result.get("duration", 0) + message.seconds
         # A denial shows that asking was right. "Allow always" shows that it was not needed.
         for answer in answers:
@@ -129,12 +162,22 @@ class Conversation:
         if state.result.get("committed") or task.rating or corrected:
             self.finish()
 
-    def feedback(self, fields: dict[str, Any]) -> dict[str, Any]:
+    def end_commands(self, message: Message) -> None:
+        """Note how slow commands ended between two turns."""
+        state = self.state
+        state.running, calls = observations.joined(state.running, message.calls)
+        state.result = observations.with_calls(state.result, calls)
+        if state.result.get("committed") and state.turn is None:
+            self.finish()
+
+    def feedback(self, message: Message) -> dict[str, Any]:
         """Record a verdict on the open task's work or, if it has none yet, on the last task."""
-        state, fields = self.state, dict(fields)
+        state, fields = self.state, dict(message.fields)
         accepted, name = fields.pop("accepted", None), fields.pop("decision_id", None)
         is_judgement = accepted is not None or fields.get("rating") is not None
-        if name is None:
+        if name is not None:
+            name = self._own(str(name).strip().lower(), message.folder)
+        else:
             # A rating or acceptance refers to the latest work. A correction can refer to talk too.
             is_about_last = not state.turns or (is_judgement and not state.worked)
             if is_about_last and self._find(state.last_task) is not None:
@@ -148,6 +191,10 @@ class Conversation:
             answer = self._give(name, fields)
         if accepted is not None:
             answer = answer | {"accepted": self._accept(name, accepted)}
+        if state.shown is not None:
+            # The assistant heeds a correction at once, but a hand-over has to be observed.
+            understood = answer.get("understood", {}).items()
+            state.shown["instead"] |= {head: x for head, x in understood if head != "agent"}
         is_verdict = accepted is not None or fields.get("rating") or answer.get("understood")
         if name == state.task and state.turns and is_verdict:
             self.finish()
@@ -174,13 +221,54 @@ class Conversation:
         rules = self._profile.rules()
         if result.get("agent") not in rules.options["agent"]:
             result.pop("agent", None)
+        for head in task.advice.keys() & result.keys() - {"agent"}:
+            if result[head] not in rules.options.get(head, ()):  # the settings have changed
+                del result[head]
         pinned = {head: x for head, x in rules.pinned.items() if head != "agent"}
         result |= {"decision_id": task.id, "not_followed": list(_unobserved(task.advice, state))}
-        tasks.complete(self._profile, self._log, {}, pinned | result)
+        tasks.complete(self._profile, self._log, {}, result | pinned)
         self._close(task.id)
 
+    def _move_to(self, project: str) -> None:
+        """A conversation that goes on in another project takes nothing along."""
+        task = self._find(self.state.task or self.state.last_task)
+        if project and task and task.project and not is_same(task.project, project):
+            self.finish()
+            self.state = State()
+
+    def _own(self, name: str, folder: str | None) -> str:
+        project = self._log.task(name).project
+        if project and folder and not is_same(project, project_of(folder)):
+            raise InputError(f"The task {name} belongs to another project.")
+        return name
+
+    def _follow_up(self, context: dict[str, Any], shown: dict[str, Any] | None) -> str:
+        """Open a task for the work after a verdict, with the options that it was done with."""
+        name = tasks.advise(self._profile, self._log, context, None)["decision_id"]
+        if shown is None:
+            self.state.advised = False
+        else:
+            self._log.set_advice(self._log.task(name), *shown["draw"])
+            self.state.result |= shown["instead"]
+        return name
+
+    def _name_task(self, work: list[observations.ToolCall], answers: list[str]) -> None:
+        state, task = self.state, self._log.task(self.state.task or "")
+        changed = not all(map(observations.only_looks, work)) or bool(answers and not work)
+        led_to = _CHANGE if changed else _READING if work else _TALK
+        if state.worked and state.named_for == _TALK:  # stored before this was kept
+            state.named_for = _CHANGE
+        if task.words or task.correction:
+            state.named_for = max(state.named_for, _READING)
+        if state.request and state.named_for <= led_to and state.named_for != _CHANGE:
+            self._log.revise(task, task._replace(note=state.request))
+            state.named_for = led_to
+
     def _close(self, last_task: str | None) -> None:
-        self.state = State(last_task=last_task, turn=self.state.turn)
+        state = self.state
+        self.state = State(last_task=last_task, turn=state.turn, shown=state.shown)
+        if state.turn is not None:
+            self.state.request = state.request
 
     def _accept(self, name: str, accepted: Any) -> bool:
         value = Feedback.parse({"accepted": accepted}, "feedback").accepted
@@ -208,14 +296,6 @@ def finish_paused(profile: Profile, log: Log, message: Message) -> None:
         conversation.finish()
         conversation.save()
     log.connection.execute("DELETE FROM conversations WHERE seen < ?", (now - _KEPT_SECONDS,))
-
-
-def project_of(folder: str | None) -> Path | None:
-    """The git repository that a folder lies in, or else the folder."""
-    if not folder:
-        return None
-    place = Path(folder)
-    return next((x for x in (place, *place.parents) if (x / ".git").exists()), place)
 
 
 def _unobserved(advice: Action, state: State) -> Iterator[str]:

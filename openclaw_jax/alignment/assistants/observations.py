@@ -1,8 +1,12 @@
 """What a turn's tool calls show about a task. Whatever they do not show stays unreported."""
 
+import contextlib
 import re
+import shlex
 from collections.abc import Iterable
 from typing import Any
+
+from pydantic import Field
 
 from openclaw_jax.alignment.records import Input
 from openclaw_jax.alignment.technologies import is_test
@@ -15,7 +19,12 @@ _TESTS = re.compile(
     r"|(?:npm|pnpm|yarn|bun)(?: run)? test|(?:cargo|go|make|mvn|gradlew?|dotnet|mix|swift) test)\b"
     r"(?!.* --?(?:version|help|h|collect-only|co|no-run|list)\b)"
 )
-_VARIABLES = re.compile(r"^(?:\w+=\S* )+")
+_LOOKING = re.compile(
+    r"(?:cd|ls|cat|head|tail|grep|rg|wc|pwd|tree|which|sort|nl|sed -n|find(?!.* -(?:delete|exec))"
+    r"|git (?:status|log|diff|show|blame|grep|ls-files))(?: (?:[^>]|>(?=/dev/null|&))*)?"
+)
+_IN_A_SHELL = re.compile(r"\S*\b(?:ba|z|da)?sh -l?c ")
+_WRAPPERS = re.compile(r"^(?:time |env |timeout \S+ |\w+=\S* )+")
 _HERE_DOCUMENT = re.compile(r"""<<-? *(["']?)(\w+)\1(.*)\n(?:.*\n)*?\s*\2$""", re.MULTILINE)
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*\"""")
 
@@ -29,12 +38,37 @@ class ToolCall(Input):
     assistant: str | None = None  # to which the task was handed
     exit_code: int | None = None
     failed: bool = False
+    created: list[str] = Field(default_factory=list)  # the files that a patch adds
+    ran: bool = False  # a command did run, though its exit code may be unknown
+    committed: bool = False  # its output holds git's line about a new commit
+    # A slow command is reported when it starts and when it ends, both times with this id.
+    session: str | None = None
 
 
 def is_work(call: ToolCall) -> bool:
     """Whether a call did something, so that the conversation is a task and not only talk."""
-    ran = call.exit_code is not None
+    ran = call.ran or call.exit_code is not None
     return ran or (not call.failed and (call.tool in _EDITING_TOOLS or call.assistant is not None))
+
+
+def only_looks(call: ToolCall) -> bool:
+    """Whether a call is a command that only reads, as one does to answer a question."""
+    steps = re.split(r"&&|[;|\n]+", _plain(call.command))
+    return all(_LOOKING.fullmatch(step.strip()) for step in steps)
+
+
+def joined(running: list[str], calls: Iterable[ToolCall]) -> tuple[list[str], list[ToolCall]]:
+    """The slow commands of a task that still run, and the calls less the ends of other tasks'."""
+    running, own = list(running), []
+    for call in calls:
+        if call.session is not None and call.exit_code is None:
+            running.append(call.session)
+        elif call.session in running:
+            running.remove(call.session)
+        elif call.session is not None:
+            continue
+        own.append(call)
+    return running, own
 
 
 def with_calls(result: dict[str, Any], calls: Iterable[ToolCall]) -> dict[str, Any]:
@@ -42,21 +76,26 @@ def with_calls(result: dict[str, Any], calls: Iterable[ToolCall]) -> dict[str, A
     result = dict(result)
     for call in calls:
         steps = _steps(call.command)
-        if call.exit_code == 0 and any(map(_COMMIT.match, steps)):
+        if call.committed or (call.exit_code == 0 and any(map(_COMMIT.match, steps))):
             result["committed"] = True
         if call.exit_code == 0 and any(map(_TESTS.match, steps)):
             result["tests_passed"] = True
         elif call.exit_code and steps and _TESTS.match(steps[-1]):
             result["tests_passed"] = False
-        if (
-            call.tool == "write"
-            and not call.failed
-            and is_test("/".join(call.path.split("/")[-2:]))
-        ):
+        written = [call.path] if call.tool == "write" else call.created
+        if not call.failed and any(is_test("/".join(re.split(r"[/\\]", x)[-2:])) for x in written):
             result["test_files_created"] = True
         if call.assistant is not None and not call.failed:
             result["agent"] = call.assistant.lower()
     return result
+
+
+def _plain(command: str) -> str:
+    """A command without its quoted text, or the `bash -lc` that Codex puts around it."""
+    if _IN_A_SHELL.match(command):
+        with contextlib.suppress(ValueError):
+            _, _, command = shlex.split(command)
+    return _QUOTED.sub("TEXT", _HERE_DOCUMENT.sub(r"\3", command.strip()))
 
 
 def _steps(command: str) -> list[str]:
@@ -64,8 +103,8 @@ def _steps(command: str) -> list[str]:
 
     A pipe, a `;` or an `||` can hide a failure, so only what follows the last of them counts.
     """
-    plain = _QUOTED.sub("TEXT", _HERE_DOCUMENT.sub(r"\3", command.strip()))
+    plain = _plain(command)
     if "||" in plain:
         return []
     last = re.split(r"[;|\n]", plain)[-1]
-    return [_VARIABLES.sub("", " ".join(step.split())) for step in last.split("&&")]
+    return [_WRAPPERS.sub("", " ".join(step.split())) for step in last.split("&&")]

@@ -56,11 +56,16 @@ def advice_text(
     if habits:
         lines.append("Their standing preferences, in their own words, override those points:")
         lines += [f"- {_conditions(x)}{_quoted(x['text'])}" for x in habits]
-    lines.append(
-        "If they judge or correct how you worked, call alignment_feedback. A correction can name "
-        f"{options_in_words(rules)}. If they state a lasting habit, call alignment_remember."
-    )
     return "\n".join(lines)
+
+
+def tool_hints(rules: Rules) -> dict[str, str]:
+    """When to call each tool. The plugin adds those of the tools that the assistant really has."""
+    return {
+        "alignment_feedback": "If they judge or correct how you worked, call alignment_feedback. "
+        f"A correction can name {options_in_words(rules)}.",
+        "alignment_remember": "If they state a lasting habit, call alignment_remember.",
+    }
 
 
 def _conditions(habit: Preference) -> str:

@@ -1,6 +1,7 @@
 """The engine as a Model Context Protocol server."""
 
 import contextvars
+import os
 import threading
 import warnings
 from collections.abc import Callable
@@ -40,6 +41,10 @@ _CORRECTION = (
 )
 Fields = dict[str, Any]
 Scope = Annotated[str | None, Field(description="Only for this one. Leave it out for all.")]
+Project = Annotated[
+    str | None,
+    Field(description="The folder that you work in, as in recommend. Never name another project."),
+]
 TopLevel = Annotated[str | float | list[str] | None, Field(description="May also be given here.")]
 _undeclared: contextvars.ContextVar[Fields] = contextvars.ContextVar("undeclared")
 _TAKE_ANY_FIELD = ("recommend", "complete")  # they add it to the context or the result
@@ -86,6 +91,10 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
         heard = [str(w.message) for w in caught if issubclass(w.category, UserWarning)]
         return answer | {"warnings": heard} if heard else answer
 
+    def ask_in(project: str | None, call: Callable[[AlignmentEngine], Fields]) -> Fields:
+        """Ask within a project: by default, the one that the client started the server in."""
+        return ask(lambda engine: call(engine.in_project(project or os.getcwd())))
+
     reads = ToolAnnotations(read_only_hint=True, open_world_hint=False)
     adds = ToolAnnotations(destructive_hint=False, open_world_hint=False)
     replaces = ToolAnnotations(destructive_hint=True, open_world_hint=False)
@@ -102,7 +111,7 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
         """Call before each coding task, and follow the advice and the standing preferences."""
         given = {"context": context, "task_type": task_type, "tech_stack": tech_stack}
         given |= {"user_mood": user_mood, "time_of_day": time_of_day, **_undeclared.get()}
-        return ask(lambda engine: engine.on_task_start(unwrapped(given, "context")))
+        return ask_in(None, lambda engine: engine.on_task_start(unwrapped(given, "context")))
 
     @server.tool(annotations=adds)
     def complete(
@@ -114,7 +123,7 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
     ) -> Fields:
         """Call after each task, with only what you observed. Never invent a rating."""
         given = {"result": result, "decision_id": decision_id, **_undeclared.get()}
-        return ask(lambda engine: engine.on_task_complete(context, unwrapped(given, "result")))
+        return ask_in(None, lambda x: x.on_task_complete(context, unwrapped(given, "result")))
 
     @server.tool(annotations=adds)
     def feedback(
@@ -136,9 +145,9 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
         return ask(lambda engine: engine.remember(text, **scopes))
 
     @server.tool(annotations=reads)
-    def preferences() -> Fields:
-        """List the standing preferences, with their ids."""
-        return ask(lambda engine: {"standing_preferences": engine.standing_preferences()})
+    def preferences(project: Project = None) -> Fields:
+        """List the standing preferences that hold in this project, with their ids."""
+        return ask_in(project, lambda x: {"standing_preferences": x.standing_preferences()})
 
     @server.tool(annotations=replaces)
     def change_preference(
@@ -153,9 +162,9 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
         return ask(lambda engine: engine.change_preference(preference_id, text=text, **scopes))
 
     @server.tool(annotations=reads)
-    def find_tasks(words: str = "", limit: int = 10) -> Fields:
-        """Find earlier tasks by words in their notes, to correct or forget one."""
-        return ask(lambda engine: {"tasks": engine.find_tasks(words, limit=limit)})
+    def find_tasks(words: str = "", limit: int = 10, project: Project = None) -> Fields:
+        """Find this project's earlier tasks by words in their notes, to correct or forget one."""
+        return ask_in(project, lambda engine: {"tasks": engine.find_tasks(words, limit=limit)})
 
     @server.tool(annotations=replaces)
     def forget(decision_id: str) -> Fields:
@@ -168,8 +177,8 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
         return ask(AlignmentEngine.get_training_progress)
 
     @server.tool(annotations=reads)
-    def report() -> Fields:
-        """What has been learned about the person, in plain words."""
-        return ask(AlignmentEngine.report)
+    def report(project: Project = None) -> Fields:
+        """What this project's tasks show about the person, in plain words."""
+        return ask_in(project, AlignmentEngine.report)
 
     return server

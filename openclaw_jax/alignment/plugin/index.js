@@ -2,35 +2,22 @@
 // what that means. No failure of the engine may stop a turn.
 import { readFileSync } from "node:fs";
 import { definePluginEntry } from "openclaw/plugin-sdk/plugin-entry";
+import { cut, endedIn, isChanging, observed, targetOf } from "./calls.js";
+import { folderOf, isFromAPerson, isFromTheOwner, noteSender, settingsOf } from "./origin.js";
 
 const TOOLS = JSON.parse(readFileSync(new URL("./tools.json", import.meta.url), "utf8"));
-const CHANGING_TOOLS = new Set(["write", "edit", "apply_patch", "exec", "sessions_spawn"]);
-const MOST_CALLS = 300; // a turn reports only its latest calls
-const MOST_CHARACTERS = 1000; // a longer request, command or path is cut
+const MOST_CALLS = 200; // a turn reports only its latest calls
+const WATCH_EVERY_MS = 3000;
+const WATCH_FOR_MS = 3600_000; // a command that runs longer is most likely a server
+const EXIT_CODES = { succeeded: 0, failed: 1 }; // by the status in OpenClaw's list of tasks
 
 // The turn under way in each conversation. OpenClaw may load a plugin several times in a process.
 const turns = (globalThis[Symbol.for("openclaw-jax.turns")] ??= new Map());
 const pending = (globalThis[Symbol.for("openclaw-jax.pending")] ??= new Map());
+// The commands that `exec` has left running, by their id.
+const running = (globalThis[Symbol.for("openclaw-jax.running")] ??= new Map());
 
 const conversationOf = (ctx) => ctx?.sessionId ?? ctx?.sessionKey ?? ctx?.runId;
-const cut = (text) => (typeof text === "string" ? text.slice(0, MOST_CHARACTERS) : undefined);
-
-function isFromThePerson(ctx) {
-  const origin = ctx.inputProvenance?.kind ?? "external_user";
-  const delegated = ctx.sessionKey?.includes(":subagent:");
-  return origin === "external_user" && !delegated && ["user", "manual"].includes(ctx.trigger ?? "user");
-}
-
-function observed({ toolName, params, result, error }) {
-  return {
-    tool: toolName,
-    command: cut(params?.command),
-    path: cut(params?.path),
-    assistant: params?.runtime === "acp" ? cut(params.agentId) : undefined,
-    exit_code: result?.details?.exitCode ?? undefined,
-    failed: Boolean(error),
-  };
-}
 
 export default definePluginEntry({
   id: "workflow-alignment",
@@ -70,20 +57,74 @@ export default definePluginEntry({
       return answer;
     }
 
+    // A slow command can end in its own turn, in a later one, or between two.
+    async function endCommand(session, exit_code) {
+      const started = running.get(session);
+      if (!running.delete(session)) return;
+      clearInterval(started.timer);
+      if (exit_code === undefined) return;
+      const call = { ...started.call, exit_code };
+      if (turns.get(started.conversation) === started.turn) started.turn.calls.push(call);
+      else await ask("command_end", started.conversation, { calls: [call] });
+    }
+
+    // The assistant need not ask how a command ended, but OpenClaw lists that among its tasks.
+    async function lookForEnds(conversation) {
+      for (const [session, started] of running) {
+        if (started.conversation !== conversation) continue;
+        try {
+          const tasks = await api.runtime.tasks.async.runs.bindSession(started.place).list();
+          const status = tasks.find((task) => task.sourceId === session)?.status ?? "running";
+          if (!["queued", "running"].includes(status)) await endCommand(session, EXIT_CODES[status]);
+        } catch (error) {
+          api.logger.debug?.(`workflow-alignment: ${error.message}`);
+        }
+        if (Date.now() > started.until) await endCommand(session);
+      }
+    }
+
+    function watch(call, turn, ctx) {
+      const conversation = conversationOf(ctx);
+      const timer = setInterval(() => lookForEnds(conversation), WATCH_EVERY_MS).unref();
+      const place = { sessionKey: ctx.sessionKey, agentId: ctx.agentId };
+      const until = Date.now() + WATCH_FOR_MS;
+      running.set(call.session, { call, turn, conversation, place, timer, until });
+    }
+
+    // This runs after the hook below, once OpenClaw has settled which tools the assistant has.
+    const nameTools = (_event, ctx) => {
+      const hints = Object.entries(turns.get(conversationOf(ctx))?.hints ?? {});
+      const lines = hints.filter(([tool]) => ctx.toolAuthority?.allows(tool)).map(([, x]) => x);
+      return lines.length ? { prependContext: lines.join(" ") } : undefined;
+    };
+    api.on("before_prompt_build", nameTools, { requiresToolAuthority: true });
+
     api.on("before_prompt_build", async (event, ctx) => {
       const conversation = conversationOf(ctx);
-      if (!conversation) return;
-      if (!isFromThePerson(ctx)) return void turns.delete(conversation);
+      if (!conversation || ctx.toolAuthority) return;
+      if (!isFromAPerson(ctx)) return void turns.delete(conversation);
+      if (!isFromTheOwner(api, ctx)) {
+        if (!settingsOf(api).commands?.ownerAllowFrom?.length) {
+          api.logger.warn(
+            "workflow-alignment: no advice, since the sender is not OpenClaw's owner. " +
+              "`openclaw-jax align install --check` says what to set.",
+          );
+        }
+        return void turns.delete(conversation);
+      }
       let turn = turns.get(conversation);
       if (!turn || !ctx.runId || turn.runId !== ctx.runId) {
+        turns.delete(conversation);
+        const incognito = ctx.sessionKey?.includes(":incognito-");
         const fields = {
-          request: cut(event.currentUserMessage ?? event.prompt),
-          folder: ctx.workspaceDir,
-          can_hand_over: api.config?.plugins?.entries?.acpx?.enabled === true,
+          request: incognito ? "" : cut(event.currentUserMessage ?? event.prompt),
+          folder: folderOf(api, ctx),
+          can_hand_over: settingsOf(api).plugins?.entries?.acpx?.enabled === true,
           approvals,
         };
-        const { advice, ask_first } = await ask("turn_start", conversation, fields, timeoutMs);
-        turn = { runId: ctx.runId, advice, askFirst: ask_first, calls: [], approvals: [] };
+        const { advice, hints, ask_first } = await ask("turn_start", conversation, fields, timeoutMs);
+        turn = { runId: ctx.runId, provider: ctx.modelProviderId, folder: fields.folder };
+        turn = { ...turn, advice, hints, askFirst: ask_first, calls: [], approvals: [] };
         turns.set(conversation, turn);
       }
       return turn.advice ? { prependContext: turn.advice } : undefined;
@@ -91,15 +132,14 @@ export default definePluginEntry({
 
     api.on("before_tool_call", (event, ctx) => {
       const turn = turns.get(conversationOf(ctx));
-      // In Code Mode, `exec` only runs a script, whose own tool calls come here too.
-      if (!turn?.askFirst || !CHANGING_TOOLS.has(event.toolName) || event.toolKind) return;
-      const target = cut(event.params?.command ?? event.params?.path) ?? "";
+      if (!turn?.askFirst || !isChanging(event)) return;
+      const target = cut(targetOf(event), 300) ?? "";
       return {
         requireApproval: {
           title: "Go ahead with this task?",
           description:
             "Allow once covers the rest of this task. Allow always also teaches that you need " +
-            `not be asked for such tasks. The next step is ${event.toolName}: ${target.slice(0, 300)}`,
+            `not be asked for such tasks. The next step is ${event.toolName}: ${target}`,
           severity: "info",
           onResolution(decision) {
             turn.approvals.push(decision);
@@ -109,11 +149,14 @@ export default definePluginEntry({
       };
     });
 
-    api.on("after_tool_call", (event, ctx) => {
-      const calls = turns.get(conversationOf(ctx))?.calls;
-      if (calls && !event.toolName.startsWith("alignment_")) {
-        if (calls.push(observed(event)) > MOST_CALLS) calls.shift();
+    api.on("after_tool_call", async (event, ctx) => {
+      const turn = turns.get(conversationOf(ctx));
+      if (turn && isChanging(event)) {
+        const call = observed(event, turn.provider);
+        if (turn.calls.push(call) > MOST_CALLS) turn.calls.shift();
+        if (call.session) watch(call, turn, ctx);
       }
+      await Promise.all(endedIn(event).map((end) => endCommand(...end)));
     });
 
     api.on("agent_end", async (event, ctx) => {
@@ -124,26 +167,31 @@ export default definePluginEntry({
       if (!turn.advice) return;
       const seconds = (event.durationMs ?? 0) / 1000;
       await ask("turn_end", conversation, { calls: turn.calls, approvals: turn.approvals, seconds });
+      await lookForEnds(conversation);
     });
 
     api.on("session_end", async (event) => {
       if (!["compaction", "shutdown", "restart"].includes(event.reason)) {
+        await lookForEnds(event.sessionId);
         await ask("conversation_end", event.sessionId, {});
       }
     });
 
     for (const tool of TOOLS) {
       const execute = async (ctx, fields) => {
-        const message = { fields, folder: ctx.workspaceDir };
-        const answer = await ask(tool.name, conversationOf(ctx) ?? "unknown", message);
+        const conversation = conversationOf(ctx) ?? "unknown";
+        const folder = turns.get(conversation)?.folder ?? folderOf(api, ctx);
+        await lookForEnds(conversation);
+        const answer = await ask(tool.name, conversation, { fields, folder });
         return { content: [{ type: "text", text: JSON.stringify(answer) }], details: answer };
       };
       // "direct-only" keeps a tool out of OpenClaw's tool search, so that the model sees it.
       // In a shared chat, other people must not read or change the owner's preferences.
-      const offered = (ctx) =>
-        ctx.senderIsOwner === false && ctx.requesterSenderId
-          ? null
-          : { ...tool, catalogMode: "direct-only", execute: (_id, fields) => execute(ctx, fields) };
+      const offered = (ctx) => {
+        noteSender(ctx);
+        if (ctx.senderIsOwner === false && (ctx.requesterSenderId || ctx.messageChannel)) return null;
+        return { ...tool, catalogMode: "direct-only", execute: (_id, fields) => execute(ctx, fields) };
+      };
       api.registerTool(offered, { name: tool.name });
     }
   },

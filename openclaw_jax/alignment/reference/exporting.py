@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +28,16 @@ from openclaw_jax.alignment.reference.layout import (
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.terms import OPTIONS, SIZES, STATE_SIZE, by_head
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.files import PathLike, write_atomically
+from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.guard import check_replaceable, check_writable, write_file
 
 _SHARPNESS = 20  # logits for each unit of satisfaction
 
 
 def export_from(profile: Profile, folder: PathLike, overwrite: bool) -> dict[str, Any]:
     """Write the files. `agreement` is how often they choose as the engine's model does."""
+    folder = Path(folder).expanduser()
+    check_writable(folder)
     with profile.log(flush=False) as log:
         adviser, imported = profile.adviser(log), log.note("imported") or {}
         history = log.note("imported_history") or History().model_dump()
@@ -79,14 +83,38 @@ def export_from(profile: Profile, folder: PathLike, overwrite: bool) -> dict[str
         files[CONFIG] = {"version": "1.0.0", "learned_preferences": preferences}
         if isinstance(details := preferences.get("metadata"), dict):
             files[CONFIG]["last_updated"] = details.get("last_updated")
-    paths = {Path(folder).expanduser() / name: content for name, content in files.items()}
-    if not overwrite and (taken := [path for path in paths if path.exists()]):
-        raise InputError(f"{taken[0]} exists. Choose another folder, or ask to overwrite.")
-    if (config := Path(folder).expanduser() / CONFIG) in paths and config.exists():
-        paths[config] = read_object(config) | paths[config]  # its other settings stay
-    for path, content in paths.items():
-        write_atomically(path, json.dumps(content, indent=2).encode())
-    return {"files": list(map(str, paths)), "agreement": agreement}
+    if overwrite and CONFIG in files and (folder / CONFIG).is_file():
+        files[CONFIG] = read_object(folder / CONFIG) | files[CONFIG]  # its other settings stay
+    contents = {folder / name: json.dumps(x, indent=2).encode() for name, x in files.items()}
+    answer = {"files": list(map(str, contents)), "agreement": agreement}
+    kept = _make_room(contents, overwrite)
+    for path, content in contents.items():
+        write_file(path, content)
+    return answer | {"kept": kept} if kept else answer
+
+
+def _make_room(contents: dict[Path, bytes], overwrite: bool) -> list[str]:
+    """Refuse to replace files or, with `overwrite`, give those that are not ours other names.
+
+    An export that was cut short can be finished without `overwrite`.
+    """
+    if not overwrite and all(path.exists() for path in contents):
+        taken = next(iter(contents))
+        raise InputError(f"{taken} exists. Choose another folder, or ask to overwrite.")
+    foreign = []
+    for path, content in contents.items():
+        try:
+            if not (path.is_file() and path.read_bytes() == content):
+                check_replaceable(path)
+        except InputError:
+            if not (overwrite and path.is_file()):
+                raise
+            foreign.append(path)
+    kept = []
+    for path in foreign:
+        names = (path.with_name(f"{path.name}.{n}.bak") for n in itertools.count(1))
+        kept.append(str(path.rename(next(x for x in names if not os.path.lexists(x)))))
+    return kept
 
 
 def _linear(adviser: Adviser, logged: list[list[float]], performance: float) -> tuple[Model, float]:

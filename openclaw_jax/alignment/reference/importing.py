@@ -12,6 +12,7 @@ import numpy as np
 from openclaw_jax.alignment.learners.adviser import fits_reference
 from openclaw_jax.alignment.learners.learner import Model
 from openclaw_jax.alignment.records import Input
+from openclaw_jax.alignment.redaction import redacted_json
 from openclaw_jax.alignment.reference.layout import (
     CONFIG,
     HEAD_NAMES,
@@ -126,4 +127,4 @@ def import_into(
 
 
 def _checked(kind: type[Input], content: Any, what: str) -> dict[str, Any]:
-    return kind.validated(content, what).model_dump()
+    return redacted_json(kind.validated(content, what).model_dump())

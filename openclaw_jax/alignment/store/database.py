@@ -2,20 +2,24 @@
 
 import contextlib
 import datetime as dt
+import functools
+import json
 import os
 import sqlite3
 import threading
 import time
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+from openclaw_jax.alignment.redaction import redacted, redacted_json
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.files import check_version, write_atomically
 from openclaw_jax.io.folders import hold
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _APPLICATION = 0x4F434A41  # "OCJA"
 _TIMEOUT_SECONDS = 60.0  # to wait for another process's transaction
 _TABLES = {
@@ -47,6 +51,16 @@ _TO_VERSION_2 = (
     "CREATE TABLE conversations (id TEXT PRIMARY KEY, seen REAL NOT NULL, "
     "open INTEGER NOT NULL, state TEXT NOT NULL)",
     "PRAGMA user_version = 2",
+)
+_TO_VERSION_3 = (
+    "ALTER TABLE decisions ADD COLUMN project TEXT",
+    "UPDATE decisions SET note = redacted(note), words = redacted_json(words), "
+    "technologies = redacted_json(technologies)",
+    "UPDATE standing_preferences SET text = redacted(text), technology = redacted(technology)",
+    "UPDATE standing_preferences SET project = redacted(project) WHERE project LIKE '%://%'",
+    "UPDATE conversations SET state = redacted_json(state)",
+    "UPDATE notes SET value = redacted_json(value)",
+    "PRAGMA user_version = 3",
 )
 
 
@@ -162,7 +176,10 @@ class Database:
             self.close()
             raise Damaged(self.path, "it is empty")
         _use_write_ahead_log(connection)
-        _upgrade(connection)
+        if _upgrade(connection):
+            # The secrets that were taken out must not remain in unused pages or in the log.
+            connection.execute("VACUUM")
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         self._opened = self._identity()
         return connection
 
@@ -202,18 +219,35 @@ def _create(connection: sqlite3.Connection) -> None:
     _upgrade(connection)
 
 
-def _upgrade(connection: sqlite3.Connection) -> None:
-    """Migrate an earlier version in one transaction, without changing any row."""
+def _upgrade(connection: sqlite3.Connection) -> bool:
+    """Migrate an earlier version in one transaction. Returns whether there was one."""
 
-    def is_old() -> bool:
-        return connection.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION
+    def version() -> int:
+        return connection.execute("PRAGMA user_version").fetchone()[0]
 
-    if is_old():
-        connection.execute("BEGIN IMMEDIATE")
-        with connection:
-            if is_old():  # unless another process has done it meanwhile
-                for statement in _TO_VERSION_2:
+    if version() >= FORMAT_VERSION:
+        return False
+    for name, clean in (("redacted", redacted), ("redacted_json", _redacted_column)):
+        connection.create_function(name, 1, _for_text(clean))
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        for target, statements in ((2, _TO_VERSION_2), (3, _TO_VERSION_3)):
+            if version() < target:  # another process may have done it meanwhile
+                for statement in statements:
                     connection.execute(statement)
+    return True
+
+
+def _for_text(clean: Callable[[str], str]) -> Callable[[Any], Any]:
+    return functools.cache(lambda value: clean(value) if isinstance(value, str) else value)
+
+
+def _redacted_column(text: str) -> str:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return redacted(text)  # the damage is reported when the entry is read
+    return text if (clean := redacted_json(value)) == value else json.dumps(clean)
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

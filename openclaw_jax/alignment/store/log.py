@@ -1,9 +1,11 @@
 """What a profile's store holds, read and written inside one transaction."""
 
+import functools
 import json
 import sqlite3
 import uuid
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +13,8 @@ import numpy as np
 import safetensors.numpy
 
 from openclaw_jax.alignment.learners.learner import Model
+from openclaw_jax.alignment.projects import is_same
+from openclaw_jax.alignment.redaction import redacted
 from openclaw_jax.alignment.reward import Scorer
 from openclaw_jax.alignment.store.database import Damaged, now
 from openclaw_jax.alignment.store.stored_json import OWN, is_well_formed
@@ -21,7 +25,7 @@ _ACTIONS, _LISTS = ("advice", "correction", "action"), ("state", "technologies",
 _JSON = (*_ACTIONS, *_LISTS, "chances", "facts", "signals")
 _MOST_COMPLAINTS = 200  # more cannot matter, since the reward's weights reach their limits sooner
 _SELECT = """
-    SELECT d.number, id, d.time, context_key, state, technologies, note, advice, chances,
+    SELECT d.number, id, d.time, context_key, state, technologies, note, project, advice, chances,
         probability, rating, correction, words, complained_at,
         o.number AS outcome, action, workflow, facts, signals, reward
     FROM {}"""
@@ -43,6 +47,13 @@ class Log:
     def set_note(self, name: str, value: Any) -> None:
         """Store a JSON value in the table `notes`."""
         self._run("REPLACE INTO notes VALUES (?, ?)", (name, json.dumps(value)))
+
+    def git_preferences(self, project: str | None) -> Any:
+        """What git history showed in a project or, with None, in the one analysed last."""
+        if project is None:
+            return self.note("preferences")
+        analyzed = (self.note("analyzed") or {}).items()
+        return next((found for name, found in analyzed if is_same(name, project)), None)
 
     def scorer(self) -> Scorer:
         """The reward's weights, the number of tasks, and recent performance."""
@@ -139,20 +150,29 @@ class Log:
             "the advice, in the same profile."
         )
 
-    def open_task(self, column: Literal["exact_key", "context_key"], key: str) -> Task | None:
+    def open_task(
+        self, column: Literal["exact_key", "context_key"], key: str, project: str | None
+    ) -> Task | None:
         """The latest open decision with exactly this context, or with one that means the same."""
-        query = f"{_ALL} WHERE {column} = ? AND open = 1 ORDER BY d.number DESC LIMIT 1"
+        condition = f"{column} = ? AND open = 1 AND {self._not_elsewhere(project)}"
+        query = f"{_ALL} WHERE {condition} ORDER BY d.number DESC LIMIT 1"
         return next(iter(self._tasks(query, key)), None)
 
-    def repeated(self, result_key: str) -> Task | None:
+    def repeated(self, result_key: str, project: str | None) -> Task | None:
         """The latest task that was completed with this very context and result."""
-        query = f"{_FINISHED} WHERE result_key = ? ORDER BY o.number DESC LIMIT 1"
+        condition = f"result_key = ? AND {self._not_elsewhere(project)}"
+        query = f"{_FINISHED} WHERE {condition} ORDER BY o.number DESC LIMIT 1"
         return next(iter(self._tasks(query, result_key)), None)
 
     def finished(self, newest: int | None = None, after: int = 0) -> list[Task]:
         """Completed tasks, oldest first: up to the `newest` of those after outcome `after`."""
         query = f"{_FINISHED} WHERE o.number > ? ORDER BY o.number DESC LIMIT ?"
         return self._tasks(query, after, -1 if newest is None else newest)[::-1]
+
+    def finished_in(self, project: str | None, newest: int) -> list[Task]:
+        """The newest completed tasks of a project or, with None, of all; the oldest first."""
+        query = f"{_FINISHED} WHERE {self._within(project)} ORDER BY o.number DESC LIMIT ?"
+        return self._tasks(query, newest)[::-1]
 
     def complaints(self) -> list[int]:
         """The `complained_at` values of completed tasks, in ascending order."""
@@ -166,17 +186,29 @@ class Log:
         """How many tasks were completed after the outcome with this number."""
         return self._run("SELECT count(*) FROM outcomes WHERE number > ?", (after,)).fetchone()[0]
 
-    def search(self, words: list[str], newest: int) -> list[Task]:
+    def search(self, words: list[str], newest: int, project: str | None) -> list[Task]:
         """The newest tasks whose note or feedback holds all the words, in any letter case."""
 
         def matches(note: str | None, said: str | None) -> bool:
-            text = " ".join([note or "", *self.decode("words", said or "[]")]).casefold()
+            texts = [note or "", *self.decode("words", said or "[]")]
+            return holds_words(texts) and holds_words(map(redacted, texts))
+
+        def holds_words(texts: Iterable[str]) -> bool:
+            text = " ".join(texts).casefold()
             return all(word.casefold() in text for word in words)
 
         self.connection.create_function("matches", 2, matches)
-        return self._tasks(
-            f"{_ALL} WHERE matches(note, words) ORDER BY d.number DESC LIMIT ?", newest
-        )
+        condition = f"{self._within(project)} AND matches(note, words)"
+        return self._tasks(f"{_ALL} WHERE {condition} ORDER BY d.number DESC LIMIT ?", newest)
+
+    def _within(self, project: str | None) -> str:
+        """The condition that keeps a query of decisions to a project, unless that is None."""
+        is_within = functools.cache(lambda stored: project is None or is_same(stored, project))
+        self.connection.create_function("is_within", 1, is_within)
+        return "is_within(project)"
+
+    def _not_elsewhere(self, project: str | None) -> str:
+        return f"(ifnull(project, '') = '' OR {self._within(project)})"
 
     def last_decision(self) -> int:
         """The number of the latest decision; 0 before the first."""

@@ -24,7 +24,7 @@ RECENT = 8
 
 
 class Profile:
-    """One project's settings file and store."""
+    """One person's settings file and store."""
 
     def __init__(self, home: PathLike | None, name: str) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,63}", name):

@@ -2,14 +2,16 @@
 
 import uuid
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from openclaw_jax.alignment.records import MAX_PROJECT, MAX_WORDS, Input, choice
+from openclaw_jax.alignment.projects import covers, spelled_out
+from openclaw_jax.alignment.records import MAX_PROJECT, MAX_WORDS, Input, choice, storable
+from openclaw_jax.alignment.redaction import redacted
 from openclaw_jax.alignment.store.database import now
 from openclaw_jax.alignment.store.log import Log
+from openclaw_jax.alignment.store.rivalry import is_repeated, is_replaced
 from openclaw_jax.alignment.technologies import technologies
 from openclaw_jax.alignment.terms import TASK_TYPES
 from openclaw_jax.core.errors import InputError
@@ -25,8 +27,16 @@ def _some_text(text: str) -> str:
     return text.strip()
 
 
+def _habit(text: str) -> str:
+    return storable(_some_text(text), MAX_WORDS)[:MAX_WORDS]
+
+
+def _project(text: str) -> str:
+    return spelled_out(_some_text(text))
+
+
 def _one_technology(text: str) -> str:
-    if len(names := technologies([text])) != 1:
+    if len(names := technologies([redacted(text)])) != 1:
         raise ValueError("should name one technology, such as rust")
     return names[0]
 
@@ -34,25 +44,38 @@ def _one_technology(text: str) -> str:
 class PreferenceInput(Input):
     """A preference's text, and where it applies. All the scopes that it names must hold."""
 
-    text: Annotated[str, Field(max_length=MAX_WORDS), AfterValidator(_some_text)]
-    project: Annotated[str, Field(max_length=MAX_PROJECT), AfterValidator(_some_text)] | None = None
+    text: Annotated[str, Field(max_length=MAX_WORDS), AfterValidator(_habit)]
+    project: Annotated[str, Field(max_length=MAX_PROJECT), AfterValidator(_project)] | None = None
     technology: Annotated[str, Field(max_length=100), AfterValidator(_one_technology)] | None = None
     task_type: Annotated[str, choice(*TASK_TYPES)] | None = None
 
 
-def listed(log: Log) -> list[Preference]:
-    """All preferences, the oldest first."""
+def listed(log: Log, folder: str | None = None) -> list[Preference]:
+    """The preferences that hold in a folder or project or, with None, all; the oldest first."""
     query = f"SELECT id, time, text, {', '.join(SCOPES)} FROM standing_preferences ORDER BY number"
-    return [dict(row) for row in log.connection.execute(query)]
+    return [
+        dict(row) | {"text": redacted(row["text"])}
+        for row in log.connection.execute(query)
+        if folder is None or covers(row["project"], folder)
+    ]
 
 
 def add(log: Log, given: dict[str, Any]) -> Preference:
-    """Store a preference. If an equal one is stored already, return that."""
-    fields, stored = PreferenceInput.parse(given, "preference").model_dump(), listed(log)
-    for preference in stored:
-        if fields.items() <= preference.items():
-            return preference
-    if len(stored) >= MAX_PREFERENCES:
+    """Store a preference in the place of those that it contradicts, and list them as `replaced`.
+
+    If one that says the same is stored already, that is returned.
+    """
+    fields = PreferenceInput.parse(given, "preference").model_dump()
+    alike = [x for x in listed(log) if all(x[scope] == fields[scope] for scope in SCOPES)]
+    repeated = next((x for x in alike if is_repeated(x["text"], fields["text"])), None)
+    replaced = [x for x in alike if x is not repeated and is_replaced(x["text"], fields["text"])]
+    for preference in replaced:
+        delete(log, preference["id"])
+    return (repeated or _inserted(log, fields)) | ({"replaced": replaced} if replaced else {})
+
+
+def _inserted(log: Log, fields: dict[str, Any]) -> Preference:
+    if len(listed(log)) >= MAX_PREFERENCES:
         raise InputError(
             f"A profile holds {MAX_PREFERENCES} standing preferences at most. Forget one first."
         )
@@ -65,11 +88,11 @@ def add(log: Log, given: dict[str, Any]) -> Preference:
     return preference
 
 
-def change(log: Log, name: str, changes: dict[str, Any]) -> Preference:
+def change(log: Log, name: str, changes: dict[str, Any], folder: str | None) -> Preference:
     """Replace the fields that are not None. An empty string removes a scope."""
     if not (changes := {field: x for field, x in changes.items() if x is not None}):
         raise InputError(f"Name what to change: text, {', '.join(SCOPES)}.")
-    old = _find(log, name)
+    old = _find(log, name, folder)
     fields = {field: changes.get(field, old[field]) for field in ("text", *SCOPES)}
     fields |= {scope: None for scope in SCOPES if fields[scope] == ""}
     preference = old | PreferenceInput.parse(fields, "preference").model_dump() | {"time": now()}
@@ -86,39 +109,38 @@ def is_id(name: str) -> bool:
     return name.startswith("p-")
 
 
-def delete(log: Log, name: str) -> None:
+def delete(log: Log, name: str, folder: str | None = None) -> None:
     """Remove a preference."""
-    log.connection.execute("DELETE FROM standing_preferences WHERE id = :id", _find(log, name))
+    preference = _find(log, name, folder)
+    log.connection.execute("DELETE FROM standing_preferences WHERE id = :id", preference)
 
 
-def applying(
-    log: Log, project: str | None, stack: Sequence[str], task_type: str
-) -> list[Preference]:
+def applying(log: Log, folder: str, stack: Sequence[str], task_type: str) -> list[Preference]:
     """The preferences whose scopes all match a task."""
     return [
         preference
-        for preference in listed(log)
+        for preference in in_force(log, folder)
         if preference["technology"] in (None, *stack)
         and preference["task_type"] in (None, task_type)
-        and is_in_project(preference, project)
     ]
 
 
-def is_in_project(preference: Preference, project: object) -> bool:
-    """Whether a preference applies in a project.
+def in_force(log: Log, folder: str) -> list[Preference]:
+    """A project's preferences, less those that a newer or more local one repeats or contradicts."""
+    found = listed(log, folder)
+    ranked = sorted(found, key=lambda x: (len(x["project"] or ""), x["time"]))
+    overruled = [
+        old
+        for place, old in enumerate(ranked)
+        for new in ranked[place + 1 :]
+        if all(new[scope] in (None, old[scope]) for scope in ("technology", "task_type"))
+        and is_replaced(old["text"], new["text"])
+    ]
+    return [preference for preference in found if preference not in overruled]
 
-    Its scope may be the project's name, its folder, or a folder above it, in any letter case.
-    """
-    if (scope := preference["project"]) is None or project is None:
-        return scope is None
-    place, wanted = PurePath(str(project).casefold()), PurePath(scope.casefold())
-    if len(place.parts) == 1 or len(wanted.parts) == 1:
-        return place.name == wanted.name
-    return place.is_relative_to(wanted)
 
-
-def _find(log: Log, name: str) -> Preference:
-    for preference in listed(log):
+def _find(log: Log, name: str, folder: str | None) -> Preference:
+    for preference in listed(log, folder):
         if preference["id"] == str(name).strip().lower():
             return preference
     raise InputError(

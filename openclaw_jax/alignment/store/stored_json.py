@@ -40,8 +40,9 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "preferences": lambda x: (
         isinstance(x["tech_stack"]["primary"], str) and _numbers([x["workflow"]["test_ratio"]])
     ),
+    "analyzed": lambda x: all(map(_CHECKS["preferences"], x.values())),
     "conversation": lambda x: (
-        x.keys() - {"turn", "advised"}
+        x.keys() - {"turn", "advised", "shown", "request", "named_for", "running"}
         == {"task", "last_task", "turns", "worked", "approved", "result"}
     ),
     "settled_after": lambda x: isinstance(x, int),

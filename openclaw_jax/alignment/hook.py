@@ -4,20 +4,16 @@ import json
 from pathlib import Path
 from typing import Any
 
-from openclaw_jax.alignment.assistants.conversations import (
-    Conversation,
-    Message,
-    finish_paused,
-    project_of,
-)
+from openclaw_jax.alignment.assistants.conversations import Conversation, Message, finish_paused
 from openclaw_jax.alignment.engine import AlignmentEngine
+from openclaw_jax.alignment.projects import project_of
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.io.files import PathLike
 
 # OpenClaw links to this folder by its path, so moving it would break installed plugins.
-PLUGIN = Path(__file__).parents[1] / "plugin"
-_EVENTS = ("turn_start", "turn_end", "conversation_end", "alignment_feedback")
+PLUGIN = Path(__file__).with_name("plugin")
+_EVENTS = ("turn_start", "turn_end", "command_end", "conversation_end", "alignment_feedback")
 
 
 def answer(
@@ -28,7 +24,7 @@ def answer(
     _check_arguments(message)
     if message.event not in _EVENTS:
         with AlignmentEngine(home, seed, profile=profile_name) as engine:
-            return _tool(engine, message)
+            return _tool(engine.in_project(message.folder or ""), message)
     profile, result = Profile(home, profile_name), {}
     try:
         with profile.log() as log:
@@ -38,10 +34,12 @@ def answer(
                 result = conversation.start_turn(message, seed)
             elif message.event == "turn_end":
                 conversation.end_turn(message)
+            elif message.event == "command_end":
+                conversation.end_commands(message)
             elif message.event == "conversation_end":
                 conversation.finish()
             else:
-                result = conversation.feedback(message.fields)
+                result = conversation.feedback(message)
             conversation.save()
     finally:
         profile.database.close()
@@ -70,13 +68,19 @@ def _tool(engine: AlignmentEngine, message: Message) -> dict[str, Any]:
             "findings": engine.report()["findings"],
             "standing_preferences": engine.standing_preferences(),
             "tasks": engine.find_tasks(fields.get("words") or ""),
+            "scope": "Only this project. `openclaw-jax align` in a terminal shows all of them.",
         }
     name, here = fields.pop("id", None), fields.pop("this_project", None)
     if here and not message.folder:
         raise InputError("The current project is not known. Leave this_project out.")
     if here is not None:
-        fields["project"] = str(project_of(message.folder)) if here else ""
+        fields["project"] = project_of(message.folder) if here else ""
     if name:
         return engine.change_preference(name, **fields)
     text = fields.pop("text", None)
-    return engine.remember(text, **{scope: x or None for scope, x in fields.items()})
+    kept = engine.remember(text, **{scope: x or None for scope, x in fields.items()})
+    others = [x for x in engine.standing_preferences() if x["id"] != kept["id"]]
+    if others:
+        kept["also_holding"] = {x["id"]: x["text"] for x in others}
+        kept["next"] = "If the person has just taken one of those back, forget it."
+    return kept
