@@ -210,6 +210,7 @@ class TestInOneGateway:
         prompt, _ = running.chat("Add a cart", session="agent:bare:main")
         assert (MARK in prompt, "alignment_" in prompt) == (True, False)
         assert MARK not in running.chat("Add an advert", session="agent:bare:main", guest=True)[0]
+        assert [task["note"] for task in engine.find_tasks()] == ["Add a cart"]
 
     def test_a_task_and_its_redo_are_named_and_judged(self, running, engine):
         def say(*turn):

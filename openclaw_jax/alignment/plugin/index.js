@@ -103,7 +103,7 @@ export default definePluginEntry({
       const conversation = conversationOf(ctx);
       if (!conversation || ctx.toolAuthority) return;
       if (!isFromAPerson(ctx)) return void turns.delete(conversation);
-      if (!isFromTheOwner(api, ctx)) {
+      if (!(await isFromTheOwner(api, ctx))) {
         if (!settingsOf(api).commands?.ownerAllowFrom?.length) {
           api.logger.warn(
             "workflow-alignment: no advice, since the sender is not OpenClaw's owner. " +

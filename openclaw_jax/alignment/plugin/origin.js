@@ -25,12 +25,17 @@ export function isFromAPerson(ctx) {
 }
 
 /** Whether that person is the one whom the profile describes: the owner of this OpenClaw. */
-export function isFromTheOwner(api, ctx) {
+export async function isFromTheOwner(api, ctx) {
   const seen = senders.get(keyOf(ctx));
   if (seen?.isOwner !== undefined && (seen.id ?? "") === (ctx.senderId ?? "")) return seen.isOwner;
-  // A policy has left out all of this plugin's tools, so the settings have to say it.
+  // A policy has left out all of this plugin's tools, so we apply OpenClaw's rule ourselves.
   const channel = ctx.channel ?? ctx.messageProvider;
-  if (channel === "webchat" || !(channel || ctx.senderId)) return true;
+  if (!channel && !ctx.senderId) return true; // a command in the owner's terminal
+  if (channel === "webchat") {
+    const sdk = await import("openclaw/plugin-sdk/plugin-runtime").catch(() => ({}));
+    const client = sdk.getPluginRuntimeGatewayRequestScope?.()?.client;
+    return client?.connect?.scopes?.includes("operator.admin") === true;
+  }
   const owners = (settingsOf(api).commands?.ownerAllowFrom ?? []).map(String);
   return Boolean(ctx.senderId) && [ctx.senderId, `${channel}:${ctx.senderId}`].some((x) => owners.includes(x));
 }
