@@ -18,7 +18,7 @@ from probes import Counter, assert_identical, small_ppo
 import openclaw_jax as oc
 from openclaw_jax import recommender, territory
 from openclaw_jax.cli.main import main
-from openclaw_jax.io import folders
+from openclaw_jax.io import folders, guard
 from openclaw_jax.reporting import style
 from openclaw_jax.storage import run_folder
 from openclaw_jax.training import driver
@@ -116,7 +116,9 @@ def test_the_same_call_finishes_the_folder(kind, kills):
         lambda out: results.append(CALLS[kind](out)), 16 if kind == "sweep" else 7
     )
     expected = content(whole)
-    assert not [name for name in expected if "/." in f"/{name}" or folders.UNFINISHED in name]
+    hidden = {Path(name).name for name in expected if "/." in f"/{name}"}
+    assert hidden <= {guard.LIST}
+    assert not [name for name in expected if folders.UNFINISHED in name]
     for folder in killed:
         again = CALLS[kind](folder)
         assert content(folder) == expected, folder.name
