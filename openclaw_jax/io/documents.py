@@ -8,10 +8,19 @@ from typing import Any
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.files import PathLike, check_version, decode_text, read_bytes
+from openclaw_jax.io.text import visible
 
 MAX_DEPTH = 32
 # The time that tomllib takes over a dotted key grows with the square of its length.
 _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
+# TOML's strings and comments, then what a web page, a word processor or a chat puts between them.
+_TOML_PARTS = re.compile(
+    r'(?P<kept>"{3}(?:\\.?+|[^\\])*?(?:"{3,5}|\Z)|"(?:\\[^\n]|[^"\\\n])*+"?'
+    r"|'{3}.*?(?:'{3,5}|\Z)|'[^'\n]*+'?|#[^\n]*+)"
+    r'|[“„](?P<double>[^“”„"\n]*+)[”“]'
+    r"|‘(?P<single>[^‘’'\n]*+)’|(?P<fence>^```\w*$)|[^\x00-\x7f]",
+    re.DOTALL | re.MULTILINE,
+)
 
 
 def parse_json(content: str | bytes, where: PathLike, advice: str) -> Any:
@@ -34,11 +43,42 @@ def damaged(path: PathLike, advice: str) -> InputError:
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
-    """A TOML file of up to 1 MB."""
-    text = decode_text(read_bytes(path, limit_mb=1), path)
+    """A TOML file of up to 1 MB, also if it was pasted with no-break spaces or curly quotes."""
+    text = _TOML_PARTS.sub(_as_typed, decode_text(read_bytes(path, limit_mb=1), path))
     if _DEEP_KEY.search(text):
         raise _too_deep(path)
-    return _parsed(lambda: tomllib.loads(text), "TOML", path, "Write lines like `name = 0.9`.")
+    try:
+        return _parsed(lambda: tomllib.loads(text), "TOML", path, "")
+    except InputError as error:
+        if not (
+            place := re.search(r"\(at (?:line (\d+), column \d+|end of document)\)", str(error))
+        ):
+            raise
+        line = text.split("\n")[int(place[1]) - 1] if place[1] else text.rstrip().split("\n")[-1]
+        raise InputError(
+            f"{error}The line is `{line.strip()[:80]}`. {_toml_advice(line)}"
+        ) from None
+
+
+def _as_typed(part: re.Match[str]) -> str:
+    match part.lastgroup:
+        case "kept":
+            return part[0]
+        case "double":
+            return f'"{part["double"]}"'
+        case "single":
+            return f"'{part['single']}'"
+        case "fence":
+            return ""
+    return visible(part[0]).replace("\u3000", " ").replace("−", "-")
+
+
+def _toml_advice(line: str) -> str:
+    if re.search(r'"[^"]*\\', line):
+        return r"Put a Windows path in single quotes, as in 'C:\data\counts.csv'."
+    if re.search(r"=\s*-?\d+,\d", line):
+        return "Write numbers with a decimal point and no commas, as in `name = 1250.5`."
+    return 'Write lines like `name = 0.9`, `name = "text"` or `name = true`.'
 
 
 def check_limits(value: Any, where: PathLike) -> None:

@@ -14,11 +14,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.io.text import without_controls
 
 PathLike = str | os.PathLike[str]
 _FORMULA = re.compile(r"'*[=+@\t\r-]")
-# charset-normalizer misreads short files if it may choose among all encodings.
-_USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# A table holds too few words for chardet to choose among all encodings.
+_USUAL_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be cp1252 cp1251 cp932 gb18030"
 
 
 @contextlib.contextmanager
@@ -92,27 +93,39 @@ def check_size(content: bytes, path: PathLike, limit_mb: int) -> None:
 def decode_text(
     content: bytes, path: PathLike, encoding: str | None = None, *, advice: str = ""
 ) -> str:
-    """Text in UTF-8, UTF-16, Windows-1252 or the named encoding, with `\\n` line ends and no BOM.
+    """Text in the named encoding or one of the usual ones, with `\\n` line ends and no BOM.
 
     Args:
         path: What messages call the content.
         advice: How the user can name an encoding, where that is possible.
     """
-    import charset_normalizer
+    import chardet
 
+    found = (
+        encoding
+        or chardet.detect(
+            content,
+            max_bytes=len(content) + 1,
+            include_encodings=_USUAL_ENCODINGS.split(),
+            no_match_encoding=None,
+            compat_names=False,
+        )["encoding"]
+    )
     try:
-        if encoding is None:
-            match = charset_normalizer.from_bytes(content, cp_isolation=_USUAL_ENCODINGS).best()
-            text = None if match is None else str(match)
-        else:
-            text = content.decode(encoding)
+        text = content.decode(found) if found else None
     except LookupError:
-        raise InputError(f"Unknown encoding {encoding!r}. Try cp1251 or shift_jis.") from None
+        raise InputError(f"Unknown encoding {encoding!r}. Try cp1250 or euc_kr.") from None
     except UnicodeError:
         text = None
-    if text is None or "\0" in text:
-        expected = encoding or "UTF-8, UTF-16 or Windows-1252"
+    if text is None:
+        expected = encoding or "a known encoding"
         raise InputError(f"{path} is not a text file in {expected}. Save it in UTF-8{advice}.")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{path} is not a text file: line {line} holds a NUL character. Remove that, or save "
+            f"the file in UTF-8{advice}."
+        )
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -133,12 +146,13 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """Text for a CSV cell, quoted so that no spreadsheet runs it as a formula."""
+    """Text for a CSV cell: without control characters, and quoted so that it is no formula."""
+    text = without_controls(text)
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 def from_spreadsheet_text(text: str) -> str:
-    """The inverse of `spreadsheet_text`."""
+    """A cell without the quote that `spreadsheet_text` put before it."""
     return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
 
 

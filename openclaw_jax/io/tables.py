@@ -1,24 +1,40 @@
-"""The one reader of users' tables: delimited text, as people and spreadsheets save it."""
+"""The one reader of users' tables: delimited text and workbooks, as people save them."""
 
-import csv
 import dataclasses
 import io
 import itertools
 import math
 import re
+import shlex
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.io import delimited
 from openclaw_jax.io.files import PathLike, decode_text, from_spreadsheet_text, read_bytes
+from openclaw_jax.io.headings import Finder, MissingColumns, WantedColumns, heading_key
+from openclaw_jax.io.numbers import StoredNumber, read_numbers
+from openclaw_jax.io.text import name_key, visible
+from openclaw_jax.io.totals import summary_rows
+from openclaw_jax.io.workbooks import Sheet, is_workbook, read_sheets
 
-_DELIMITERS = ",;\t|"
+__all__ = ["Headerless", "MissingColumns", "Table", "as_option", "heading_key", "read_table"]
+
 _HEADER_WITHIN = 100  # lines; titles and notes may come first
 _SUMMARY = re.compile(r"\b(total|sum|average|mean|source)\b", re.IGNORECASE)
-_QUOTED = re.compile(r'"([^"]|"")*"')
-_USUAL_RATIO = 10  # how far apart the numbers in one column plausibly are
-_GROUPING = re.compile(r"(?<=\d)[\s'’_](?=\d{3}\b)")
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #REF! starts none
+_MARKDOWN = re.compile(r"```\w*|(:?-{3,}:?)+")
+Advice = Callable[[str, str], str]
+
+
+def as_option(name: str, value: str) -> str:
+    """How a user gives one of `read_table`'s options a value, for a message.
+
+    >>> as_option("sheet", "May 2024")
+    "--sheet 'May 2024' (in Python, sheet='May 2024')"
+    """
+    return f"--{name.replace('_', '-')} {shlex.quote(value)} (in Python, {name}={value!r})"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,26 +42,40 @@ class Table:
     """The wanted columns of a file, as stripped text."""
 
     path: PathLike
-    delimiter: str
+    delimiter: str  # empty for a workbook
     rows: list[int]  # where each record is, as an editor or a spreadsheet numbers it
     cells: dict[str, list[str]]
     headings: dict[str, str] = dataclasses.field(default_factory=dict)  # as written, with units
     unused: tuple[str, ...] = ()  # the other headings
     units: dict[str, str] = dataclasses.field(default_factory=dict)  # from a row below the header
+    others: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # if asked for
+    notes: tuple[str, ...] = ()  # what was left out, in sentences for the user
+    sheet: str | None = None  # if the workbook has several
+    decimal: str | None = None
+    advice: Advice = as_option
 
     def error(self, index: int, problem: str) -> InputError:
         """The error for the record at `index`."""
-        return InputError(f"{self.path}, row {self.rows[index]}: {problem}")
+        return InputError(f"{_place(self.path, self.sheet, self.rows[index])}: {problem}")
 
     def only(self, kept: Sequence[bool]) -> "Table":
         """The table with some of its records."""
-        cells = {name: list(itertools.compress(x, kept)) for name, x in self.cells.items()}
-        return dataclasses.replace(
-            self, rows=list(itertools.compress(self.rows, kept)), cells=cells
+        cells, others = (
+            {name: list(itertools.compress(column, kept)) for name, column in columns.items()}
+            for columns in (self.cells, self.others)
         )
+        rows = list(itertools.compress(self.rows, kept))
+        return dataclasses.replace(self, rows=rows, cells=cells, others=others)
+
+    def without_totals(self, keys: Collection[str]) -> "Table":
+        """The table without totals, averages and footnotes, wherever they stand, and with a note.
+
+        `keys` are the columns that say what a record is about, so that every record fills them.
+        """
+        return self._without(summary_rows(self.cells, keys, self.delimiter))
 
     def without_trimmings(self, names: Collection[str] = ()) -> "Table":
-        """The table without any row of units at its top, or totals and notes at its foot.
+        """For a table of figures: without a row of units at its top, or any words at its foot.
 
         `names` are columns of free text, whose words say nothing about a row's kind.
         """
@@ -55,14 +85,25 @@ class Table:
             record = " ".join(column[index] for column in figures)
             return not re.search(r"\d", record) or bool(_SUMMARY.search(record))
 
-        first, end = 0, len(self.rows)
+        end = len(self.rows)
         while end > 1 and is_trimming(end - 1):
             end -= 1
-        if end > 1 and is_trimming(0):
-            first = 1
-        cells = {name: column[first:end] for name, column in self.cells.items()}
-        units = {name: column[0] for name, column in self.cells.items()} if first else {}
-        return dataclasses.replace(self, rows=self.rows[first:end], cells=cells, units=units)
+        table = self._without(range(end, len(self.rows)))
+        if end < 2 or not is_trimming(0):
+            return table
+        units = {name: column[0] for name, column in self.cells.items()}
+        return dataclasses.replace(table.only([False, *[True] * (end - 1)]), units=units)
+
+    def _without(self, indices: Sequence[int]) -> "Table":
+        if not indices:
+            return self
+        first, gone = indices[0], set(indices)
+        shown = ", ".join(column[first] for column in self.cells.values() if column[first])[:60]
+        more = f", and {len(gone) - 1:,} more like it" if len(gone) > 1 else ""
+        row = f"row {self.rows[first]} of {self.path}"
+        note = f"Left out {row} ({shown!r}) as a total or a note{more}."
+        table = self.only([index not in gone for index in range(len(self.rows))])
+        return dataclasses.replace(table, notes=(*self.notes, note))
 
     def numbers(self, column: str) -> list[float]:
         """A column of finite numbers, with a decimal point or comma and any digit grouping."""
@@ -80,64 +121,37 @@ class Table:
 
     def numbers_or_nan(self, column: str) -> list[float]:
         """Like `numbers`, with NaN for each cell that holds none."""
-        texts = [_GROUPING.sub("", text).replace("−", "-") for text in self.cells[column]]
-        decimal = _decimal_mark(texts, self.delimiter)
-        if decimal is None:
-            index, text = next((i, t) for i, t in enumerate(texts) if "." in t or "," in t)
-            raise self.error(
-                index,
-                f"{column} {text!r} is ambiguous: {re.sub('[.,]', '', text)}, or a number with "
-                "decimals. Save the column without thousands separators, "
-                "and with two decimals at most.",
-            )
-        group = "," if decimal == "." else "."
-        pattern = re.compile(
-            rf"[-+]?(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{decimal}]\d*)?([eE][-+]?\d+)?"
+        cells = self.cells[column]
+        if (numbers := read_numbers(cells, self.delimiter, self.decimal)) is not None:
+            return numbers
+        typed = (n for n, cell in enumerate(cells) if type(cell) is not StoredNumber)
+        index = next((n for n in typed if re.search(r"\d[.,．，]\d", cells[n])), 0)
+        text = cells[index]
+        mark, other = (".", ",") if "." in text else (",", ".")
+        raise self.error(
+            index,
+            f"{column} {text!r} is ambiguous. If it has decimals, give "
+            f"{self.advice('decimal', mark)}. If it is {text.replace(mark, '')}, the decimal "
+            f"mark to give is {other!r}.",
         )
-        numbers = []
-        for text in texts:
-            try:
-                number = float(text.replace(group, "").replace(decimal, "."))
-            except ValueError:
-                number = math.nan
-            numbers.append(
-                number if math.isfinite(number) and pattern.fullmatch(text) else math.nan
-            )
-        return numbers
-
-
-def _decimal_mark(texts: Sequence[str], delimiter: str) -> str | None:
-    """A column's decimal mark, "." or ","; the other groups thousands. None if unclear."""
-    marked = [text for text in texts if "." in text or "," in text]
-    votes = {".": 0, ",": 0}
-    for text in marked:
-        last = max(".,", key=text.rfind)
-        if text.count(last) > 1:
-            votes["," if last == "." else "."] += 1
-        elif not re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", text):
-            votes[last] += 1
-    if any(votes.values()) or not marked:
-        return max(votes, key=votes.__getitem__)
-    # Every mark has three digits after it, as in 1,250. The rest of the column must tell.
-    mark, other = (".", ",") if "." in marked[0] else (",", ".")
-    if any(re.fullmatch(r"[-+]?\d{4,}", text) for text in texts):
-        return mark  # thousands are not grouped here
-    if len(marked) == len(texts):
-        if mark == "," == delimiter:
-            return other
-        return mark if all(text.endswith("000") for text in marked) else None
-    # Beside 950, 1,250 must group thousands. Beside 80, 83,333 could be read either way.
-    plain = max((int(text) for text in texts if text.isdecimal()), default=0)
-    whole = [abs(int(re.sub("[.,]", "", text))) for text in marked]
-    fits = min(whole) <= _USUAL_RATIO * plain and max(whole) / 1000 < plain / _USUAL_RATIO
-    return other if fits and (delimiter != "," or mark == ",") else None
 
 
 class Headerless(NamedTuple):
-    """A layout whose files have no header."""
+    """A known layout whose files have no header."""
 
     record: re.Pattern[str]  # matches the start of a record, and has a group `delimiter`
-    header: str  # the header to assume for the first columns
+    header: str  # the header to assume for the first columns, with commas
+
+
+class _Body(NamedTuple):
+    """A header, and the records below it with their rows' numbers."""
+
+    header: Sequence[str]
+    positions: dict[str, int]
+    records: Iterable[tuple[int, list[str]]]
+    row: int = 0  # of the header; 0 if the file has none
+    delimiter: str = ""
+    sheet: str | None = None
 
 
 def read_table(
@@ -148,155 +162,205 @@ def read_table(
     limit_mb: int,
     may_be_empty: bool = False,
     any_text: bool = False,
-    encoding: str | None = None,
+    verbatim: bool = False,
+    keep_others: bool = False,
+    find: Finder | None = None,
     headerless: Headerless | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    header: str | Sequence[str] | None = None,
+    decimal: str | None = None,
+    advice: Advice = as_option,
 ) -> Table:
-    """Read some columns of a file whose cells are split by commas, semicolons, tabs or bars.
+    """Read some columns of a workbook, or of text that is split by `,` `;` `|` `::` or tabs.
 
     Lines above the header, empty rows, comment lines and repeats of the header are passed over.
+    Cells come as `text.visible` makes them. Raises `MissingColumns` if no header is found.
 
     Args:
-        path: The file.
+        path: The file. Its content decides how it is read, and it may be packed with gzip.
         columns: For each column, the headings that it may have, best first. Letter case,
             spaces, punctuation and a unit in brackets do not count.
         optional: The columns that may be absent.
         limit_mb: The largest file to accept, once unpacked.
         may_be_empty: Whether a header without rows is fine.
         any_text: Whether a cell may start with #, so that a full row is never a comment.
-        encoding: Needed only if the file is not in UTF-8, UTF-16 or Windows-1252.
+        verbatim: Keep invisible characters, as stored ids need.
+        keep_others: Put the columns that were not asked for into `others`, by their headings.
+        find: Gives the columns' positions among some headings, in place of matching `columns`.
+            It may add columns.
         headerless: A layout to try if the file has no header.
+        encoding: The user's option for text whose encoding is not recognised.
+        sheet: The user's option for a workbook in which several sheets have the columns.
+        header: The user's option for a file without a header: the headings of its first columns,
+            in a list or with commas between them. An empty one skips a column.
+        decimal: The user's option for numbers such as 1,250: the decimal mark, "." or ",".
+        advice: Says in a message how the user gives one of those four options a value.
     """
-    advice = ', or name its encoding, as in encoding="cp1251" or --encoding shift_jis'
-    text = decode_text(read_bytes(path, limit_mb=limit_mb), path, encoding, advice=advice)
-    text = unicodedata.normalize("NFC", text)
-    record_start = None
-    try:
-        header_row, delimiter, header, positions = _find_header(path, text, columns, optional)
-    except InputError:
-        if not (headerless and (record_start := headerless.record.search(text, 0, 10_000))):
-            raise
-        header_row, delimiter = text.count("\n", 0, record_start.start()), record_start["delimiter"]
-        *_, header, positions = _find_header(path, headerless.header, columns, optional)
+    if decimal not in (None, ".", ","):
+        raise unknown("decimal mark", decimal, (".", ","))
+    content, wanted = read_bytes(path, limit_mb=limit_mb), WantedColumns(columns, optional, find)
+    names = header.split(",") if isinstance(header, str) else header
+    names = names and [visible(name).strip() for name in names]
+    if is_workbook(content):
+        sheets = read_sheets(content, path, limit_mb)
+        body = _in_workbook(path, sheets, wanted, sheet, names, headerless, advice)
+    elif sheet is not None:
+        raise InputError(f"{path} is no workbook, so it has no sheet {sheet!r}. Leave that out.")
+    else:
+        how = f", or name its encoding, as in {advice('encoding', 'cp1250')}"
+        text = decode_text(content, path, encoding, advice=how)
+        text = unicodedata.normalize("NFC", text) if verbatim else visible(text)
+        body = _in_text(path, text, wanted, names, headerless)
+    if body is None:
+        example = advice("header", ",".join(wanted.required))
+        raise wanted.not_found(path, f"If it has no header, name its columns in order: {example}.")
+    table = _collected(path, body, any_text=any_text, keep_others=keep_others)
+    if not table.rows and not may_be_empty:
+        raise InputError(
+            f"{path} has a header in row {body.row}, but no rows below it."
+            if body.row
+            else f"{path} has no row with the {len(body.header)} columns that were named."
+        )
+    return dataclasses.replace(table, decimal=decimal, advice=advice)
+
+
+def _collected(path: PathLike, body: _Body, *, any_text: bool, keep_others: bool) -> Table:
+    header, positions, width = list(body.header), body.positions, len(body.header)
+    unused = [(text, at) for at, text in enumerate(header) if text and at not in positions.values()]
     table = Table(
         path,
-        delimiter,
+        body.delimiter,
         [],
         {name: [] for name in positions},
         {name: header[at] for name, at in positions.items()},
-        tuple(text for at, text in enumerate(header) if text and at not in positions.values()),
+        tuple(text for text, _ in unused),
+        others={text: [] for text, _ in unused if keep_others},
+        sheet=body.sheet,
     )
-    for row, record in _records(path, list(io.StringIO(text)), header_row, delimiter, len(header)):
-        full = len(record) == len(header) and sum(map(bool, record)) > 1
-        if (
-            not any(record)
-            or record == header
-            or (record[0][:1] == "#" and not (any_text and full))
-        ):
+    filled = [(table.cells[name], at) for name, at in positions.items()]
+    filled += [(table.others[text], at) for text, at in dict(unused).items() if keep_others]
+    for row, record in body.records:
+        if not any(record) or record == header:
             continue
-        if any(record[len(header) :]) and not record_start:
+        first = record[0] or record[1]
+        if record[0][:1] == "#" and _COMMENT.match(first):
+            if not (any_text and len(record) >= width and sum(map(bool, record)) > 1):
+                continue
+        elif first[:1] in "`:-" and _MARKDOWN.fullmatch("".join(record)):
+            continue
+        if body.row and any(record[width:]):
             raise InputError(
-                f"{path}, row {row}: it has {len(record)} cells under {len(header)} headings. "
-                f"Put quotes round any cell that holds {delimiter!r}."
+                f"{path}, row {row}: it has {len(record)} cells under {width} headings. "
+                f"Put quotes round any cell that holds {body.delimiter!r}."
             )
+        if not (body.row or table.rows) and _is_title(record, header):
+            continue
         table.rows.append(row)
-        for name, position in positions.items():
-            table.cells[name].append(
-                from_spreadsheet_text(record[position]) if position < len(record) else ""
-            )
-    if not table.rows and not may_be_empty:
-        raise InputError(f"{path} has a header in row {header_row}, but no rows below it.")
+        for column, at in filled:
+            column.append(from_spreadsheet_text(record[at]) if at < len(record) else "")
     return table
 
 
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(cell) else cell
+def _is_title(record: Sequence[str], header: Sequence[str]) -> bool:
+    """Whether a row at the top of a file that is said to have no header is a title, or is one."""
+    same = (heading_key(a) == heading_key(b) for a, b in zip(record, header, strict=False) if b)
+    return all(same) or sum(map(bool, record)) < min(2, len(header))
 
 
-def _records(
-    path: PathLike, lines: list[str], first: int, delimiter: str, width: int
-) -> Iterator[tuple[int, list[str]]]:
-    """Each record from the line at index `first` on, with the number of its first row."""
-    at = first
-    while at < len(lines):
-        if '"' not in lines[at]:
-            record, count = lines[at].split(delimiter), 1
-        else:
-            try:
-                record, count = _quoted_record(lines, at, delimiter, width)
-            except csv.Error as error:
-                raise InputError(
-                    f"{path}, row {at + 1}: {error}. Look for a stray quotation mark."
-                ) from None
-        yield at + 1, [cell.strip() for cell in record]
-        at += count
+def _in_text(
+    path: PathLike,
+    text: str,
+    wanted: WantedColumns,
+    names: Sequence[str] | None,
+    headerless: Headerless | None,
+) -> _Body | None:
+    lines = list(io.StringIO(text))
+    if names:
+        sample = [line for line in lines[:_HEADER_WITHIN] if line.strip()]
+        first, delimiter = 0, delimited.likely_delimiter(sample, len(names))
+    else:
+        top = range(min(len(lines), _HEADER_WITHIN))
+        for at, delimiter in itertools.product(top, delimited.DELIMITERS):
+            cells, count = delimited.header_at(lines, at, delimiter)
+            if (positions := wanted.find(cells, _place(path, None, at + 1))) is not None:
+                records = delimited.records(path, lines, at + count, delimiter, len(cells))
+                return _Body(cells, positions, records, at + 1, delimiter)
+        if not (headerless and (start := headerless.record.search(text, 0, 10_000))):
+            return None
+        names, delimiter = headerless.header.split(","), start["delimiter"]
+        first = text.count("\n", 0, start.start())
+    records = delimited.records(path, lines, first, delimiter, len(names))
+    return _Body(names, _named(path, wanted, names), records, 0, delimiter)
 
 
-def _quoted_record(lines: list[str], at: int, delimiter: str, width: int) -> tuple[list[str], int]:
-    """The cells of a record whose first line holds a quotation mark, and its number of lines."""
-    tabs, following = delimiter == "\t", (lines[i] for i in range(at, len(lines)))
-    reader = csv.reader(following, delimiter=delimiter, skipinitialspace=True, strict=tabs)
-    try:
-        record = next(reader)
-    except csv.Error:
-        if not tabs:
-            raise
-        # Files with tabs often leave quotation marks as they are.
-        return [_unquoted(cell.strip()) for cell in lines[at].split("\t")], 1
-    # An open quote swallows the rest of the file, up to its last line end.
-    if not tabs and record[-1].endswith("\n") and record[-1].count(delimiter) > 1:
-        raise csv.Error("a quote is never closed")
-    like_rows = [line.count(delimiter) == width - 1 for line in lines[at : at + reader.line_num]]
-    if like_rows[0] and any(like_rows[1:]):
-        raise csv.Error(f"a quote joins it with the rows up to {at + reader.line_num} in one cell")
-    return record, reader.line_num
+def _named(path: PathLike, wanted: WantedColumns, names: Sequence[str]) -> dict[str, int]:
+    afresh = dataclasses.replace(wanted)  # which forgets the rows that it has seen
+    if (positions := afresh.find(names, f"{path}, with the header that it was given")) is None:
+        raise afresh.not_found(path, "")
+    return positions
 
 
-def heading_key(heading: str) -> str:
-    """A heading in lower case and without spaces, punctuation or unit, for comparing."""
-    return re.sub(r"[(\[].*?[)\]]|[\W_]", "", heading).lower()
-
-
-def _check_one_heading(path: PathLike, row: int, headings: Sequence[str], key: str) -> None:
-    first, *others = (heading for heading in headings if heading_key(heading) == key)
-    if others:
-        also = "" if others[0] == first else f" and {others[0]!r}, which count as the same"
+def _in_workbook(
+    path: PathLike,
+    sheets: Sequence[Sheet],
+    wanted: WantedColumns,
+    chosen: str | None,
+    names: Sequence[str] | None,
+    headerless: Headerless | None,
+    advice: Advice,
+) -> _Body | None:
+    """The one sheet that has the wanted columns. Hidden sheets count only if they are named."""
+    candidates = [sheet for sheet in sheets if not sheet.hidden]
+    if chosen is not None:
+        candidates = [sheet for sheet in sheets if name_key(sheet.name) == name_key(str(chosen))]
+        if not candidates:
+            raise InputError(f"{path}: {unknown('sheet', chosen, [x.name for x in sheets])}")
+    found: list[tuple[_Body, bool]] = []
+    for sheet in candidates:
+        label = sheet.name if len(sheets) > 1 else None
+        if body := _in_sheet(path, label, sheet.rows, wanted, names, headerless):
+            found.append((body, any(map(any, sheet.rows[body.row :]))))
+    full = [body for body, has_rows in found if has_rows]
+    if len(full) > 1:
         raise InputError(
-            f"{path}, row {row}: two columns are headed {first!r}{also}. Keep one, or rename one "
-            "by a word outside any brackets."
+            f"{path} has such a table in each of the sheets "
+            f"{', '.join(repr(body.sheet) for body in full[:12])}. Name one, as in "
+            f"{advice('sheet', str(full[0].sheet))}."
         )
+    return next(iter(full or [body for body, _ in found]), None)
 
 
-def _find_header(
-    path: PathLike, text: str, columns: Mapping[str, Sequence[str]], optional: Collection[str]
-) -> tuple[int, str, list[str], dict[str, int]]:
-    required = [name for name in columns if name not in optional]
-    nearest: tuple[int, int, list[str], list[str], int] = (-1, 0, [], required, 1)
-    for row, line in enumerate(itertools.islice(io.StringIO(text), _HEADER_WITHIN), start=1):
-        for delimiter in _DELIMITERS:
-            cells = [
-                c.strip()
-                for c in next(
-                    csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []
-                )
-            ]
-            keys = [heading_key(cell) for cell in cells]
-            positions: dict[str, int] = {}
-            for name, headings in columns.items():
-                places = [keys.index(heading_key(h)) for h in headings if heading_key(h) in keys]
-                if free := [place for place in places if place not in positions.values()]:
-                    positions[name] = free[0]
-            missing = [name for name in required if name not in positions]
-            if not missing:
-                for place in positions.values():
-                    _check_one_heading(path, row, cells, keys[place])
-                return row, delimiter, cells, positions
-            if (len(positions), len(cells)) > nearest[:2]:
-                nearest = (len(positions), len(cells), cells, missing, row)
-    found = (
-        f"Its columns seem to be: {', '.join(nearest[2])[:200]}."
-        if text.strip()
-        else "It is empty."
+def _in_sheet(
+    path: PathLike,
+    label: str | None,
+    rows: list[list[str]],
+    wanted: WantedColumns,
+    names: Sequence[str] | None,
+    headerless: Headerless | None,
+) -> _Body | None:
+    # Columns count from the first one that holds something.
+    left = next((at for at, column in enumerate(zip(*rows, strict=True)) if any(column)), 0)
+    rows = [row[left:] for row in rows] if left else rows
+    top, first = rows[:_HEADER_WITHIN], 0
+    if not names:
+        for at, cells in enumerate(top, start=1):
+            if (positions := wanted.find(cells, _place(path, label, at))) is not None:
+                # A remark beside the table is no part of it.
+                headed = [bool(cell) for cell in cells]
+                below = enumerate(rows[at:], start=at + 1)
+                records = ((n, row) for n, row in below if any(itertools.compress(row, headed)))
+                return _Body(cells, positions, records, at, sheet=label)
+        text = "\n".join(",".join(row).replace("\n", " ") for row in top)
+        if not (headerless and (start := headerless.record.search(text, 0, 10_000))):
+            return None
+        names, first = headerless.header.split(","), text.count("\n", 0, start.start())
+    elif rows and len(rows[0]) < min(len(names), len(wanted.required)):
+        return None
+    return _Body(
+        names, _named(path, wanted, names), enumerate(rows[first:], first + 1), sheet=label
     )
-    wanted = " and ".join(f"{name} (or {', '.join(columns[name][1:4])})" for name in nearest[3])
-    where = f", row {nearest[4]}," if text.strip() else ""
-    raise InputError(f"{path}{where} needs a column headed {wanted}. {found}")
+
+
+def _place(path: PathLike, sheet: str | None, row: int) -> str:
+    return f"{path}, row {row}" if sheet is None else f"{path}, sheet {sheet!r}, row {row}"

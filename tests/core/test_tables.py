@@ -29,15 +29,31 @@ def names(path, **options):
     [
         ("cp1251", ["Война и мир", "Идиот", "Мёртвые души", "Отцы и дети"]),
         ("shift_jis", ["秋", "食", "国", "書"]),
+        ("gb18030", ["霸王别姬", "英雄", "活着"]),
+        ("utf-16-be", ["Café"]),
     ],
 )
-def test_other_encodings_are_refused_until_they_are_named(encoding, words, path):
+def test_russian_japanese_and_chinese_tables_need_no_named_encoding(encoding, words, path):
     path.write_text("item,name\n" + "".join(f"{i},{x}\n" for i, x in enumerate(words)), encoding)
-    with pytest.raises(oc.InputError, match="--encoding"):
-        names(path)
-    assert names(path, encoding=encoding) == words
-    with pytest.raises(oc.InputError, match="Unknown encoding 'russian'"):
-        names(path, encoding="russian")
+    assert names(path) == words
+
+
+def test_any_other_encoding_can_be_named(path):
+    path.write_text("item,name\n1,Łódź\n", "cp1250")
+    assert names(path, encoding="cp1250") == ["Łódź"]
+    with pytest.raises(oc.InputError, match=r"not a text file in utf-8.*--encoding"):
+        names(path, encoding="utf-8")
+    with pytest.raises(oc.InputError, match="Unknown encoding 'polish'"):
+        names(path, encoding="polish")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("utf-8", "Cars🚗"), ("utf-8", "Lego™"), ("cp1252", "Misérables")]
+)
+@pytest.mark.parametrize("before", [3, 20_000])
+def test_one_odd_character_is_read_wherever_it_stands(encoding, word, before, path):
+    path.write_text("item,name\n" + "1,A film (1995)\n" * before + f"2,{word}\n", encoding)
+    assert names(path)[-1] == word
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
