@@ -32,7 +32,8 @@ class Prepare:
     """A folder of tables, a table of ratings or its folder, or the unpacked download. By default,
     the built-in catalogue."""
     items: File = None
-    """With ratings: the table of items. By default, items.csv or movies.csv beside them."""
+    """With ratings: the table of items. By default, `items` or `movies` beside them, or another
+    sheet of their workbook."""
     min_rating: Annotated[float | None, Option("NUMBER")] = None
     """The lowest rating that counts as liking. By default, the top quarter of the scale counts."""
     split: Literal["time", "random"] | None = None
@@ -44,15 +45,29 @@ class Prepare:
     item_column: Heading = None
     """The heading of the items' ids, such as movieId."""
     rating_column: Heading = None
-    """The heading of the ratings."""
+    """The heading of the ratings, or none if every row counts as liking."""
     time_column: Heading = None
-    """The heading of the times, which are numbers, or dates like 2017-04-17 05:00."""
+    """The heading of the times, which are numbers or dates."""
     name_column: Heading = None
     """The heading of the items' names, such as title."""
     attributes_column: Heading = None
     """The heading of the genres or other attributes."""
+    header: Annotated[str | None, Option("NAME,NAME")] = None
+    """For ratings without a header: their columns in order, as in user,item,rating,time. An empty
+    name skips a column."""
+    items_header: Annotated[str | None, Option("NAME,NAME")] = None
+    """The same for the items, as in item,name,genres. In place of genres, name each column of 0s
+    and 1s after its genre."""
+    sheet: Annotated[str | None, Option("NAME")] = None
+    """The workbook's sheet of ratings, if several have such columns."""
+    items_sheet: Annotated[str | None, Option("NAME")] = None
+    """The same for the items."""
+    decimal: Annotated[str | None, Option("MARK")] = None
+    """The decimal mark, . or , if numbers such as 4,125 leave it open."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """Whether the day or the month is first, if dates such as 03/04/2017 leave it open."""
     encoding: str | None = None
-    """The tables' encoding, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
+    """The tables' encoding, such as cp1250, if it is not recognised."""
     json: bool = False
     """Print one JSON object."""
 
@@ -67,7 +82,7 @@ class Train:
     data: Folder = None
     """The catalogue. By default, the built-in one."""
     encoding: str | None = None
-    """The tables' encoding, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."""
+    """The tables' encoding, such as cp1250, if it is not recognised."""
     out: Folder = None
     """The run's folder. By default, a new one in runs/."""
     steps: int | None = None
@@ -143,8 +158,8 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _prepare(arguments: Prepare) -> None:
+    from openclaw_jax.recommender.data.options import Ratings
     from openclaw_jax.recommender.data.preparation import describe_catalogue
-    from openclaw_jax.recommender.data.ratings import Ratings
 
     ratings = Ratings(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Ratings)})
     facts = recommender.prepare(
@@ -155,7 +170,7 @@ def _prepare(arguments: Prepare) -> None:
 
 
 def _train(arguments: Train) -> None:
-    from openclaw_jax.io.folders import unfinished_plan
+    from openclaw_jax.io.folders import check_no_other_work, unfinished_plan
     from openclaw_jax.storage import run_folder
 
     device = on_device(arguments.device)
@@ -166,6 +181,8 @@ def _train(arguments: Train) -> None:
     with device, output_folder(arguments.out, "recommender") as folder:
         if unfinished_plan(folder) is None:
             run_folder.check_free(folder)
+        check_no_other_work(folder, "training")
+        run_folder.check_files(folder, (run_folder.SUMMARY, run_folder.METRICS, run_folder.PICTURE))
         print("Reading the catalogue, and pretraining on it.", file=sys.stderr)
         env = oc.make_env(
             env_name,

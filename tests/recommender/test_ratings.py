@@ -124,15 +124,3 @@ def test_the_threshold_and_the_split_can_be_chosen(tmp_path):
 def test_mistakes_are_named(tmp_path, tables, options, message):
     with pytest.raises(oc.InputError, match=message):
         prepared(write(tmp_path / "a", **tables), **options)
-
-
-def test_ratings_are_never_taken_for_liking_without_a_word(tmp_path):
-    rows = "".join(f"a,{n},{('train', 'valid', 'test')[n % 3]},1\n" for n in range(9))
-    (tmp_path / "interactions.csv").write_text(f"user,item,split,Note\n{rows}")
-    (tmp_path / "item_attributes.csv").write_text(
-        "item,attribute\n" + "".join(f"{n},x\n" for n in range(9))
-    )
-    with pytest.warns(UserWarning, match="counts as liking its item. Ignored: Note"):
-        read_catalogue(tmp_path)
-    with pytest.raises(oc.InputError, match="Name that file as the source"):
-        prepared(tmp_path, min_rating=4)

@@ -19,7 +19,13 @@ from openclaw_jax.learning.minibatches import check_divides, run_epochs, shuffle
 from openclaw_jax.learning.networks import MLP
 from openclaw_jax.learning.returns import gae
 from openclaw_jax.recommender.belief.env import PRIVATE
-from openclaw_jax.recommender.belief.policy import Actor, BeliefPolicy, Judgement, action_for
+from openclaw_jax.recommender.belief.policy import (
+    Actor,
+    BeliefPolicy,
+    Judgement,
+    action_for,
+    move_in,
+)
 from openclaw_jax.recommender.data.world import SHORTLIST
 from openclaw_jax.recommender.dialogue.simulator import Observation
 
@@ -93,6 +99,9 @@ class BeliefRecommender(OptimizingAgent):
             BeliefPolicy(spec, actor, jnp.float32(self.patience), self.width), critic, states
         )
 
+    def policy(self, state: BeliefState) -> BeliefPolicy:
+        return state.policy.replace(patience=jnp.full_like(state.policy.patience, self.patience))
+
     def draw(self, key: jax.Array, spec: Spec) -> jax.Array:
         return draws.gumbel(key, (self.num_envs, 1 + SHORTLIST))
 
@@ -102,12 +111,12 @@ class BeliefRecommender(OptimizingAgent):
         judgement = state.policy.judge(view.obs)
         move = jax.lax.argmax(judgement.moves + noise, 1, jnp.int32)
         value = self._value(state.critic, view.obs, judgement)
-        return action_for(move, judgement.items), memory, (move, _log_prob(judgement, move), value)
+        return action_for(move, judgement.items), memory, (_log_prob(judgement, move), value)
 
     def update(
         self, state: BeliefState, key: jax.Array, rollout: Transition, clock: Clock
     ) -> tuple[BeliefState, dict[str, jax.Array]]:
-        move, log_prob, value = rollout.extras
+        (log_prob, value), move = rollout.extras, move_in(rollout.action)
         last = jax.tree.map(lambda x: x[-1], rollout.next_obs)
         after = self._value(state.critic, last, state.policy.judge(last))
         # The environment ends every conversation itself, so none is cut short by a time limit.

@@ -100,6 +100,12 @@ def action_for(move: jax.Array, odds: jax.Array) -> jax.Array:
     return jnp.concatenate([chosen, jax.nn.soft_sign(odds / 8)], 1)
 
 
+def move_in(action: jax.Array) -> jax.Array:
+    """The move that actions `[..., 61]` make."""
+    question = jax.lax.argmax(action[..., 1 : 1 + SHORTLIST], action.ndim - 1, jnp.int32)
+    return jnp.where(action[..., 0] > 0, 0, 1 + question)
+
+
 class BeliefPolicy(Policy):
     """Asks its likeliest question, unless the log odds of recommending exceed `patience`.
 

@@ -10,6 +10,7 @@ import numpy as np
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.text import name_key
 from openclaw_jax.recommender.baselines import best_rule
 from openclaw_jax.recommender.belief.env import RecommendV1
 from openclaw_jax.recommender.data.prior import newcomer_odds
@@ -55,7 +56,8 @@ class Conversation:
 
     Args:
         run: A run on Recommend-v1 or Recommend-v0.
-        user: An id in the catalogue; None for somebody it has never seen.
+        user: An id in the catalogue; None for somebody it has never seen. A known user is not
+            shown the items that they rated low.
         data: The catalogue's folder, if it has moved since training.
         liked: For a new user, the names or ids of a few items that they like.
         tolerant: True keeps a belief, so that later answers can outweigh a wrong one. False prunes
@@ -82,11 +84,16 @@ class Conversation:
             policy = best_rule(env)
         self._catalogue = catalogue = env.catalogue(data)
         if user is not None and str(user) not in catalogue.users:
+            key = name_key(str(user), keep_case=True)
+            user = next((x for x in catalogue.users if name_key(x, keep_case=True) == key), user)
+        if user is not None and str(user) not in catalogue.users:
             raise InputError(
                 f"The catalogue has no user {user!r}. Name one such as {catalogue.users[0]!r}, "
                 "or none to be a new user."
             )
         self._user = len(catalogue.users) if user is None else catalogue.users.index(str(user))
+        disliked = catalogue.dislikes[catalogue.dislikes[:, 0] == self._user, 1]
+        self._disliked = np.isin(np.arange(len(catalogue.items)), disliked)
         if liked := _listed(liked):
             env = self._with_newcomer(env, liked)
         self._questions, self._policy_and_env = env.questions, jax.device_put((policy, env))
@@ -107,7 +114,7 @@ class Conversation:
         labels = [[known[a] for a in self._by_use] for known in (c.attribute_names, c.attributes)]
         opening = self._by_use[_index_of("attribute", attribute, *labels, offered=labels[0])]
         pair = np.array([self._user, 0, 0], np.int32)
-        state, move = _open(*self._policy_and_env, pair, np.int32(opening))
+        state, move = _open(*self._policy_and_env, pair, np.int32(opening), self._disliked)
         self.chosen, self.chosen_id, self._turns = None, None, []
         return self._show(state, move, {int(opening): YES})
 
@@ -217,8 +224,8 @@ def _listed(labels: Iterable[str]) -> list[str]:
 def _index_of(
     kind: str, text: object, first: Sequence[str], second: Sequence[str], *, offered: Sequence[str]
 ) -> int:
-    """A label's index in either of two parallel lists. An exact match beats one in another case."""
-    for form in (str, lambda x: str(x).strip().casefold()):
+    """A label's index in either of two parallel lists. An exact match beats another spelling."""
+    for form in (str, lambda x: name_key(str(x))):
         for labels in ([form(x) for x in known] for known in (first, second)):
             if form(text) in labels:
                 return labels.index(form(text))
@@ -231,8 +238,15 @@ def _next_move(policy: Policy, env: Simulator, state: Visit) -> tuple[Visit, Mov
 
 
 @jax.jit
-def _open(policy: Policy, env: Simulator, pair: jax.Array, opening: jax.Array) -> Any:
-    return _next_move(policy, env, env.arrive(pair, opening))
+def _open(
+    policy: Policy, env: Simulator, pair: jax.Array, opening: jax.Array, disliked: jax.Array
+) -> Any:
+    """The first state and move. Disliked items are left out, unless there are no others."""
+    state = env.arrive(pair, opening)
+    dialogue = state.dialogue
+    live = dialogue.live & ~disliked[dialogue.items]
+    dialogue = dialogue.replace(live=jnp.where(live.any(), live, dialogue.live))
+    return _next_move(policy, env, state.replace(dialogue=dialogue))
 
 
 @jax.jit

@@ -30,13 +30,15 @@ class Catalogue:
     friends: np.ndarray  # user, friend, in both directions
     user_attributes: np.ndarray  # user, attribute
     pairs: np.ndarray  # user, item, item, split
+    dislikes: np.ndarray  # user, item; only conversations with people use them
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A digest of the ids and relations, which ignores names and the files' layout."""
+        """A digest of the ids and relations, which ignores names, dislikes and layout."""
         digest = hashlib.sha256(json.dumps([self.users, self.items, self.attributes]).encode())
-        for value in (getattr(self, field.name) for field in dataclasses.fields(self)):
-            if isinstance(value, np.ndarray):
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, np.ndarray) and field.name != "dislikes":
                 digest.update(np.append(value.shape, value).astype("<i4").tobytes())
         return digest.hexdigest()[:16]
 

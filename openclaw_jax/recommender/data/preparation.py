@@ -1,8 +1,10 @@
 """Writing a catalogue as complete tables, also from ratings or the HetRec Last.fm download."""
 
+import dataclasses
 import gzip
 import json
 import os
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io import folders
-from openclaw_jax.io.files import PathLike, csv_text, spreadsheet_text, write_atomically
+from openclaw_jax.io import folders, guard
+from openclaw_jax.io.files import PathLike, csv_text, spreadsheet_text
 from openclaw_jax.io.tables import Table, read_table
 from openclaw_jax.recommender.data import reading
+from openclaw_jax.recommender.data.assembly import COLUMNS, assemble
 from openclaw_jax.recommender.data.catalogue import SPLITS, Catalogue
+from openclaw_jax.recommender.data.demo import demo_tables
+from openclaw_jax.recommender.data.options import Ratings
 from openclaw_jax.recommender.data.ratings import (
-    Ratings,
     describe_ratings,
     find_ratings,
     read_ratings,
@@ -33,6 +37,9 @@ _HETREC = {
     "attribute_types": ("tags.dat", {"attribute": "tagID", "name": "tagValue"}),
     "friends": ("user_friends.dat", {"user": "userID", "friend": "friendID"}),
 }
+# Each file of a catalogue, and how it begins.
+_FILES = {f"{name}.csv.gz": f"{','.join(columns)}\n" for name, columns in COLUMNS.items()}
+_FILES[reading.MARKER] = '{\n  "format_version": '
 
 
 def prepare(
@@ -49,9 +56,8 @@ def prepare(
             Last.fm download, or None for the built-in catalogue. The download's artists that lack
             a tag or a name are left out.
         out: A new or empty folder. After a kill, the same call finishes it.
-        encoding: The tables' encoding, such as "cp1251", unless it is UTF-8, UTF-16 or
-            Windows-1252.
-        ratings: How to read a table of ratings. The result's "ratings" says what was dropped.
+        encoding: The tables' encoding, such as "cp1250", if it is not recognised.
+        ratings: How to read the tables. The result's "ratings" and "notes" say what was dropped.
     """
     out, ratings = Path(out), Ratings() if ratings is None else ratings
     if not isinstance(ratings, Ratings):
@@ -60,11 +66,10 @@ def prepare(
         raise InputError(
             f"{source} does not exist. Name a folder of tables, or a table of ratings."
         )
-    if ratings != Ratings() and find_ratings(source) is None:
-        raise InputError(
-            f"The options for ratings need a table of ratings, which {source or 'no source'} is "
-            "not. Name that file as the source."
-        )
+    if source is None or _is_hetrec(source):
+        every = [field.name for field in dataclasses.fields(ratings)]
+        why = f"{source or 'the built-in catalogue'} is read in one way only."
+        ratings.refuse(every, f"{why} Name a table of ratings as the source.")
 
     def check_free() -> None:
         if folders.contents(out):
@@ -72,15 +77,43 @@ def prepare(
 
     with folders.hold(out):
         plan = {"kind": "catalogue", "source": None if source is None else os.path.abspath(source)}
+        if folders.is_planned(out, plan):
+            _claim(out)
         folders.begin(out, plan, check_free)
+        guard.claim(out, _FILES, adopt=False)
         return _write(source, out, encoding, ratings)
+
+
+def _claim(out: Path) -> None:
+    """Take over what an earlier call left, which has no list of files if version 0.2 made it."""
+    ours = [name for name, beginning in _FILES.items() if _begins(out / name, beginning)]
+    guard.check_replaceable(*(out / name for name in _FILES if name not in ours))
+    guard.claim(out, ours, adopt=True)
+
+
+def _begins(path: Path, beginning: str) -> bool:
+    """Whether a file begins as ours do. Unlike most, our gzip files hold no date."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(4096)
+        if path.suffix == ".gz":
+            content = (
+                zlib.decompressobj(31).decompress(content) if content[3:8] == bytes(5) else b""
+            )
+    except (OSError, zlib.error):
+        return False
+    return content.startswith(beginning.encode())
+
+
+def _is_hetrec(source: PathLike) -> bool:
+    return Path(source, _HETREC["interactions"][0]).exists()
 
 
 def describe_catalogue(facts: dict[str, Any], out: PathLike) -> str:
     """The result of `prepare`, as text for a person."""
     counts = ", ".join(f"{n:,} {name}" for name, n in facts.items() if isinstance(n, int))
     lines = describe_ratings(facts["ratings"]) if "ratings" in facts else []
-    lines += [f"Wrote {counts} to {out}."]
+    lines += [*facts.get("notes", ()), f"Wrote {counts} to {out}."]
     if lost := facts.get("left_out"):
         lines += [
             f"Left out {lost['items']:,} artists without a tag, and their "
@@ -93,22 +126,26 @@ def describe_catalogue(facts: dict[str, Any], out: PathLike) -> str:
 def _write(
     source: PathLike | None, out: Path, encoding: str | None, ratings: Ratings
 ) -> dict[str, Any]:
-    notes: dict[str, Any] = {}
-    if source is not None and Path(source, _HETREC["interactions"][0]).exists():
+    more: dict[str, Any] = {}
+    notes: list[str] = []
+    if source is None:
+        tables = demo_tables()
+    elif _is_hetrec(source):
         tables, left_out = _hetrec_tables(Path(source))
-        catalogue, notes = reading.assemble(tables), {"left_out": left_out, "credit": CREDIT}
+        more = {"left_out": left_out, "credit": CREDIT}
     elif path := find_ratings(source):
-        tables, account = read_ratings(path, ratings, encoding)
-        catalogue, notes = reading.assemble(tables), {"ratings": account}
+        tables, more["ratings"], notes = read_ratings(path, ratings, encoding)
     else:
-        catalogue = reading.read_catalogue(source, encoding)
+        tables, notes = reading.read_tables(Path(source), encoding, ratings, mend=True)
+    catalogue = assemble(tables)
     for name, rows in _rows(catalogue).items():
-        text = csv_text([reading.COLUMNS[name], *(map(spreadsheet_text, row) for row in rows)])
-        write_atomically(out / f"{name}.csv.gz", gzip.compress(text.encode(), mtime=0))
+        text = csv_text([COLUMNS[name], *(map(spreadsheet_text, row) for row in rows)])
+        guard.write_file(out / f"{name}.csv.gz", gzip.compress(text.encode(), mtime=0))
     counted = ("users", "items", "attributes", "interactions", "pairs")
-    facts = {name: len(getattr(catalogue, name)) for name in counted} | notes
+    facts = {name: len(getattr(catalogue, name)) for name in counted} | more
+    facts |= {"notes": notes} if notes else {}
     marker = json.dumps({"format_version": reading.FORMAT_VERSION, **facts}, indent=2)
-    write_atomically(out / reading.MARKER, f"{marker}\n".encode())
+    guard.write_file(out / reading.MARKER, f"{marker}\n".encode())
     return facts
 
 
@@ -144,4 +181,5 @@ def _rows(c: Catalogue) -> dict[str, Iterable[Iterable[str]]]:
         "friends": named(c.friends, c.users, c.users),
         "user_attributes": named(c.user_attributes, c.users, c.attributes),
         "target_pairs": named(c.pairs, c.users, c.items, c.items, SPLITS),
+        "dislikes": named(c.dislikes, c.users, c.items),
     }

@@ -2,153 +2,110 @@
 
 import collections
 import dataclasses
-import datetime as dt
-import math
-import numbers
 import re
 import unicodedata
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.io.tables import Table, read_table
-from openclaw_jax.recommender.data.catalogue import SHARES, SPLITS, in_order, with_splits
-from openclaw_jax.recommender.data.reading import LIMIT_MB, find_table
+from openclaw_jax.io.tables import Headerless, MissingColumns, Table, as_option, read_table
+from openclaw_jax.io.text import name_key, without_controls
+from openclaw_jax.recommender.data import liking
+from openclaw_jax.recommender.data.options import BLANK, HEADINGS, Ratings
+from openclaw_jax.recommender.data.reading import LIMIT_MB, find_table, naming_options
+from openclaw_jax.recommender.data.spelling import respelled
 
-_HEADINGS = {
-    "user": ("user", "user_id", "customer_id"),
-    "item": ("item", "item_id", "movie_id", "movie", "book_id", "product_id"),
-    "rating": ("rating", "score", "stars"),
-    "time": ("timestamp", "time", "date"),
-    "name": ("name", "title"),
-    "attributes": ("genres", "genre", "attributes", "attribute", "tags", "categories"),
+_NO_ATTRIBUTE = (*BLANK, "(no genres listed)")
+_SET, _UNSET = {"1", "true", "yes", "x", "t", "y"}, {"0", "false", "no", "f", "n", *BLANK}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+# MovieLens's older downloads have no headers. They are known by the names of their files.
+_RECORD = re.compile(r"^\d+(?P<delimiter>\t|::|\|)", re.MULTILINE)
+_MOVIELENS = {
+    "u.data": "user,item,rating,timestamp",
+    "u.item": "item,title,,,,,Action,Adventure,Animation,Children's,Comedy,Crime,Documentary,Drama,"
+    "Fantasy,Film-Noir,Horror,Musical,Mystery,Romance,Sci-Fi,Thriller,War,Western",
+    "ratings.dat": "user,item,rating,timestamp",
+    "movies.dat": "item,title,genres",
 }
-_BLANK = ("", "na", "n/a", "nan", "null", "\\n")  # as R, pandas and databases write it
-_NO_ATTRIBUTE = (*_BLANK, "(no genres listed)")
-_LIKED_PART = 0.25  # by default, this top part of the rating scale counts as liking
-_FEWEST_LIKED = 0.05  # if a smaller share of ratings is liked, the user must give min_rating
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Ratings:
-    """How `prepare` reads a table of ratings. The defaults fit MovieLens.
-
-    Attributes:
-        items: The table of items. By default, `items` or `movies` beside the ratings.
-        user_column: The heading of the users' ids, if it is not a usual one such as userId.
-        item_column: The heading of the items' ids. In the table of items, `id` also works.
-        rating_column: The heading of the ratings.
-        time_column: The heading of the times, which are numbers, or dates like 2017-04-17 05:00.
-        name_column: The heading of the items' names.
-        attributes_column: The heading of the genres or other attributes.
-        separator: What stands between the attributes in one cell. By default, `|`.
-        min_rating: The lowest rating that counts as liking. By default, the top quarter of the
-            scale counts.
-        split: How each user's liked items are split 70/15/15. By default by "time", with the
-            latest held out, or at "random" if the table has no times.
-    """
-
-    items: PathLike | None = None
-    user_column: str | None = None
-    item_column: str | None = None
-    rating_column: str | None = None
-    time_column: str | None = None
-    name_column: str | None = None
-    attributes_column: str | None = None
-    separator: str | None = None
-    min_rating: float | None = None
-    split: Literal["time", "random"] | None = None
-
-    def __post_init__(self) -> None:
-        if self.split not in (None, "time", "random"):
-            raise unknown("split", self.split, ("time", "random"))
-        if self.separator == "":
-            raise InputError("separator is empty. Try '|'.")
-        least = self.min_rating
-        if least is not None and not (isinstance(least, numbers.Real) and math.isfinite(least)):
-            raise InputError(f"min_rating must be a number, got {least!r}. Try 4.")
 
 
 def find_ratings(source: PathLike | None) -> Path | None:
     """The table of ratings that `source` is, or that it holds in place of `interactions`."""
-    if source is None or not Path(source).exists():
+    if source is None or not (path := Path(source)).exists():
         return None
-    if Path(source).is_file():
-        return Path(source)
-    return None if find_table(Path(source), "interactions") else find_table(Path(source), "ratings")
+    if not path.is_dir():
+        return path
+    if find_table(path, "interactions"):
+        return None
+    return find_table(path, "ratings") or find_table(path, "u", ["data"])
 
 
 def read_ratings(
     path: Path, options: Ratings, encoding: str | None
-) -> tuple[dict[str, Table], dict[str, Any]]:
-    """The tables of a catalogue, and an account of what was kept and dropped."""
-    beside = find_table(path.parent, "items") or find_table(path.parent, "movies")
-    if (items_path := options.items or beside) is None:
-        raise InputError(
-            f"{path} is read as a table of ratings, but there is no items.csv or movies.csv beside "
-            "it. Name the table of items and their genres with --items."
-        )
-    listing = _read(items_path, ("item", "attributes", "name"), options, encoding)
-    ratings = _read(path, ("user", "item", "rating", "time"), options, encoding)
+) -> tuple[dict[str, Table], dict[str, Any], list[str]]:
+    """The tables of a catalogue, an account of what was kept and dropped, and further notes."""
+    listing = _read_items(options.items or _items_beside(path, options), options, encoding)
+    columns = (
+        ("user", "item", "time") if options.has_no_ratings else ("user", "item", "rating", "time")
+    )
+    try:
+        ratings = _read(path, columns, ("time",), options, encoding, "")
+    except MissingColumns as error:
+        hint = " Without ratings, give --rating-column none." * (error.missing == ["rating"])
+        raise InputError(f"{naming_options(error)}{hint}") from None
+    both, notes = respelled({"items": listing, "ratings": ratings})
+    listing, ratings = both["items"], both["ratings"]
     items, tables = _item_tables(listing, options.separator)
 
-    rated = ratings.only([text.casefold() not in _BLANK for text in ratings.cells["rating"]])
-    if not rated.rows:
-        raise InputError(f"{path} has nothing in its column {ratings.headings['rating']}.")
-    values, times = np.array(rated.numbers("rating")), _times(rated, options)
-    least = _least_liked(values, options.min_rating, path)
-    listed = set(listing.cells["item"])
-    reasons = {
-        "replaced by the same user's later rating": ~_is_latest(rated, times),
-        f"below {least:g}": values < least,
-        "of items that are not listed": [item not in listed for item in rated.cells["item"]],
-        "of items without attributes": [item not in items for item in rated.cells["item"]],
+    judged = liking.judge(ratings, ("user", "item"), options)
+    listed, liked_items = set(listing.cells["item"]), judged.liked.cells["item"]
+    kept, unlisted = [x in items for x in liked_items], sum(x not in listed for x in liked_items)
+    dropped = judged.dropped | {
+        "of items that are not listed": unlisted,
+        "of items without attributes": kept.count(False) - unlisted,
     }
-    kept, dropped = np.ones(len(values), bool), {"blank": len(ratings.rows) - len(rated.rows)}
-    for reason, applies in reasons.items():
-        dropped[reason] = int((kept & applies).sum())
-        kept &= ~np.asarray(applies)
-    if not kept.any():
+    if not any(kept):
         raise InputError(
-            f"None of the liked items in {path} has attributes in {items_path}. "
+            f"None of the liked items in {path} has attributes in {listing.path}. "
             "Check that both use the same ids: the first are "
-            f"{rated.cells['item'][0][:40]!r} and {listing.cells['item'][0][:40]!r}."
+            f"{ratings.cells['item'][0][:40]!r} and {listing.cells['item'][0][:40]!r}."
         )
-
-    by_time = times is not None and options.split != "random"
-    liked = rated.only(kept.tolist())
-    tables["interactions"] = _split(liked, times[kept] if times is not None and by_time else None)
+    liked = judged.liked.only(kept)
+    times = None if judged.times is None or options.split == "random" else judged.times[kept]
+    tables |= {"interactions": liking.split_table(liked, times), "dislikes": judged.disliked}
     account = {
         "read": len(ratings.rows),
         "kept": len(liked.rows),
         "dropped": {reason: count for reason, count in dropped.items() if count},
-        "scale": [float(values.min()), float(values.max())],
-        "min_rating": least,
-        "split": "time" if by_time else "random",
+        "scale": judged.scale and list(judged.scale),
+        "min_rating": judged.least,
+        "split": "random" if times is None else "time",
         "users_dropped": len(set(ratings.cells["user"]) - set(liked.cells["user"])),
         "items_dropped": len(listed - items),
-        "distinct_times": 0 if times is None else len(np.unique(times)),
+        "distinct_times": 0 if judged.times is None else len(np.unique(judged.times)),
         "ignored_columns": [*ratings.unused, *listing.unused],
         "some_attributes": tables["attribute_types"].cells["name"][-8:],
     }
-    return tables, account
+    return tables, account, [*ratings.notes, *listing.notes, *notes]
 
 
 def describe_ratings(account: dict[str, Any]) -> list[str]:
     """What `read_ratings` kept and dropped, in lines for a person."""
-    low, high = account["scale"]
     how = "by time, with the latest held out" if account["split"] == "time" else "at random"
-    if account["split"] == "time" and account["distinct_times"] < account["read"] / 100:
+    if account["split"] == "time" and account["distinct_times"] < account["kept"] / 100:
         how += (
             f". There are only {account['distinct_times']} different times, and ties fall at random"
         )
-    ignored = ", ".join(account["ignored_columns"])
+    read, ignored = f"Read {account['read']:,}", ", ".join(account["ignored_columns"])
     return [
-        f"Read {account['read']:,} ratings from {low:g} to {high:g}. Those of "
-        f"{account['min_rating']:g} or more count as liking; --min-rating changes that.",
+        "{} ratings from {:g} to {:g}. Those of {:g} or more count as liking; --min-rating changes "
+        "that.".format(read, *account["scale"], account["min_rating"])
+        if account["scale"]
+        else f"{read} rows, which all count as liking.",
         *(f"  Dropped {count:,} {reason}." for reason, count in account["dropped"].items()),
         f"  Kept {account['kept']:,}. Each user's items are split {how}.",
         f"Left out {account['users_dropped']:,} users with nothing kept, and "
@@ -162,45 +119,99 @@ def describe_ratings(account: dict[str, Any]) -> list[str]:
     ]
 
 
+def _items_beside(path: Path, options: Ratings) -> Path:
+    folder, own = path.parent, path if path.suffix.lower() in _WORKBOOKS else None
+    beside = find_table(folder, "items") or find_table(folder, "movies")
+    found = (own if options.items_sheet else None) or beside or find_table(folder, "u", ["item"])
+    if (found := found or own) is None:
+        raise InputError(
+            f"{path} is read as a table of ratings, but there is no items.csv or movies.csv beside "
+            "it. Name the table of items and their genres with --items."
+        )
+    return found
+
+
 def _read(
-    path: PathLike, columns: tuple[str, ...], options: Ratings, encoding: str | None
+    path: PathLike,
+    columns: tuple[str, ...],
+    optional: Collection[str],
+    options: Ratings,
+    encoding: str | None,
+    prefix: str,
 ) -> Table:
-    """A table whose last column may be absent, unless the user has named it."""
+    """A table without its totals. A column that the user has named is never optional."""
     named = {column: getattr(options, f"{column}_column") for column in columns}
-    headings = {column: (name,) if name else _HEADINGS[column] for column, name in named.items()}
-    if "attributes" in columns:
+    headings = {column: (name,) if name else HEADINGS[column] for column, name in named.items()}
+    if "user" not in columns:
         # Here, a column such as `movie` beside `id` holds names.
-        usual = sorted((*_HEADINGS["item"], "id"), key=lambda heading: not heading.endswith("id"))
-        headings["item"] = (named["item"], "id") if named["item"] else tuple(usual)
-    optional = () if named[columns[-1]] else columns[-1:]
+        usual = sorted((*HEADINGS["item"], "id"), key=lambda heading: not heading.endswith("id"))
+        headings["item"] = (named["item"], *usual) if named["item"] else tuple(usual)
+    known = _MOVIELENS.get(Path(path).name)
     table = read_table(
-        path, headings, optional=optional, limit_mb=LIMIT_MB, any_text=True, encoding=encoding
+        path,
+        headings,
+        optional=[column for column in optional if not named[column]],
+        limit_mb=LIMIT_MB,
+        any_text=True,
+        keep_others=True,
+        headerless=Headerless(_RECORD, known) if known else None,
+        encoding=encoding,
+        sheet=getattr(options, f"{prefix}sheet"),
+        header=getattr(options, f"{prefix}header"),
+        decimal=options.decimal,
+        advice=lambda name, x: as_option(prefix * (name in ("sheet", "header")) + name, x),
     )
-    for column in ("user", "item"):
-        if "" in (texts := table.cells.get(column, [])):
+    keys = [column for column in ("user", "item") if column in columns]
+    table = table.without_totals(keys)
+    if not table.rows:
+        raise InputError(f"{path} has nothing but totals below its header.")
+    for column in keys:
+        if "" in (texts := table.cells[column]):
             raise table.error(texts.index(""), f"{column} is empty. Fill it in, or remove the row.")
     return table
 
 
+def _read_items(path: PathLike, options: Ratings, encoding: str | None) -> Table:
+    """The items with their attributes in one cell, or else with a column of flags for each."""
+    try:
+        return _read(path, ("item", "attributes", "name"), ("name",), options, encoding, "items_")
+    except MissingColumns as error:
+        hint = " Each genre may also have a column of 0s and 1s under its name."
+        refusal = InputError(f"{naming_options(error)}{hint * ('attributes' in error.missing)}")
+    try:
+        table = _read(path, ("item", "name"), ("name",), options, encoding, "items_")
+    except MissingColumns:
+        raise refusal from None
+    flags = {
+        heading: cells
+        for heading, cells in table.others.items()
+        if (values := set(map(name_key, set(cells)))) <= _SET | _UNSET and values.difference(BLANK)
+    }
+    if options.attributes_column or len(flags) < max(2, len(table.others) / 2):
+        raise refusal
+    options.refuse(("separator",), f"{path} has a column for each attribute.")
+    unused = tuple(heading for heading in table.unused if heading not in flags)
+    return dataclasses.replace(table, others=flags, unused=unused)
+
+
 def _item_tables(listing: Table, separator: str | None) -> tuple[set[str], dict[str, Table]]:
-    """The items that have attributes, and the tables about them. Letter case does not count."""
-    cells = listing.cells["attributes"]
-    counts = {mark: sum(mark in cell for cell in cells) for mark in "|,;/"}
-    if separator is None and (mark := max(counts, key=counts.__getitem__)) != "|":
-        index = next(index for index, cell in enumerate(cells) if mark in cell)
-        raise listing.error(
-            index,
-            f"{cells[index][:60]!r} may be one attribute or several. Give --separator '{mark}' to "
-            "split such cells, or --separator '|' to keep them whole.",
-        )
-    found = [
-        (index, word)
-        for index, cell in enumerate(cells)
-        for word in _words(cell, separator or "|")
-        if word.casefold() not in _NO_ATTRIBUTE
-    ]
+    """The items that have attributes, and the tables about them."""
+    if "attributes" in listing.cells:
+        found = _listed_attributes(listing, separator)
+    else:
+        marks = {cell for cells in listing.others.values() for cell in cells}
+        marks = {cell for cell in marks if name_key(cell) in _SET}
+        found = [
+            (index, heading)
+            for heading, cells in listing.others.items()
+            for index, cell in enumerate(cells)
+            if cell in marks
+        ]
     spellings = collections.Counter(word for _, word in found)
-    names = {word.casefold(): word for word, _ in reversed(spellings.most_common())}
+    keys = {word: name_key(word) for word in spellings}
+    names = {keys[word]: without_controls(word) for word, _ in reversed(spellings.most_common())}
+    names = {key: name for key, name in names.items() if key not in _NO_ATTRIBUTE}
+    found = [(index, keys[word]) for index, word in found if keys[word] in names]
     owners = [listing.cells["item"][index] for index, _ in found]
 
     def table(rows: list[int], **columns: list[str]) -> Table:
@@ -209,85 +220,36 @@ def _item_tables(listing: Table, separator: str | None) -> tuple[set[str], dict[
     items, rows = set(owners), [listing.rows[index] for index, _ in found]
     return items, {
         "items": listing.only([item in items for item in listing.cells["item"]]),
-        "item_attributes": table(rows, item=owners, attribute=[w.casefold() for _, w in found]),
+        "item_attributes": table(rows, item=owners, attribute=[key for _, key in found]),
         "attribute_types": table(rows[: len(names)], attribute=[*names], name=[*names.values()]),
     }
 
 
+def _listed_attributes(listing: Table, separator: str | None) -> list[tuple[int, str]]:
+    """Each attribute in the items' cells, with the index of its row."""
+    cells = listing.cells["attributes"]
+    plain = [unicodedata.normalize("NFKC", cell) * (cell.lower() not in BLANK) for cell in cells]
+    counts = {mark: sum(mark in cell for cell in plain) for mark in "|,;/、"}
+    if separator is None and (mark := max(counts, key=counts.__getitem__)) != "|":
+        index = next(index for index, cell in enumerate(plain) if mark in cell)
+        raise listing.error(
+            index,
+            f"{cells[index][:60]!r} may be one attribute or several. Give --separator '{mark}' to "
+            "split such cells, or --separator '|' to keep them whole.",
+        )
+    filled = ((index, cell) for index, cell in enumerate(cells) if plain[index])
+    return [(index, word) for index, cell in filled for word in _words(cell, separator or "|")]
+
+
 def _words(cell: str, separator: str) -> list[str]:
-    """The attributes in a cell, which may be written as a list in Python or JSON.
+    """The attributes in a cell, which may be on lines of their own, or a list in Python or JSON.
 
-    >>> _words("['Sci-Fi', \'Horror\']", ","), _words("'90s | Drama.", "|")
-    (['Sci-Fi', 'Horror'], ["'90s", 'Drama'])
+    >>> _words("['Sci-Fi', \'Horror\']", ","), _words("'90s ｜ Lego™.", "|")
+    (['Sci-Fi', 'Horror'], ["'90s", 'Lego™'])
     """
-    cell, separator = (
-        unicodedata.normalize("NFKC", x) for x in (cell.removesuffix("."), separator)
-    )
+    cell, narrow = cell.removesuffix("."), unicodedata.normalize("NFKC", separator)
+    wide = "".join(chr(ord(x) + 0xFEE0) if "!" <= x <= "~" else x for x in narrow)
+    between = "|".join(map(re.escape, (separator, narrow, wide, "\n")))
     if cell.startswith("[") and cell.endswith("]"):
-        return [word.strip(" '\"") for word in cell[1:-1].split(separator)]
-    return [word.strip() for word in cell.split(separator)]
-
-
-def _times(table: Table, options: Ratings) -> np.ndarray | None:
-    """Numbers that rise with the time of each rating; None if there are none, or none is needed."""
-    if "time" not in table.cells:
-        if options.split == "time":
-            raise InputError(
-                f"{table.path} has no timestamp to split by. Name the column with --time-column, "
-                "or give --split random."
-            )
-        return None
-    try:
-        if re.fullmatch(r"[\d\s,]+(\.\d*)?([eE]\+?\d+)?", table.cells["time"][0]):
-            return np.array(table.numbers("time"))
-        return np.array([_seconds(table, index) for index in range(len(table.rows))])
-    except InputError as error:
-        if options.split == "random":
-            return None
-        raise InputError(f"{error} To do without times, give --split random.") from None
-
-
-def _seconds(table: Table, index: int) -> float:
-    try:
-        moment = dt.datetime.fromisoformat(text := table.cells["time"][index])
-    except ValueError:
-        raise table.error(
-            index, f"time is {text[:40]!r}. Write it like 2017-04-17 05:00."
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or dt.UTC).timestamp()
-
-
-def _least_liked(values: np.ndarray, asked: float | None, path: Path) -> float:
-    low, high = values.min(), values.max()
-    usual = float(values[values >= high - _LIKED_PART * (high - low)].min())
-    if asked is not None and asked > high:
-        raise InputError(
-            f"min_rating is {asked:g}, but the ratings in {path} run from {low:g} to {high:g}. "
-            f"Try {usual:g}."
-        )
-    if asked is None and (values >= usual).mean() < _FEWEST_LIKED:
-        raise InputError(
-            f"The ratings in {path} run from {low:g} to {high:g}, but hardly any reach {usual:g}. "
-            f"Say what counts as liking, as in --min-rating {np.median(values):g}."
-        )
-    return usual if asked is None else float(asked)
-
-
-def _is_latest(table: Table, times: np.ndarray | None) -> np.ndarray:
-    """Whether each row is its user's latest rating of its item. In a tie, the last row wins."""
-    order = range(len(table.rows)) if times is None else np.argsort(times, stable=True).tolist()
-    users, items = table.cells["user"], table.cells["item"]
-    latest = {(users[index], items[index]): index for index in order}
-    return np.isin(np.arange(len(table.rows)), list(latest.values()))
-
-
-def _split(liked: Table, times: np.ndarray | None) -> Table:
-    """The table of interactions. It does not depend on the order of the rows."""
-    ids = {column: in_order(liked.cells[column]) for column in ("user", "item")}
-    places = {column: {text: n for n, text in enumerate(known)} for column, known in ids.items()}
-    edges = np.column_stack([[places[c][text] for text in liked.cells[c]] for c in ids])
-    order = np.lexsort(edges.T[::-1])
-    rows = with_splits(edges[order], SHARES, None if times is None else times[order])
-    columns = zip((*ids, "split"), (*ids.values(), SPLITS), rows.T.tolist(), strict=True)
-    cells = {name: [known[n] for n in column] for name, known, column in columns}
-    return Table(liked.path, liked.delimiter, [liked.rows[index] for index in order], cells)
+        return [word.strip(" '\"") for word in re.split(between, cell[1:-1])]
+    return [word.strip() for word in re.split(between, cell)]

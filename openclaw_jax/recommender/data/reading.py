@@ -1,224 +1,278 @@
-"""A catalogue from a folder of plain tables."""
+"""A catalogue from a folder of tables."""
 
+import contextlib
+import dataclasses
 import re
+import shlex
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io import folders
 from openclaw_jax.io.documents import read_versioned
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.io.tables import Table, read_table
-from openclaw_jax.recommender.data import catalogue as parts
-from openclaw_jax.recommender.data.catalogue import SPLITS, Catalogue, distinct, in_order
+from openclaw_jax.io.tables import MissingColumns, Table, as_option, heading_key, read_table
+from openclaw_jax.recommender.data import liking
+from openclaw_jax.recommender.data.assembly import COLUMNS, SPLIT_WORDS, assemble
+from openclaw_jax.recommender.data.catalogue import Catalogue
 from openclaw_jax.recommender.data.demo import demo_tables
+from openclaw_jax.recommender.data.options import HEADINGS, Ratings
+from openclaw_jax.recommender.data.spelling import respelled
 
-FORMAT_VERSION, MARKER, LIMIT_MB = 1, "catalogue.json", 200
-COLUMNS = {
-    "interactions": ("user", "item", "split"),
-    "item_attributes": ("item", "attribute"),
-    "items": ("item", "name"),
-    "attribute_types": ("attribute", "type", "name"),
-    "friends": ("user", "friend"),
-    "user_attributes": ("user", "attribute"),
-    "target_pairs": ("user", "item_a", "item_b", "split"),
-}
+FORMAT_VERSION, MARKER, LIMIT_MB = 2, "catalogue.json", 200
 _REQUIRED = ("interactions", "item_attributes")
 _OPTIONAL = {"interactions": ("split",), "items": ("name",), "attribute_types": ("type", "name")}
-_OTHER_HEADINGS = {"split": ("set",), "name": ("title",), "type": ("category",)}
-_SPLIT_WORDS = {"training": "train", "val": "valid", "validation": "valid", "testing": "test"}
+_OTHER_HEADINGS = {
+    "user": HEADINGS["user"][2:],
+    "item": ("movie_id", "book_id", "product_id"),
+    "attribute": ("genre", "tag"),
+    "split": ("set",),
+    "name": ("title",),
+    "type": ("category",),
+}
+_ENDINGS = (r"(csv|tsv|txt)(\.gz)?", r"xls[xmb]?|ods|dat")  # text comes before its workbook
+_RATED = ("interactions", "user_attributes", "friends", "item_attributes", "target_pairs")
+_PREFIXES = {"interactions": "", "item_attributes": "items_"}  # of `sheet` and `header`
 
 
 def read_catalogue(folder: PathLike | None, encoding: str | None = None) -> Catalogue:
-    """The catalogue in a folder; for None, the built-in one."""
+    """The catalogue in a folder; for None, the built-in one. Warns of what it leaves out."""
     if folder is None:
         return assemble(demo_tables())
-    folder = Path(folder)
+    tables, notes = read_tables(Path(folder), encoding, Ratings())
+    catalogue = assemble(tables)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return catalogue
+
+
+def readings(folder: PathLike | None, encoding: str | None) -> Iterator[Catalogue]:
+    """Each catalogue that a stored run may have found in a folder, the likeliest first.
+
+    Runs of version 0.2 and before took every row and id as it was written, and some read UTF-8 as
+    Windows-1252.
+    """
+    if folder is None:
+        yield assemble(demo_tables())
+        return
+    failure = None
+    try:
+        yield assemble(read_tables(Path(folder), encoding, Ratings())[0])
+    except InputError as error:
+        failure = error
+    for other in [encoding] if encoding else [None, "cp1252"]:
+        with contextlib.suppress(InputError):
+            paths = _paths(Path(folder), _ENDINGS[:1]).items()
+            tables = {n: _read(n, x, other, Ratings(), True) for n, x in paths if n != "dislikes"}
+            yield assemble(tables)
+    if failure is not None:
+        raise failure
+
+
+def read_tables(
+    folder: Path, encoding: str | None, options: Ratings, *, mend: bool = False
+) -> tuple[dict[str, Table], list[str]]:
+    """A folder's tables, ready to assemble, and notes on what was left out.
+
+    Tables that `prepare` wrote are taken as they are, unless they are to be mended.
+    """
+    options.refuse(
+        ("items", "separator"),
+        f"it needs a table of ratings, which {folder} is not. Name that file as the source.",
+    )
+    paths = _paths(folder, _ENDINGS)
+    stored = {n for n, x in paths.items() if x.name == f"{n}.csv.gz" and (folder / MARKER).exists()}
+    verbatim = stored == paths.keys() and not mend
+    tables = {
+        name: _read(name, path, "utf-8" if name in stored else encoding, options, verbatim)
+        for name, path in paths.items()
+    }
+    notes = []
+    if not verbatim:
+        for name in paths.keys() - stored:
+            keys = [column for column in COLUMNS[name][:2] if column not in _OPTIONAL.get(name, ())]
+            tables[name] = _with_likely_columns(name, tables[name], options).without_totals(keys)
+        tables, notes = respelled(tables)
+    notes += _apply_ratings(tables, options)
+    for name, table in tables.items():
+        notes += table.notes
+        absent = [column for column in COLUMNS[name] if column not in table.cells]
+        if table.unused and (absent or name == "interactions"):
+            notes.append(f"Ignored these columns of {table.path}: {', '.join(table.unused)}.")
+    return tables, notes
+
+
+def find_table(folder: Path, name: str, endings: Sequence[str] = _ENDINGS) -> Path | None:
+    """The file of a table, in any letter case and with any of the usual endings."""
+    for ending in endings:
+        pattern = re.compile(rf"{name.replace('_', '[-_ ]')}\.({ending})", re.IGNORECASE)
+        found = sorted(path for path in folder.iterdir() if pattern.fullmatch(path.name))
+        if len(found) > 1:
+            raise InputError(f"{folder} holds both {found[0].name} and {found[1].name}. Keep one.")
+        if found:
+            return found[0]
+    return None
+
+
+def naming_options(error: MissingColumns, example: str = "--{}-column HEADING") -> InputError:
+    """The error, with the options that name the missing columns."""
+    columns = ["attributes" if name == "attribute" else name for name in error.missing]
+    options = " ".join(example.format(name) for name in columns if name in HEADINGS)
+    return InputError(f"{error} For another heading, give {options}." if options else str(error))
+
+
+def _paths(folder: Path, endings: Sequence[str]) -> dict[str, Path]:
     if not folder.is_dir():
         raise InputError(f"{folder} is no folder. Name one that holds a catalogue's tables.")
     if folders.unfinished_plan(folder) is not None:
         raise InputError(f"{folder} is unfinished. Repeat the call that was preparing it.")
     if (marker := folder / MARKER).exists():
-        read_versioned(marker, FORMAT_VERSION, "Delete it; the tables suffice.", limit_mb=1)
-    tables = {}
-    for name, columns in COLUMNS.items():
-        path = find_table(folder, name)
-        if path is None and name in _REQUIRED:
+        read_versioned(marker, FORMAT_VERSION, "Move it away; the tables suffice.", limit_mb=1)
+    paths = {name: path for name in COLUMNS if (path := find_table(folder, name, endings))}
+    for name in _REQUIRED:
+        if name not in paths:
             raise InputError(
-                f"{folder} has no {name}.csv (or .tsv, or .gz) with the columns "
-                f"{' and '.join(columns[:2])}. For a table of ratings or the HetRec download, "
-                "first run `openclaw-jax recommend prepare`."
+                f"{folder} has no {name}.csv (or .tsv, .gz or .xlsx) with the columns "
+                f"{' and '.join(COLUMNS[name][:2])}. For a table of ratings or the HetRec "
+                "download, first run `openclaw-jax recommend prepare`."
             )
-        if path is not None:
-            headings = {
-                column: (column, f"{column}_id", *_OTHER_HEADINGS.get(column, ()))
-                for column in columns
-            }
-            tables[name] = read_table(
-                path,
-                headings,
-                optional=_OPTIONAL.get(name, ()),
-                limit_mb=LIMIT_MB,
-                may_be_empty=name not in _REQUIRED,
-                any_text=True,
-                encoding=encoding,
-            )
-            _warn_of_unused_columns(name, tables[name])
-    return assemble({name: table for name, table in tables.items() if table.rows})
+    return paths
 
 
-def _warn_of_unused_columns(name: str, table: Table) -> None:
-    absent, ignored = [c for c in COLUMNS[name] if c not in table.cells], ", ".join(table.unused)
-    if name == "interactions" and ignored:
-        # A rating may have any heading, so warn of every unused column.
-        message = (
-            f"Every row of {table.path} counts as liking its item. Ignored: {ignored}. If those "
-            f"hold ratings, first run `openclaw-jax recommend prepare {table.path}`."
+def _read(name: str, path: Path, encoding: str | None, options: Ratings, verbatim: bool) -> Table:
+    prefix = _PREFIXES.get(name)
+    prepare = f"openclaw-jax recommend prepare {shlex.quote(str(path.parent))} --out FOLDER"
+
+    def advice(option: str, value: str) -> str:
+        if option == "encoding":
+            return as_option(option, value)
+        if option in ("sheet", "header"):
+            if prefix is None:
+                return f"a file with {'the first line' if option == 'header' else 'only'} {value}"
+            option = prefix + option
+        return f"`{prepare} --{option.replace('_', '-')} {shlex.quote(value)}`"
+
+    named = {
+        "interactions": {"user": options.user_column, "item": options.item_column},
+        "item_attributes": {"attribute": options.attributes_column},
+        "items": {"name": options.name_column},
+    }.get(name, {})
+    # What names the users and the items in one table may do so in the others too.
+    elsewhere = {"user": options.user_column, "item": options.item_column}
+    headings = {}
+    for column in COLUMNS[name]:
+        usual = column, f"{column}_id", *_OTHER_HEADINGS.get(column, ()), elsewhere.get(column)
+        headings[column] = [x for x in ([named[column]] if named.get(column) else usual) if x]
+    if name == "interactions" and options.time_column:
+        headings["time"] = [options.time_column]
+    try:
+        return read_table(
+            path,
+            headings,
+            optional=[column for column in _OPTIONAL.get(name, ()) if not named.get(column)],
+            limit_mb=LIMIT_MB,
+            may_be_empty=name not in _REQUIRED,
+            any_text=True,
+            verbatim=verbatim,
+            keep_others=True,
+            encoding=encoding,
+            sheet=None if prefix is None else getattr(options, f"{prefix}sheet"),
+            header=None if prefix is None else getattr(options, f"{prefix}header"),
+            decimal=options.decimal,
+            advice=advice,
         )
-        message += f" It has no {absent[0]} column." if absent else ""
-        warnings.warn(message, stacklevel=3)
-    elif absent and ignored:
-        message = f"{table.path} has no {' or '.join(absent)} column. Ignored: {ignored}."
-        warnings.warn(message, stacklevel=3)
+    except MissingColumns as error:
+        raise naming_options(error, "--{}-column HEADING to `recommend prepare`") from None
 
 
-def find_table(folder: Path, name: str) -> Path | None:
-    """The file of a table, in any letter case and with any of the usual endings."""
-    pattern = re.compile(name.replace("_", "[-_ ]") + r"\.(csv|tsv|txt)(\.gz)?", re.IGNORECASE)
-    found = sorted(path for path in folder.iterdir() if pattern.fullmatch(path.name))
-    if len(found) > 1:
-        raise InputError(f"{folder} holds both {found[0].name} and {found[1].name}. Keep one.")
-    return found[0] if found else None
+def _with_likely_columns(name: str, table: Table, options: Ratings) -> Table:
+    """The table with those of its other columns whose meaning is clear."""
+    if not table.rows:
+        return table
+    if name in _RATED and (heading := _rating_heading(name, table, options)):
+        table = liking.with_column(table, "rating", heading)
+    absent = [column for column in COLUMNS[name] if column not in table.cells]
+    if name == "interactions":
+        for heading, cells in table.others.items():
+            if absent and {cell.lower() for cell in set(cells)} <= SPLIT_WORDS.keys():
+                table, absent = liking.with_column(table, "split", heading), []
+        wants_times = "rating" in table.cells or options.split == "time"
+        times = [x for key in HEADINGS["time"] if (x := _other_heading(table, key))]
+        if wants_times and times and "time" not in table.cells:
+            table = liking.with_column(table, "time", times[0])
+    elif absent:
+        words = [heading for heading, cells in table.others.items() if not cells[0].isdecimal()]
+        if len(words) == 1:
+            cells = table.others[words[0]]
+            column = "type" if name != "items" and 2 * len(set(cells)) <= len(cells) else "name"
+            table = liking.with_column(table, column, words[0]) if column in absent else table
+    return table
 
 
-def assemble(tables: Mapping[str, Table]) -> Catalogue:
-    """Number the ids of some tables, and derive what is absent."""
+def _other_heading(table: Table, like: str) -> str | None:
+    return next((x for x in table.others if heading_key(x) == heading_key(like)), None)
 
-    def ids(*columns: str) -> list[str]:
-        cells = (table.cells.get(column, ()) for table in tables.values() for column in columns)
-        return in_order(text for column in cells for text in column)
 
-    listing = tables.get("items", tables["item_attributes"])
-    users, items, attributes = (
-        ids("user", "friend"),
-        in_order(listing.cells["item"]),
-        ids("attribute"),
-    )
-    numbers = {
-        column: {text: number for number, text in enumerate(known)}
-        for columns, known in (
-            (("user", "friend"), users),
-            (("item", "item_a", "item_b"), items),
-            (("attribute",), attributes),
-            (("split",), SPLITS),
-        )
-        for column in columns
-    }
+def _rating_heading(name: str, table: Table, options: Ratings) -> str | None:
+    if options.has_no_ratings:
+        return None
+    heading = _other_heading(table, options.rating_column or "rating")
+    if heading is None and options.rating_column is not None:
+        heading = _other_heading(table, "rating")
+    elif heading is None and name in ("interactions", "user_attributes"):
+        heading = liking.rating_heading(table)
+    if heading is not None and name == "item_attributes":
+        # One value for each item describes the item, as an average or an age limit does.
+        items = table.cells["item"]
+        if len(set(zip(items, table.others[heading], strict=True))) == len(set(items)):
+            return None
+    return heading
 
-    def rows(name: str) -> np.ndarray:
-        if name not in tables:
-            return np.zeros((0, len(COLUMNS[name])), np.int32)
-        present = [c for c in COLUMNS[name] if c in numbers and c in tables[name].cells]
-        return np.column_stack([_numbered(tables[name], c, numbers[c], listing) for c in present])
 
-    def described(name: str, column: str, defaults: list[str]) -> list[str]:
-        texts = tables[name].cells.get(column, ()) if name in tables else ()
-        found: dict[int, str] = {}
-        for index, (number, text) in enumerate(zip(rows(name)[:, 0].tolist(), texts, strict=False)):
-            if text and found.setdefault(number, text) != text:
-                raise tables[name].error(
-                    index, f"its {column} is {text!r} here, and {found[number]!r} above. Keep one."
-                )
-        return [found.get(number, default) for number, default in enumerate(defaults)]
-
-    item_attributes = distinct(rows("item_attributes"), 2)
-    features = parts.matrix(item_attributes, len(items), len(attributes))
-    given = rows("interactions")
-    interactions = distinct(given, given.shape[1])
-    if given.shape[1] == 2:
-        if "target_pairs" in tables:
-            raise InputError(
-                f"{tables['target_pairs'].path} needs a split column in "
-                f"{tables['interactions'].path}. Add one, or remove the pairs to have both derived."
+def _apply_ratings(tables: dict[str, Table], options: Ratings) -> list[str]:
+    """Leave only liked rows in the tables, move low ratings of items to `dislikes`, and split."""
+    rated, notes = [name for name in tables if "rating" in tables[name].cells], []
+    given = tables["interactions"]
+    used = {heading_key(tables[name].headings["rating"]) for name in rated}
+    if not options.has_no_ratings and heading_key(options.rating_column or "") not in {"", *used}:
+        options.refuse(("rating_column",), f"{given.path} has no such column.")
+    if not rated:
+        options.refuse(("min_rating",), f"{given.path} has no ratings. Try --rating-column.")
+    if "split" in given.cells:
+        options.refuse(("split",), f"{given.path} has splits of its own.")
+    if "items" not in tables:
+        options.refuse(("name_column",), "the folder has no table `items`.")
+    if not rated and options.split != "time" and options.time_column is None:
+        return notes
+    for name in dict.fromkeys(["interactions", *rated]):
+        table, own = tables[name], options
+        if name != "interactions":
+            own = dataclasses.replace(options, split=None)
+        elif "split" in table.cells:  # times then only tell which of two ratings is the later
+            own = dataclasses.replace(options, split="random")
+        keys = [column for column in COLUMNS[name] if column in table.cells]
+        judged = liking.judge(table, keys, own)
+        tables[name] = judged.liked
+        if judged.scale is not None:
+            notes.append(
+                f"Kept {len(judged.liked.rows):,} of the {len(table.rows):,} rows of {table.path}: "
+                f"those with a {table.headings['rating']} of {judged.least:g} or more. "
+                "`recommend prepare --min-rating` changes that."
             )
-        interactions = parts.with_splits(interactions, parts.SHARES)
-    else:
-        _check_one_split_each(tables["interactions"], given)
-        if not (interactions[:, 2] == parts.VALID).any() and len(
-            own := parts.of_split(interactions, parts.TRAIN)
-        ):
-            held_out = interactions[interactions[:, 2] == parts.TEST]
-            interactions = distinct(
-                np.concatenate([parts.with_splits(own, (0.8, 0.2)), held_out]), 3
-            )
-    pairs = parts.derived_pairs(interactions, features)
-    if "target_pairs" in tables:
-        own = _checked_pairs(tables["target_pairs"], rows("target_pairs"), features, interactions)
-        pairs = distinct(np.concatenate([own, pairs[~np.isin(pairs[:, 3], own[:, 3])]]), 4)
-    for split, word in enumerate(SPLITS):
-        if not len(parts.of_split(pairs if split else interactions, split)):
-            raise InputError(
-                f"{tables['interactions'].path} leaves nothing for the {word} split. Each of "
-                "train, valid and test needs items with attributes. Add some, "
-                "or drop any split column."
-            )
-    kinds, friends = described("attribute_types", "type", [""] * len(attributes)), rows("friends")
-    kind_numbers = {kind: number for number, kind in enumerate(in_order(kinds))}
-    return Catalogue(
-        users,
-        items,
-        attributes,
-        described("items", "name", items),
-        described("attribute_types", "name", attributes),
-        list(kind_numbers),
-        np.array([kind_numbers[kind] for kind in kinds], np.int32),
-        interactions,
-        item_attributes,
-        distinct([friends, friends[:, ::-1]], 2),
-        distinct(rows("user_attributes"), 2),
-        pairs,
-    )
+        if name == "interactions":
+            if own.split != "random" and judged.times is not None:
+                tables[name] = liking.split_table(judged.liked, judged.times)
+            _add_dislikes(tables, judged.disliked)
+    return notes
 
 
-def _numbered(table: Table, column: str, known: dict[str, int], listing: Table) -> np.ndarray:
-    texts = table.cells[column]
-    if column == "split":
-        texts = [_SPLIT_WORDS.get(text.lower(), text.lower()) for text in texts]
-    numbers = np.array([known.get(text, -1) if text else -1 for text in texts], np.int32)
-    for index in np.flatnonzero(numbers < 0)[:1].tolist():
-        text = texts[index][:60]
-        if not text:
-            raise table.error(index, f"{column} is empty. Fill it in, or remove the row.")
-        if column == "split":
-            raise table.error(index, f"split is {text!r}. It must be train, valid or test.")
-        raise table.error(
-            index, f"the item {text!r} is unknown. Add it to {listing.path}, or remove the row."
-        )
-    return numbers
-
-
-def _checked_pairs(
-    table: Table, pairs: np.ndarray, features: parts.sparse.csr_array, interactions: np.ndarray
-) -> np.ndarray:
-    shared = features[pairs[:, 1]].multiply(features[pairs[:, 2]]).sum(1)
-    for index in np.flatnonzero(shared == 0)[:1].tolist():
-        raise table.error(index, "the two items share no attribute. Name one item twice instead.")
-    for index in np.flatnonzero(pairs[:, 3] == parts.TRAIN)[:1].tolist():
-        raise table.error(index, "split is 'train'. A pair must be in valid or test.")
-    trained = set(map(tuple, parts.of_split(interactions, parts.TRAIN).tolist()))
-    for index, (user, first, second, _) in enumerate(pairs.tolist()):
-        if {(user, first), (user, second)} & trained:
-            raise table.error(
-                index, "a target is among the user's training items. Remove the pair."
-            )
-    return distinct(pairs, 4)
-
-
-def _check_one_split_each(table: Table, interactions: np.ndarray) -> None:
-    _, first, same = np.unique(interactions[:, :2], axis=0, return_index=True, return_inverse=True)
-    for index in np.flatnonzero(interactions[first[same], 2] != interactions[:, 2])[:1].tolist():
-        other = table.rows[first[same[index]]]
-        raise table.error(index, f"row {other} puts this user and item in another split. Keep one.")
+def _add_dislikes(tables: dict[str, Table], low: Table) -> None:
+    """Add these rows to `dislikes`, and drop the target pairs that name one of their items."""
+    listed = tables.get("dislikes", low.only([False] * len(low.rows)))
+    cells = {column: listed.cells[column] + low.cells[column] for column in COLUMNS["dislikes"]}
+    tables["dislikes"] = Table(low.path, low.delimiter, listed.rows + low.rows, cells)
+    if pairs := tables.get("target_pairs"):
+        disliked = set(zip(low.cells["user"], low.cells["item"], strict=True))
+        rows = zip(*(pairs.cells[column] for column in ("user", "item_a", "item_b")), strict=True)
+        tables["target_pairs"] = pairs.only([not {(u, a), (u, b)} & disliked for u, a, b in rows])

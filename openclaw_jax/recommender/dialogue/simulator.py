@@ -16,13 +16,20 @@ from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.recommender.data.catalogue import Catalogue
-from openclaw_jax.recommender.data.reading import read_catalogue
+from openclaw_jax.recommender.data.reading import read_catalogue, readings
 from openclaw_jax.recommender.data.world import SHORTLIST, World, build_world, has_attributes
 from openclaw_jax.recommender.dialogue.rules import NO, TURNS, UNSURE, YES, Move
 
 Observation = dict[str, jax.Array]
 
-_ENCODING_HELP = "The tables' encoding, such as cp1251, unless it is UTF-8, UTF-16 or Windows-1252."
+_ENCODING_HELP = "The tables' encoding, such as cp1250, if it is not recognised."
+_SOURCES = ("data", "encoding", "pretraining_seed", "trust_user_attributes")  # of a `World`
+
+
+class _Fingerprint(str):
+    """A catalogue's fingerprint, with the settings that its `World` was made from."""
+
+    sources: tuple[Any, ...]
 
 
 class Visit(Record):
@@ -62,21 +69,20 @@ class Simulator(Env, Settings):
     def validate(self) -> None:
         if not isinstance(self.data, str | os.PathLike | None):
             raise InputError(f"data must be a folder, got {self.data!r}. Try data='lastfm'.")
-        if self.world is not None:
-            vars(self)["world"] = World(*self.world)
-            return
-        seed, trust = self.pretraining_seed, self.trust_user_attributes
-        found = (
-            _built_in(seed, trust)
-            if self.data is None
-            else _pretrained(self.data, self.encoding, seed, trust)
-        )
-        data = self.data if self.data is None else os.path.abspath(self.data)
-        vars(self).update(fingerprint=found[0], world=found[1], data=data)
+        own = vars(self)
+        sources = tuple(own[name] for name in _SOURCES)
+        # A stored run has a plain fingerprint, and its world belongs to its settings.
+        if self.world is None or getattr(self.fingerprint, "sources", sources) != sources:
+            own["data"] = None if self.data is None else os.path.abspath(self.data)
+            sources = tuple(own[name] for name in _SOURCES)
+            make = _built_in if self.data is None else _pretrained
+            own["fingerprint"], own["world"] = make(*sources)
+        own.update(fingerprint=_Fingerprint(self.fingerprint), world=World(*self.world))
+        self.fingerprint.sources = sources
 
     def replace(self, **changes: Any) -> Self:
-        if {"data", "encoding", "pretraining_seed", "trust_user_attributes"} & set(changes):
-            changes["world"] = None
+        if "data" in changes:  # its tables may have changed
+            changes.setdefault("world", None)
         return super().replace(**changes)
 
     def catalogue(self, data: PathLike | None = None) -> Catalogue:
@@ -84,13 +90,13 @@ class Simulator(Env, Settings):
         data = self.data if data is None else data
         if isinstance(data, str) and data == self.data and not os.path.isdir(data):
             raise InputError(f"The run's catalogue is no longer in {data}. Name it with --data.")
-        catalogue = read_catalogue(data, self.encoding)
-        if catalogue.fingerprint != self.fingerprint:
-            raise InputError(
-                f"{data} is not the catalogue that this run was trained on "
-                f"({self.data or 'the built-in one'}, as it was then). Use that one, or train anew."
-            )
-        return catalogue
+        for catalogue in readings(data, self.encoding):
+            if catalogue.fingerprint == self.fingerprint:
+                return catalogue
+        raise InputError(
+            f"{data} is not the catalogue that this run was trained on "
+            f"({self.data or 'the built-in one'}, as it was then). Use that one, or train anew."
+        )
 
     @property
     def arrays(self) -> World:
@@ -201,4 +207,4 @@ def _pretrained(
     return catalogue.fingerprint, build_world(catalogue, seed=seed, trust_user_attributes=trust)
 
 
-_built_in = functools.lru_cache(4)(functools.partial(_pretrained, None, None))
+_built_in = functools.lru_cache(4)(_pretrained)

@@ -151,7 +151,8 @@ class Recommender(OptimizingAgent):
         )
 
     def policy(self, state: RecommenderState) -> RecommenderPolicy:
-        return state.learner.policy
+        pi = state.learner.policy
+        return pi.replace(order_weight=jnp.full_like(pi.order_weight, self.order_weight))
 
     def without_replay(self, state: RecommenderState) -> RecommenderState:
         empty = (Memories.create(self.replay_capacity),) * 2
@@ -170,7 +171,7 @@ class Recommender(OptimizingAgent):
     def act(
         self, state: RecommenderState, memory: Any, noise: jax.Array, view: View, clock: Clock
     ) -> tuple[jax.Array, Any, Any]:
-        pi = state.learner.policy
+        pi = self.policy(state)
         x, explore = pi.encode(view.obs), noise[0] < self.epsilon(clock)
         # When exploring, ask or recommend in proportion to the attributes and items that are left.
         sizes = view.obs["counts"][:, :2] * x.allowed
@@ -181,12 +182,12 @@ class Recommender(OptimizingAgent):
         if self.explore_order:
             tried = jax.nn.one_hot(draws.below(noise[2][:, None], x.present.sum(2)), SHORTLIST)
         preference = jnp.where(explore[:, None, None], tried, pi.preferences(x))
-        entry = jax.lax.argmax(preference[jnp.arange(len(option)), option], 1, jnp.int32)
-        return policy.action_for(option, preference), memory, (option, entry)
+        return policy.action_for(option, preference), memory, ()
 
     def update(
         self, state: RecommenderState, key: jax.Array, rollout: Transition, clock: Clock
     ) -> tuple[RecommenderState, dict[str, jax.Array]]:
+        state = state.replace(learner=state.learner.replace(policy=self.policy(state)))
         state = self._remember(state, rollout)
         optimizer = self.make_optimizer(self.rate_factor(clock))
         beta = self.priority_beta + (1 - self.priority_beta) * clock.progress
@@ -221,7 +222,7 @@ class Recommender(OptimizingAgent):
             learner=learner, graph_params=params, graph_optimizer=optimizer_state
         ), {
             **jax.tree.map(jnp.mean, losses),
-            "asking": (rollout.extras[0] == policy.ASK).mean(),
+            "asking": (rollout.action[..., 0] <= 0).mean(),
             "head_share": head / jnp.maximum(tail + head, 1),
             "epsilon": self.epsilon(clock),
             "learning_rate": jnp.asarray(optimizer.rate),
@@ -230,7 +231,7 @@ class Recommender(OptimizingAgent):
     def _remember(self, state: RecommenderState, rollout: Transition) -> RecommenderState:
         """Store a rollout. A step can be drawn once the `n_step` after it are stored too."""
         count, lag, old = self.steps_per_iteration, self.n_step * self.num_envs, state.replay
-        option, entry = rollout.extras
+        option, entry = policy.choice_in(rollout.action, rollout.obs)
         turns = Turn(rollout.obs, option, entry, rollout.reward, rollout.done)
         replay = old.add(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), turns))
         places = jnp.arange(-lag, count)

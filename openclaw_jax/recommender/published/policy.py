@@ -79,6 +79,15 @@ def action_for(option: jax.Array, preference: jax.Array) -> jax.Array:
     return jnp.concatenate([2.0 * option[:, None] - 1, keys], 1)
 
 
+def choice_in(action: jax.Array, obs: Observation) -> tuple[jax.Array, jax.Array]:
+    """The option that actions `[..., 21]` take, and which entry of its shortlist they put first."""
+    present = obs["shortlists"] >= 0
+    keys = jnp.where(present, action[..., 1:].reshape(present.shape), -jnp.inf)
+    first = jax.lax.argmax(keys, keys.ndim - 1, jnp.int32)
+    recommends = (action[..., 0] > 0) | ~present[..., ASK, 0]
+    return recommends.astype(jnp.int32), jnp.where(recommends, first[..., 1], first[..., ASK])
+
+
 class RecommenderPolicy(Policy):
     """Takes the option of higher value, and orders its shortlist by Q.
 

@@ -1,0 +1,61 @@
+"""One spelling for each id, in all tables."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Collection, Mapping
+
+from openclaw_jax.io.tables import Table
+from openclaw_jax.io.text import name_key, without_controls
+
+# For each kind of id: the columns that hold it, and the tables that may list all of them.
+_KINDS = {
+    "user": (("user", "friend"), ()),
+    "item": (("item", "item_a", "item_b"), ("items", "item_attributes")),
+    "attribute": (("attribute",), ("attribute_types",)),
+    "type": (("type",), ()),
+}
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|(REF|VALUE|NUM|NULL|DIV/0)!|NAME\?)")
+
+
+def respelled(tables: Mapping[str, Table]) -> tuple[dict[str, Table], list[str]]:
+    """The tables with each id in its listed or else its commonest spelling, and any notes.
+
+    Spellings are compared by `name_key`. Letter case counts only among users, and where a table
+    lists two ids that differ in nothing else, since generated ids often do.
+    """
+    cells, notes = {name: dict(table.cells) for name, table in tables.items()}, []
+    for kind, (columns, listings) in _KINDS.items():
+        places = [(name, column) for name in cells for column in columns if column in cells[name]]
+        uses: collections.Counter[str] = collections.Counter()
+        for name, column in places:
+            uses.update(cells[name][column])
+        for error in filter(_SPREADSHEET_ERROR.fullmatch, uses):
+            name, column = next((n, c) for n, c in places if error in cells[n][c])
+            raise tables[name].error(
+                cells[name][column].index(error), f"{column} is {error}. Mend or remove the row."
+            )
+        listed = next((set(cells[name][kind]) for name in listings if name in cells), set())
+        twins = _case_twins(uses if kind == "user" else listed)
+        if twins and kind == "user":
+            notes.append(f"The users {twins} count as two, since they differ in letter case.")
+        chosen: dict[str, str] = {}
+        spelling = {
+            text: chosen.setdefault(name_key(text, keep_case=bool(twins)), without_controls(text))
+            for text in sorted(uses, key=lambda text: (text not in listed, -uses[text], text))
+        }
+        for name, column in places:
+            cells[name][column] = list(map(spelling.__getitem__, cells[name][column]))
+    for own in cells.values():
+        if "name" in own:
+            own["name"] = list(map(without_controls, own["name"]))
+    return {name: dataclasses.replace(x, cells=cells[name]) for name, x in tables.items()}, notes
+
+
+def _case_twins(ids: Collection[str]) -> str:
+    """In words, two ids that differ only in letter case, if there are any."""
+    seen: dict[str, str] = {}
+    for text in sorted({name_key(text, keep_case=True) for text in ids}):
+        if (other := seen.setdefault(text.casefold(), text)) != text:
+            return f"{other!r} and {text!r}"
+    return ""
