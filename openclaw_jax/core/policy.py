@@ -1,5 +1,6 @@
 """A trained policy, apart from the agent that made it."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -32,6 +33,16 @@ class Policy(Record):
         """The spec with only those observations that acting needs."""
         return self.spec
 
+    @property
+    def needs_reward(self) -> bool:
+        """Whether `step` must be given the reward of the step before."""
+        return False
+
+    @property
+    def agent_shape(self) -> tuple[int, ...]:
+        """Empty, or `(num_agents,)` if it acts for all agents at once: a batch's last axis."""
+        return ()
+
     def act(self, obs: Obs, action_mask: Any = None) -> Action:
         """The greedy legal action."""
         return self._call("act_batch", self.acting_spec, obs, action_mask)
@@ -48,7 +59,13 @@ class Policy(Record):
         return ()
 
     def step(
-        self, memory: Memory, obs: Obs, action_mask: Any = None, *, key: Key | None = None
+        self,
+        memory: Memory,
+        obs: Obs,
+        action_mask: Any = None,
+        *,
+        key: Key | None = None,
+        reward: Any = None,
     ) -> tuple[Action, Memory]:
         """The action, and the memory for the next step. Every policy can be played this way.
 
@@ -58,13 +75,15 @@ class Policy(Record):
             obs: One observation, or a batch.
             action_mask: True for each legal action.
             key: Draws the action. Without it, the action is the greedy one.
+            reward: The environment's reward for the last step, or 0 in an episode's first. Only a
+                policy with `needs_reward` uses it.
         """
-        return self._call("step_batch", self.acting_spec, obs, action_mask, memory, key)
+        return self._call("step_batch", self.acting_spec, obs, action_mask, memory, key, reward)
 
     def value(self, obs: Obs, action_mask: Any = None) -> jax.Array:
         """The critic's estimate of the discounted return, in the environment's reward units.
 
-        A critic with memory takes `obs` as the first of an episode.
+        A policy with memory takes `obs` as the first of an episode.
         """
         return self._call("value_batch", self.spec, obs, action_mask)
 
@@ -86,6 +105,10 @@ class Policy(Record):
             return self.act_batch(obs, action_mask), memory
         return self.sample_batch(key, obs, action_mask)[0], memory
 
+    def with_reward(self, memory: Memory, reward: jax.Array) -> Memory:
+        """The memory `[B, ...]` for `step_batch`, after a step that earned `reward` `[B]`."""
+        return memory
+
     def value_batch(self, obs: Obs, action_mask: jax.Array | None) -> jax.Array:
         """`value` for observations `[B, ...]`."""
         raise NotImplementedError(f"{type(self).__name__} has no critic.")
@@ -98,15 +121,18 @@ class Policy(Record):
         mask: Any,
         memory: Memory = (),
         key: Key | None = None,
+        reward: Any = None,
     ) -> Any:
         if any(isinstance(x, jax.Array) for x in jax.tree.leaves(obs)):  # perhaps traced
             obs, batch = spec.conform_obs(obs)
         else:
             obs, _, batch = spec.on_host(obs, None)
         mask = None if mask is None else spec.conform_mask(mask, batch)
+        check_all_agents(self.agent_shape, batch)
         if method == "step_batch":
             memory = conform_memory(self.initial_memory(), memory, batch)
-        arguments = self, method, batch, key, memory, obs, mask
+            reward = conform_reward(reward, batch) if self.needs_reward else None
+        arguments = self, method, batch, key, memory, obs, mask, reward
         if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((self, obs))):
             return _over_batch(*arguments)  # as part of the caller's trace, and not from a cache
         return _compiled_over_batch(*arguments)
@@ -118,10 +144,35 @@ def forget_policy_traces() -> None:
 
 
 def needs_memory() -> InputError:
-    """The error for asking a recurrent policy to act without its memory."""
+    """The error for asking a policy to act without its memory."""
     return InputError(
-        "This policy is recurrent, so it needs its memory to act. Start each episode with "
-        "memory = policy.initial_memory(), then call action, memory = policy.step(memory, obs)."
+        "This policy is recurrent, or has a wrapper that remembers earlier steps, so it needs its "
+        "memory to act. Start each episode with memory = policy.initial_memory(), then call "
+        "action, memory = policy.step(memory, obs)."
+    )
+
+
+def check_all_agents(agent_shape: tuple[int, ...], batch: tuple[int, ...]) -> None:
+    """Refuse observations that do not tell which agent each belongs to."""
+    if agent_shape and batch[-1:] != agent_shape:
+        raise InputError(
+            f"This policy tells its {agent_shape[0]} agents apart, as under AgentId, so the "
+            f"observations' leading axes must end in {agent_shape[0]}; got {batch}. Pass the "
+            "observations of all agents, in their order."
+        )
+
+
+def conform_reward(reward: Any, batch: tuple[int, ...]) -> Any:
+    """A float32 reward for each observation of a batch."""
+    library: Any = jnp if isinstance(reward, jax.Array) else np
+    with contextlib.suppress(TypeError, ValueError):
+        given = library.asarray(reward, np.float32)  # None becomes NaN
+        if given.shape in ((), batch) and (library is jnp or np.isfinite(given).all()):
+            return library.broadcast_to(given, batch)
+    raise InputError(
+        "This policy sees the previous reward, as under PreviousActionAndReward, so it needs a "
+        f"finite reward of shape {batch}; got {reward!r}. Call step(memory, obs, reward=reward), "
+        "with reward=0.0 in an episode's first step."
     )
 
 
@@ -153,9 +204,10 @@ def conform_memory(initial: Memory, memory: Memory, batch: tuple[int, ...]) -> M
 def _over_batch(
     policy: Policy, method: str, batch: tuple[int, ...], key: Key | None, *inputs: PyTree
 ) -> Any:
-    memory, obs, mask = jax.tree.map(
+    memory, obs, mask, reward = jax.tree.map(
         lambda x: x.reshape(math.prod(batch), *x.shape[len(batch) :]), inputs
     )
+    memory = memory if reward is None else policy.with_reward(memory, reward)
     arguments = {"sample_batch": (key, obs, mask), "step_batch": (memory, obs, mask, key)}
     result = getattr(policy, method)(*arguments.get(method, (obs, mask)))
     return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), result)

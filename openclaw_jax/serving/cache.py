@@ -10,24 +10,28 @@ import jax
 import numpy as np
 
 from openclaw_jax.core.errors import whole_number
-from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.core.spec import Spec
-from openclaw_jax.serving.batcher import one_observation
+from openclaw_jax.core.pytree import Action, Memory, PyTree
+from openclaw_jax.serving.batcher import Inputs
 
 
 class ActionCache:
-    """Answers an exactly repeated observation and mask from memory, in any thread.
+    """Answers a request that repeats exactly without running the policy, in any thread.
 
     The least recently used entry is dropped first. Make one with `Predictor.cached`.
 
     Attributes:
-        hits, misses: How many requests were answered from memory, and by the policy.
+        hits, misses: How many requests were answered from the cache, and by the policy.
     """
 
-    def __init__(self, act: Callable[..., np.ndarray], spec: Spec, capacity: int) -> None:
-        self._act, self._spec = act, spec
+    def __init__(
+        self,
+        check: Callable[..., Inputs],
+        step: Callable[[Inputs], tuple[Action, Memory]],
+        capacity: int,
+    ) -> None:
+        self._check, self._step = check, step
         self._capacity = whole_number("capacity", capacity, example=10_000)
-        self._actions: collections.OrderedDict[bytes, np.ndarray] = collections.OrderedDict()
+        self._actions: collections.OrderedDict[bytes, Any] = collections.OrderedDict()
         self._lock = threading.Lock()
         self.hits = self.misses = 0
 
@@ -41,7 +45,13 @@ class ActionCache:
 
     def act(self, obs: PyTree, action_mask: Any = None) -> np.ndarray:
         """The greedy legal action for one observation."""
-        inputs = one_observation(self._spec, obs, action_mask)
+        return self.step(None, obs, action_mask)[0]
+
+    def step(
+        self, memory: Memory, obs: PyTree, action_mask: Any = None, *, reward: Any = None
+    ) -> tuple[Action, Memory]:
+        """`act` for a policy with memory, which must repeat too. It also gives the next one."""
+        inputs = self._check(memory, obs, action_mask, reward)
         key = hashlib.blake2b(b"".join(x.tobytes() for x in jax.tree.leaves(inputs))).digest()
         with self._lock:
             if key in self._actions:
@@ -49,9 +59,9 @@ class ActionCache:
                 self._actions.move_to_end(key)
                 return jax.tree.map(np.copy, self._actions[key])
             self.misses += 1
-        action = jax.tree.map(np.array, self._act(*inputs))
+        answer = jax.tree.map(np.array, self._step(inputs))
         with self._lock:
-            self._actions[key] = jax.tree.map(np.copy, action)
+            self._actions[key] = jax.tree.map(np.copy, answer)
             if len(self._actions) > self._capacity:
                 self._actions.popitem(last=False)
-        return action
+        return answer

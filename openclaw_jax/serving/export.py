@@ -1,5 +1,6 @@
-"""A policy as a file for another program, with normalisation, masks and action scaling inside."""
+"""A policy as a file for another program, with its wrappers, normalisation and masks inside."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.leaf_paths import named_leaves
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.core.pytree import PyTree, merge_time_and_batch
 from openclaw_jax.core.spaces import Box
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import check_replaceable, write_file
@@ -41,24 +42,36 @@ def write(stored: Stored, path: PathLike) -> None:
 def _greedy(policy: Policy) -> tuple[Callable[..., PyTree], dict[str, Any]]:
     """The function to export, and its inputs by name, for any size of batch.
 
-    A recurrent policy takes its memory first, and gives the action and the next memory.
+    A policy with memory takes that first, and gives the action and the next memory. Where it tells
+    several agents apart, the agents of one environment are adjoining rows.
     """
-    spec, [batch] = policy.acting_spec, jax.export.symbolic_shape("batch")
-    mask = Box(0, 1, (spec.mask_size,), bool) if spec.masked else None
-    parts = {"memory": policy.initial_memory(), "obs": spec.observation_space, "action_mask": mask}
+    spec, agents = policy.acting_spec, policy.agent_shape
+    [batch] = jax.export.symbolic_shape("batch")
+    parts = {
+        "memory": policy.initial_memory(),
+        "obs": spec.observation_space,
+        "action_mask": Box(0, 1, (spec.mask_size,), bool) if spec.masked else None,
+        "reward": Box(-math.inf, math.inf, ()) if policy.needs_reward else None,
+    }
+    rows = batch * math.prod(agents)
     inputs = {
-        name: jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch, *x.shape), x.dtype), part)
+        name: jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), part)
         for name, part in parts.items()
         if jax.tree.leaves(part)
     }
 
     def step(*arguments: PyTree) -> PyTree:
-        if "memory" in inputs:
-            return policy.step(*arguments)
-        return policy.step(parts["memory"], *arguments)[0]
+        given = {"memory": parts["memory"]} | dict(zip(inputs, arguments, strict=True))
+        memory, obs, mask = (given.pop(name, None) for name in ("memory", "obs", "action_mask"))
+        action, memory = policy.step(memory, obs, mask, **given)
+        return (action, memory) if "memory" in inputs else action
+
+    def by_environment(*arguments: PyTree) -> PyTree:
+        teams = jax.tree.map(lambda x: x.reshape(batch, *agents, *x.shape[1:]), arguments)
+        return merge_time_and_batch(jax.vmap(step)(*teams))
 
     # Under vmap, a network's own code sees a batch of one, and no symbolic size.
-    return jax.vmap(step), inputs
+    return by_environment if agents else jax.vmap(step), inputs
 
 
 def _flat_names(trees: dict[str, PyTree]) -> list[str]:
@@ -71,7 +84,12 @@ def _flat_names(trees: dict[str, PyTree]) -> list[str]:
 
 def _jax_export(stored: Stored) -> bytes:
     require("flatbuffers", "export")
-    function, inputs = _greedy(stored.policy)
+    function, inputs = _greedy(stored.served)
+    # The function's name is the only text that this format holds.
+    state = stored.standing.state if stored.standing else None
+    function.__name__ = (
+        f"policy_of_{state}_run" if state in ("diverged", "unfinished") else "policy"
+    )
     exported = jax.export.export(jax.jit(function), platforms=("cpu", "cuda", "rocm", "tpu"))
     return bytes(exported(*inputs.values()).serialize())
 
@@ -80,7 +98,9 @@ def _onnx(stored: Stored) -> bytes:
     require("onnx", "export")
     from openclaw_jax.serving.onnx_graph import to_onnx
 
-    function, inputs = _greedy(stored.policy)
-    outputs = {"action": stored.policy.spec.action_space, "next_memory": inputs.get("memory")}
+    function, inputs = _greedy(policy := stored.served)
+    outputs = {"action": policy.spec.action_space, "next_memory": inputs.get("memory")}
     closed = jax.make_jaxpr(function)(*inputs.values())
-    return to_onnx(closed, _flat_names(inputs), _flat_names(outputs), stored.bits)
+    standing = stored.standing
+    facts = {} if standing is None else standing._asdict() | {"note": standing.note}
+    return to_onnx(closed, _flat_names(inputs), _flat_names(outputs), stored.bits, facts)

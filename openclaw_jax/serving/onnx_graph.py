@@ -25,7 +25,19 @@ _ELEMENTWISE = {
     },
     **{
         n: n.capitalize()
-        for n in ("tanh", "sqrt", "floor", "ceil", "erf", "sin", "cos", "sign", "pow")
+        for n in (
+            "tanh",
+            "sqrt",
+            "floor",
+            "ceil",
+            "erf",
+            "sin",
+            "cos",
+            "tan",
+            "atan",
+            "sign",
+            "pow",
+        )
     },
     **{"and": "And", "or": "Or", "not": "Not", "logistic": "Sigmoid", "eq": "Equal"},
     **{"gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual"},
@@ -37,14 +49,18 @@ Value = str | np.ndarray  # the name of a node's output, or a constant
 
 
 def to_onnx(
-    closed: Any, input_names: Sequence[str], output_names: Sequence[str], bits: int
+    closed: Any,
+    input_names: Sequence[str],
+    output_names: Sequence[str],
+    bits: int,
+    facts: dict[str, Any],
 ) -> bytes:
-    """The model's file. With 8 or 16 bits, matrices are kept packed."""
+    """The model's file. With 8 or 16 bits, matrices are kept packed. `facts` are its metadata."""
 
     def described(name: str, aval: Any) -> Any:
         return helper.make_tensor_value_info(name, _type(aval.dtype), ["batch", *aval.shape[1:]])
 
-    graph = _Graph(input_names[0], bits)
+    graph = _Graph(input_names[0], _at_batch_of_one(closed.in_avals[0].shape)[0], bits)
     results = graph.run(closed.jaxpr, closed.consts, list(input_names))
     for name, result in zip(output_names, results, strict=True):
         graph.nodes.append(helper.make_node("Identity", [graph.name(result)], [name]))
@@ -58,6 +74,8 @@ def to_onnx(
         ir_version=_IR_VERSION,
         producer_name="openclaw-jax",
     )
+    helper.set_model_props(model, {name: str(fact) for name, fact in facts.items()})
+    model.doc_string = facts.get("note", "")
     onnx.checker.check_model(model)
     return model.SerializeToString()
 
@@ -79,18 +97,25 @@ def _at_batch_of_one(sizes: Sequence[Any]) -> tuple[int, ...]:
     )
 
 
+def _is_rare_integer(dtype: np.dtype[Any]) -> bool:
+    """Whether ONNX Runtime cannot choose between arrays of this type."""
+    return dtype.kind in "iu" and dtype.name not in ("uint8", "int32", "int64")
+
+
 def _unsupported(what: str) -> InputError:
     return InputError(
-        f"This policy uses {what}, which the ONNX export does not cover. Save it as "
-        "policy.jaxexport, which takes any policy."
+        f"This policy or one of its wrappers uses {what}, which the ONNX export does not cover. "
+        "Save it as policy.jaxexport, which takes any policy."
     )
 
 
 class _Graph:
-    def __init__(self, first_input: str, bits: int) -> None:
+    def __init__(self, first_input: str, rows_per_unit: int, bits: int) -> None:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self._bits, self._batch = bits, self.op("Shape", first_input, end=1)
+        if rows_per_unit > 1:
+            self._batch = self.op("Div", self._batch, np.array(rows_per_unit, np.int64))
 
     def name(self, value: Value) -> str:
         if isinstance(value, str):
@@ -117,14 +142,13 @@ class _Graph:
         )
 
     def weights(self, value: Value) -> Value:
-        whole, scale = (
-            (value, None) if isinstance(value, str) else packed(_widened(value), self._bits)
-        )
-        return (
-            whole
-            if scale is None
-            else self.op("Mul", self.op("Cast", whole, to=_type(np.float32)), scale)
-        )
+        """A matrix in few bits, if it was rounded to them. One in a wrapper was not."""
+        if isinstance(value, str):
+            return value
+        whole, scale = packed(exact := _widened(value), self._bits)
+        if scale is None or not (exact is not value or np.allclose(whole * scale, exact, 1e-6, 0)):
+            return value
+        return self.op("Mul", self.op("Cast", whole, to=_type(np.float32)), scale)
 
     def run(self, jaxpr: Any, constants: Sequence[Any], inputs: Sequence[Value]) -> list[Value]:
         known: dict[Any, Value] = dict(
@@ -150,6 +174,8 @@ class _Graph:
             elif fixed and not any(isinstance(x, str) for x in values):
                 found = primitive.bind(*values, **params)
                 results = list(map(np.asarray, found if primitive.multiple_results else [found]))
+            elif primitive.name in ("split", "unstack"):
+                results = self._split(equation, *values)
             else:
                 results = [self.translate(equation, *values)]
             known |= zip(equation.outvars, results, strict=True)
@@ -192,8 +218,19 @@ class _Graph:
                 return op("Pow", x[0], one * np.asarray(p.get("y", 2), out.dtype))
             case "select_n" if len(x) == 3 and out.dtype == bool:
                 return op("Or", op("And", x[0], x[2]), op("And", op("Not", x[0]), x[1]))
+            case "select_n" if len(x) == 3 and _is_rare_integer(out.dtype):
+                wide = (op("Cast", operand, to=_type(np.int64)) for operand in (x[2], x[1]))
+                return op("Cast", op("Where", x[0], *wide), to=_type(out.dtype))
             case "select_n" if len(x) == 3:
                 return op("Where", x[0], x[2], x[1])
+            case "clamp":
+                return op("Min", op("Max", x[1], x[0]), x[2])
+            case "rem":
+                return op("Mod", *x, fmod=1)
+            case "round" if p["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
+                return op("Round", x[0])
+            case "atan2":
+                return self._angle(*x, one)
             case "argmax":
                 return op(
                     "Cast", op("ArgMax", x[0], axis=p["axes"][0], keepdims=0), to=_type(out.dtype)
@@ -206,6 +243,15 @@ class _Graph:
                 return op("Transpose", x[0], perm=list(p["permutation"]))
             case "concatenate":
                 return op("Concat", *x, axis=p["dimension"])
+            case "stack":
+                axis = np.array([p["axis"]], np.int64)
+                return op("Concat", *(op("Unsqueeze", part, axis) for part in x), axis=p["axis"])
+            case "tile":
+                return op("Tile", x[0], self.shape(p["reps"]))
+            case "rev":
+                ends = ([end] * len(p["dimensions"]) for end in (-1, -(2**62)))
+                steps = [-1] * len(p["dimensions"])
+                return op("Slice", x[0], *map(self.shape, (*ends, p["dimensions"], steps)))
             case "broadcast_in_dim":
                 kept = dict(
                     zip(p["broadcast_dimensions"], equation.invars[0].aval.shape, strict=True)
@@ -225,7 +271,37 @@ class _Graph:
                 return self._convolution(p, *x)
             case "gather" if not isinstance(x[1], str):
                 return self._gather(equation, *x)
+            case "gather" if not isinstance(x[0], str):
+                return self._look_up(equation, *x)
         raise _unsupported(f"the operation {name}")
+
+    def _split(self, equation: Any, whole: Value) -> list[Value]:
+        axis, parts, end = equation.params["axis"], [], 0
+        sizes = equation.params.get("sizes", [1] * len(equation.outvars))
+        for size, out in zip(map(int, sizes), equation.outvars, strict=True):
+            part = self.op("Slice", whole, *map(self.shape, ([end], [end + size], [axis])))
+            parts.append(self.op("Reshape", part, self.shape(out.aval.shape)))
+            end += size
+        return list(parts)
+
+    def _angle(self, y: Value, x: Value, one: np.ndarray) -> Value:
+        """atan2, which ONNX lacks."""
+        op, zero, half_turn = self.op, 0 * one, np.pi * one
+        is_origin = op("And", op("Equal", x, zero), op("Equal", y, zero))
+        acute = op("Where", is_origin, zero, op("Atan", op("Div", op("Abs", y), op("Abs", x))))
+        upper = op("Where", op("Less", x, zero), op("Sub", half_turn, acute), acute)
+        return op("Where", op("Less", y, zero), op("Neg", upper), upper)
+
+    def _look_up(self, equation: Any, table: Any, indices: Value) -> Value:
+        """Rows of a constant table, as in a list of the actions to choose from."""
+        numbers, out = equation.params["dimension_numbers"], equation.outvars[0].aval
+        trailing = tuple(range(out.ndim - len(numbers.offset_dims), out.ndim))
+        picks_rows = tuple(equation.params["slice_sizes"]) == (1, *table.shape[1:])
+        if not picks_rows or (numbers.start_index_map, numbers.offset_dims) != ((0,), trailing):
+            raise _unsupported("indexing along another axis than the first")
+        index = self.op("Cast", indices, to=_type(np.int64))
+        index = self.op("Clip", index, *np.array([0, len(table) - 1], np.int64))
+        return self.op("Reshape", self.op("Gather", table, index, axis=0), self.shape(out.shape))
 
     def _product(self, equation: Any, left: Value, right: Value) -> Value:
         (summed, batched), ranks = (

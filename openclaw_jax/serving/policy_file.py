@@ -1,27 +1,24 @@
-"""Policy files, and the policy inside a run's folder. docs/formats.md describes the format."""
+"""The content of policy files. docs/formats.md describes the format."""
 
 import json
-import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.conversion import Conversion
+from openclaw_jax.core.converted_policy import converted
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.leaf_paths import filled_from, named_leaves
-from openclaw_jax.core.policy import Policy, forget_policy_traces
+from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import structure_of
 from openclaw_jax.core.record import leaf_marks
-from openclaw_jax.core.spec import Spec
 from openclaw_jax.execution import compiler
-from openclaw_jax.storage import manifest, run_folder, tensor_file
-from openclaw_jax.storage.stored_spaces import describe_spec, rebuild_spec
-from openclaw_jax.training.run import load
-from openclaw_jax.training.snapshot import Snapshot
+from openclaw_jax.storage import manifest, stored_conversions, tensor_file
+from openclaw_jax.storage.stored_spaces import describe_spec
+from openclaw_jax.training.standing import Standing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _BITS = (8, 16, 32)
 
 
@@ -41,11 +38,18 @@ def packed(x: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 class Stored(NamedTuple):
-    """A policy, the agent that gives it its structure, and the bits in which it is kept."""
+    """All that a policy file holds."""
 
-    policy: Policy
-    agent: Agent
+    policy: Policy  # of the wrapped environment
+    agent: Agent  # which gives the policy its structure
     bits: int = 32
+    conversions: tuple[Conversion, ...] = ()
+    standing: Standing | None = None
+
+    @property
+    def served(self) -> Policy:
+        """The policy of the bare environment."""
+        return converted(self.policy, self.conversions)
 
     def tensors(self) -> manifest.Tensors:
         """The policy's leaves by path, with `PATH/scale` beside each packed one."""
@@ -82,6 +86,8 @@ class Stored(NamedTuple):
             )
         agent = manifest.describe(self.agent, "agent", tensors)
         record = {"format_version": FORMAT_VERSION, "kind": "policy", "bits": self.bits}
+        record["conversions"] = stored_conversions.describe(self.conversions, tensors)
+        record["standing"] = None if self.standing is None else self.standing._asdict()
         return tensor_file.to_bytes(
             json.dumps(record | {"agent": agent, "spec": spec}), tensors, FORMAT_VERSION
         )
@@ -97,35 +103,6 @@ def _unpacked(tensors: manifest.Tensors, paths: Any) -> dict[str, np.ndarray]:
     }
 
 
-def read(source: Any, agent: Agent | None) -> Stored:
-    """The policy of a run, a run's folder or a policy file."""
-    if agent is not None:
-        check_agent(agent)
-    if isinstance(source, Snapshot):
-        return Stored(source.policy, source.agent)
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"Cannot load a policy from {source!r}. Pass a run, a folder or a file.")
-    if Path(source).is_file() and Path(source).name != run_folder.CHECKPOINT:
-        record, tensors = tensor_file.read(Path(source), FORMAT_VERSION)
-    else:
-        record, tensors = run_folder.open_folder(source)
-    agent = manifest.rebuild(record["agent"], "agent", tensors, agent)
-    if not record.get("spec") or agent.needs_env:
-        return read(load(source, agent=agent), None)
-    forget_policy_traces()
-    learner = agent.with_rows_for(record.get("num_agents", 1))
-    state = _state_types(learner, rebuild_spec(record["spec"]))
-    if record.get("kind") == "policy":
-        types = jax.eval_shape(lambda state: agent.policy(state), state)
-        leaves = _unpacked(tensors, named_leaves(types))
-        return Stored(filled_from(types, leaves, f"{source}"), agent, record["bits"])
-    own = {
-        path.removeprefix("state/agent/"): x
-        for path, x in tensors.items()
-        if path.startswith("state/agent/")
-    }
-    return Stored(agent.policy(filled_from(state, own, f"The run in {source}")), agent)
-
-
-def _state_types(agent: Agent, spec: Spec) -> Any:
-    return jax.eval_shape(lambda: agent.init(jax.random.key(0), spec))
+def policy_in(tensors: manifest.Tensors, types: Policy, culprit: str) -> Policy:
+    """The policy with the shapes of `types` that a policy file's tensors hold."""
+    return filled_from(types, _unpacked(tensors, named_leaves(types)), culprit)

@@ -8,18 +8,25 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from openclaw_jax.core.errors import whole_number
-from openclaw_jax.core.policy import Policy, conform_memory, needs_memory
+from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.policy import (
+    Policy,
+    check_all_agents,
+    conform_memory,
+    conform_reward,
+    needs_memory,
+)
 from openclaw_jax.core.pytree import Action, Memory, PyTree
 from openclaw_jax.core.spaces import zeros_in
 from openclaw_jax.execution import compiler
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.serving import policy_file
-from openclaw_jax.serving.batcher import MicroBatcher
+from openclaw_jax.serving import policy_file, sources
+from openclaw_jax.serving.batcher import Inputs, MicroBatcher
 from openclaw_jax.serving.cache import ActionCache
 
 if TYPE_CHECKING:
     from openclaw_jax.agents.base import Agent
+    from openclaw_jax.envs.base import Env
     from openclaw_jax.serving.quantization import Quantization
 
 _SIZES = (1, 8, 64, 512)  # a batch is padded to one of these, or cut into pieces of the last
@@ -29,34 +36,52 @@ def load_policy(
     source: PathLike | Any,
     *,
     agent: "Agent | None" = None,
+    env: "Env | None" = None,
+    checkpoint: str = "best",
+    with_wrappers: bool = True,
     device: str | compiler.Device | None = None,
 ) -> "Predictor":
-    """The policy of a run, of a run's folder or of a policy file, without its environment.
+    """The policy of a run, of a run's folder or of a policy file, for the bare environment.
 
-    No code is stored, so pass `agent` if its class or its network is your own.
+    Args:
+        source: The run, the folder or the file.
+        agent: No code is stored, so pass it if its class or its network is your own.
+        env: The wrapped environment, if a wrapper is your own or holds a function.
+        checkpoint: "best" takes the one that a monitor chose, if the run had one; or "last".
+        with_wrappers: If False, the policy takes the observations of the wrapped environment,
+            and gives its actions.
+        device: As in `train`.
     """
-    return Predictor(policy_file.read(source, agent), device)
+    stored = sources.read(source, agent, env, checkpoint, with_wrappers)
+    predictor = Predictor(stored, device)
+    if stored.standing is not None:
+        stored.standing.warn_if_diverged()
+    return predictor
 
 
 class Predictor:
     """Gives a policy's actions as NumPy arrays, in any thread. Make one with `load_policy`.
 
     Attributes:
-        policy: The `Policy` inside, for `jit` and `vmap`.
+        policy: The `Policy` inside, with its wrappers, for `jit` and `vmap`.
+        standing: Which checkpoint it is, and how its training ended; None if that is unknown.
     """
 
     def __init__(
         self, stored: policy_file.Stored, device: str | compiler.Device | None = None
     ) -> None:
-        self._stored, self.policy = stored, stored.policy
-        self._device, self._spec = compiler.find_devices(device)[0], stored.policy.acting_spec
+        self._stored, self.policy, self.standing = stored, stored.served, stored.standing
+        self._device, self._spec = compiler.find_devices(device)[0], self.policy.acting_spec
         self._initial = jax.tree.map(np.asarray, self.policy.initial_memory())
-        self._is_recurrent = bool(jax.tree.leaves(self._initial))
+        self._has_memory = bool(jax.tree.leaves(self._initial))
+        self._agents, self._needs_reward = self.policy.agent_shape, self.policy.needs_reward
         self._programs: dict[tuple[int, bool], Callable[..., Any]] = {}
         self._compiling = threading.Lock()
 
     def __repr__(self) -> str:
-        return f"Predictor({self._spec.observation_space} to {self._spec.action_space})"
+        state = self.standing.state if self.standing else None
+        remark = f", {state}" if state in ("diverged", "unfinished") else ""
+        return f"Predictor({self._spec.observation_space} to {self._spec.action_space}{remark})"
 
     def warm_up(self, max_batch: int = _SIZES[-1]) -> "Predictor":
         """Compile now for all batches up to this size; by default, for every size."""
@@ -68,50 +93,70 @@ class Predictor:
 
     def act(self, obs: PyTree, action_mask: Any = None) -> Action:
         """The greedy legal action for one observation, or for a batch with any leading axes."""
-        self._check_has_no_memory()
-        return self._greedy((), *self._spec.on_host(obs, action_mask))[0]
+        return self._greedy(*self._checked(None, obs, action_mask, None))[0]
 
     def initial_memory(self) -> Memory:
-        """The memory at the start of an episode. That of a feed-forward policy is empty."""
+        """The memory at the start of an episode. It is empty if the policy remembers nothing."""
         return jax.tree.map(np.copy, self._initial)
 
     def step(
-        self, memory: Memory, obs: PyTree, action_mask: Any = None, *, key: jax.Array | None = None
+        self,
+        memory: Memory,
+        obs: PyTree,
+        action_mask: Any = None,
+        *,
+        key: jax.Array | None = None,
+        reward: Any = None,
     ) -> tuple[Action, Memory]:
         """`Policy.step`: the action and the next memory. With a key, it compiles for each shape."""
-        if key is not None:
-            with jax.default_device(self._device):
-                return jax.device_get(self.policy.step(memory, obs, action_mask, key=key))
-        obs, mask, batch = self._spec.on_host(obs, action_mask)
-        return self._greedy(conform_memory(self._initial, memory, batch), obs, mask, batch)
+        inputs, batch = self._checked(memory, obs, action_mask, reward)
+        if key is None:
+            return self._greedy(inputs, batch)
+        with jax.default_device(self._device):
+            return jax.device_get(_step(self.policy, *inputs, key=key))
 
-    def _greedy(
-        self, memory: Memory, obs: PyTree, mask: np.ndarray | None, batch: tuple[int, ...]
-    ) -> tuple[Action, Memory]:
+    def _checked(
+        self, memory: Memory, obs: PyTree, mask: Any, reward: Any
+    ) -> tuple[Inputs, tuple[int, ...]]:
+        """A request as checked NumPy arrays, and its leading axes before that of the agents."""
+        if memory is None and self._has_memory:
+            raise needs_memory()
+        obs, mask, batch = self._spec.on_host(obs, mask)
+        check_all_agents(self._agents, batch)
+        memory = self._initial if memory is None else conform_memory(self._initial, memory, batch)
+        reward = conform_reward(jax.device_get(reward), batch) if self._needs_reward else None
+        return (memory, obs, mask, reward), batch[:-1] if self._agents else batch
+
+    def _one_request(self, memory: Memory, obs: PyTree, mask: Any, reward: Any) -> Inputs:
+        inputs, batch = self._checked(memory, obs, mask, reward)
+        if batch:
+            raise InputError(
+                f"This takes one observation, got a batch of {batch}. Try Predictor.act."
+            )
+        return jax.tree.map(np.array, inputs)
+
+    def _greedy(self, inputs: Inputs, batch: tuple[int, ...] = ()) -> tuple[Action, Memory]:
+        masked = inputs[2] is not None
         if not batch:
-            action, memory = self._program(1, mask is not None)(memory, obs, mask)
+            action, memory = self._program(1, masked)(*inputs)
             if isinstance(action, jax.Array) and memory is None:
                 return np.asarray(action), ()  # a fast path for the usual case
             return jax.tree.map(np.asarray, (action, () if memory is None else memory))
         count = math.prod(batch)
-        rows = jax.tree.map(lambda x: x.reshape(count, *x.shape[len(batch) :]), (memory, obs, mask))
+        rows = jax.tree.map(lambda x: x.reshape(count, *x.shape[len(batch) :]), inputs)
         results = jax.tree.map(
-            lambda like: np.empty((count, *like.shape), like.dtype),
+            lambda like: np.empty((count, *self._agents, *like.shape), like.dtype),
             (self._spec.action_space, self._initial),
         )
         for first in range(0, count, _SIZES[-1]):
             size = _size_for(count - first)
             index = np.minimum(np.arange(first, first + size), count - 1) if size > 1 else first
             part = jax.tree.map(lambda x, index=index: x[index], rows)
-            found = jax.tree.leaves(self._program(size, mask is not None)(*part))
+            found = jax.tree.leaves(self._program(size, masked)(*part))
             for whole, x in zip(jax.tree.leaves(results), found, strict=True):
                 filled = np.asarray(x).reshape(size, *whole.shape[1:])
                 whole[first : first + size] = filled[: count - first]
         return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), results)
-
-    def _check_has_no_memory(self) -> None:
-        if self._is_recurrent:
-            raise needs_memory()
 
     def sample(
         self, key: jax.Array, obs: PyTree, action_mask: Any = None
@@ -128,15 +173,13 @@ class Predictor:
 
     def batcher(self, *, max_batch: int = 64, max_wait: float = 0.002) -> MicroBatcher:
         """Batches the requests of many threads. Each waits at most `max_wait` seconds for more."""
-        self._check_has_no_memory()
-        batcher = MicroBatcher(self.act, self._spec, max_batch, max_wait)
+        batcher = MicroBatcher(self._one_request, self._greedy, max_batch, max_wait)
         self.warm_up(max_batch)
         return batcher
 
     def cached(self, capacity: int = 10_000) -> ActionCache:
-        """Remembers the actions for the last `capacity` distinct observations."""
-        self._check_has_no_memory()
-        return ActionCache(self.act, self._spec, capacity)
+        """Remembers the actions for the last `capacity` distinct requests."""
+        return ActionCache(self._one_request, self._greedy, capacity)
 
     def quantize(
         self, bits: int, *, env: Any = None, episodes: int = 100, seed: int = 0
@@ -152,19 +195,20 @@ class Predictor:
         """Write a file whose ending says its format.
 
         `.safetensors` is for `load_policy`, `.onnx` for ONNX Runtime, and `.jaxexport` for
-        `jax.export.deserialize`. The last two map a batch of raw observations, and masks if the
-        environment has them, to actions. For a recurrent policy they also take the memory and give
-        the next one.
+        `jax.export.deserialize`. The last two map a batch of the bare environment's observations,
+        and masks if it has them, to actions. A policy with memory also takes that, and gives the
+        next one.
         """
         from openclaw_jax.serving.export import write
 
         write(self._stored, path)
 
-    def _example(self, size: int, masked: bool) -> tuple[Memory, PyTree, np.ndarray | None]:
-        axes = (size,) if size > 1 else ()
+    def _example(self, size: int, masked: bool) -> Inputs:
+        axes = ((size,) if size > 1 else ()) + self._agents
         obs = zeros_in(self._spec.observation_space, *axes, library=np)
         mask = np.ones((*axes, self._spec.mask_size), bool) if masked else None
-        return conform_memory(self._initial, self._initial, axes), obs, mask
+        reward = np.zeros(axes, np.float32) if self._needs_reward else None
+        return conform_memory(self._initial, self._initial, axes), obs, mask, reward
 
     def _program(self, size: int, masked: bool) -> Callable[..., Any]:
         if (size, masked) not in self._programs:
@@ -176,11 +220,18 @@ class Predictor:
         return self._programs[size, masked]
 
 
+def _step(
+    policy: Policy, memory: Memory, obs: PyTree, mask: Any, reward: Any, **options: Any
+) -> tuple[Action, Memory]:
+    options |= {} if reward is None else {"reward": reward}
+    return policy.step(memory, obs, mask, **options)
+
+
 def _compile(policy: Policy, example: Any, device: compiler.Device) -> Callable[..., Any]:
     """Compile with the weights as constants, since passing them takes longer than using them."""
 
-    def step(memory: Memory, obs: PyTree, mask: jax.Array | None) -> tuple[Action, Memory]:
-        action, memory = policy.step(memory, obs, mask)
+    def step(*inputs: PyTree) -> tuple[Action, Memory]:
+        action, memory = _step(policy, *inputs)
         return action, memory if jax.tree.leaves(memory) else None
 
     return compiler.compile_traced(compiler.trace(step, device, *example), device)

@@ -1,5 +1,6 @@
 """Turning a run into a manifest and tensors, and back."""
 
+import collections
 import contextlib
 import dataclasses
 import uuid
@@ -12,12 +13,13 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core import registry
+from openclaw_jax.core.conversion import Undeclared
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.leaf_paths import named_leaves
 from openclaw_jax.core.pytree import is_key, structure_of, type_name
 from openclaw_jax.core.record import leaf_marks
 from openclaw_jax.core.settings import values
-from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.base import Env, sign_of
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.multi_agent import count_agents
 from openclaw_jax.envs.python_env import External, PythonEnv
@@ -25,12 +27,17 @@ from openclaw_jax.execution.loop import TrainState
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import remove_file
-from openclaw_jax.storage import manifest, run_folder
+from openclaw_jax.storage import manifest, run_folder, stored_conversions
 from openclaw_jax.storage.run_folder import BEST
 from openclaw_jax.storage.stored_spaces import describe_spec, rebuild_spec
 from openclaw_jax.storage.unwritten_rows import written_rows
 from openclaw_jax.training.monitor import Monitor, is_at_its_best
 from openclaw_jax.training.snapshot import R, Snapshot
+from openclaw_jax.wrappers.base import layers
+from openclaw_jax.wrappers.unwrapping import conversions_of
+
+# On their own, these wrappers change nothing that a policy sees or does.
+_OF_THE_WORLD = "Wrapper", "Randomize", "TimeLimit", "ScaleReward", "ClipReward", "TransformReward"
 
 
 def write(run: Snapshot, folder: Path, *, overwrite: bool = False) -> None:
@@ -48,7 +55,7 @@ def write(run: Snapshot, folder: Path, *, overwrite: bool = False) -> None:
         if fills_up:
             lengths[name], x = len(x), x[: written_rows(x)]
         tensors[name] = x
-    record = describe(run, tensors) | {"lengths": lengths}
+    record = describe(run, tensors) | {"lengths": lengths} | _describe_conversions(run, tensors)
     _write_best(run, folder)
     run_folder.write(folder, record, tensors, run.history.to_csv(run.agent.steps_per_iteration))
     if overwrite:
@@ -79,6 +86,16 @@ def describe(run: Snapshot, tensors: manifest.Tensors) -> dict[str, Any]:
         "history": history,
         "platform": run.platform,
     }
+
+
+def _describe_conversions(run: Snapshot, tensors: manifest.Tensors) -> dict[str, Any]:
+    """What lets the policy be served without its environment."""
+    try:
+        entries = stored_conversions.describe(conversions_of(run.current_env), tensors)
+    except Exception:  # a fault in a user's conversion shows when serving, and must lose no run
+        unknown = [Undeclared(origin=type(run.env).__name__)]
+        entries = stored_conversions.describe(unknown, tensors)
+    return {"conversions": entries}
 
 
 def check_best_is_free(run: Snapshot, folder: Path) -> None:
@@ -138,6 +155,15 @@ def read(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) 
         return run
 
 
+def warn_of_lost_best(record: dict[str, Any], folder: Path) -> None:
+    """Warn if a stored run whose best checkpoint is missing was better earlier."""
+    sign, scores = sign_of(record["score"]["direction"]), record.get("scores")
+    if scores and max(scores, key=lambda pair: sign * pair[1])[0] != record["steps"]:
+        warnings.warn(
+            f"The best checkpoint in {folder} is lost, so this is the last.", stacklevel=5
+        )
+
+
 def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) -> R:
     record, tensors = run_folder.open_folder(folder)
     if env is None and record["env"]["class"] == External.__name__ and record.get("spec"):
@@ -145,6 +171,8 @@ def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | N
         rebuilt_env: Any = External(spec.observation_space, spec.action_space, spec.masked)
     else:
         rebuilt_env = manifest.rebuild(record["env"], "env", tensors, env)
+    if env is not None and layers(env):
+        _check_no_wrapper_is_lost(record, rebuilt_env, folder)
     rebuilt_agent = manifest.rebuild(record["agent"], "agent", tensors, agent)
     for role, given, used in (("agent", agent, rebuilt_agent), ("env", env, rebuilt_env)):
         is_users = given is not None or registry.is_users_name(record[role]["name"])
@@ -170,12 +198,34 @@ def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | N
     )
 
 
+def _check_no_wrapper_is_lost(record: dict[str, Any], env: Env, folder: PathLike) -> None:
+    present = collections.Counter(type(layer).__name__ for layer in layers(env))
+    stored = collections.Counter(wrapper["class"] for wrapper in record["env"].get("wrappers", ()))
+    for name in stored - present:
+        if name in wrappers_to_serve(record):
+            raise InputError(
+                f"The run in {folder} was trained under {name}, and this environment lacks it. "
+                "Wrap it as in training, or pass the bare one, which gets the stored wrappers."
+            )
+
+
+def wrappers_to_serve(record: dict[str, Any]) -> list[str]:
+    """The classes that may stand between a stored run's policy and its bare environment."""
+    if "conversions" in record:
+        return [entry["origin"] for entry in record["conversions"]]
+    wrappers = record.get("env", {}).get("wrappers", ())
+    return [x["class"] for x in wrappers if not (x["built_in"] and x["class"] in _OF_THE_WORLD)]
+
+
 def _state(
     types: TrainState, tensors: manifest.Tensors, folder: PathLike, loosely: bool
 ) -> TrainState:
     stored = {k.removeprefix("state/"): x for k, x in tensors.items() if k.startswith("state/")}
     leaves = []
-    for path, wanted in named_leaves(types).items():
+    optional = leaf_marks(types, "zero_if_not_stored")
+    for (path, wanted), is_optional in zip(named_leaves(types).items(), optional, strict=True):
+        if path not in stored and is_optional:
+            stored[path] = np.zeros(wanted.shape, wanted.dtype)
         if path not in stored:
             raise _misfit(folder, path, "absent", type_name(wanted))
         leaf: Any = stored.pop(path)

@@ -36,6 +36,7 @@ from openclaw_jax.envs.check import check_declarations, check_types
 from openclaw_jax.envs.multi_agent import count_agents
 from openclaw_jax.envs.python_env import PythonEnv
 from openclaw_jax.execution import compiler, xla_options
+from openclaw_jax.training.fitting import fitted
 from openclaw_jax.training.host_evaluation import play_on_host
 
 # Below this rough count of operations, unoptimised code ends before optimised code has compiled.
@@ -59,9 +60,10 @@ def evaluate(
     evaluated with one seed meet the same starts. It is independent of any training seed.
 
     Args:
-        policy: Such as `run.policy`; or a run, or what `load_policy` gives.
-        env: Any environment with the spaces that the policy was trained for. Its hook is not
-            called.
+        policy: A run, or what `load_policy` gives: it gets those wrappers of its training that
+            `env` lacks. Of a run with a monitor, the best checkpoint plays. Any other `Policy`,
+            such as `run.policy`, plays as it is.
+        env: Any environment like the one of training, bare or wrapped. Its hook is not called.
         episodes: How many, up to 10 million.
         seed: Decides the episodes.
         greedy: Whether to take the likeliest action, or to sample.
@@ -69,8 +71,8 @@ def evaluate(
     """
     episodes = checked_episodes(episodes)
     seed = checked_seed(seed)
-    if not isinstance(policy, Policy):  # one that wraps another may have this attribute too
-        policy = getattr(policy, "policy", policy)
+    check_declarations(env)
+    policy, env = fitted(policy, env)
     check_policy(policy, env)
     target = compiler.find_devices(device)[0]
     if isinstance(env, PythonEnv):
@@ -148,6 +150,11 @@ def check_policy(policy: Policy, env: Env) -> None:
             f"{type(env).__name__} has {env.observation_space} and {env.action_space}. "
             "Evaluate it in an environment like the one it was trained in."
         )
+    if policy.agent_shape not in ((), env.agent_shape):
+        raise InputError(
+            f"The policy tells {policy.agent_shape[0]} agents apart, and {type(env).__name__} has "
+            f"{count_agents(env)}. Evaluate it with as many as it was trained with."
+        )
 
 
 def _same_actions(ours: PyTree, theirs: PyTree) -> bool:
@@ -207,6 +214,7 @@ def _play(
         action, memory = policy.step_batch(now.memory, view.obs, view.action_mask, key)
         stepped, transition = vectorized.step(env, keys[:, 0], episodes, action)
         episodes = select(now.done, episodes, stepped)
+        memory = policy.with_reward(memory, transition.reward)
         return _Playing(
             now.time + 1, episodes, memory, now.done | vectorized.ended(env, transition)
         )

@@ -9,7 +9,7 @@ import numpy as np
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.errors import whole_number
 from openclaw_jax.core.registry import SUMMARIES, label_of
-from openclaw_jax.envs.base import Env, with_changes
+from openclaw_jax.envs.base import Env
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.io import folders
 from openclaw_jax.io.files import PathLike
@@ -19,6 +19,7 @@ from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.resume import resume_runs
 from openclaw_jax.training.snapshot import Snapshot
+from openclaw_jax.training.standing import Standing
 
 
 class Run(Snapshot):
@@ -29,13 +30,14 @@ class Run(Snapshot):
         run_id: Stays the same through saving and resuming.
         steps, iterations: How far it has come.
         budget: Environment steps that it is to take.
-        policy: What has been learned.
+        policy: What has been learned, as a policy of `env` with its wrappers.
         metrics: Columns over the course of training.
         state: Everything that affects its future, as `advance` takes it.
         seconds: Time spent training, without compilation; in a sweep, that of its whole batch.
         diverged: None, or where this seed reached NaN and was stopped.
         evaluations: With a monitor, the steps and the score of each.
-        best: With a monitor, the run as it was at its best evaluation.
+        best: With a monitor, the run as it was at its best evaluation. That is the one which
+            `load_policy`, `evaluate` and `replay` take.
         stopped: None, or why the monitor ended it early.
     """
 
@@ -56,20 +58,11 @@ class Run(Snapshot):
         greedy: bool = True,
         device: str | Device | None = None,
     ) -> np.ndarray:
-        """The return of each of `episodes` whole episodes. `evaluate` also gives their metrics."""
+        """The return of each of `episodes` whole episodes under `policy`, the run's latest."""
+        Standing.of(self).warn_if_diverged()
         return evaluation.evaluate(
             self.policy, self.scoring_env, episodes, seed=seed, greedy=greedy, device=device
         )["return"]
-
-    @property
-    def current_env(self) -> Env:
-        """The environment as its `between_iterations` hook has left it."""
-        return with_changes(self.env, self.state.env_changes)
-
-    @property
-    def scoring_env(self) -> Env:
-        """Where the run is scored: `current_env`, unless its changes are for training alone."""
-        return self.env if self.env.scored_as_made else self.current_env
 
     def save(self, folder: PathLike, *, overwrite: bool = False, replay: bool = True) -> None:
         """Store the run. A folder that holds another run is refused, unless `overwrite`.

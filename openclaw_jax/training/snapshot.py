@@ -13,7 +13,7 @@ import numpy as np
 import openclaw_jax
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.base import Env, with_changes
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.execution.loop import TrainState
 from openclaw_jax.storage.history import History
@@ -53,6 +53,16 @@ class Snapshot:
     def policy(self) -> Policy:
         """What has been learned."""
         return self.agent.policy(self.state.agent)
+
+    @property
+    def current_env(self) -> Env:
+        """The environment as its `between_iterations` hook has left it."""
+        return with_changes(self.env, self.state.env_changes)
+
+    @property
+    def scoring_env(self) -> Env:
+        """Where the run is scored: `current_env`, unless its changes are for training alone."""
+        return self.env if self.env.scored_as_made else self.current_env
 
     @property
     def metrics(self) -> dict[str, np.ndarray]:

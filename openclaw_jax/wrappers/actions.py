@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from openclaw_jax.core.conversion import Conversion
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
 from openclaw_jax.core.spaces import Box
 from openclaw_jax.envs.base import Env, spec_of
 from openclaw_jax.wrappers.base import Wrapper, check_function, for_each_agent
+from openclaw_jax.wrappers.conversions import MapAction, Rescale, stretched
 
 
 class TransformAction(Wrapper):
@@ -35,6 +37,9 @@ class TransformAction(Wrapper):
     def step(self, key: Key, state: Any, action: Action) -> tuple[PyTree, Obs, Any, Any]:
         return self.env.step(key, state, for_each_agent(self, self.function)(action))
 
+    def policy_conversions(self) -> list[Conversion]:
+        return [MapAction(self.function)]
+
 
 class RescaleAction(Wrapper):
     """The agent acts between −1 and 1, which is stretched over the environment's bounds."""
@@ -47,6 +52,7 @@ class RescaleAction(Wrapper):
         self.action_space = Box(-1.0, 1.0, space.shape)
 
     def step(self, key: Key, state: Any, action: Action) -> tuple[PyTree, Obs, Any, Any]:
-        space = self.env.action_space
-        low, high = space.low / 2, space.high / 2
-        return self.env.step(key, state, space.nearest((high + low) + (high - low) * action))
+        return self.env.step(key, state, stretched(self.env.action_space, action))
+
+    def policy_conversions(self) -> list[Conversion]:
+        return [Rescale()]

@@ -1,18 +1,18 @@
 """Wrappers that change what the agent sees."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.conversion import Conversion
+from openclaw_jax.core.errors import whole_number
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
 from openclaw_jax.core.spaces import Box, Choices, MultiDiscrete, Space, unbounded, zeros_in
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
-from openclaw_jax.learning.normalization import Encoder
 from openclaw_jax.wrappers.base import (
     State,
     StatefulWrapper,
@@ -20,26 +20,20 @@ from openclaw_jax.wrappers.base import (
     check_function,
     for_each_agent,
 )
+from openclaw_jax.wrappers.conversions import (
+    AddPrevious,
+    Flatten,
+    MapObservation,
+    Stack,
+    as_vector,
+    with_keys,
+)
 
 
 def as_declared(env: Env, obs: Obs) -> Obs:
     """An observation as JAX arrays in the dtypes of its space."""
     spec = Spec(env.observation_space, env.action_space)
     return jax.tree.map(jnp.asarray, spec.conform_obs(obs)[0])
-
-
-def with_keys(env: Env, obs: PyTree, **added: Any) -> dict[str, Any]:
-    """Add keys to an observation or its space. A non-dict goes under the key "observation"."""
-    own = dict(obs) if isinstance(env.observation_space, Mapping) else {"observation": obs}
-    for name in own.keys() & added.keys():
-        raise InputError(f"The observation has the key {name!r} already. Wrap it only once.")
-    return own | added
-
-
-def as_vector(space: PyTree, x: PyTree) -> jax.Array:
-    """One element of a space as float32 numbers in a row, with each choice one-hot."""
-    encoded = Encoder.create(Spec(space, None), scale_pixels=False)(x)
-    return jnp.concatenate([part.ravel() for part in jax.tree.leaves(encoded)])
 
 
 class FrameStack(StatefulWrapper):
@@ -79,6 +73,9 @@ class FrameStack(StatefulWrapper):
         shift = for_each_agent(self, lambda old, new: jnp.concatenate([old[1:], new[None]]))
         stack = jax.tree.map(shift, state.own, as_declared(self.env, obs))
         return State(inner, stack), stack, reward, terminated
+
+    def policy_conversions(self) -> list[Conversion]:
+        return [Stack(self.frames)]
 
 
 class _ObservationMap(Wrapper):
@@ -120,6 +117,9 @@ class TransformObservation(_ObservationMap):
     def _map(self, obs: Obs) -> Obs:
         return self.function(obs)
 
+    def policy_conversions(self) -> list[Conversion]:
+        return [MapObservation(self.function)]
+
 
 class FlattenObservation(_ObservationMap):
     """All of an observation in one float32 vector: keys in sorted order, and choices one-hot."""
@@ -130,6 +130,9 @@ class FlattenObservation(_ObservationMap):
 
     def _map(self, obs: Obs) -> Obs:
         return as_vector(self.env.observation_space, obs)
+
+    def policy_conversions(self) -> list[Conversion]:
+        return [Flatten()]
 
 
 class PreviousActionAndReward(Wrapper):
@@ -143,7 +146,7 @@ class PreviousActionAndReward(Wrapper):
         super().__init__(env)
         vector = jax.eval_shape(lambda: as_vector(env.action_space, zeros_in(env.action_space)))
         self.observation_space = with_keys(
-            env,
+            env.observation_space,
             env.observation_space,
             previous_action=unbounded(vector),
             previous_reward=Box(-np.inf, np.inf, ()),
@@ -152,11 +155,16 @@ class PreviousActionAndReward(Wrapper):
     def reset(self, key: Key) -> tuple[PyTree, Obs]:
         state, obs = self.env.reset(key)
         spaces = {k: self.observation_space[k] for k in ("previous_action", "previous_reward")}
-        return state, with_keys(self.env, obs, **zeros_in(spaces, *self.agent_shape))
+        return state, with_keys(
+            self.env.observation_space, obs, **zeros_in(spaces, *self.agent_shape)
+        )
 
     def step(self, key: Key, state: Any, action: Action) -> tuple[PyTree, Obs, Any, Any]:
         state, obs, reward, terminated = self.env.step(key, state, action)
         encode = for_each_agent(self, lambda x: as_vector(self.action_space, x))
         vector = encode(jax.tree.map(jnp.asarray, action))
-        obs = with_keys(self.env, obs, previous_action=vector, previous_reward=jnp.float32(reward))
-        return state, obs, reward, terminated
+        added = {"previous_action": vector, "previous_reward": jnp.float32(reward)}
+        return state, with_keys(self.env.observation_space, obs, **added), reward, terminated
+
+    def policy_conversions(self) -> list[Conversion]:
+        return [AddPrevious()]

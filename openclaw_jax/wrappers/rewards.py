@@ -6,11 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from openclaw_jax.core.conversion import Conversion
 from openclaw_jax.core.pytree import Action, Key, Obs
 from openclaw_jax.core.settings import positive_number
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.multi_agent import shared_reward
 from openclaw_jax.wrappers.base import State, StatefulWrapper, check_function, for_each_agent
+from openclaw_jax.wrappers.conversions import Clip, MapReward, Scale
 
 
 class _RewardMap(StatefulWrapper):
@@ -49,6 +51,9 @@ class TransformReward(_RewardMap):
     def _map(self, reward: jax.Array) -> jax.Array:
         return self.function(reward)
 
+    def policy_conversions(self) -> list[Conversion]:
+        return [MapReward(self.function)]
+
 
 class ScaleReward(_RewardMap):
     """The agent learns from `scale × reward`."""
@@ -60,6 +65,9 @@ class ScaleReward(_RewardMap):
     def _map(self, reward: jax.Array) -> jax.Array:
         return self.scale * reward
 
+    def policy_conversions(self) -> list[Conversion]:
+        return [Scale(self.scale)]
+
 
 class ClipReward(_RewardMap):
     """The agent learns from the reward clipped to `±limit`."""
@@ -70,3 +78,6 @@ class ClipReward(_RewardMap):
 
     def _map(self, reward: jax.Array) -> jax.Array:
         return jnp.clip(reward, -self.limit, self.limit)
+
+    def policy_conversions(self) -> list[Conversion]:
+        return [Clip(self.limit)]

@@ -5,13 +5,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from openclaw_jax.core.conversion import Conversion
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
 from openclaw_jax.core.spaces import Discrete, unbounded
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.multi_agent import count_agents
 from openclaw_jax.wrappers.base import Wrapper
-from openclaw_jax.wrappers.observations import as_declared, as_vector, with_keys
+from openclaw_jax.wrappers.conversions import (
+    AddAgent,
+    AddAllObservations,
+    AddHiddenWorld,
+    as_vector,
+    with_keys,
+)
+from openclaw_jax.wrappers.observations import as_declared
 
 
 class _Added(Wrapper):
@@ -43,10 +51,15 @@ class AgentId(_Added):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         numbers = Discrete(count_agents(env))
-        self.observation_space = with_keys(env, env.observation_space, agent=numbers)
+        self.observation_space = with_keys(
+            env.observation_space, env.observation_space, agent=numbers
+        )
 
     def _add(self, state: PyTree, obs: Obs) -> Obs:
-        return with_keys(self.env, obs, agent=jnp.arange(count_agents(self)))
+        return with_keys(self.env.observation_space, obs, agent=jnp.arange(count_agents(self)))
+
+    def policy_conversions(self) -> list[Conversion]:
+        return [AddAgent(count_agents(self))]
 
 
 class WorldState(_Added):
@@ -69,3 +82,7 @@ class WorldState(_Added):
             lambda x: jnp.broadcast_to(x, self.agent_shape + x.shape), self._world(state, obs)
         )
         return {"observation": obs, "world_state": world}
+
+    def policy_conversions(self) -> list[Conversion]:
+        declared = jax.eval_shape(lambda: self.world_state(self.env.reset(jax.random.key(0))[0]))
+        return [AddAllObservations(count_agents(self)) if declared is None else AddHiddenWorld()]

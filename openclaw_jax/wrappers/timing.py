@@ -7,11 +7,13 @@ import jax.numpy as jnp
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
+from openclaw_jax.core.conversion import Conversion
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import Action, Key, Obs, select, strongly_typed
 from openclaw_jax.core.spaces import zeros_in
 from openclaw_jax.envs.base import Env, spec_of
 from openclaw_jax.wrappers.base import State, StatefulWrapper, Wrapper
+from openclaw_jax.wrappers.conversions import Hold
 from openclaw_jax.wrappers.observations import as_declared
 
 
@@ -68,3 +70,6 @@ class ActionRepeat(StatefulWrapper):
         obs, no = zeros_in(self.observation_space, *shape), jnp.zeros(shape, bool)
         start = strongly_typed(state), obs, jnp.zeros(shape, jnp.float32), no, no
         return jax.lax.scan(once, start, draws.split(key, self.repeats))[0][:4]
+
+    def policy_conversions(self) -> list[Conversion]:
+        return [Hold(self.repeats)]
