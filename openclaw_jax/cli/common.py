@@ -71,6 +71,32 @@ def mention_best(folder: Path) -> None:
             warnings.warn(message, stacklevel=2)
 
 
+def open_run(folder: Path, env_name: str | None = None) -> Any:
+    """The run in a folder. `env_name` names the user's own environment, bare or wrapped."""
+    from openclaw_jax.core.registry import make_env
+    from openclaw_jax.experiments.resuming import load_like
+    from openclaw_jax.training.run import load
+
+    env = make_env(env_name) if env_name else None
+    try:
+        return load_like(folder, env)
+    except InputError:
+        if env is None or env is env.unwrapped:
+            raise
+    return load(folder, env=env)  # its wrappers hold code, so the stored ones could not be made
+
+
+def scored_run(folder: Path) -> Any:
+    """The checkpoint of a run that was scored: the best one if it had a monitor. It says which."""
+    from openclaw_jax.training.standing import chosen, whole_run
+
+    folder, checkpoint = whole_run(folder, "best")
+    run, standing = chosen(open_run(folder), checkpoint)
+    if standing.note:
+        print(printable(f"{folder}: {standing.note}"), file=sys.stderr)
+    return run
+
+
 def print_data_notes(env: Any, *, as_json: bool) -> None:
     """Print an environment's notes on the data files that it has read."""
     for note in env.unwrapped.data_notes:

@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Literal
 
-import openclaw_jax as oc
 from openclaw_jax.cli.arguments import OwnEnv, RunFolder
-from openclaw_jax.cli.common import mention_best, report, start_jax
+from openclaw_jax.cli.common import open_run, report, start_jax
 from openclaw_jax.cli.parser import parse
 
 
@@ -16,7 +16,9 @@ class Arguments:
     folder: RunFolder
     """A folder that `train` wrote."""
     env: OwnEnv = None
-    """The run's environment, if it is your own."""
+    """The run's environment, if it or one of its wrappers is your own."""
+    checkpoint: Literal["best", "last"] = "best"
+    """Which one to take, if the run was evaluated during training."""
     episodes: int = 100
     """How many episodes each run plays."""
     seed: int = 0
@@ -32,20 +34,20 @@ class Arguments:
 def run(argv: Sequence[str]) -> None:
     arguments = parse(Arguments, argv, "evaluate")
     start_jax()
-    from openclaw_jax.experiments.resuming import load_like
     from openclaw_jax.io.folders import warn_if_unfinished
     from openclaw_jax.reporting.run_scores import score_runs
     from openclaw_jax.storage.run_folder import run_folders
+    from openclaw_jax.training.standing import whole_run
 
-    warn_if_unfinished(arguments.folder)
-    mention_best(run_folders(arguments.folder)[0])
-    env = oc.make_env(arguments.env) if arguments.env else None
-    runs = [load_like(folder, env) for folder in run_folders(arguments.folder)]
+    folder, checkpoint = whole_run(arguments.folder, arguments.checkpoint)
+    warn_if_unfinished(folder)
+    runs = [open_run(place, arguments.env) for place in run_folders(folder)]
     result, text = score_runs(
         runs,
         arguments.episodes,
         seed=arguments.seed,
         greedy=not arguments.sample,
         device=arguments.device,
+        checkpoint=checkpoint,
     )
     report({"folder": arguments.folder, **result}, text, as_json=arguments.json)

@@ -1,18 +1,19 @@
 """`openclaw-jax export`."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import openclaw_jax as oc
 from openclaw_jax.cli.arguments import File, OwnEnv, RunFolder
-from openclaw_jax.cli.common import mention_best, report, start_jax
+from openclaw_jax.cli.common import open_run, report, start_jax
 from openclaw_jax.cli.parser import parse
 
 
 @dataclasses.dataclass
 class Arguments:
-    """Write a run's policy, with normalisation, masks and action scaling inside."""
+    """Write a run's policy, with its wrappers, normalisation and masks inside."""
 
     run: RunFolder
     """A folder that `train` wrote."""
@@ -24,7 +25,11 @@ class Arguments:
     episodes: int = 100
     """How many episodes measure the change in the score; 0 skips the measurement."""
     env: OwnEnv = None
-    """The environment for that measurement, if the run's is your own."""
+    """The run's environment, if it or one of its wrappers is your own."""
+    checkpoint: Literal["best", "last"] = "best"
+    """Which one to take, if the run was evaluated during training."""
+    without_wrappers: bool = False
+    """Export the policy of the wrapped environment, and not of the bare one."""
     json: bool = False
     """Print the result as one JSON object."""
 
@@ -33,19 +38,36 @@ def run(argv: Sequence[str]) -> None:
     arguments = parse(Arguments, argv, "export")
     start_jax()
     from openclaw_jax.envs.python_env import External
-    from openclaw_jax.experiments.resuming import load_like
     from openclaw_jax.serving.export import check_path
+    from openclaw_jax.storage.run_folder import CHECKPOINT
+    from openclaw_jax.training.standing import chosen, whole_run
 
-    check_path(out := arguments.out or arguments.run / "policy.onnx")
-    mention_best(arguments.run)
-    predictor, lines = oc.load_policy(arguments.run), []
-    result: dict[str, Any] = {"file": out, "bits": arguments.bits}
-    if arguments.bits < 32:
+    home = arguments.run.parent if arguments.run.is_file() else arguments.run
+    check_path(out := arguments.out or home / "policy.onnx")
+    if arguments.run.is_file() and arguments.run.name != CHECKPOINT:  # a policy file
         env = oc.make_env(arguments.env) if arguments.env else None
-        env = load_like(arguments.run, env).scoring_env if arguments.episodes else None
-        env = None if isinstance(env, External) else env  # a simulator that we cannot step
+        source, checkpoint = arguments.run, "last"
+    else:
+        source, checkpoint = whole_run(arguments.run, arguments.checkpoint)
+        env = None
+        if arguments.env or (arguments.bits < 32 and arguments.episodes):
+            env = chosen(open_run(source, arguments.env), checkpoint)[0].scoring_env
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The run diverged")  # the result says so
+        warnings.filterwarnings("ignore", "The env differs")  # opening the run has said so
+        wraps = not arguments.without_wrappers
+        predictor = oc.load_policy(source, env=env, checkpoint=checkpoint, with_wrappers=wraps)
+    result: dict[str, Any] = {"file": out, "bits": arguments.bits}
+    lines = []
+    if (standing := predictor.standing) is not None:
+        result |= standing._asdict() | {"diverged": standing.state == "diverged"}
+        lines += [standing.note] if standing.note else []
+    if arguments.bits < 32:
+        if isinstance(env, External) or not arguments.episodes:  # External cannot be stepped
+            env = None
         rounded = predictor.quantize(arguments.bits, env=env, episodes=arguments.episodes)
-        predictor, lines = rounded.predictor, [f"As a policy file: {rounded}."]
+        predictor = rounded.predictor
+        lines.append(f"As a policy file: {rounded}.")
         result |= {name: value for name, value in vars(rounded).items() if name != "predictor"}
     predictor.save(out)
     result["bytes"] = out.stat().st_size

@@ -43,6 +43,10 @@ def run(argv: Sequence[str]) -> None:
         "comparison" if isinstance(runs, dict) else safe_name(arguments.metric or "learning_curve")
     )
     out = arguments.out or home / f"{stem}.png"
+    if arguments.out is None:
+        from openclaw_jax.storage.run_folder import check_files
+
+        check_files(home, [out.name])  # which knows a run's own picture, also from a release
     view = {
         name: getattr(arguments, name) for name in ("metric", "baselines", "x", "band", "width")
     }

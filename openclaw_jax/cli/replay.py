@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Literal
 
 import openclaw_jax as oc
-from openclaw_jax.cli.arguments import File, RunFolder
-from openclaw_jax.cli.common import mention_best, report, start_jax
+from openclaw_jax.cli.arguments import File, OwnEnv, RunFolder
+from openclaw_jax.cli.common import open_run, report, start_jax
 from openclaw_jax.cli.parser import parse
 
 
@@ -19,6 +20,10 @@ class Arguments:
     """The GIF file to write. By default, replay.gif in the run's folder."""
     seed: int = 0
     """The seed of the episode."""
+    env: OwnEnv = None
+    """The run's environment, if one of its wrappers is your own."""
+    checkpoint: Literal["best", "last"] = "best"
+    """Which one to take, if the run was evaluated during training."""
     json: bool = False
     """Print the result as one JSON object."""
 
@@ -26,7 +31,14 @@ class Arguments:
 def run(argv: Sequence[str]) -> None:
     arguments = parse(Arguments, argv, "replay")
     start_jax()
-    mention_best(arguments.run)
-    out = arguments.out or arguments.run / "replay.gif"
-    shown = oc.replay(oc.load(arguments.run), out, seed=arguments.seed)
-    report({"animation": out, "frames": len(shown.frames)}, f"See {out}", as_json=arguments.json)
+    from openclaw_jax.reporting.animation import Animation
+    from openclaw_jax.training.standing import chosen, whole_run
+
+    home = arguments.run.parent if arguments.run.is_file() else arguments.run
+    Animation.check_path(out := arguments.out or home / "replay.gif")
+    folder, checkpoint = whole_run(arguments.run, arguments.checkpoint)
+    whole = open_run(folder, arguments.env)
+    shown = oc.replay(whole, out, seed=arguments.seed, checkpoint=checkpoint)
+    standing = chosen(whole, checkpoint)[1]
+    result = {"animation": out, "frames": len(shown.frames), **standing._asdict()}
+    report(result, f"{standing.note}\nSee {out}".lstrip(), as_json=arguments.json)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from openclaw_jax.core import preset_tables
 from openclaw_jax.core.errors import unknown
-from openclaw_jax.core.formatting import format_estimate, format_number, format_table
+from openclaw_jax.core.formatting import format_estimate, format_number, format_table, printable
 from openclaw_jax.envs.base import sign_of
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting import style
@@ -54,6 +54,7 @@ class Comparison:
         """All figures as plain data: `results[env][agent]`, and `aggregates[agent]` if several."""
         results = self._results()
         summary = {"episodes": self.episodes, "results": results, "random": self.random_scores}
+        summary["diverged"] = [agent for agent in self._agents if self._count_diverged(agent)]
         if aggregates := self._aggregates():
             summary["aggregates"] = {
                 agent: {
@@ -88,7 +89,9 @@ class Comparison:
                     [
                         env,
                         score,
-                        f"{agent} (untuned)" if r["untuned"] else agent,
+                        _marked(
+                            f"{agent} (untuned)" if r["untuned"] else agent, len(r["diverged"])
+                        ),
                         format_estimate([r["iqm"], *r["interval"]]),
                         format_number(r["worst"]),
                         f"{r['steps']:,}",
@@ -107,7 +110,10 @@ class Comparison:
         if aggregates := self._aggregates():
             rows = [["normalised", "IQM", "median", "mean"]]
             rows += [
-                [agent, *(format_estimate(np.round(e, 3).tolist()) for e in row.values())]
+                [
+                    self._label(agent),
+                    *(format_estimate(np.round(e, 3).tolist()) for e in row.values()),
+                ]
                 for agent, row in aggregates.items()
             ]
             parts.append(
@@ -117,15 +123,15 @@ class Comparison:
         if improvements := self._improvements():
             rows = [["a run of", "beats one of", "with probability (95% interval)"]]
             rows += [
-                [*pair, format_estimate(np.round(e, 2).tolist())]
+                [*map(self._label, pair), format_estimate(np.round(e, 2).tolist())]
                 for pair, e in improvements.items()
             ]
             parts.append(format_table(rows))
-        if len(self.runs) > 1 and (flat := [env for env in self.runs if self._gain(env) <= 0]):
+        if len(self.runs) > 1 and (flat := [env for env in self.runs if not self._gain(env) > 0]):
             parts.append(
                 f"Left out of the aggregates, as no run beat random actions: {', '.join(flat)}."
             )
-        return "\n\n".join(parts)
+        return printable("\n\n".join(parts))
 
     def rows(self) -> list[dict[str, Any]]:
         """One row for each run. `pandas.DataFrame(comparison.rows())` is the tidy table."""
@@ -148,20 +154,24 @@ class Comparison:
     def latex(self) -> str:
         """The interquartile means and their intervals, as a table for the package booktabs."""
 
-        def cell(value: float, *interval: float) -> str:
+        def cell(result: dict[str, Any]) -> str:
             value_text, low, high = (
-                format_number(x).replace(",", "{,}") for x in (value, *interval)
+                format_number(x).replace(",", "{,}") for x in (result["iqm"], *result["interval"])
             )
-            return f"${value_text}$" + ("" if low == "nan" else f" $[{low}, {high}]$")
+            mark = rf"^{{\dagger {len(result['diverged'])}}}" if result["diverged"] else ""
+            return f"${value_text}{mark}$" + ("" if low == "nan" else f" $[{low}, {high}]$")
 
         results = self._results()
         first = next(iter(results.values()))
         rows = [["Environment", *map(latex_text, first)]]
         for env, by_agent in results.items():
             name = latex_text(env) + (r" $\downarrow$" if self._sign(env) < 0 else "")
-            rows.append([name, *(cell(r["iqm"], *r["interval"]) for r in by_agent.values())])
+            rows.append([name, *map(cell, by_agent.values())])
         seeds = len(next(iter(first.values()))["seeds"])
-        return latex_table(rows, f"IQM over {seeds} seeds, with its 95% bootstrap interval.")
+        comment = f"IQM over {seeds} seeds, with its 95% bootstrap interval."
+        footnote = rf"$^{{\dagger n}}$ $n$ of {seeds} seeds diverged."
+        is_marked = any(map(self._count_diverged, self._agents))
+        return latex_table(rows, comment, footnote if is_marked else "")
 
     def probability_of_improvement(self, agent: str, other: str) -> Estimate:
         """The chance that a run of `agent` beats one of `other`, averaged over the environments.
@@ -191,6 +201,7 @@ class Comparison:
         The arguments are those of `plot`.
         """
         check_view(x, band)
+        style.check_picture_path(path)
         normalized = self._normalized()
         count = len(self.runs) + (2 if normalized else 0)
         figure, panels = style.new_figure(count, ax=ax, width=width)
@@ -200,13 +211,21 @@ class Comparison:
         if normalized:
             seeds = next(iter(normalized.values())).shape[1]
             key = f"95% bootstrap intervals over {seeds} seeds" if seeds > 1 else "one seed"
-            _draw_aggregates(panels[-2], self._aggregates(), key)
-            _draw_profiles(panels[-1], normalized, key)
+            aggregates = self._aggregates()
+            _draw_aggregates(panels[-2], {self._label(k): x for k, x in aggregates.items()}, key)
+            _draw_profiles(panels[-1], {self._label(k): x for k, x in normalized.items()}, key)
         return style.save_figure(figure, path)
 
     @property
     def _agents(self) -> list[str]:
         return list(next(iter(self.runs.values())))
+
+    def _count_diverged(self, agent: str) -> int:
+        return sum(bool(run.diverged) for by_agent in self.runs.values() for run in by_agent[agent])
+
+    def _label(self, agent: str) -> str:
+        """An agent's name in a figure over all environments."""
+        return _marked(agent, self._count_diverged(agent))
 
     def _results(self) -> dict[str, dict[str, Any]]:
         results: dict[str, dict[str, Any]] = {env: {} for env in self.runs}
@@ -262,6 +281,10 @@ class Comparison:
         }
 
 
+def _marked(label: str, diverged: int) -> str:
+    return f"{label} ({diverged} diverged)" if diverged else label
+
+
 def _draw_aggregates(axes: Axes, aggregates: dict[str, dict[str, Estimate]], key: str) -> None:
     offsets = (np.arange(len(aggregates)) - (len(aggregates) - 1) / 2) * 0.6 / len(aggregates)
     for index, (agent, row) in enumerate(aggregates.items()):
@@ -277,7 +300,7 @@ def _draw_aggregates(axes: Axes, aggregates: dict[str, dict[str, Estimate]], key
     axes.legend(
         frameon=False,
         loc="upper center",
-        ncols=min(len(aggregates), 5),
+        ncols=min(len(aggregates), 5, max(1, 50 // max(map(len, aggregates)))),
         columnspacing=1,
         title=key,
         title_fontsize="small",

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import os
-import warnings
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,11 +23,14 @@ from openclaw_jax.storage.history import History
 from openclaw_jax.storage.manifest import joined_settings
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.snapshot import Snapshot
+from openclaw_jax.training.standing import Standing, whole_run
 
 Source = Snapshot | Baseline | PathLike | Sequence[Snapshot | Baseline | PathLike]
 
 _WINDOW = 0.05  # of a run's length
 _POINTS = 300
+# Under these wrappers, a return means what it means in the bare environment.
+_SAME_RETURNS = re.compile(r"env\.(FrameStack|ActionRepeat|Transform\w+|(Scale|Clip)Reward)\d*\.")
 _BANDS = {
     "quartiles": "mean; band: middle half of the seeds",
     "bootstrap": "IQM; band: 95% bootstrap interval",
@@ -48,6 +51,7 @@ class Curve:
     scores: Sequence[tuple[int, float]]  # of the monitor's evaluations
     state: str
     seconds: float  # of training; in a sweep, that of the run's whole batch
+    is_baseline: bool = False
 
     @property
     def seconds_per_step(self) -> float:
@@ -88,7 +92,8 @@ def plot(
             by label.
         path: A file to write: PNG, SVG, PDF or JPEG.
         metric: A key of `run.metrics`; by default, the environment's score.
-        baselines: Also draw the baselines that ship with the package for these environments.
+        baselines: Also draw the baselines that ship with the package for these environments. If
+            their settings differ from a run's, they get a panel of their own.
         x: "steps", or "seconds" of training without compilation. Seeds that were trained together
             each count the time of their whole batch.
         band: "quartiles" draws the mean and the middle half of the seeds. "bootstrap" draws the
@@ -97,11 +102,13 @@ def plot(
         width: For print: "column", "page" or inches.
     """
     check_view(x, band)
+    style.check_picture_path(path)
     curves = told_apart(curves_of(runs))
     if not curves:
         raise InputError("There is nothing to plot. Pass a run, or a folder that holds one.")
     if baselines:
         curves += _baselines_beside(curves, metric)
+    curves = by_task(curves)
     envs = list(dict.fromkeys(curve.env for curve in curves))
     labels = list(dict.fromkeys(curve.label for curve in curves))
     figure, panels = style.new_figure(len(envs), ax=ax, width=width)
@@ -121,12 +128,12 @@ def check_view(x: str, band: str) -> None:
 def curves_of(source: Any) -> list[Curve]:
     """One curve per run in anything that `plot` takes."""
     if isinstance(source, Snapshot):
-        return [_curve(checkpoint.describe(source, {}), source.history)]
+        return [_curve(checkpoint.describe(source, {}), source.history, Standing.of(source))]
     if isinstance(source, Baseline):
         return _baseline_curves(source)
     if isinstance(source, str | os.PathLike):
         warn_if_unfinished(Path(source))
-        return [_curve(*run_folder.read_history(x)) for x in run_folder.run_folders(source)]
+        return list(map(_stored_curve, run_folder.run_folders(source)))
     if isinstance(source, Mapping):
         return [
             dataclasses.replace(curve, label=str(label))
@@ -138,15 +145,16 @@ def curves_of(source: Any) -> list[Curve]:
     raise InputError(f"Cannot plot {source!r}. Pass a run, or a folder that holds one.")
 
 
-def _curve(record: dict[str, Any], history: History) -> Curve:
+def _stored_curve(folder: Path) -> Curve:
+    whole = run_folder.read_manifest(whole_run(folder, "last")[0])
+    return _curve(*run_folder.read_history(folder), Standing.of_record(whole))
+
+
+def _curve(record: dict[str, Any], history: History, standing: Standing) -> Curve:
     agent, env = (record[role]["name"] or record[role]["class"] for role in ("agent", "env"))
-    state = "finished" if record["steps"] >= record["budget"] else "unfinished"
-    state = (
-        "diverged" if record["diverged"] else "stopped early" if record.get("stopped") else state
-    )
     score, size = record["score"], record["steps_per_iteration"]
     settings, scores = joined_settings(record), record.get("scores", ())
-    described = settings, scores, state, record["seconds"]
+    described = settings, scores, standing.state, record["seconds"]
     return Curve(agent, env, score["name"], score["direction"], history, size, *described)
 
 
@@ -157,32 +165,58 @@ def _baseline_curves(recorded: Baseline) -> list[Curve]:
     }
     named = f"{recorded.agent} baseline", recorded.env, "return", "max"
     return [
-        Curve(*named, history, 1, joined_settings(described), (), "finished", seconds)
+        Curve(
+            *named,
+            history,
+            1,
+            joined_settings(described),
+            (),
+            "finished",
+            seconds,
+            is_baseline=True,
+        )
         for history, seconds in zip(recorded.histories(), recorded.seconds, strict=True)
     ]
 
 
 def _baselines_beside(curves: Sequence[Curve], metric: str | None) -> list[Curve]:
-    """The shipped curves for the same environments, with a warning if their settings differ."""
+    """The shipped curves for the same environments."""
     if metric not in (None, "return"):
         raise InputError(f"The baselines hold only the return, not {metric!r}. Leave metric out.")
-    found = []
-    for env in dict.fromkeys(curve.env for curve in curves):
-        theirs = curves_of(baselines_on(env))
-        setup = theirs[0].settings
-        differing = {
-            name: setup.get(name)
-            for curve in curves
-            if curve.env == env
+    envs = dict.fromkeys(curve.env for curve in curves)
+    return [curve for env in envs for curve in curves_of(baselines_on(env))]
+
+
+def by_task(curves: Sequence[Curve]) -> list[Curve]:
+    """Move the runs of another task than their baselines' to a panel that names the difference."""
+    setups = {curve.env: curve.settings for curve in curves if curve.is_baseline}
+
+    def panel(curve: Curve) -> str:
+        setup = setups.get(curve.env, curve.settings)
+        differing = [
+            f"{name.removeprefix('env.')}={_shown(curve.settings.get(name))}"
             for name in sorted({*curve.settings, *setup})
-            if name.startswith("env.") and curve.settings.get(name) != setup.get(name)
-        }
-        if differing:
-            listed = ", ".join(f"{name}={value}" for name, value in differing.items())
-            message = f"Unlike your runs, the baselines on {env} have {listed}."
-            warnings.warn(f"{message} The returns may not be comparable.", stacklevel=3)
-        found += theirs
-    return found
+            if name.startswith("env.") and not _SAME_RETURNS.match(name)
+            if curve.settings.get(name) != setup.get(name)
+        ]
+        return ", ".join([curve.env, *differing])
+
+    return [dataclasses.replace(curve, env=panel(curve)) for curve in curves]
+
+
+def _shown(value: Any) -> str:
+    is_data = isinstance(value, dict) and "crc32" in value
+    return f"#{value['crc32']:08x}" if is_data else str(value)[:40]
+
+
+def remark_on(curves: Sequence[Curve], *, count_seeds: bool = False) -> str:
+    """What follows a label in brackets, such as how many of its seeds diverged."""
+    several, states = len(curves) > 1, collections.Counter(curve.state for curve in curves)
+    parts = [f"{len(curves)} seeds"] if several and count_seeds else []
+    for state in ("diverged", "unfinished"):
+        if states[state]:
+            parts.append(f"{states[state]} {state}" if several else state)
+    return f" ({', '.join(parts)})" if parts else ""
 
 
 def told_apart(curves: list[Curve]) -> list[Curve]:
@@ -194,16 +228,9 @@ def told_apart(curves: list[Curve]) -> list[Curve]:
         reference = first.setdefault(group, curve.settings)
         differing[group] |= {k for k, value in curve.settings.items() if value != reference.get(k)}
 
-    def shown(value: Any) -> str:
-        return (
-            f"#{value['crc32']:08x}"
-            if isinstance(value, dict) and "crc32" in value
-            else str(value)[:40]
-        )
-
     def label(curve: Curve) -> str:
         names = sorted(differing[curve.label, curve.env])
-        return ", ".join([curve.label, *(f"{k}={shown(curve.settings.get(k))}" for k in names)])
+        return ", ".join([curve.label, *(f"{k}={_shown(curve.settings.get(k))}" for k in names)])
 
     return [dataclasses.replace(curve, label=label(curve)) for curve in curves]
 
@@ -235,14 +262,20 @@ def draw_curves(
 
     key = "bold: moving average, faint: raw"
     for index, label in enumerate(labels):
-        group = [along_x(curve) for curve in curves if curve.label == label]
-        if group := [series for series in group if len(series[0])]:
-            seeds = f" ({len(group)} seeds)" if len(group) > 1 else ""
-            _draw_group(axes, group, style.literal(label) + seeds, style.color(index), band)
-            key = f"bold: {_BANDS[band]}" if seeds else key
+        own, color = [curve for curve in curves if curve.label == label], style.color(index)
+        text = style.literal(label) + remark_on(own, count_seeds=True)
+        measured = [(curve, series) for curve in own if len((series := along_x(curve))[0])]
+        if measured:
+            _draw_group(axes, [series for _, series in measured], text, color, band)
+            key = f"bold: {_BANDS[band]}" if len(measured) > 1 else key
+        elif any(curve.state == "diverged" for curve in own):
+            axes.plot([], [], "x", color=color, label=text)
+        for curve, (steps, values, _) in measured:
+            if curve.state == "diverged":
+                axes.plot(steps[-1], values[-1], "x", color=color, markersize=9, mew=2, zorder=4)
     if axes.lines:
         axes.legend(frameon=False, title=key, title_fontsize="small", alignment="left")
-    else:
+    if not any(np.size(line.get_xdata()) for line in axes.lines):
         axes.text(0.5, 0.5, "No episode has ended yet.", ha="center", transform=axes.transAxes)
     lower = metric == first.score and first.direction == "min"
     axes.set_ylabel(

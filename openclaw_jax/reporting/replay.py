@@ -14,6 +14,7 @@ from openclaw_jax.envs.base import Env
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting.animation import Animation, font
 from openclaw_jax.training.snapshot import Snapshot
+from openclaw_jax.training.standing import chosen
 from openclaw_jax.wrappers.base import innermost_state
 
 WIDTH, HEIGHT, _OVERSAMPLING = 560, 300, 2
@@ -59,7 +60,7 @@ def episode(policy: Policy, env: Env, key: jax.Array) -> tuple[Any, jax.Array, j
 
     def step(carry: Any, key: jax.Array) -> Any:
         state, obs, memory = carry
-        action, memory = policy.step(memory, obs)
+        action, memory = policy.step(memory, obs, env.action_mask(state))
         state, obs, reward, terminated = env.step(key, state, action)
         return (state, obs, memory), (state, reward, terminated | env.truncated(state))
 
@@ -67,15 +68,19 @@ def episode(policy: Policy, env: Env, key: jax.Array) -> tuple[Any, jax.Array, j
     return jax.lax.scan(step, (*env.reset(keys[0]), policy.initial_memory()), keys[1:])[1]
 
 
-def replay(run: Snapshot, path: PathLike | None = None, *, seed: int = 0) -> Animation:
+def replay(
+    run: Snapshot, path: PathLike | None = None, *, seed: int = 0, checkpoint: str = "best"
+) -> Animation:
     """Animate one greedy episode in an environment that has a picture, in up to 250 frames.
 
-    It shows in a notebook, and is written to `path`, a GIF file, if there is one.
+    It shows in a notebook, and is written to `path`, a GIF file, if there is one. Of a run with a
+    monitor, the best checkpoint plays, unless `checkpoint` is "last".
     """
     if not isinstance(run, Snapshot):
         raise InputError(f"replay needs a run, got {run!r}. Try load(folder).")
     Animation.check_path(path)
-    env, name = run.env, registry.label_of(run.env)
+    run, standing = chosen(run, checkpoint)
+    env, name = run.scoring_env, registry.label_of(run.env)
     if name not in registry.SCENES:
         raise InputError(
             f"There is no picture of {name}. Try {', '.join(registry.SCENES)}. An application may "
@@ -93,7 +98,9 @@ def replay(run: Snapshot, path: PathLike | None = None, *, seed: int = 0) -> Ani
         own = env.own_return(state)
         total = returns[index] if own is None else own
         score = {"return": total, **env.metrics(state)}[env.score]
-        canvas.text((10, 8), registry.label_of(env), "la")
+        canvas.text((10, 8), name, "la")
+        if standing.state in ("diverged", "unfinished"):
+            canvas.text((10, 26), f"{standing.state} run, at step {standing.steps:,}", "la")
         status = f"step {index + 1}, {env.score.replace('_', ' ')} {format_number(float(score))}"
         canvas.text((WIDTH - 10, 8), status, "ra")
         frames.append(canvas.finished())

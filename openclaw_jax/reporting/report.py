@@ -11,12 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.formatting import format_count, format_estimate, format_number
+from openclaw_jax.core.formatting import format_count, format_estimate, format_number, printable
 from openclaw_jax.envs.base import sign_of
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import check_replaceable, write_file
+from openclaw_jax.io.text import without_controls
 from openclaw_jax.reporting import convergence, style
-from openclaw_jax.reporting.curves import Curve, Source, curves_of, draw_curves, told_apart
+from openclaw_jax.reporting.curves import (
+    Curve,
+    Source,
+    by_task,
+    curves_of,
+    draw_curves,
+    remark_on,
+    told_apart,
+)
 from openclaw_jax.reporting.statistics import Estimate, mean_interval
 
 _LAST = 0.1  # of a run: what its final score is averaged over
@@ -30,7 +39,7 @@ img { max-width: 100% } p { color: #555; max-width: 48rem }
 _METHOD = (
     "The final score is the mean of the training episodes in a run's last tenth, exploration "
     "included. Its 95% interval is over seeds; for a single run, over the rows of that tenth. "
-    "Seeds that diverged are left out. "
+    "Seeds that diverged are left out, unless all did. "
     "The best evaluation is the mean over seeds of each one's best greedy score."
 )
 _VERDICTS = (
@@ -60,7 +69,7 @@ def report(runs: Source | Mapping[str, Source], path: PathLike = "report.html") 
         raise InputError(f"{os.fspath(path)} must end in .html. Try report.html.")
     check_replaceable(path)
     by_env: dict[str, dict[str, list[Curve]]] = collections.defaultdict(dict)
-    for curve in told_apart(curves_of(runs)):
+    for curve in by_task(told_apart(curves_of(runs))):
         by_env[curve.env].setdefault(curve.label, []).append(curve)
     if not by_env:
         raise InputError("There is nothing to report. Pass a run, or a folder that holds one.")
@@ -102,7 +111,7 @@ def _section(env: str, groups: list[Group]) -> str:
     name = curves[0].score.replace("_", " ")
     headings = "", "Seeds", "Steps", f"Final {name}", "Best evaluation", "State"
     parts = [
-        f"<h2>{html.escape(env)}</h2>",
+        f"<h2>{_text(env)}</h2>",
         _image(figure, f"Learning curves on {env}"),
         _table([headings, *map(_result_row, groups)]),
     ]
@@ -141,7 +150,7 @@ def _diagnosis_row(group: Group) -> list[object]:
     if fit is not None and fit.asymptote is not None:
         limit = f"{format_number(fit.asymptote)} ± {fit.margin:.2g}"
     return [
-        group.label,
+        group.label + remark_on(group.curves),
         verdict,
         "" if settled is None else format_count(settled),
         ", ".join(f"{format_count(a)} to {format_count(b)}" for a, b in plateaus),
@@ -160,14 +169,20 @@ def _draw_fit(axes: Any, group: Group, color: str, name: str) -> None:
         axes.plot(ahead, fit.curve(ahead), "--", color="0.25", linewidth=1)
         if fit.asymptote is not None:
             axes.axhline(fit.asymptote, color=color, linestyle=":")
-    axes.set_title(f"{style.literal(group.label)}\n{verdict}", fontsize="medium")
+    axes.set_title(
+        f"{style.literal(group.label)}{remark_on(group.curves)}\n{verdict}", fontsize="medium"
+    )
     axes.set_ylabel(style.literal(name))
     style.steps_axis(axes)
 
 
+def _text(value: object) -> str:
+    return html.escape(printable(without_controls(str(value))))
+
+
 def _table(rows: Sequence[Sequence[object]]) -> str:
     def line(cells: Sequence[object], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(str(x))}</{tag}>" for x in cells) + "</tr>"
+        return "<tr>" + "".join(f"<{tag}>{_text(x)}</{tag}>" for x in cells) + "</tr>"
 
     body = "".join(line(row, "td") for row in rows[1:])
     return f"<div><table>{line(rows[0], 'th')}{body}</table></div>"
@@ -175,7 +190,7 @@ def _table(rows: Sequence[Sequence[object]]) -> str:
 
 def _image(figure: Any, text: str) -> str:
     data, width = base64.b64encode(style.render(figure, "png")).decode(), 90 * figure.get_figwidth()
-    return f'<img alt="{html.escape(text)}" width="{width:.0f}" src="data:image/png;base64,{data}">'
+    return f'<img alt="{_text(text)}" width="{width:.0f}" src="data:image/png;base64,{data}">'
 
 
 def summary_html(run: Any) -> str:

@@ -1,5 +1,6 @@
 """The scores of a run or a sweep after training: by seed, and for each point of a grid."""
 
+import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from openclaw_jax.reporting.statistics import mean_interval
 from openclaw_jax.storage.manifest import settings_of
 from openclaw_jax.training.evaluation import evaluate
 from openclaw_jax.training.run import Run
+from openclaw_jax.training.standing import Standing, chosen
 
 _MOST_COLUMNS = 10  # with more metrics than this, each metric gets a row instead
 Entry = dict[str, Any]
@@ -30,14 +32,17 @@ def score_runs(
     seed: int = 0,
     greedy: bool = True,
     device: str | None = None,
+    checkpoint: str = "best",
 ) -> RunScores:
     """Evaluate runs of one agent and environment, all on the same episodes.
 
-    If their settings differ, the summary has a `grid`, and the table has a row for each of its
-    points instead of each seed.
+    Of a run with a monitor, the best checkpoint plays, unless `checkpoint` is "last". If their
+    settings differ, the summary has a `grid`, and the table has a row for each of its points
+    instead of each seed.
     """
-    entries = [_entry(run, episodes, seed, greedy, device) for run in runs]
-    first, env = runs[0], runs[0].env
+    pairs = [chosen(run, checkpoint) for run in runs]
+    entries = [_entry(*pair, episodes, seed, greedy, device) for pair in pairs]
+    first, env = pairs[0][0], runs[0].env
     overall = {
         name: sum(entry["means"][name] for entry in entries) / len(entries)
         for name in entries[0]["means"]
@@ -49,10 +54,13 @@ def score_runs(
         "episodes": episodes,
         "mean_return": overall["return"],
         "score": {"name": env.score, "direction": env.score_direction, "mean": overall[env.score]},
+        "checkpoint": pairs[0][1].checkpoint,
+        "diverged": any(entry["diverged"] for entry in entries),
         "runs": entries,
     }
     kind = "greedy" if greedy else "sampled"
     title = f"{summary['agent']} on {summary['env']}, means of {episodes:,} {kind} episodes"
+    title = "\n".join([title, *_notes([standing for _, standing in pairs])])
     differing = _differing_settings(runs)
     if not differing[0]:
         return RunScores(summary, f"{title}\n{_seed_table(entries, overall)}")
@@ -62,7 +70,22 @@ def score_runs(
     return RunScores(summary | {"grid": grid}, f"{title}\n{_grid_table(grid, env.score)}")
 
 
-def _entry(run: Run, episodes: int, seed: int, greedy: bool, device: str | None) -> Entry:
+def _notes(standings: Sequence[Standing]) -> list[str]:
+    if len(standings) == 1:
+        return [standings[0].note] if standings[0].note else []
+    counts = collections.Counter(fact for x in standings for fact in (x.state, x.checkpoint))
+    sentences = {
+        "best": "are scored at their best checkpoint.",
+        "diverged": "diverged: training reached NaN or infinity, so an earlier state is scored.",
+        "unfinished": "are unfinished.",
+    }
+    total = len(standings)
+    return [f"{counts[k]} of {total} runs {text}" for k, text in sentences.items() if counts[k]]
+
+
+def _entry(
+    run: Run, standing: Standing, episodes: int, seed: int, greedy: bool, device: str | None
+) -> Entry:
     env = run.scoring_env
     played = evaluate(run.policy, env, episodes, seed=seed, greedy=greedy, device=device)
     means = {name: float(values.mean(dtype=float)) for name, values in played.items()}
@@ -70,7 +93,9 @@ def _entry(run: Run, episodes: int, seed: int, greedy: bool, device: str | None)
         "seed": run.seed,
         "steps": run.steps,
         "mean_return": means["return"],
-        "diverged": run.diverged is not None,
+        "diverged": standing.state == "diverged",
+        "state": standing.state,
+        "checkpoint": standing.checkpoint,
         "std_return": float(played["return"].std(dtype=float)),
         "means": means,
     }
@@ -106,7 +131,8 @@ def _seed_table(entries: Sequence[Entry], overall: dict[str, float]) -> str:
     rows = [["seed", "steps", *overall, "s.d. of return"]]
     for entry in entries:
         numbers = map(format_number, [*entry["means"].values(), entry["std_return"]])
-        rows.append([entry["seed"], f"{entry['steps']:,}", *numbers])
+        remark = f" ({entry['state']})" if entry["state"] in ("diverged", "unfinished") else ""
+        rows.append([f"{entry['seed']}{remark}", f"{entry['steps']:,}", *numbers])
     if len(entries) > 1:
         rows.append(["mean", "", *map(format_number, overall.values()), ""])
     return format_table(list(zip(*rows, strict=True)) if len(overall) > _MOST_COLUMNS else rows)

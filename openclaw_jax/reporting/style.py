@@ -14,8 +14,10 @@ from matplotlib.ticker import EngFormatter
 
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.formatting import printable
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import check_replaceable, write_file
+from openclaw_jax.io.text import without_controls
 
 # Okabe and Ito's palette, which readers with any colour vision can tell apart.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -112,6 +114,7 @@ def _shrink_text(figure: Figure) -> None:
 
 def literal(text: str) -> str:
     """A user's text, escaped so that Matplotlib reads no formula or hidden legend entry in it."""
+    text = printable("\n".join(map(without_controls, text.split("\n"))))
     return text.replace("$", r"\$").replace("_", " _" if text.startswith("_") else "_", 1)
 
 
@@ -122,8 +125,10 @@ def steps_axis(axes: Axes) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def check_picture_path(path: PathLike) -> None:
+def check_picture_path(path: PathLike | None) -> None:
     """Refuse a path whose ending is no picture format, or that holds someone else's file."""
+    if path is None:
+        return
     if Path(path).suffix.lower() not in _FORMATS:
         raise InputError(f"{path} must end in one of {', '.join(_FORMATS)}. Try picture.png.")
     check_replaceable(path)

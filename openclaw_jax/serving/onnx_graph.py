@@ -293,15 +293,22 @@ class _Graph:
         return op("Where", op("Less", y, zero), op("Neg", upper), upper)
 
     def _look_up(self, equation: Any, table: Any, indices: Value) -> Value:
-        """Rows of a constant table, as in a list of the actions to choose from."""
+        """Parts of a constant table, as in a list of the actions to choose from."""
         numbers, out = equation.params["dimension_numbers"], equation.outvars[0].aval
-        trailing = tuple(range(out.ndim - len(numbers.offset_dims), out.ndim))
-        picks_rows = tuple(equation.params["slice_sizes"]) == (1, *table.shape[1:])
-        if not picks_rows or (numbers.start_index_map, numbers.offset_dims) != ((0,), trailing):
-            raise _unsupported("indexing along another axis than the first")
+        axes, sizes = list(numbers.start_index_map), equation.params["slice_sizes"]
+        if numbers.operand_batching_dims:
+            raise _unsupported("indexing across the batch")
+        windows = np.lib.stride_tricks.sliding_window_view(table, sizes)
+        windows = np.moveaxis(windows, axes, range(len(axes)))
+        windows = windows[(slice(None),) * len(axes) + (0,) * (table.ndim - len(axes))]
+        last = np.array(windows.shape[: len(axes)], np.int64) - 1
         index = self.op("Cast", indices, to=_type(np.int64))
-        index = self.op("Clip", index, *np.array([0, len(table) - 1], np.int64))
-        return self.op("Reshape", self.op("Gather", table, index, axis=0), self.shape(out.shape))
+        index = self.op("Min", self.op("Max", index, 0 * last), last)
+        order = [x for x in range(out.ndim) if x not in numbers.offset_dims]
+        order += numbers.offset_dims
+        picked = self.op("GatherND", windows, index)
+        picked = self.op("Reshape", picked, self.shape([out.shape[axis] for axis in order]))
+        return self.op("Transpose", picked, perm=np.argsort(order).tolist())
 
     def _product(self, equation: Any, left: Value, right: Value) -> Value:
         (summed, batched), ranks = (

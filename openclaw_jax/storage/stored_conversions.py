@@ -111,7 +111,14 @@ def are_alike(first: Conversion, second: Conversion) -> bool:
         return type(first) is type(second) and close(_own_fields(first), _own_fields(second), 1e-6)
     if type(first) is type(second) and value_key(vars(first)) == value_key(vars(second)):
         return True
-    return first.origin == second.origin and close(_sample(first), _sample(second), 1e-3)
+    if first.origin != second.origin:
+        return False
+    if first.spec is not None:  # so that both get the same inputs, even if their bounds differ
+        second = second.replace(spec=first.spec, outer_spec=first.outer_spec)
+    try:
+        return close(_sample(first), _sample(second), 1e-3)
+    except (InputError, TypeError, ValueError, LookupError):  # it is for other spaces
+        return False
 
 
 def _is_data(conversion: Conversion) -> bool:

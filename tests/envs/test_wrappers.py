@@ -167,9 +167,9 @@ def test_composed_wrappers_resume_exactly_from_their_folder(tmp_path):
     assert_identical(loaded.resume(128).state.agent, whole.state.agent)
 
 
-def test_a_served_policy_is_fed_what_the_outermost_wrapper_gives():
+def test_without_its_wrappers_a_served_policy_is_fed_what_the_outermost_gives():
     env = wrappers.FrameStack(Line(), 3)
-    predictor = oc.load_policy(oc.train(small_ppo(), env, 32))
+    predictor = oc.load_policy(oc.train(small_ppo(), env, 32), with_wrappers=False)
     assert predictor.act(np.zeros((3, 1))).shape == (1,)
     with pytest.raises(oc.InputError, match=r"\(3, 1\)"):
         predictor.act(np.zeros(1))

@@ -92,11 +92,11 @@ def test_a_recorded_curve_keeps_every_episode_and_a_rerun_repeats_it(tmp_path, m
 
 def test_a_run_is_drawn_beside_the_baselines():
     run = oc.train(oc.PPO(**TINY), oc.make_env("CartPole-v1", max_steps=50), 640)
-    with pytest.warns(UserWarning, match="have env.max_steps=500"):
-        [axes] = oc.plot({"mine": run}, baselines=True).axes
-    labels = [text.get_text() for text in axes.get_legend().get_texts()]
-    assert labels[0] == "mine"
-    assert "dqn baseline (8 seeds)" in labels
+    panels = oc.plot({"mine": run}, baselines=True).axes
+    assert [axes.get_title() for axes in panels] == ["CartPole-v1, max_steps=50", "CartPole-v1"]
+    mine, theirs = ([text.get_text() for text in axes.get_legend().texts] for axes in panels)
+    assert mine == ["mine"]
+    assert "dqn baseline (8 seeds)" in theirs
     [axes] = oc.plot(found := oc.baseline("ppo", "CartPole-v1"), x="seconds").axes
     assert axes.dataLim.x1 == pytest.approx(max(found.seconds))
     with pytest.raises(oc.InputError, match="hold only the return"):
