@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 from openclaw_jax.core.errors import InputError, MissingMethodError
 from openclaw_jax.core.experience import Clock, Diagnostics, Transition, View
-from openclaw_jax.core.node import Node
+from openclaw_jax.core.node import with_attributes
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Action, Key, Memory, PyTree
 from openclaw_jax.core.settings import Settings, setting
@@ -47,7 +47,11 @@ class Agent(Settings):
 
     def with_rows_for(self, num_agents: int) -> Self:
         """A copy whose `num_envs` counts each agent of a multi-agent environment separately."""
-        return self if num_agents == 1 else Node.replace(self, num_envs=self.num_envs * num_agents)
+        return (
+            self
+            if num_agents == 1
+            else with_attributes(self, {"num_envs": self.num_envs * num_agents})
+        )
 
     def check_agent_count(self, count: int | None) -> None:
         """Raise `InputError` if `count` agents are unsupported. None means a plain `Env`."""

@@ -8,7 +8,7 @@ from openclaw_jax.agents.actor_critic_policy import ActorCriticPolicy
 from openclaw_jax.agents.on_policy import OnPolicyState
 from openclaw_jax.agents.ppo import PPO
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.node import Node
+from openclaw_jax.core.node import with_attributes
 from openclaw_jax.core.pytree import Action, Key, Memory, Obs
 from openclaw_jax.core.spec import Spec
 
@@ -60,5 +60,5 @@ class MAPPO(IPPO):
             )
 
     def init(self, key: Key, spec: Spec) -> OnPolicyState:
-        state = IPPO.init(Node.replace(self, actor_obs=("observation",)), key, spec)
+        state = IPPO.init(with_attributes(self, {"actor_obs": ("observation",)}), key, spec)
         return state.replace(policy=DecentralizedPolicy(**vars(state.policy)))

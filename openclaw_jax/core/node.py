@@ -1,21 +1,48 @@
 """Objects whose numbers are traced, and whose other attributes are static."""
 
+import contextlib
+import contextvars
 import copy
-from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import jax
 import numpy as np
 
-from openclaw_jax.core.errors import unknown
+from openclaw_jax.core import construction, remaking
+from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.identity import value_key
-from openclaw_jax.core.pytree import type_name
+from openclaw_jax.core.pytree import is_numeric, type_name
 
 T = TypeVar("T")
 
-# Set when a node is rebuilt from leaves. The leaves may then be anything (axes, shapes,
-# partition specs), so their types no longer tell which attributes are traced.
-_TRACED = "_traced_names"
+# What a node keeps beside its attributes, and the value that each starts with.
+_BOOKKEEPING: dict[str, Any] = {
+    # Set when a node is rebuilt from leaves. The leaves may then be anything (axes, shapes,
+    # partition specs), so their types no longer tell which attributes are traced.
+    "_traced_names": None,
+    "_origin": None,  # how it was constructed
+    "_unkept": {},  # the floats and arrays among its arguments that no attribute keeps
+    "_held": frozenset(),  # while it is constructed, the attributes that stay as they are
+}
+_in_program = contextvars.ContextVar("in_program", default=False)
+
+
+class _Kept:
+    """An entry of a node's bookkeeping, which is not among its attributes."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, node: Any, owner: type) -> Any:
+        return self if node is None else _books(node)[self.name]
+
+    def __set__(self, node: Any, value: Any) -> None:
+        object.__setattr__(node, "_books", _books(node) | {self.name: value})
+
+
+def _books(node: Any) -> dict[str, Any]:
+    return getattr(node, "_books", _BOOKKEEPING)
 
 
 class Node:
@@ -26,16 +53,21 @@ class Node:
     static. Subclasses may be dataclasses or have an ordinary `__init__`.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_books")
+    _traced_names, _origin, _unkept, _held = _Kept(), _Kept(), _Kept(), _Kept()
     _always_static: ClassVar[frozenset[str]] = frozenset()  # attributes that are never traced
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        construction.record_calls(cls)
 
         def unflatten(aux: tuple[tuple[str, ...], _Static], leaves: Any) -> Node:
             traced, static = aux
             node = object.__new__(cls)
             vars(node).update(static.values, **dict(zip(traced, leaves, strict=True)))
-            vars(node)[_TRACED] = traced
+            books = {"_origin": static.origin, "_unkept": vars(node).pop("_unkept", {})}
+            books["_traced_names"] = tuple(name for name in traced if name != "_unkept")
+            object.__setattr__(node, "_books", _BOOKKEEPING | books)
             return node
 
         jax.tree_util.register_pytree_with_keys(cls, _flatten, unflatten)
@@ -44,12 +76,50 @@ class Node:
         shown = {name: x for name, x in attributes(self).items() if not name.startswith("_")}
         return call_text(type(self).__name__, shown)
 
+    def __getstate__(self) -> Any:
+        return vars(self), _books(self)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state[0])
+        object.__setattr__(self, "_books", state[1])
+
+    if not TYPE_CHECKING:  # a type checker would take it to allow any attribute
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name not in self._held:
+                super().__setattr__(name, value)
+
     def replace(self, **changes: Any) -> Self:
-        """A copy with some attributes changed."""
+        """A copy that equals one constructed with these arguments, or with these attributes.
+
+        Whatever the constructor derives from them is derived again. Other attributes that have
+        changed since it ran, as by a hook, stay as they are. Floats and arrays may be traced.
+        """
         for name in changes:
-            if not hasattr(self, name):
-                raise unknown(f"{type(self).__name__} attribute", name, attributes(self))
+            if not self._takes(name) and not hasattr(self, name):
+                known = [*construction.parameters(type(self)), *attributes(self)]
+                raise unknown(f"{type(self).__name__} attribute", name, known)
+            if not self._takes(name) and isinstance(getattr(type(self), name, None), property):
+                raise InputError(
+                    f"{type(self).__name__} computes {name}, so it cannot be replaced. Change one "
+                    f"of {', '.join(construction.parameters(type(self))) or 'its attributes'}."
+                )
+        if changes_only_numbers(self, changes):
+            return with_numbers(self, changes)
+        if any(map(self._takes, changes)) or any(_may_be_read(self, x) for x in changes.values()):
+            return remaking.made_again(self, changes)
         return with_attributes(self, changes)
+
+    def _takes(self, name: str) -> bool:
+        """Whether `name` is an argument of the constructor."""
+        kind = type(self)
+        if name in construction.parameters(kind) or (self._origin and name in self._origin.given):
+            return True
+        declared = getattr(kind, name, None)
+        is_free = not hasattr(kind, name) or isinstance(declared, overridable)
+        # The library's classes keep nothing but their options under public names.
+        is_option = name not in vars(self) or construction.is_ours(kind)
+        return construction.takes_any(kind) and is_free and is_option and not name.startswith("_")
 
 
 class overridable:
@@ -62,20 +132,66 @@ class overridable:
         return self if node is None else self.getter(node)
 
 
-def with_attributes(node: T, changes: dict[str, Any]) -> T:
-    """A copy of a node with attributes changed or added, and nothing checked."""
+@contextlib.contextmanager
+def as_if_traced() -> Iterator[None]:
+    """A block in which `replace` works as inside a compiled program, whatever the values are."""
+    token = _in_program.set(True)
+    try:
+        yield
+    finally:
+        _in_program.reset(token)
+
+
+def changes_only_numbers(node: Node, changes: Mapping[str, Any]) -> bool:
+    """Whether these are changes that a compiled program makes to a node's leaves."""
+    if _in_program.get():
+        return True
+    return construction.has_tracers((vars(node), changes)) and all(
+        holds_numbers(x) and name not in node._always_static for name, x in changes.items()
+    )
+
+
+def with_numbers(node: T, changes: Mapping[str, Any]) -> T:
+    """`replace` for floats and arrays, which may be traced. All else stays the same object."""
+    assert isinstance(node, Node)
+    numbers = {k: x for k, x in changes.items() if all(map(is_numeric, jax.tree.leaves(x) or [""]))}
+    for name in node._always_static.intersection(numbers):
+        raise InputError(
+            f"{name} is fixed when {type(node).__name__} is constructed, so it cannot change "
+            "inside a compiled program. Make one for each value."
+        )
+    token = _in_program.set(False)  # the constructor may call `replace` too
+    try:
+        found = remaking.with_derived(node, numbers)
+    finally:
+        _in_program.reset(token)
+    new = with_attributes(node, {k: x for k, x in changes.items() if k not in numbers} | found)
+    unkept = {name: numbers.get(name, x) for name, x in node._unkept.items()}
+    object.__setattr__(new, "_unkept", unkept)
+    held = [k for k, x in numbers.items() if not node._takes(k) and _may_be_read(node, x)]
+    return construction.holding(new, held)
+
+
+def _may_be_read(node: Node, value: Any) -> bool:
+    """Whether a constructor may derive something from an attribute that is not its argument."""
+    is_users = node._origin is not None and not construction.is_ours(type(node))
+    return is_users and remaking.is_scalar(value)
+
+
+def with_attributes(node: T, changes: Mapping[str, Any]) -> T:
+    """A copy of a node with attributes changed or added, and nothing checked or derived."""
     node = copy.copy(node)
     vars(node).update(changes)
-    if _TRACED in vars(node):
-        kept = set(vars(node)[_TRACED]) - set(changes)
+    if (traced := getattr(node, "_traced_names", None)) is not None:
         added = {name for name, value in changes.items() if holds_numbers(value)}
-        vars(node)[_TRACED] = tuple(sorted(kept | added))
+        names = tuple(sorted(set(traced) - set(changes) | added))
+        object.__setattr__(node, "_traced_names", names)
     return node
 
 
 def attributes(node: Node) -> dict[str, Any]:
     """The instance attributes of a node, traced and static."""
-    return {name: value for name, value in vars(node).items() if name != _TRACED}
+    return dict(vars(node))
 
 
 def call_text(name: str, arguments: dict[str, Any]) -> str:
@@ -100,20 +216,22 @@ def holds_numbers(value: Any) -> bool:
 
 def _flatten(node: Node) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, ...], "_Static"]]:
     values = attributes(node)
-    traced = vars(node).get(_TRACED)
+    traced = node._traced_names
     if traced is None:
         names = values.keys() - node._always_static
         traced = tuple(sorted(name for name in names if holds_numbers(values[name])))
+    if node._unkept:
+        traced, values["_unkept"] = (*traced, "_unkept"), node._unkept
     children = [(jax.tree_util.GetAttrKey(name), values.pop(name)) for name in traced]
-    return children, (traced, _Static(values))
+    return children, (traced, _Static(values, node._origin))
 
 
 class _Static:
     """Static attributes, compared by value even where they are lists or dicts."""
 
-    def __init__(self, values: dict[str, Any]) -> None:
-        self.values = values
-        self._key = value_key(values)
+    def __init__(self, values: dict[str, Any], origin: construction.Origin | None) -> None:
+        self.values, self.origin = values, origin
+        self._key = value_key(values), (origin and origin.key) or None
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -13,8 +13,9 @@ from typing import Any, Literal, Self, dataclass_transform
 import jax
 import numpy as np
 
+from openclaw_jax.core.construction import parameters
 from openclaw_jax.core.errors import InputError, unknown, whole_number
-from openclaw_jax.core.node import Node, call_text
+from openclaw_jax.core.node import Node, call_text, changes_only_numbers
 from openclaw_jax.core.setting_field import setting as setting
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -50,7 +51,7 @@ class Settings(Node):
         return call_text(type(self).__name__, changed)
 
     def __new__(cls, *args: Any, **given: Any) -> Self:
-        names = [field.name for field in fields(cls)]
+        names = [*(field.name for field in fields(cls)), *parameters(cls)]
         for name in given:
             if name not in names:
                 raise unknown(f"{cls.__name__} setting", name, names)
@@ -69,8 +70,17 @@ class Settings(Node):
         """Raise `InputError` if the settings do not fit together."""
 
     def replace(self, **changes: Any) -> Self:
-        """A checked copy with some settings changed."""
-        return type(self)(**{**values(self), **changes})
+        """A checked copy with some settings changed, which equals one constructed with them."""
+        kind: type = type(self)
+        declared, hints = {field.name: field for field in fields(kind)}, type_hints(kind)
+        for name, value in changes.items():
+            if name in declared and hints[name] is float:
+                changes[name] = _checked_float(declared[name], value)
+            # A hook may also fill in an attribute that only the class has so far.
+            is_state = hasattr(self, name) and changes_only_numbers(self, changes)
+            if not (self._takes(name) or name in vars(self) or is_state):
+                raise unknown(f"{kind.__name__} setting", name, declared)
+        return super().replace(**changes)
 
 
 def fields(cls: type) -> tuple[dataclasses.Field[Any], ...]:

@@ -6,8 +6,16 @@ from typing import Any, Self
 
 import jax
 
+from openclaw_jax.core.construction import arguments, is_ours, parameters
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.node import Node, attributes, call_text, overridable
+from openclaw_jax.core.node import (
+    attributes,
+    call_text,
+    changes_only_numbers,
+    overridable,
+    with_attributes,
+    with_numbers,
+)
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
 from openclaw_jax.core.record import Record
@@ -62,11 +70,40 @@ class Wrapper(Env):
         return f"{type(self).__name__}({', '.join(filter(None, arguments))})"
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some attributes changed, in the outermost layer that has each."""
-        own = {name: x for name, x in changes.items() if name in vars(self)}
-        if inner := {name: x for name, x in changes.items() if name not in own}:
-            own["env"] = own.get("env", self.env).replace(**inner)
+        """A copy that equals one constructed with these changes, layer by layer.
+
+        Each goes to the outermost layer that has it. The layers around that one are made again,
+        since their spaces and time limits may derive from it.
+        """
+        own = {name: x for name, x in changes.items() if self._owns(name)}
+        inner = {name: x for name, x in changes.items() if name not in own}
+        if changes_only_numbers(self, changes):
+            env = own.pop("env", self.env)
+            return self._with_numbers(own, env.replace(**inner) if inner else env)
+        if inner or "env" in own:
+            name = self._inner_argument
+            env = own.pop("env") if "env" in own else arguments(self).get(name, self.env)
+            own[name] = env.replace(**inner) if inner else env
         return super().replace(**own)
+
+    def _owns(self, name: str) -> bool:
+        if name in parameters(type(self)) or (self._origin and name in self._origin.given):
+            return True
+        return name in vars(self) and name != "max_steps"  # which derives from the inner limit
+
+    @property
+    def _inner_argument(self) -> str:
+        """The name under which the constructor takes the environment."""
+        return next((name for name, x in arguments(self).items() if isinstance(x, Env)), "env")
+
+    def _with_numbers(self, own: dict[str, Any], env: Env) -> Self:
+        """A copy with other floats or arrays in this layer, around `env`."""
+        changed, name = with_attributes(self, {"env": env}), self._inner_argument
+        if is_ours(type(self).__init__):  # the library's wrappers derive nothing from numbers
+            return with_attributes(changed, own)
+        if env is self.env or not self._origin or name not in self._origin.kept:
+            return with_numbers(changed, own)
+        return with_attributes(with_numbers(self, own | {name: env}), {"env": env})
 
     def inner_state(self, state: Any) -> PyTree:
         """The wrapped environment's part of a state."""
@@ -101,7 +138,7 @@ class Wrapper(Env):
         return self._around(self.env.after_episodes(count))
 
     def _around(self, env: Env) -> Self:
-        return self if env is self.env else Node.replace(self, env=env)
+        return self if env is self.env else self._with_numbers({}, env)
 
 
 class State(Record):
@@ -120,10 +157,10 @@ class StatefulWrapper(Wrapper):
 
 def wrapper_arguments(wrapper: Wrapper) -> dict[str, Any]:
     """The arguments of a wrapper's constructor, apart from the environment."""
-    parameters = inspect.signature(type(wrapper)).parameters
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    declared = inspect.signature(type(wrapper)).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in declared.values())
     own = {k: x for k, x in attributes(wrapper).items() if k != "env" and not k.startswith("_")}
-    return {name: x for name, x in own.items() if takes_any or name in parameters}
+    return {name: x for name, x in own.items() if takes_any or name in declared}
 
 
 def layers(env: Env) -> list[Wrapper]:
