@@ -12,6 +12,7 @@ from openclaw_jax.experiments.settings_file import (
     declares_settings,
     from_text,
     hint_of,
+    setting_name,
     typable,
 )
 
@@ -60,7 +61,7 @@ def several(option: str, words: Sequence[str], agent: Any, env: Any) -> dict[str
     found: dict[str, Any] = {}
     for word in words:
         typed, _, text = word.partition("=")
-        name = typed.lower().replace("-", "_")
+        name = setting_name(typed, env)
         if not text or name in found:
             raise InputError(
                 f"{option} names each setting once, with its values, "

@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from openclaw_jax.core.errors import InputError, whole_number
@@ -11,6 +12,7 @@ from openclaw_jax.core.registry import (
     Registry,
     agent_class,
     agent_name,
+    env_class,
     find_name,
     path_of,
     spelling,
@@ -18,18 +20,29 @@ from openclaw_jax.core.registry import (
 
 
 class Preset(NamedTuple):
-    """An agent's settings, and a budget in environment steps."""
+    """An agent's settings, a budget in environment steps, and the task that they were tuned on.
+
+    Attributes:
+        env_settings: The environment's settings in training, where they are not its defaults.
+        wrappers: The wrappers around it from the innermost, each as its `name` and its arguments.
+        formerly: The preset that release 0.2.0 had under this name, for finishing its work.
+    """
 
     steps: int
     settings: dict[str, Any]
+    env_settings: Mapping[str, Any] = {}
+    wrappers: Sequence[Mapping[str, Any]] = ()
+    formerly: str | None = None
 
 
 class Start(NamedTuple):
-    """A preset with its name, which is None for the agent's defaults."""
+    """A preset as it applies to one environment. The name of the agent's defaults is None."""
 
     name: str | None
     steps: int
     settings: dict[str, Any]
+    env_settings: dict[str, Any]
+    wrappers: Sequence[Mapping[str, Any]]
 
 
 # Each maps agents' names to their presets by name.
@@ -39,7 +52,15 @@ FAMILIES: dict[str, str] = {}
 _users_presets: dict[str, dict[str, Preset]] = {}
 
 
-def register_preset(agent: str, name: str, steps: int, **settings: Any) -> None:
+def register_preset(
+    agent: str,
+    name: str,
+    steps: int,
+    *,
+    env_settings: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Mapping[str, Any]] = (),
+    **settings: Any,
+) -> None:
     """Add settings and a budget for a registered agent. Commands start from the one named like
     their environment.
 
@@ -47,11 +68,23 @@ def register_preset(agent: str, name: str, steps: int, **settings: Any) -> None:
         agent: Such as "ppo".
         name: Usually an environment's name.
         steps: The budget in environment steps.
+        env_settings: The environment's settings in training, such as `{"gravity": 9.81}`.
+        wrappers: Those around it from the innermost, such as `[{"name": "RescaleAction"}]`.
         settings: The agent's settings, where they differ from its defaults.
     """
     agent_class(agent)(**settings)
     budget = whole_number("steps", steps, high=2**62, example=100_000)
-    _users_presets.setdefault(agent_name(agent), {})[name] = Preset(budget, settings)
+    if not isinstance(env_settings, Mapping | None):
+        raise InputError(
+            f"env_settings must be a dict, got {env_settings!r}. Try {{'gravity': 9.81}}."
+        )
+    if not isinstance(wrappers, list | tuple) or not all(isinstance(x, Mapping) for x in wrappers):
+        raise InputError(
+            f"wrappers must be a list of dicts, got {wrappers!r}. "
+            "Try [{'name': 'FrameStack', 'frames': 4}]."
+        )
+    added = Preset(budget, settings, dict(env_settings or {}), tuple(map(dict, wrappers)))
+    _users_presets.setdefault(agent_name(agent), {})[name] = added
 
 
 def presets_of(agent: str) -> dict[str, Preset]:
@@ -69,11 +102,11 @@ def _inherited_presets(agent: str) -> dict[str, Preset]:
     base = next((base for base in kind.__mro__[1:] if path_of(base) in names), None)
     if base is None:
         return {}
-    own = {field.name: field.default for field in dataclasses.fields(kind)}
-    changed = {field.name for field in dataclasses.fields(base) if own[field.name] != field.default}
+    new = {field.name: field.default for field in dataclasses.fields(kind)}
+    changed = {field.name for field in dataclasses.fields(base) if new[field.name] != field.default}
     return {
-        name: Preset(steps, {k: x for k, x in settings.items() if k not in changed})
-        for name, (steps, settings) in presets_of(names[path_of(base)]).items()
+        name: own._replace(settings={k: x for k, x in own.settings.items() if k not in changed})
+        for name, own in presets_of(names[path_of(base)]).items()
     }
 
 
@@ -123,10 +156,31 @@ def with_architecture(agent: str, name: str, architecture: str | None) -> str:
     return next(fitting, name)
 
 
-def starting_point(agent: str, env: str, name: str | None) -> Start:
-    """The settings and the budget that a command starts from."""
-    found = starting_name(agent, env, name)
-    return Start(found, *(Preset(100_000, {}) if found is None else presets_of(agent)[found]))
+def starting_point(agent: str, env: str, name: str | None, *, released: bool = False) -> Start:
+    """The settings, the budget and the task that a command starts from.
+
+    With `released`, they are those that the same command started from in release 0.2.0.
+    """
+    table, found = presets_of(agent), starting_name(agent, env, name)
+    if found is None:
+        return Start(None, 100_000, {}, {}, ())
+    if released:
+        found = table[found].formerly or found
+        return Start(found, table[found].steps, table[found].settings, {}, ())
+    steps, settings, env_settings, wrappers, _ = table[found]
+    tuned_on = found.partition("/")[0]
+    if env and tuned_on != env and tuned_on in ENVS.entries:
+        env_settings = {k: x for k, x in env_settings.items() if _accepts(env, k, x)}
+    return Start(found, steps, settings, dict(env_settings), wrappers)
+
+
+def _accepts(env: str, name: str, value: Any) -> bool:
+    """Whether an environment can take a setting from the preset of another."""
+    try:
+        env_class(env)(**{name: value})
+    except (InputError, TypeError):
+        return False
+    return True
 
 
 def preset_note(agent: str, env: str, name: str | None) -> str:
@@ -138,8 +192,16 @@ def preset_note(agent: str, env: str, name: str | None) -> str:
     return f"{agent} on {env} starts from the preset {name}."
 
 
+def presets_with_a_task(agent: str, env: str) -> dict[str, Preset]:
+    """Those of an agent's presets for an environment that change its settings, or wrap it."""
+    own = {k: x for k, x in presets_of(agent).items() if k.partition("/")[0] == env}
+    return {name: x for name, x in own.items() if x.env_settings or x.wrappers}
+
+
 def preset(agent: str, name: str) -> tuple[Any, int]:
     """An agent with tuned settings, and its budget in environment steps.
+
+    `preset_env` gives the environment that they were tuned in.
 
     Args:
         agent: Such as "ppo".
@@ -151,8 +213,8 @@ def preset(agent: str, name: str) -> tuple[Any, int]:
     >>> agent.replace(epochs=5).hidden
     (128, 128)
     """
-    steps, settings = find_preset(agent, name)
-    return agent_class(agent)(**settings), steps
+    found = find_preset(agent, name)
+    return agent_class(agent)(**found.settings), found.steps
 
 
 def users_registrations(agent: str, env: str) -> tuple[Any, ...]:

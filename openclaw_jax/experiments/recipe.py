@@ -1,24 +1,36 @@
 """A training job, built from the names and plain values that commands and job files give."""
 
-import copy
+import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import openclaw_jax
+from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import preset_tables, registry
-from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.errors import InputError, checked_episodes, whole_number
 from openclaw_jax.core.pytree import structure_of
+from openclaw_jax.core.settings import values
+from openclaw_jax.envs.base import Env
 from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.execution.state_types import state_types
-from openclaw_jax.experiments.settings_file import MONITOR_KEYS, Overrides
-from openclaw_jax.experiments.sweep import seed_list, sweep
-from openclaw_jax.experiments.variants import grid_points, variant
+from openclaw_jax.experiments import resuming
+from openclaw_jax.experiments.settings_file import MONITOR_KEYS, Overrides, located
+from openclaw_jax.experiments.sweep import planned_runs, seed_list
+from openclaw_jax.experiments.task import Task
+from openclaw_jax.experiments.task_file import read_task, untagged
+from openclaw_jax.experiments.variants import Point, grid_points, shared_out, variant
+from openclaw_jax.io import folders
 from openclaw_jax.reporting.loggers import loggers_named
+from openclaw_jax.storage import manifest, run_folder
+from openclaw_jax.training import planned, warm_start
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.monitor import Monitor
-from openclaw_jax.training.run import Run, load
-from openclaw_jax.training.start import train
-from openclaw_jax.wrappers.by_name import wrapped
+from openclaw_jax.training.options import TrainOptions
+from openclaw_jax.training.planned import PlannedRun
+from openclaw_jax.training.run import Run
+from openclaw_jax.training.start import start_runs
 
 
 def seeds_of(options: dict[str, Any]) -> list[int]:
@@ -34,54 +46,179 @@ def run_count(given: Overrides) -> int:
     return len(seeds_of(given.run)) * len(grid_points(given.grid))
 
 
-class Recipe:
-    """The agent, environment and budget that a preset and the given settings make."""
+def task_of(given: Overrides, start: Task) -> Task:
+    """The task that a file and flags make of the one that they start from."""
+    settings, wrappers = untagged(given.env), given.run.get("wrappers")
+    if "task" in given.run:
+        start = read_task(Path(given.run["task"]), start.name, settings)
+    varied = [name.removeprefix("env.") for name in given.grid | given.space if "env." in name]
+    start = start.making_way_for([*settings, *varied])
+    return start.changed(settings, None if wrappers is None else list(map(untagged, wrappers)))
 
-    def __init__(self, agent: str, env: str, given: Overrides) -> None:
-        self._names, self._given = (agent, env), given
-        self._start_from: Run | None = None
-        options, self.grid = given.run, given.grid
-        preset = preset_tables.starting_point(agent, env, options.get("preset"))
+
+class Recipe:
+    """The agent, task and budget that a preset and the given settings make.
+
+    Args:
+        start_from: The folder of a run to start from. Its task and its networks take the place of
+            the preset's.
+        released: Make of the same words what release 0.2.0 made of them.
+
+    Attributes:
+        notes: What a user should be told about how the words were understood.
+    """
+
+    def __init__(
+        self,
+        agent: str,
+        env: str,
+        given: Overrides,
+        start_from: Path | None = None,
+        *,
+        released: bool = False,
+    ) -> None:
+        self._words, options, self.grid = (agent, env, given, start_from), given.run, given.grid
+        self._source = None if start_from is None else _source(start_from, env, given)
+        name = options.get("preset")
+        preset = preset_tables.starting_point(agent, env, name, released=released)
+        if self._source is not None and name is None and preset.name is not None:
+            architecture = getattr(self._source.agent, "architecture", None)
+            name = preset_tables.with_architecture(agent, preset.name, architecture)
+            preset = preset_tables.starting_point(agent, env, name, released=released)
         self.preset = preset.name
-        self.preset_note = preset_tables.preset_note(agent, env, preset.name)
-        self.agent = registry.agent_class(agent)(**preset.settings | given.agent)
+        self.preset_note, self.notes = preset_tables.preset_note(agent, env, preset.name), []
         self.steps, self.seeds = options.get("steps", preset.steps), seeds_of(options)
         self.shards = whole_number("shards", options.get("shards", 1), example=2)
         self.loggers = loggers_named(options.get("log", ()))
         watching = {key: options[key] for key in MONITOR_KEYS if key in options}
         self.monitor = Monitor(**watching) if set(watching) - {"episodes"} else None
+        self.episodes = checked_episodes(options.get("episodes", 100))
         self.is_sweep = "seeds" in options or bool(self.grid)
+
+        kind, own = registry.agent_class(agent), untagged(given.agent)
+        self.agent, start = kind(**preset.settings | own), Task.of_preset(env, preset)
+        if self._source is not None and not released:
+            start = self._take_over(self._source, start, own)
         iterations_for(self.agent, self.steps)
-        self.env = wrapped(registry.make_env(env, **given.env), options.get("wrappers", ()))
+        if not released and "warmup_steps" not in own | given.grid | given.space:
+            self._fit_warm_up()
+        self.task = task_of(given, start)
+        self.env = self.task.make()
+        if tuned := [k for k, x in start.settings.items() if self.task.settings.get(k) is x]:
+            shown = ", ".join(f"{name}={start.settings[name]!r}" for name in tuned)
+            self.preset_note += f" It sets the environment's {shown}."
 
-    def starting_from(self, folder: Path) -> "Recipe":
-        """This recipe, with the weights of the run in `folder` in place of the initial ones.
+    def _take_over(self, source: Run, start: Task, given: Point) -> Task:
+        """Give the agent the source's networks. Returns the task that the source leads to."""
+        theirs = warm_start.settings_to_match(self.agent, source)
+        if taken := {name: x for name, x in theirs.items() if name not in given}:
+            self.agent = self.agent.replace(**taken)
+            shown = ", ".join(f"{name}={x!r}" for name, x in taken.items())
+            self.notes.append(f"From the run to start from, it takes {shown}.")
+        task = dataclasses.replace(Task.of(source.env), name=start.name)
+        if registry.name_of(source.env) in (None, start.name):
+            self.notes.append("It starts from that run's task, with its settings and wrappers.")
+            return task
+        return start.changed({}, warm_start.acting_wrappers(source.env) or None)
 
-        Unless a preset was asked for, it takes the one that has that run's architecture.
-        """
-        source = load(folder, env=None if registry.name_of(self.env) else self.env.unwrapped)
-        recipe, given = copy.copy(self), self._given
-        if "preset" not in given.run and self.preset is not None:
-            architecture = getattr(source.agent, "architecture", None)
-            preset = preset_tables.with_architecture(self._names[0], self.preset, architecture)
-            if preset != self.preset:
-                recipe = Recipe(*self._names, given._replace(run=given.run | {"preset": preset}))
-        recipe._start_from = source
-        return recipe
+    def _fit_warm_up(self) -> None:
+        """Shorten a warm-up that the user has not chosen, if it would take the whole budget."""
+        size, idle = self.agent.steps_per_iteration, self.agent.idle_iterations
+        horizon = iterations_for(self.agent, self.steps)
+        if horizon <= idle and "warmup_steps" in values(self.agent):
+            self.agent = self.agent.replace(warmup_steps=horizon // 2 * size)
+            self.notes.append(
+                f"The budget of {horizon * size:,} steps would end within the warm-up of "
+                f"{idle * size:,}, so the warm-up takes only {horizon // 2 * size:,}."
+            )
+
+    def vary(self, agent: Agent, env: Env, point: Point) -> tuple[Agent, Env]:
+        """`variant`. A function that makes the environment is called again for its arguments."""
+        point, make = located(point, self._words[2].run.get("files", {})), self._maker
+        theirs = {name[4:]: x for name, x in point.items() if name.startswith("env.")}
+        if self.task.made is None and not isinstance(getattr(make, "func", make), type):
+            inner = shared_out(env, theirs)[1]
+            env = self.task.changed(inner).make() if inner else env
+            point = {k: x for k, x in point.items() if k[:4] != "env." or k[4:] not in inner}
+        return variant(agent, env, point)
+
+    @property
+    def _maker(self) -> Any:
+        return registry.env_class(self._words[1])
+
+    @functools.cached_property
+    def runs(self) -> list[PlannedRun]:
+        """The runs that it trains."""
+        if not self.is_sweep:
+            return [PlannedRun(self.agent, self.env, self.seeds[0])]
+        return planned_runs(self.agent, self.env, self.seeds, self.grid, vary=self.vary)
 
     def check(self) -> None:
         """Refuse now what training would refuse later."""
-        pairs = [variant(self.agent, self.env, point) for point in grid_points(self.grid)]
+        pairs = {(id(run.agent), id(run.env)): run[:2] for run in self.runs}.values()
         for pair in {structure_of(pair): pair for pair in pairs}.values():
             state_types(*pair, shards=self.shards)
+
+    def departures(self, folder: Path) -> dict[str, str]:
+        """In words and by name, how this recipe departs from the runs that a folder holds."""
+        records = resuming.runs_in(folder)
+        found = planned.departures(records, self.runs, folder)
+        stored = folders.unfinished_plan(folder) or {}
+        if "runs" not in stored:
+            stored = next(iter(records.values()))
+        agent, budget = self.runs[0].agent, stored.get("budget", stored["steps"])
+        if iterations_for(agent, budget) != iterations_for(agent, self.steps):
+            found["steps"] = f"steps was {budget:,}, now {int(self.steps):,}"
+        if not manifest.agrees(stored.get("monitor"), self.monitor and values(self.monitor)):
+            found["monitor"] = "it was evaluated in another way"
+        return found
+
+    def as_released(self) -> "Recipe":
+        """What release 0.2.0 made of the same words."""
+        return Recipe(*self._words, released=True)
+
+    def began_under_another_release(self, folder: Path) -> bool:
+        """Whether the same words began the folder's work, when they meant something else."""
+        plan = folders.unfinished_plan(folder) or {}
+        first = run_folder.run_folders(folder)[0]
+        if "runs" not in plan or not run_folder.has_run(first):
+            return False
+        versions = run_folder.read_manifest(first)["platform"]["versions"]
+        if versions["openclaw_jax"] == openclaw_jax.__version__:
+            return False
+        if (plan["start_from"] is None) != (self._source is None):
+            return False
+        # The same file may be read in another way now, and the runs hold what was read then.
+        data = {f"env.{k}" for k, x in plan["env"]["settings"].items() if manifest.holds_data(x)}
+        return not self.as_released().departures(folder).keys() - data
 
     def train(
         self, folder: Path, callbacks: Sequence[Callback] = (), **options: Any
     ) -> Sequence[Run]:
-        """Train from the start. `options` go to `train` or `sweep`."""
-        job = self.agent, self.env, self.steps
-        options |= {"out": folder, "monitor": self.monitor, "shards": self.shards}
-        options |= {"start_from": self._start_from, "callbacks": [*self.loggers, *callbacks]}
-        if self.is_sweep:
-            return sweep(*job, seeds=self.seeds, grid=self.grid, **options)
-        return [train(*job, seed=self.seeds[0], **options)]
+        """Train from the start, or go on after a kill. `options` are those of `TrainOptions`."""
+        if self.began_under_another_release(folder):
+            return self.finish(folder, callbacks, **options)
+        setup, source = self._options(folder, callbacks, options), self._source
+        return start_runs(self.runs, self.steps, setup, start_from=source, monitor=self.monitor)
+
+    def finish(
+        self, folder: Path, callbacks: Sequence[Callback] = (), **options: Any
+    ) -> Sequence[Run]:
+        """Finish the runs in a folder as they began, whatever the preset or the data are now."""
+        if changed := self.departures(folder):
+            self.notes.append(f"It finished as it began, though {'; '.join(changed.values())}.")
+        is_known = manifest.known_name(next(iter(resuming.runs_in(folder).values()))["env"])
+        own = None if is_known else self.env
+        return resuming.resume_folder(None, own, self._options(folder, callbacks, options))
+
+    def _options(self, folder: Path, callbacks: Sequence[Callback], more: Point) -> TrainOptions:
+        callbacks = [*self.loggers, *callbacks]
+        return TrainOptions(folder, callbacks=callbacks, shards=self.shards, **more)
+
+
+def _source(folder: Path, env: str, given: Overrides) -> Run:
+    record = run_folder.read_manifest(folder)
+    is_users = ":" in env and not registry.is_safe_to_load(env)
+    if record["env"]["name"] is None and (is_users or registry.is_users_name(env)):
+        return resuming.load_like(folder, resuming.own_env(env, record, untagged(given.env)))
+    return resuming.load_like(folder, None)

@@ -4,9 +4,11 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from openclaw_jax.core import registry
+from openclaw_jax.core.construction import arguments, is_same
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.node import attributes
 from openclaw_jax.envs.base import Env
-from openclaw_jax.experiments.variants import arguments_of, as_setting, remade
 from openclaw_jax.io import folders
 from openclaw_jax.io.documents import damaged
 from openclaw_jax.io.files import PathLike
@@ -45,7 +47,7 @@ def start_missing(folder: Path, env: Env | None, options: TrainOptions) -> None:
             name = "/".join(place.relative_to(folder).parts)
             runs.append(planned.PlannedRun(agent, own, record["seed"], name))
         monitor = Monitor(**plan["monitor"]) if plan["monitor"] else None
-        matches_plan = folders.agrees(plan, planned.plan_of(runs, plan["steps"], monitor, None))
+        matches_plan = plan["start_from"] is None and not planned.departures(records, runs, folder)
     except KeyError:  # an array that no saved run holds
         matches_plan = False
     if not matches_plan:
@@ -78,11 +80,23 @@ def load_like(folder: PathLike, env: Env | None) -> Run:
     return load(folder, env=_env_like(run_folder.read_manifest(folder), env))
 
 
+def own_env(name: str, record: dict[str, Any], given: dict[str, Any]) -> Env:
+    """A stored run's environment of a class that the user has named, with the `given` arguments."""
+    stored = manifest.stored_arguments(registry.env_class(name), record["env"], {})
+    return registry.make_env(name, **stored | given)
+
+
 def _env_like(record: dict[str, Any], env: Env | None) -> Env | None:
     if env is None:
         return None
     env = env.unwrapped
-    plain = {k: as_setting(x) for k, x in record["env"]["settings"].items() if "{" not in repr(x)}
-    given = arguments_of(env).items()
-    changes = {k: plain[k] for k, x in given if k in plain and as_setting(x) != plain[k]}
-    return remade(env, changes) if changes else env
+    stored, given = manifest.stored_arguments(type(env), record["env"], {}), arguments(env)
+    own = attributes(env)
+    changes = {
+        name: x
+        for name, x in stored.items()
+        if name in given and not is_same(x, given[name])
+        # What is stored under an argument's name may be what the constructor made of it.
+        if name in record["env"].get("arguments", ()) or not is_same(x, own.get(name))
+    }
+    return env.replace(**changes) if changes else env

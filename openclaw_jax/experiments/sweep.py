@@ -1,7 +1,7 @@
 """Many seeds and settings in few compiled programs."""
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.experiments.variants import (
+    Point,
     grid_points,
     point_name,
     variant,
@@ -23,7 +24,7 @@ from openclaw_jax.training.monitor import Monitor
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.planned import PlannedRun
 from openclaw_jax.training.run import Run
-from openclaw_jax.training.start import start_runs
+from openclaw_jax.training.start import start_runs, warn_of_a_presets_task
 
 MAX_SEEDS = 65_536
 
@@ -64,6 +65,23 @@ def sweep(
 
     The other arguments are those of `train`; `steps` is the budget of each run.
     """
+    runs = planned_runs(agent, env, seeds, grid, in_folders=out is not None)
+    warn_of_a_presets_task(runs[0].agent, runs[0].env)
+    folder = None if out is None else Path(out)
+    options = TrainOptions(folder, stop_at, callbacks, device, shards, runs_at_once, progress)
+    return start_runs(runs, steps, options, start_from=start_from, monitor=monitor)
+
+
+def planned_runs(
+    agent: Agent,
+    env: Env,
+    seeds: int | Iterable[int],
+    grid: Mapping[str, Iterable[Any]] | None,
+    *,
+    in_folders: bool = True,
+    vary: Callable[[Agent, Env, Point], tuple[Agent, Env]] = variant,
+) -> list[PlannedRun]:
+    """The runs of a sweep."""
     check_agent(agent)
     check_declarations(env)
     chosen, points = seed_list(seeds), grid_points(grid)
@@ -72,17 +90,15 @@ def sweep(
             f"{len(points):,} settings × {len(chosen):,} seeds are over the limit of "
             f"{MAX_SEEDS:,} runs. Try seeds={MAX_SEEDS // len(points)}."
         )
-    pairs = [variant(agent, env, point) for point in points]
+    pairs = [vary(agent, env, point) for point in points]
     runs = [
         PlannedRun(*pair, seed, Path(point_name(point), f"seed-{seed}").as_posix())
         for point, pair in zip(points, pairs, strict=True)
         for seed in chosen
     ]
-    if out is not None and len({run.place for run in runs}) < len(runs):
+    if in_folders and len({run.place for run in runs}) < len(runs):
         raise InputError("Two values of the grid would share a folder. Try it without out=.")
-    folder = None if out is None else Path(out)
-    options = TrainOptions(folder, stop_at, callbacks, device, shards, runs_at_once, progress)
-    return start_runs(runs, steps, options, start_from=start_from, monitor=monitor)
+    return runs
 
 
 def seed_list(seeds: int | Iterable[int]) -> list[int]:

@@ -1,18 +1,14 @@
 """An agent and an environment with some settings changed. `env.NAME` is the environment's."""
 
-import inspect
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from openclaw_jax.agents.base import Agent
+from openclaw_jax.core.construction import arguments
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.identity import value_key
-from openclaw_jax.core.node import attributes
-from openclaw_jax.core.settings import Settings
-from openclaw_jax.envs.base import Adapter, Env
+from openclaw_jax.envs.base import Env
 from openclaw_jax.io.files import safe_name
-from openclaw_jax.wrappers.base import Wrapper, wrapper_arguments
 from openclaw_jax.wrappers.by_name import labelled_layers
 
 Point = dict[str, Any]
@@ -26,55 +22,29 @@ def variant(agent: Agent, env: Env, point: Point) -> tuple[Agent, Env]:
     return agent.replace(**own) if own else agent, remade(env, theirs) if theirs else env
 
 
-def arguments_of(env: Env) -> Point:
-    """The attributes that an environment's constructor takes."""
-    parameters = inspect.signature(type(env)).parameters
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    own = attributes(env).items()
-    return {k: x for k, x in own if k in parameters or (takes_any and not k.startswith("_"))}
-
-
 def remade(env: Env, changes: Point) -> Env:
-    """The environment with these changes. Its constructor runs again, to update derived values."""
-    if isinstance(env, Wrapper):
-        return _rewrapped(env, changes)
-    parameters = inspect.signature(type(env)).parameters
-    if isinstance(env, Settings) or not (
-        isinstance(env, Adapter) or set(changes) & set(parameters)
-    ):
-        return env.replace(**changes)
-    kind: Any = type(env)
-    try:
-        faithful = value_key(attributes(kind(**arguments_of(env)))) == value_key(attributes(env))
-        changed = kind(**arguments_of(env) | changes)
-    except TypeError:
-        faithful = False
-    if not faithful:
-        raise InputError(
-            f"{kind.__name__} cannot be made again with another {', '.join(changes)}. Vary only "
-            "arguments of its __init__, and keep each of those in an attribute of the same name."
-        )
-    return changed
+    """The environment as if it had been constructed with these changes.
 
-
-def _rewrapped(env: Wrapper, changes: Point) -> Env:
-    """A change goes to the wrapper in `LABEL.NAME`, else to the outermost layer that takes it."""
-    layers, rest = labelled_layers(env), dict(changes)
-    arguments = {label: wrapper_arguments(layer) for label, layer in layers.items()}
-    for label, own in reversed(arguments.items()):
-        for name in own:
-            for typed in [key for key in rest if key.lower() in (name, f"{label.lower()}.{name}")]:
-                own[name] = rest.pop(typed)
-    inner = remade(env.unwrapped, rest) if rest else env.unwrapped
-    for label, layer in layers.items():
-        try:
-            inner = type(layer)(inner, **arguments[label])
-        except TypeError as error:
-            raise InputError(
-                f"{type(layer).__name__} cannot be made again ({error}). Keep each argument of "
-                "its __init__ in an attribute of the same name."
-            ) from error
+    A change goes to the wrapper in `LABEL.NAME`, else to the outermost layer that takes it.
+    """
+    own, rest = shared_out(env, changes)
+    inner = env.unwrapped.replace(**rest) if rest else env.unwrapped
+    for label, layer in labelled_layers(env).items():
+        is_unchanged = inner is layer.env and not own[label]
+        inner = layer if is_unchanged else layer.replace(env=inner, **own[label])
     return inner
+
+
+def shared_out(env: Env, changes: Point) -> tuple[dict[str, Point], Point]:
+    """The changes for each wrapper by its label, and those for the environment inside them."""
+    own: dict[str, Point] = {}
+    rest = dict(changes)
+    for label, layer in reversed(labelled_layers(env).items()):
+        names = {name: name for name, x in arguments(layer).items() if not isinstance(x, Env)}
+        names |= {f"{label}.{name}".lower(): name for name in names}
+        found = {key: names.get(key, names.get(key.lower()) if "." in key else None) for key in rest}
+        own[label] = {name: rest.pop(key) for key, name in found.items() if name}
+    return own, rest
 
 
 def choices(name: str, values: Any) -> list[Any]:

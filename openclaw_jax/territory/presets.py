@@ -43,18 +43,32 @@ _PATHS = dict(
     entropy_bonus=0.003,
 )
 
+_DUEL = dict(opponents=("hunter",))
+_THREE = dict(opponents=("hunter",), players=3)
+_MAZE_DUEL = tuned(4_000_000, _ARMIES)._replace(env_settings=_DUEL)
+_OPEN = tuned(1_500_000, _ARMIES, num_envs=64)._replace(env_settings=_THREE)
+_MAZE = tuned(2_000_000, _ARMIES)._replace(env_settings=_THREE)
+_OPEN_DUEL = tuned(3_000_000, _PATHS, num_envs=64)
+
+# Each mode's default is its strongest preset in the figures of docs/territory.md.
 PRESETS = {
     "ppo": {
-        "Territory-OpenDuel-v0": tuned(3_000_000, _PATHS, num_envs=64),
-        "Territory-MazeDuel-v0": tuned(1_000_000, _PATHS, num_envs=64),
-        "Territory-Open-v0": tuned(400_000, _PATHS, num_envs=32),
-        "Territory-Maze-v0": tuned(400_000, _PATHS, num_envs=32),
+        "Territory-OpenDuel-v0": _OPEN_DUEL,
+        "Territory-MazeDuel-v0": _MAZE_DUEL._replace(formerly="Territory-MazeDuel-v0/paths"),
+        "Territory-Open-v0": _OPEN._replace(formerly="Territory-Open-v0/paths"),
+        "Territory-Maze-v0": _MAZE._replace(formerly="Territory-Maze-v0/paths"),
+        "Territory-OpenDuel-v0/paths": _OPEN_DUEL,
+        "Territory-MazeDuel-v0/paths": tuned(1_000_000, _PATHS, num_envs=64),
+        "Territory-Open-v0/paths": tuned(400_000, _PATHS, num_envs=32),
+        "Territory-Maze-v0/paths": tuned(400_000, _PATHS, num_envs=32),
         "Territory-OpenDuel-v0/armies": tuned(3_000_000, _ARMIES),
-        "Territory-MazeDuel-v0/armies": tuned(4_000_000, _ARMIES),
-        "Territory-Open-v0/armies": tuned(1_500_000, _ARMIES, num_envs=64),
-        "Territory-Maze-v0/armies": tuned(2_000_000, _ARMIES),
-        # It needs the environment's easy_iterations=1300, or it learns to survive but not to win.
-        "Territory-OpenDuel-v0/symmetric": tuned(4_000_000, _SYMMETRIC),
+        "Territory-MazeDuel-v0/armies": _MAZE_DUEL,
+        "Territory-Open-v0/armies": _OPEN,
+        "Territory-Maze-v0/armies": _MAZE,
+        # Against opponents at full speed from the start, it learns to survive but not to win.
+        "Territory-OpenDuel-v0/symmetric": tuned(4_000_000, _SYMMETRIC)._replace(
+            env_settings=dict(easy_iterations=1300)
+        ),
         # Far too slow for a CPU, and not tuned.
         "territory-accelerator": tuned(
             100_000_000,

@@ -48,10 +48,38 @@ def plan_of(
         **{role: manifest.outline(getattr(runs[0], role), role) for role in _ROLES},
         "steps": int(steps),
         "monitor": None if monitor is None else values(monitor),
-        "start_from": None if start_from is None else checksum(jax.tree.leaves(start_from.policy)),
+        "start_from": None if start_from is None else _weights_of(start_from),
         "parts": sorted({part for run in runs for part in Path(run.place).parts[:1]}),
         "runs": list(map(entry, runs)),
     }
+
+
+def _weights_of(run: Snapshot) -> int:
+    return checksum(jax.tree.leaves(run.agent.policy(run.state.agent)))
+
+
+def departures(
+    records: dict[Path, dict[str, Any]], runs: Sequence[PlannedRun], folder: Path
+) -> dict[str, str]:
+    """In words and by name, how runs depart from the records of those in a folder."""
+    if {x: records[x]["seed"] for x in records} != {folder / run.place: run.seed for run in runs}:
+        return {"runs": "its seeds or its grid are others"}
+    found: dict[str, str] = {}
+    for run in {(id(run.agent), id(run.env)): run for run in runs}.values():
+        for role, prefix in zip(_ROLES, ("", "env."), strict=True):
+            own = manifest.departures(records[folder / run.place][role], getattr(run, role), role)
+            found |= {prefix + name: words for name, words in own.items()}
+    return found
+
+
+def is_same_work(stored: Plan, plan: Plan, runs: Sequence[PlannedRun]) -> bool:
+    """Whether a stored plan is that of these runs, though another release may have worded it."""
+    options = plan.keys() - {*_ROLES, "runs", "code"}
+    if "runs" not in stored or "resumed_to" in stored:
+        return False
+    if not all(manifest.agrees(stored.get(name), plan[name]) for name in options):
+        return False
+    return not departures(described_runs(stored, Path()), runs, Path())
 
 
 def described_runs(plan: Plan, folder: Path) -> dict[Path, dict[str, Any]]:

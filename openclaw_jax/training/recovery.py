@@ -1,18 +1,19 @@
 """Beginning a folder of runs, or finding in it what the same call left unfinished."""
 
-import warnings
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from openclaw_jax.core import fingerprint
 from openclaw_jax.core.errors import (
+    InputError,
     whole_number,
 )
 from openclaw_jax.io import folders, guard
+from openclaw_jax.io.documents import damaged
 from openclaw_jax.storage import run_folder
-from openclaw_jax.training import checkpoint
+from openclaw_jax.training import checkpoint, users_code
 from openclaw_jax.training.options import TrainOptions
-from openclaw_jax.training.planned import PlannedRun
+from openclaw_jax.training.planned import PlannedRun, is_same_work
 from openclaw_jax.training.run import Run
 
 
@@ -24,7 +25,17 @@ def begin_or_recover(
     assert out is not None
     batching = {"stop_at": options.stop_at, "runs_at_once": options.runs_at_once}
     plan = plan | {name: x and whole_number(name, x, high=2**62) for name, x in batching.items()}
-    places = [out / run.place for run in planned]
+    places, things = [out / run.place for run in planned], (planned[0].agent, planned[0].env)
+    plan |= {"code": code} if (code := users_code.checksums(things)) else {}
+    if (stored := folders.unfinished_plan(out)) and _is_same_work(stored, plan, planned, out):
+        edited = users_code.edited(stored.get("code"), code)
+        if edited and any(map(_has_trained, places)):
+            raise InputError(
+                f"{out} holds this call's unfinished work, but {edited} has been edited since. "
+                "Choose another folder. To go on with the new code instead, use "
+                f"`openclaw-jax train --resume {shlex.quote(str(out))}`, or the run's resume()."
+            )
+        plan = stored
 
     def check_free() -> None:
         for place in (out, *places):
@@ -42,17 +53,21 @@ def begin_or_recover(
     else:
         is_unfinished = folders.is_planned(out, plan)
     return [
-        _stored(run, place) if is_unfinished and run_folder.has_run(place) else None
+        checkpoint.read(Run, place, run.agent, run.env)
+        if is_unfinished and run_folder.has_run(place)
+        else None
         for run, place in zip(planned, places, strict=True)
     ]
 
 
-def _stored(planned: PlannedRun, place: Path) -> Run:
-    run = checkpoint.read(Run, place, planned.agent, planned.env)
-    if 0 < run.steps < run.budget and fingerprint.holds_users_code((planned.agent, planned.env)):
-        warnings.warn(
-            "This call goes on from the checkpoints of an unfinished one with the same settings. "
-            "If you have changed your code since then, stop it and choose another folder.",
-            stacklevel=6,
-        )
-    return run
+def _is_same_work(
+    stored: folders.Plan, plan: folders.Plan, planned: Sequence[PlannedRun], out: Path
+) -> bool:
+    try:
+        return is_same_work(stored, plan, planned)
+    except (KeyError, TypeError):
+        raise damaged(out / folders.UNFINISHED, folders.IF_DAMAGED) from None
+
+
+def _has_trained(place: Path) -> bool:
+    return run_folder.has_run(place) and run_folder.read_manifest(place)["steps"] > 0

@@ -6,18 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.core.construction import is_same
 from openclaw_jax.core.errors import (
-    InputError,
     checked_seed,
 )
+from openclaw_jax.core.preset_tables import presets_with_a_task
 from openclaw_jax.core.pytree import detached
-from openclaw_jax.core.registry import label_of
+from openclaw_jax.core.registry import label_of, name_of
+from openclaw_jax.core.settings import values
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.execution.executor import Executor
 from openclaw_jax.execution.loop import TrainState, iterations_for
 from openclaw_jax.io.files import PathLike
+from openclaw_jax.storage.manifest import defaults_of
+from openclaw_jax.training import warm_start
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.dispatch import advance_runs
 from openclaw_jax.training.grouping import check_groups, executor_for, group_by_program
@@ -52,7 +56,8 @@ def train(
         env: Such as `make_env("CartPole-v1")`.
         steps: The budget in environment steps, rounded up to whole iterations.
         seed: From 0 to 2³² − 1.
-        start_from: A run whose weights replace the initial ones; all else starts anew.
+        start_from: A run whose policy this one starts with, that of its best checkpoint if it has
+            one. Optimisers, schedules and replay start anew.
         stop_at: Pause after this many steps of the budget; `resume` finishes it.
         monitor: Evaluates during training, keeps the best state, and may stop early.
         out: A folder to save to: at the start, about every 10 s, on Ctrl-C or SIGTERM, and at
@@ -71,6 +76,7 @@ def train(
     folder = None if out is None else Path(out)
     options = TrainOptions(folder, stop_at, callbacks, device, shards, progress=progress)
     planned = [PlannedRun(agent, env, seed)]
+    warn_of_a_presets_task(agent, env)
     return start_runs(planned, steps, options, start_from=start_from, monitor=monitor)[0]
 
 
@@ -86,11 +92,14 @@ def start_runs(
 
     All are checked before the first one compiles.
     """
-    options, planned = options.checked(), _checked(planned, steps, options, start_from, monitor)
+    options, planned = options.checked(), _checked(planned, steps, options, monitor)
     groups = group_by_program(planned)
+    start_from = None if start_from is None else warm_start.source_of(start_from)
     places = None if options.out is None else [options.out / run.place for run in planned]
     with options.in_effect():
-        check_groups(planned, groups, options, monitor, start_from)
+        check_groups(planned, groups, options, monitor)
+        for group in groups if start_from is not None else ():
+            warm_start.check(planned[group[0]].agent, planned[group[0]].env, start_from)
         runs: list[Any] = [None] * len(planned)
         if places:
             runs = begin_or_recover(planned, plan_of(planned, steps, monitor, start_from), options)
@@ -116,7 +125,7 @@ def _started(
     """A planned run before its first step."""
     agent, env, seed, _ = planned
     if start_from is not None:
-        state = state.replace(agent=agent.adopt(state.agent, start_from.policy))
+        state = state.replace(agent=warm_start.adopted(agent, state.agent, start_from))
     return new_run(Run, agent, env, seed, state, executor.layout.home, monitor)
 
 
@@ -124,19 +133,37 @@ def _checked(
     planned: Sequence[PlannedRun],
     steps: int,
     options: TrainOptions,
-    start_from: Run | None,
     monitor: Monitor | None,
 ) -> list[PlannedRun]:
     """The runs, each with a copy of its environment that the user's later changes do not reach."""
     check_monitor(monitor)
-    if not isinstance(start_from, Run | None):
-        raise InputError(f"start_from must be a run, got {start_from!r}. Try load(folder).")
     for agent, env in {(id(x.agent), id(x.env)): (x.agent, x.env) for x in planned}.values():
         check_agent(agent)
         check_declarations(env)
         options.last_iteration(agent, iterations_for(agent, steps))  # refuses a bad stop_at
     copies = {key: detached(env) for key, env in {id(x.env): x.env for x in planned}.items()}
     return [x._replace(env=copies[id(x.env)], seed=checked_seed(x.seed)) for x in planned]
+
+
+def warn_of_a_presets_task(agent: Agent, env: Env) -> None:
+    """Say so if a preset's agent gets the plain environment, though it was tuned in another."""
+    if not (isinstance(agent, Agent) and isinstance(env, Env) and env.unwrapped is env):
+        return
+    names = name_of(agent), name_of(env)
+    if names[0] is None or names[1] is None:
+        return
+    usual = defaults_of(type(env))
+    for name, preset in presets_with_a_task(names[0], names[1]).items():
+        is_plain = all(is_same(getattr(env, k, None), usual.get(k)) for k in preset.env_settings)
+        if is_plain and is_same(values(agent), values(type(agent)(**preset.settings))):
+            needs = [f"{k}={x!r}" for k, x in preset.env_settings.items()]
+            needs += [str(table["name"]) for table in preset.wrappers]
+            warnings.warn(
+                f"The preset {name} was tuned with {', '.join(needs)}, which this environment "
+                f"lacks. preset_env({names[0]!r}, {name!r}) makes one that has them.",
+                stacklevel=3,
+            )
+            return
 
 
 def _warn_if_idle(agent: Agent, steps: int) -> None:
