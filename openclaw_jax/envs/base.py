@@ -56,7 +56,8 @@ class Env(Node):
     def truncated(self, state: Any) -> Any:
         """Optional: whether the episode is cut short in `state`, for a reason of your own.
 
-        As at the time limit, the agent then still counts on the rewards that would have followed.
+        It is asked after each step. As at the time limit, the agent still counts on the rewards
+        that would have followed. With several agents, return one bool for all, or one for each.
         """
         return False
 
@@ -186,6 +187,13 @@ class Adapter:
 
     library: ClassVar[str]
     source: Any
+    # What a stored environment had for an argument that is not among its stored settings.
+    if_not_stored: ClassVar[dict[str, Any]] = {}
+
+    @classmethod
+    def stored_arguments(cls, source: str, settings: dict[str, Any]) -> dict[str, Any]:
+        """The arguments that make the environment that was stored with these settings."""
+        return cls.if_not_stored | settings
 
     @classmethod
     def tasks(cls) -> list[str]:

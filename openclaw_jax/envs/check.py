@@ -205,10 +205,7 @@ def _trace(env: Env, policy: Policy) -> list[jax.Array]:
             f"`terminated` of {name}.step must be a bool, got a float. "
             "The order is state, obs, reward, terminated."
         )
-    with explained(env, "truncated"):
-        truncated = env.truncated(after)
-    if jnp.shape(truncated):  # one value may stand for all agents
-        _check_shape(truncated, f"{name}.truncated", env.agent_shape)
+    truncated = _checked_truncation(env, after)
     with explained(env, "action_mask"):
         mask = env.action_mask(state)
     if mask is not None:
@@ -232,6 +229,22 @@ def _trace(env: Env, policy: Policy) -> list[jax.Array]:
     # Return the names as an array, so that renaming a result changes the trace too.
     names = np.frombuffer(repr([*named_leaves(results)]).encode(), np.uint8)
     return [jnp.asarray(x) for x in (names, *jax.tree.leaves(results))]
+
+
+def _checked_truncation(env: Env, state: PyTree) -> Any:
+    hook = f"{type(env).__name__}.truncated"
+    if not callable(env.truncated):
+        raise InputError(
+            f"{hook} must be a method that says whether an episode is cut short, got "
+            f"{env.truncated!r}. Give that attribute another name."
+        )
+    with explained(env, "truncated"):
+        truncated = env.truncated(state)
+    if not is_numeric(truncated) or jnp.issubdtype(jnp.result_type(truncated), jnp.floating):
+        raise InputError(f"{hook} must return a bool, got {truncated!r}. Try a comparison.")
+    if jnp.shape(truncated):  # one value may stand for all agents
+        _check_shape(truncated, hook, env.agent_shape)
+    return truncated
 
 
 def _unpack(result: Any, method: str, parts: tuple[str, ...]) -> Any:

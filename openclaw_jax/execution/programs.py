@@ -32,9 +32,12 @@ def products(jaxpr: Any) -> Iterator[Product]:
 
 
 def can_be_repeated(jaxpr: Any) -> bool:
-    """Whether two devices may both run it: it is short, and calls no Python, not even to print."""
+    """Whether two devices may both run it: it is short, and calls no Python, not even to print.
+
+    A foreign function may be Python too, as those of Warp are.
+    """
     names = {equation.primitive.name for equation, _ in equations(jaxpr)}
-    if any("callback" in name or "print" in name for name in names):
+    if "ffi_call" in names or any("callback" in name or "print" in name for name in names):
         return False
     return sum(map(math.prod, products(jaxpr))) <= _MOST_TERMS_REPEATED
 

@@ -1,7 +1,11 @@
 """Craftax and Craftax-Classic, inside the compiled program."""
 
+import contextlib
+import functools
 import sys
 from typing import Any
+
+import jax
 
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
@@ -10,7 +14,7 @@ from openclaw_jax.envs.adapters.suite import Step, SuiteWithParameters
 
 
 class Craftax(SuiteWithParameters):
-    """A Craftax world. Options are its parameters, such as `day_length`.
+    """A Craftax world. Options are its parameters, as `day_length`, or static ones, as `map_size`.
 
     The metric `achievements` counts those of an episode, and `achieved/NAME` is 1 or 0 for each.
     """
@@ -25,7 +29,14 @@ class Craftax(SuiteWithParameters):
         return [f"{game}-{view}-v1" for game in games for view in views]
 
     def _make(self, name: str, **options: Any) -> Any:
-        return require("craftax.craftax_env", "craftax").make_craftax_env_from_name(name, False)
+        world = _registered(name)
+        return type(world)(world.default_static_params().replace(**options))
+
+    @property
+    def _constructor_names(self) -> list[str]:
+        if not isinstance(self.source, str):
+            return []
+        return list(vars(_registered(self.source).default_static_params()))
 
     def _own_limit(self) -> int:
         return int(self._params.max_timesteps)
@@ -51,3 +62,9 @@ class Craftax(SuiteWithParameters):
             for achievement in sys.modules[f"{game}.constants"].Achievement
         }
         return {"achievements": state.achievements.sum(), **each}
+
+
+@functools.cache
+def _registered(name: str) -> Any:
+    with contextlib.redirect_stdout(sys.stderr), jax.ensure_compile_time_eval():
+        return require("craftax.craftax_env", "craftax").make_craftax_env_from_name(name, False)

@@ -11,7 +11,7 @@ import numpy as np
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
-from openclaw_jax.core.record import Record
+from openclaw_jax.core.record import Record, marked_field
 from openclaw_jax.core.spaces import Box, Discrete, MultiDiscrete, Space
 from openclaw_jax.envs.adapters.suite import Step, Suite, raw_key
 from openclaw_jax.envs.base import NO_LIMIT
@@ -22,6 +22,8 @@ class Puzzle(Record):
 
     state: PyTree
     action_mask: jax.Array | None
+    # None in Jumanji's own tasks, which truncate only at their time limit.
+    truncated: jax.Array | None = marked_field(zero_if_not_stored=True)
 
 
 class Jumanji(Suite):
@@ -78,7 +80,7 @@ class Jumanji(Suite):
         return MultiDiscrete(np.broadcast_to(sizes, spec.shape)) if spec.shape else Discrete(sizes)
 
     def _begin(self, key: Key) -> tuple[Puzzle, Obs]:
-        return _seen(*self._inner.reset(raw_key(key)))
+        return self._seen(*self._inner.reset(raw_key(key)))
 
     def _advance(self, key: Key, state: Puzzle, action: Action) -> Step:
         inner = self._inner
@@ -86,15 +88,29 @@ class Jumanji(Suite):
             action = jnp.stack(jnp.unravel_index(action, self._mask_shape or ()))
         action = action.astype(inner.action_spec.dtype)
         after, timestep = inner.step(jax.tree.map(lambda x: x, state.state), action)
-        terminated = timestep.last()
+        terminated = self._has_terminated(timestep)
         if hasattr(inner, "time_limit"):
             # Most tasks report their time limit as termination, so ask again with a later limit.
             later = copy.copy(inner)
             later.time_limit += 1
-            terminated &= later.step(state.state, action)[1].last()
+            terminated &= self._has_terminated(later.step(state.state, action)[1])
         return Step(
-            *_seen(after, timestep), timestep.reward.sum(), terminated, timestep.extras or {}
+            *self._seen(after, timestep), timestep.reward.sum(), terminated, timestep.extras or {}
         )
+
+    def _has_terminated(self, timestep: Any) -> jax.Array:
+        """A last step whose discount is not 0 is Jumanji's `truncation`."""
+        return timestep.last() & (jnp.all(timestep.discount == 0) if self._is_users else True)
+
+    def _seen(self, state: PyTree, timestep: Any) -> tuple[Puzzle, Obs]:
+        observation, truncated = timestep.observation, None
+        if self._is_users:
+            truncated = timestep.last() & ~self._has_terminated(timestep)
+        mask = getattr(observation, "action_mask", None)
+        return Puzzle(state, mask, truncated), _as_dicts(observation)
+
+    def _cut_short(self, state: Puzzle) -> Any:
+        return False if state.truncated is None else state.truncated
 
     def _legal(self, state: Puzzle) -> Any:
         if self._mask_shape is None or isinstance(self.action_space, Box):
@@ -102,11 +118,6 @@ class Jumanji(Suite):
         mask = jnp.asarray(state.action_mask, bool)
         mask = mask.ravel() if self._has_joint_mask else mask
         return (mask | ~mask.any(-1, keepdims=True)).ravel()  # a trapped snake still has to move
-
-
-def _seen(state: PyTree, timestep: Any) -> tuple[Puzzle, Obs]:
-    observation = timestep.observation
-    return Puzzle(state, getattr(observation, "action_mask", None)), _as_dicts(observation)
 
 
 def _as_dicts(part: Any) -> Obs:

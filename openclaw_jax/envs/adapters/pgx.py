@@ -132,13 +132,18 @@ class Pgx(Suite, SelfPlay):
         else:
             after, reward = game, game.rewards[0]
         info = {name: x for name, x in vars(game).items() if not name.startswith("_")}
-        return Step(after, game.observation, reward, game.terminated, info)
+        obs = game.observation
+        if self._is_duel and self._is_users:
+            # Pgx shows the player to move, who may be the opponent when a game is truncated.
+            obs = jnp.where(game.truncated, self._inner._observe(game, jnp.int32(0)), obs)
+        return Step(after, obs, reward, game.terminated, info)
 
     def _answered(self, key: Key, duel: Duel) -> Duel:
         """The game after the opponent's reply, which in some games is several moves in a row."""
 
         def is_their_turn(carry: tuple[Duel, Key]) -> jax.Array:
-            return (carry[0].game.current_player != 0) & ~carry[0].game.terminated
+            game = carry[0].game
+            return (game.current_player != 0) & ~game.terminated & ~game.truncated
 
         def move(carry: tuple[Duel, Key]) -> tuple[Duel, Key]:
             (duel, _), (key, action_key, step_key) = carry, draws.split(carry[1], 3)
@@ -156,6 +161,9 @@ class Pgx(Suite, SelfPlay):
         action, memory = self.rival_action(key, duel.memory, duel.game.observation, legal)
         is_rival = jnp.array([name == "self" for name in self.opponents])[duel.opponent]
         return jnp.where(is_rival, action, random), memory
+
+    def _cut_short(self, state: Any) -> jax.Array:
+        return self._game(state).truncated
 
     def _legal(self, state: Any) -> jax.Array:
         return self._game(state).legal_action_mask

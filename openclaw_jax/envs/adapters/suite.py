@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
@@ -21,6 +21,7 @@ from openclaw_jax.envs.adapters.info import LogsInfo, Names, numbers_in
 from openclaw_jax.envs.base import NO_LIMIT, Adapter, Env
 
 T = TypeVar("T")
+_REFUSALS = TypeError, ValueError, LookupError, AssertionError, ImportError, NotImplementedError
 _KEPT = 256
 _found: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 
@@ -106,6 +107,10 @@ class Suite(Env, Adapter, LogsInfo):
     def _own_limit(self) -> int:
         return NO_LIMIT
 
+    def _cut_short(self, state: Any) -> Any:
+        """Whether the library has truncated the episode, which it may do before `max_steps`."""
+        return False
+
     def _legal(self, state: Any) -> Any:
         return None
 
@@ -140,7 +145,12 @@ class Suite(Env, Adapter, LogsInfo):
                 return self._make(self.source, **options)
 
         kind: type = type(self)
-        return _remembered((kind, self.source, value_key(options)), make)
+        return remembered((kind, self.source, value_key(options)), make)
+
+    @property
+    def _is_users(self) -> bool:
+        """Whether the task's class is not one of the library's own, whose rules are known."""
+        return not type(self._inner).__module__.startswith(f"{self.library}.")
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -149,7 +159,7 @@ class Suite(Env, Adapter, LogsInfo):
             yield
         except InputError:
             raise
-        except (TypeError, ValueError, LookupError, AssertionError, ImportError) as error:
+        except _REFUSALS as error:
             given = call_text("", self._options)[1:-1]
             raise InputError(
                 f"{self.library} cannot make {self.source}{given and f' with {given}'}: {error}"
@@ -158,7 +168,7 @@ class Suite(Env, Adapter, LogsInfo):
     def _once(self, name: str, find: Callable[[], T]) -> T:
         """Cache the result of a slow `find`, which must not depend on any traced value."""
         shapes = tuple(getattr(x, "shape", ()) for x in jax.tree.leaves(self))
-        return _remembered((name, structure_of(self), shapes), find)
+        return remembered((name, structure_of(self), shapes), find)
 
     @property
     def _first_types(self) -> tuple[PyTree, Obs]:
@@ -203,6 +213,9 @@ class Suite(Env, Adapter, LogsInfo):
             after = Logged(after, self.info_metrics(means, state.metrics))
         return after, obs, reward, terminated
 
+    def truncated(self, state: Any) -> Any:
+        return self._cut_short(self._own_state(state))
+
     def action_mask(self, state: Any) -> Any:
         return self._legal(self._own_state(state))
 
@@ -221,8 +234,14 @@ class SuiteWithParameters(Suite):
         return self._inner.default_params
 
     @property
+    def _constructor_names(self) -> Collection[str]:
+        """The options that go to the constructor of a task that is given by name."""
+        return ()
+
+    @property
     def _construction(self) -> dict[str, Any]:
-        return {}
+        names = self._constructor_names if isinstance(self.source, str) else ()
+        return {name: x for name, x in self._options.items() if name in names}
 
     @property
     def default_parameters(self) -> dict[str, Any]:
@@ -236,8 +255,9 @@ class SuiteWithParameters(Suite):
         return self._defaults.replace(**{k: x for k, x in vars(self).items() if k in known})
 
     def _check(self, inner: Any) -> None:
-        for name in self._options.keys() - self.default_parameters.keys():
-            raise unknown(f"{self.library} parameter", name, self.default_parameters)
+        known = [*self.default_parameters, *self._constructor_names]
+        for name in self._options.keys() - {*known, *self._construction}:
+            raise unknown(f"{self.library} parameter", name, known)
 
 
 def raw_key(key: Key) -> jax.Array:
@@ -254,7 +274,8 @@ def typed_like(tree: PyTree, example: PyTree) -> PyTree:
     )
 
 
-def _remembered(key: Hashable, find: Callable[[], T]) -> T:
+def remembered(key: Hashable, find: Callable[[], T]) -> T:
+    """What `find` gave for this key, among the most recent ones."""
     value = _found.pop(key) if key in _found else find()
     _found[key] = value
     while len(_found) > _KEPT:

@@ -1,5 +1,6 @@
 """XLand-MiniGrid environments, inside the compiled program."""
 
+import copy
 import functools
 from typing import Any
 
@@ -20,7 +21,8 @@ class XMiniGrid(SuiteWithParameters):
     """A MiniGrid or XLand task. Each cell in view is a tile and a colour, which become one-hot.
 
     Args:
-        source: A registered name, or an environment of xminigrid.
+        source: A registered name, or an environment of xminigrid. Its wrappers apply, except
+            those that reset it.
         benchmark: For XLand, the rule sets of which each episode draws one: an
             `xminigrid.Benchmark`, or the name of one, which xminigrid downloads.
         max_steps: The time limit. It is xminigrid's own, on which the reward depends.
@@ -57,6 +59,10 @@ class XMiniGrid(SuiteWithParameters):
         return _registered(name)[0]
 
     @property
+    def _inner(self) -> Any:
+        return _without_resets(super()._inner)
+
+    @property
     def _defaults(self) -> Any:
         is_named = isinstance(self.source, str)
         return _registered(self.source)[1] if is_named else self.source.default_params()
@@ -71,6 +77,8 @@ class XMiniGrid(SuiteWithParameters):
             )
         if "ruleset" not in self.default_parameters and has_rules:
             raise InputError("Only XLand tasks have rule sets. Try XLand-MiniGrid-R1-9x9.")
+        if self.benchmark is not None and "ruleset" in self._options:
+            raise InputError("A benchmark draws the ruleset. Pass benchmark or ruleset, not both.")
         if isinstance(self.benchmark, str):
             _downloaded(self.benchmark)
 
@@ -101,8 +109,22 @@ class XMiniGrid(SuiteWithParameters):
         after = self._inner.step(self._params, state, action)  # the state holds the rules
         return Step(after, after.observation, after.reward, after.discount == 0, vars(after.state))
 
+    def _cut_short(self, state: Any) -> jax.Array:
+        return state.last() & (state.discount != 0)
+
     def _measure(self, state: Any) -> dict[str, Any]:
         return {"success": jnp.asarray(state.reward > 0)}
+
+
+def _without_resets(env: Any) -> Any:
+    """Leave out the wrappers that replace an episode's last observation by the next one's first."""
+    wrappers = require("xminigrid.wrappers", "xminigrid")
+    if isinstance(env, wrappers.GymAutoResetWrapper | wrappers.DmEnvAutoResetWrapper):
+        return _without_resets(env._env)
+    if isinstance(env, wrappers.Wrapper):
+        env = copy.copy(env)
+        env._env = _without_resets(env._env)
+    return env
 
 
 @functools.cache
