@@ -268,7 +268,8 @@ class Gymnax(SuiteWithParameters):
         params = self._params
         if self._ignores_its_limit:
             params = params.replace(max_steps_in_episode=self.max_steps)
-        return jnp.asarray(self._inner.is_truncated(state, params), bool).reshape(())
+        own = jnp.asarray(self._inner.is_truncated(state, params), bool)
+        return jnp.reshape(own | timed_out if hasattr(self._inner, _LIMIT) else own, ())
 
 
 def _declared(name: str) -> tuple[set[str], set[str]]:
