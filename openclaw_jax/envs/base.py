@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from openclaw_jax.core.errors import InputError, MissingMethodError, unknown
 from openclaw_jax.core.identity import value_key
 from openclaw_jax.core.leaf_paths import same_types
-from openclaw_jax.core.node import Node, attributes, holds_numbers
+from openclaw_jax.core.node import Node, as_if_traced, attributes, holds_numbers, with_attributes
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Action, PyTree, is_numeric, strongly_typed
 from openclaw_jax.core.spec import Spec
@@ -150,11 +150,12 @@ def call_hook(
 ) -> dict[str, PyTree]:
     """Call `after_episodes` and `between_iterations`; return all attributes replaced so far."""
     hook, before = f"{type(env).__name__}.between_iterations", attributes(env)
-    after = env.after_episodes(jnp.asarray(ended, jnp.int32))
-    if type(after) is type(env):
-        after = after.between_iterations(key, iteration, policy)
-    else:
-        hook = f"{type(env).__name__}.after_episodes"
+    with as_if_traced():
+        after = env.after_episodes(jnp.asarray(ended, jnp.int32))
+        if type(after) is type(env):
+            after = after.between_iterations(key, iteration, policy)
+        else:
+            hook = f"{type(env).__name__}.after_episodes"
     if type(after) is not type(env):
         raise InputError(f"{hook} returned {after!r}. It must return self, or self.replace(...).")
     changes = {}
@@ -179,7 +180,7 @@ def call_hook(
 
 def with_changes(env: Env, changes: dict[str, PyTree]) -> Env:
     """The environment as its hook has left it."""
-    return Node.replace(env, **changes) if changes else env
+    return with_attributes(env, changes) if changes else env
 
 
 class Adapter:
