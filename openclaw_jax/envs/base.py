@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from openclaw_jax.core.errors import InputError, MissingMethodError, unknown
 from openclaw_jax.core.identity import value_key
 from openclaw_jax.core.leaf_paths import same_types
-from openclaw_jax.core.node import Node, attributes, holds_numbers
+from openclaw_jax.core.node import Node, as_if_traced, attributes, holds_numbers, with_attributes
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Action, PyTree, is_numeric, strongly_typed
 from openclaw_jax.core.spec import Spec
@@ -56,7 +56,8 @@ class Env(Node):
     def truncated(self, state: Any) -> Any:
         """Optional: whether the episode is cut short in `state`, for a reason of your own.
 
-        As at the time limit, the agent then still counts on the rewards that would have followed.
+        It is asked after each step. As at the time limit, the agent still counts on the rewards
+        that would have followed. With several agents, return one bool for all, or one for each.
         """
         return False
 
@@ -149,11 +150,12 @@ def call_hook(
 ) -> dict[str, PyTree]:
     """Call `after_episodes` and `between_iterations`; return all attributes replaced so far."""
     hook, before = f"{type(env).__name__}.between_iterations", attributes(env)
-    after = env.after_episodes(jnp.asarray(ended, jnp.int32))
-    if type(after) is type(env):
-        after = after.between_iterations(key, iteration, policy)
-    else:
-        hook = f"{type(env).__name__}.after_episodes"
+    with as_if_traced():
+        after = env.after_episodes(jnp.asarray(ended, jnp.int32))
+        if type(after) is type(env):
+            after = after.between_iterations(key, iteration, policy)
+        else:
+            hook = f"{type(env).__name__}.after_episodes"
     if type(after) is not type(env):
         raise InputError(f"{hook} returned {after!r}. It must return self, or self.replace(...).")
     changes = {}
@@ -178,7 +180,7 @@ def call_hook(
 
 def with_changes(env: Env, changes: dict[str, PyTree]) -> Env:
     """The environment as its hook has left it."""
-    return Node.replace(env, **changes) if changes else env
+    return with_attributes(env, changes) if changes else env
 
 
 class Adapter:
@@ -186,6 +188,13 @@ class Adapter:
 
     library: ClassVar[str]
     source: Any
+    # What a stored environment had for an argument that is not among its stored settings.
+    if_not_stored: ClassVar[dict[str, Any]] = {}
+
+    @classmethod
+    def stored_arguments(cls, source: str, settings: dict[str, Any]) -> dict[str, Any]:
+        """The arguments that make the environment that was stored with these settings."""
+        return cls.if_not_stored | settings
 
     @classmethod
     def tasks(cls) -> list[str]:
