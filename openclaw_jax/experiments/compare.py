@@ -1,6 +1,7 @@
 """Train several agents with the same seeds, and compare them."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from openclaw_jax.execution.compiler import Device
 from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.experiments.sweep import seed_list, sweep
+from openclaw_jax.experiments.task import Task
 from openclaw_jax.io import folders
 from openclaw_jax.io.files import PathLike, safe_name
 from openclaw_jax.io.guard import claim, write_file
@@ -38,6 +40,9 @@ class _Pair(NamedTuple):
     preset: str | None  # without one, an agent that was given by name has its default settings
 
 
+_Pairs = dict[tuple[str, str], _Pair]
+
+
 def compare(
     agents: Sequence[str | Agent] | Mapping[str, str | Agent],
     envs: str | Env | Sequence[str | Env] | Mapping[str, str | Env],
@@ -53,7 +58,8 @@ def compare(
 
     Seed s of every agent is evaluated on the same episodes, and other seeds on others. If an
     environment changes during training, every run is evaluated on the version that the first
-    agent's first run ended with.
+    agent's first run ended with. A preset trains in its own version of an environment that is
+    given by name, and all agents are then evaluated on the environment as it was named.
 
     Args:
         agents: Agents, or their names. A name gets the preset of each environment or of its
@@ -69,20 +75,25 @@ def compare(
     """
     chosen, episodes = seed_list(seeds), checked_episodes(episodes)
     labelled_agents = _labelled("agents", agents, registry.agent_name)
-    tasks = {
-        k: registry.make_env(v) if isinstance(v, str) else v
-        for k, v in _labelled("envs", envs, registry.env_name).items()
-    }
-    with fingerprint.code_unchanged(), contextlib.ExitStack() as stack:
-        # Every pair is checked before the first one trains.
-        pairs = {
-            (task, label): _pair(agent, env, steps)
+    given = _labelled("envs", envs, registry.env_name)
+    tasks = {k: registry.make_env(v) if isinstance(v, str) else v for k, v in given.items()}
+
+    def paired(*, released: bool) -> _Pairs:
+        return {
+            (task, label): _pair(agent, env, given[task], steps, released=released)
             for task, env in tasks.items()
             for label, agent in labelled_agents.items()
         }
+
+    with fingerprint.code_unchanged(), contextlib.ExitStack() as stack:
+        pairs = paired(released=False)  # every pair is checked before the first one trains
         pair_folders = {k: None if out is None else Path(out, *map(safe_name, k)) for k in pairs}
         if out is not None:
             stack.enter_context(folders.hold(Path(out)))
+            if folders.unfinished_plan(Path(out)):  # perhaps begun with a release's presets
+                earlier = paired(released=True)
+                if folders.is_planned(Path(out), _plan(earlier, chosen, episodes)):
+                    pairs = earlier
             _begin(Path(out), pairs, chosen, episodes)
         runs: dict[str, dict[str, Sequence[Run]]] = {task: {} for task in tasks}
         for (task, label), (agent, env, budget, *_) in pairs.items():
@@ -95,7 +106,8 @@ def compare(
                 runs[task][label] = error.runs
         untuned = tuple(key for key, pair in pairs.items() if pair.by_name and not pair.preset)
         presets = {key: pair.preset for key, pair in pairs.items() if pair.preset}
-        scores = _scores(runs, episodes, device)
+        as_named = {k: tasks[k] for (k, _), pair in pairs.items() if pair.env is not tasks[k]}
+        scores = _scores(runs, as_named, episodes, device)
         comparison = Comparison(runs, *scores, episodes, untuned, presets)
         if out is not None:
             comparison.plot(Path(out, PICTURE))
@@ -106,7 +118,7 @@ def compare(
     return comparison
 
 
-def _begin(out: Path, pairs: dict[tuple[str, str], _Pair], seeds: list[int], episodes: int) -> None:
+def _begin(out: Path, pairs: _Pairs, seeds: list[int], episodes: int) -> None:
     files = PICTURE, TIDY_TABLE, LATEX_TABLE, NUMBERS
 
     def check_free() -> None:
@@ -119,18 +131,25 @@ def _begin(out: Path, pairs: dict[tuple[str, str], _Pair], seeds: list[int], epi
             run_folder.check_free(out.joinpath(*map(safe_name, key)))
         claim(out, files, adopt=False)
 
+    folders.begin(out, _plan(pairs, seeds, episodes), check_free)
+    claim(out, files, adopt=True)
+
+
+def _plan(pairs: _Pairs, seeds: list[int], episodes: int) -> dict[str, Any]:
     described = [
         [*key, manifest.outline(agent, "agent"), manifest.outline(env, "env"), steps]
         for key, (agent, env, steps, *_) in pairs.items()
     ]
     parts = sorted({safe_name(task) for task, _ in pairs})
     plan = {"pairs": described, "seeds": seeds, "episodes": episodes, "parts": parts}
-    folders.begin(out, {"kind": "comparison", **plan}, check_free)
-    claim(out, files, adopt=True)
+    return {"kind": "comparison", **plan}
 
 
 def _scores(
-    runs: dict[str, dict[str, Sequence[Run]]], episodes: int, device: str | Device | None
+    runs: dict[str, dict[str, Sequence[Run]]],
+    as_named: dict[str, Env],
+    episodes: int,
+    device: str | Device | None,
 ) -> tuple[dict[str, dict[str, np.ndarray]], dict[str, float]]:
     """For each task: the score of every agent's runs, and that of random actions."""
 
@@ -139,12 +158,20 @@ def _scores(
 
     scores, random = {}, {}
     for task, row in runs.items():
-        env = next(iter(row.values()))[0].scoring_env
+        env = as_named.get(task) or next(iter(row.values()))[0].scoring_env
+        # Runs that trained under these very wrappers play as they are. The others bring their own
+        # wrappers and statistics. The comparison itself says which runs diverged.
+        as_it_is = task not in as_named and env is not env.unwrapped
         scores[task] = {
-            k: np.array([score(r.policy, env, r.seed) for r in group]) for k, group in row.items()
+            label: np.array([score(_player(run, as_it_is), env, run.seed) for run in group])
+            for label, group in row.items()
         }
         random[task] = score(RandomPolicy(spec_of(env)), env, 0, greedy=False)
     return scores, random
+
+
+def _player(run: Run, as_it_is: bool) -> Any:
+    return run.policy if as_it_is else dataclasses.replace(run, diverged=None)
 
 
 def _labelled(argument: str, things: Any, canonical: Any) -> dict[str, Any]:
@@ -166,12 +193,15 @@ def _labelled(argument: str, things: Any, canonical: Any) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _pair(agent: Any, env: Env, steps: int | None) -> _Pair:
+def _pair(agent: Any, env: Env, given: str | Env, steps: int | None, *, released: bool) -> _Pair:
     check_declarations(env)
     name, preset_name, preset = registry.label_of(env), None, None
     if by_name := isinstance(agent, str):
-        if preset_name := preset_tables.own_or_family(agent, name):
-            preset = preset_tables.find_preset(agent, preset_name)
+        start = preset_tables.starting_point(agent, name, None, released=released)
+        if preset_name := start.name:
+            preset = start
+        if isinstance(given, str) and (start.env_settings or start.wrappers):
+            env = Task.of_preset(given, start).make()
         agent = registry.agent_class(agent)(**preset.settings if preset else {})
     check_agent(agent)
     try:

@@ -28,6 +28,7 @@ from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import remove_file
 from openclaw_jax.storage import manifest, run_folder, stored_conversions
+from openclaw_jax.storage.hook_changes import fit_hook_changes
 from openclaw_jax.storage.run_folder import BEST
 from openclaw_jax.storage.stored_spaces import describe_spec, rebuild_spec
 from openclaw_jax.storage.unwritten_rows import written_rows
@@ -186,10 +187,12 @@ def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | N
         raise _misfit(folder, "num_envs × rollout_steps", *sizes)
     # Version 1 flattened some of Gymnasium's spaces, and widened their dtypes.
     loosely = record["format_version"] == 1 and isinstance(rebuilt_env, PythonEnv)
+    types = state_types(rebuilt_agent, rebuilt_env)
+    fit_hook_changes(tensors, types.env_changes, rebuilt_env)
     return kind(
         agent=rebuilt_agent,
         env=rebuilt_env,
-        state=_state(state_types(rebuilt_agent, rebuilt_env), tensors, folder, loosely),
+        state=_state(types, tensors, folder, loosely),
         history=run_folder.history_of(record, tensors),
         **{k: record[k] for k in ("seed", "budget", "run_id", "seconds", "platform", "diverged")},
         monitor=Monitor(**record["monitor"]) if record.get("monitor") else None,

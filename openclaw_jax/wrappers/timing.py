@@ -30,6 +30,12 @@ class TimeLimit(Wrapper):
             )
 
 
+class _Repeating(State):
+    """`own` counts the steps of the wrapped environment."""
+
+    cut_short: jax.Array | None  # [A] bool, where one of several agents may be truncated alone
+
+
 class ActionRepeat(StatefulWrapper):
     """Takes each action `repeats` times, and adds up the rewards.
 
@@ -49,19 +55,29 @@ class ActionRepeat(StatefulWrapper):
 
     def reset(self, key: Key) -> tuple[State, Obs]:
         inner, obs = self.env.reset(key)
-        return State(inner, jnp.int32(0)), obs
+        is_needed = self.agent_shape and self.env.truncated(inner) is not False
+        cut_short = jnp.zeros(self.agent_shape, bool) if is_needed else None
+        return _Repeating(inner, jnp.int32(0), cut_short), obs
+
+    def truncated(self, state: Any) -> Any:
+        return super().truncated(state) if state.cut_short is None else state.cut_short
 
     def step(self, key: Key, state: State, action: Action) -> tuple[State, Obs, Any, Any]:
         def once(before: Any, key: Key) -> tuple[Any, None]:
-            state, _, total, terminated, finished = before
+            state, seen, total, terminated, finished = before
             inner, obs, reward, ends = self.env.step(key, state.inner, action)
             terminated |= jnp.asarray(ends, bool) & ~finished
+            obs, cut_short = as_declared(self.env, obs), self.env.truncated(inner)
+            state_after = state.replace(inner=inner, own=state.own + 1)
+            if state.cut_short is not None:  # the others play on, so keep what this one saw last
+                obs = select(finished, seen, obs)
+                state_after = state_after.replace(cut_short=state.cut_short | cut_short)
             after = (
-                State(inner, state.own + 1),
-                as_declared(self.env, obs),
+                state_after,
+                obs,
                 total + jnp.where(finished, 0, jnp.float32(reward)),
                 terminated,
-                finished | terminated | self.env.truncated(inner),
+                finished | terminated | cut_short,
             )
             is_over = finished.all() | (state.own >= self.env.max_steps)
             return select(is_over, before, strongly_typed(after)), None

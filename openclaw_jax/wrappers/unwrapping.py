@@ -29,7 +29,7 @@ def conversions_of(env: Env, *, all_rewards: bool = False) -> tuple[Conversion, 
     """
     found: list[Conversion] = []
     for layer in (env.unwrapped, *layers(env)):
-        own = [one.replace(origin=type(layer).__name__) for one in _listed_by(layer)]
+        own = [one.replace(origin=one.origin or type(layer).__name__) for one in _listed_by(layer)]
         if own:
             inside = layer.env if isinstance(layer, Wrapper) else layer
             specs = [one.spec or _spec(inside) for one in own] + [_spec(layer)]
