@@ -1,18 +1,34 @@
 """Environments that run in Python, outside the compiled program."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.node import with_attributes
 from openclaw_jax.core.pytree import Action, PyTree
 from openclaw_jax.core.spaces import choice_sizes
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.adapters.info import LogsInfo
 from openclaw_jax.envs.base import Env
+
+# For each normalising wrapper, its "mean", "var" and "count".
+Statistics = dict[str, dict[str, np.ndarray]]
+STATISTICS = "_statistics"  # their name among a run's `env_changes`
+# What `Env` offers for the compiled program alone, and what to do in its place.
+_COMPILED_HOOKS = {
+    "reset": "Put it in a gymnasium.Wrapper",
+    "step": "Put it in a gymnasium.Wrapper",
+    "truncated": "Return truncated=True from the Gymnasium environment's step",
+    "action_mask": "Put the mask into info['action_mask']",
+    "metrics": "Put the numbers into info, and name them in last_info",
+    "own_return": "Give the Gymnasium environment a method own_return()",
+    "between_iterations": "Change the Gymnasium environment in its own reset",
+    "after_episodes": "Count the episodes in the Gymnasium environment's own reset",
+}
 
 
 class Outcome(NamedTuple):
@@ -27,25 +43,78 @@ class Outcome(NamedTuple):
     own_reward: np.ndarray | None = None  # the reward to report, if `reward` is for learning only
     plays_on: np.ndarray | None = None  # terminated for the learner only, as at a lost life
     info: Mapping[str, np.ndarray] | None = None  # the numbers that are logged
+    own_return: np.ndarray | None = None  # the return to report so far; NaN for the rewards' sum
+    abandoned: np.ndarray | None = None  # truncated for another's sake, and so not reported
 
 
-class Simulators(Protocol):
+class Simulators:
     """`B` live environments, which start a new episode when one ends."""
 
     def look(self) -> tuple[PyTree, np.ndarray | None]:
         """The observations to act on, and their action masks."""
+        raise NotImplementedError
 
-    def step(self, action: Action) -> Outcome:
-        """Take one action in each."""
+    def step(self, action: Action, playing: np.ndarray | None = None) -> Outcome:
+        """Take one action in each.
+
+        Args:
+            playing: Given in scoring, where each plays one episode. The others need not step.
+        """
+        raise NotImplementedError
+
+    def restart(self, seeds: np.ndarray) -> None:
+        """Start new episodes, each of which depends on its own one of `[B]` uint32 seeds alone."""
+        raise NotImplementedError
+
+    def pool_statistics(self) -> Statistics:
+        """Merge the running statistics of the environments' wrappers, and give them to all."""
+        return {}
 
     def close(self) -> None:
         """Release the environments."""
+
+
+def episode_seeds(seed: int, count: int) -> np.ndarray:
+    """`[count]` uint32. Each depends on `seed` and its own index alone."""
+    return np.random.SeedSequence(seed).generate_state(count)
+
+
+def refuse_hook(owner: object, hook: str) -> InputError:
+    """The error for a method that only environments written in JAX can have."""
+    return InputError(
+        f"{type(owner).__name__}.{hook} would never be called, because this environment runs in "
+        f"Python. {_COMPILED_HOOKS[hook]}."
+    )
 
 
 class PythonEnv(Env, LogsInfo):
     """Declares a Python environment's spaces, and opens simulators, whose state is not saved."""
 
     masked: bool
+    _statistics: Statistics | None = None  # those of a run, in its `current_env`
+
+    def keep_options(
+        self, last_info: Any, summed_info: Any, score: str | None, score_direction: str | None
+    ) -> None:
+        """Store what is logged and scored, and refuse a subclass's hooks."""
+        for hook in _COMPILED_HOOKS:
+            if getattr(type(self), hook) is not getattr(PythonEnv, hook):
+                raise refuse_hook(self, hook)
+        self.keep_info_names(last_info, summed_info)
+        given = {"score": score, "score_direction": score_direction}
+        vars(self).update({name: x for name, x in given.items() if x is not None})
+        if self.score not in (known := self.metric_names):
+            raise InputError(
+                f"{unknown('score', self.score, known)} To score a number in info, log it, as "
+                f"with last_info={self.score!r}."
+            )
+        if self.score_direction not in ("max", "min"):
+            raise unknown("score_direction", self.score_direction, ("max", "min"))
+
+    @property
+    def metric_names(self) -> list[str]:
+        """All that is reported of an episode."""
+        return ["return", "length", *self.info_metrics(dict.fromkeys(self.info_names, 0), {})]
 
     def batch_for(self, wanted: int) -> int:
         """How many environments to open for an evaluation that asks for `wanted`."""
@@ -54,12 +123,24 @@ class PythonEnv(Env, LogsInfo):
     def check_can_open_twice(self) -> None:
         """Refuse a monitor if the environment cannot be evaluated while training uses it."""
 
-    def open(self, count: int, seed: int) -> Simulators:
-        """Start `count` environments."""
+    def open(self, count: int, seed: int, *, scoring: bool = False) -> Simulators:
+        """Start `count` environments.
+
+        Args:
+            scoring: Freeze the wrappers' statistics, and start from `episode_seeds(seed, count)`.
+        """
         raise InputError(
             "This run's environment is your own simulator, which the library cannot step. "
             "Use run.policy in your loop, or go on learning with Trainer.resume(run)."
         )
+
+    def with_statistics(self, statistics: Statistics | None) -> Self:
+        """The environment whose normalising wrappers start from these."""
+        return with_attributes(self, {STATISTICS: statistics}) if statistics else self
+
+    def without_mask(self) -> Self:
+        """The environment for a stored run that was trained without its action mask."""
+        return self
 
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
         """A placeholder, which gives a training state its shapes."""
@@ -101,11 +182,16 @@ class Tally:
         """Count one step. Returns each episode's results so far, and which episodes ended."""
         reward = outcome.reward if outcome.own_reward is None else outcome.own_reward
         results = {"return": self._so_far["return"] + reward, "length": self.lengths + 1}
+        if (own := outcome.own_return) is not None:
+            results["return"] = np.where(np.isnan(own), results["return"], own)
         if outcome.info is not None:
             results |= self._env.info_metrics(outcome.info, self._so_far)
+        if (idle := outcome.resetting) is not None and idle.any():
+            results = {k: np.where(idle, self._so_far.get(k, 0), x) for k, x in results.items()}
         ended = outcome.terminated | outcome.truncated
         if outcome.plays_on is not None:
             ended &= ~outcome.plays_on
-        starting = ended if outcome.resetting is None else ended | outcome.resetting
-        self._so_far = {name: np.where(starting, 0, x) for name, x in results.items()}
+        self._so_far = {name: np.where(ended, 0, x) for name, x in results.items()}
+        if outcome.abandoned is not None:
+            ended &= ~outcome.abandoned
         return {name: x.astype(np.float32) for name, x in results.items()}, ended

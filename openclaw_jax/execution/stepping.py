@@ -13,7 +13,14 @@ from openclaw_jax.core import draws
 from openclaw_jax.core.experience import Transition, View
 from openclaw_jax.core.pytree import Action, PyTree, structure_of
 from openclaw_jax.envs.base import spec_of
-from openclaw_jax.envs.python_env import External, Outcome, PythonEnv, Simulators, Tally
+from openclaw_jax.envs.python_env import (
+    STATISTICS,
+    External,
+    Outcome,
+    PythonEnv,
+    Simulators,
+    Tally,
+)
 from openclaw_jax.execution import compiler, loop, xla_options
 from openclaw_jax.execution.executor import Log, log_row
 from openclaw_jax.execution.layout import Layout
@@ -61,7 +68,8 @@ class SteppingExecutor:
         """Live environments for one run. A resumed run starts new episodes."""
         [run] = runs
         seed = int(np.random.SeedSequence([run.seed, run.iterations]).generate_state(1)[0])
-        with contextlib.closing(run.env.open(run.agent.num_envs, seed)) as simulators:
+        env = run.env.with_statistics(run.state.env_changes.get(STATISTICS))
+        with contextlib.closing(env.open(run.agent.num_envs, seed)) as simulators:
             yield Collector(self, run.agent, run.env), simulators
 
     def advance(
@@ -75,6 +83,8 @@ class SteppingExecutor:
             outcome = simulators.step(collector.act(*simulators.look()))
             if (log := collector.record(outcome)) is not None:
                 logs.append(log)
+                if statistics := simulators.pool_statistics():
+                    collector.env_changes = {STATISTICS: statistics}
         return collector.state, [logs[0].replace(table=np.concatenate([x.table for x in logs]))]
 
     def call(
@@ -133,13 +143,16 @@ class Collector:
 
     def hold(self, state: TrainState) -> None:
         """Go on from a state that is on the device."""
-        self._leaves, self._structure = jax.tree.flatten(state)
+        self.env_changes = state.env_changes  # which the compiled functions have no use for
+        self._leaves, self._structure = jax.tree.flatten(state.replace(env_changes={}))
         self._memory = jax.tree.map(np.array, state.memory)
 
     @property
     def state(self) -> TrainState:
         """As of the last update."""
-        return jax.tree.unflatten(self._structure, self._leaves)
+        return jax.tree.unflatten(self._structure, self._leaves).replace(
+            env_changes=self.env_changes
+        )
 
     def act(self, obs: PyTree, action_mask: np.ndarray | None) -> Action:
         """An exploring action for each environment."""

@@ -1,20 +1,13 @@
 """Playing whole episodes in an environment that runs in Python."""
 
 import contextlib
-from typing import Any
 
 import jax
 import numpy as np
 
-from openclaw_jax.core.errors import (
-    InputError,
-)
 from openclaw_jax.core.policy import Policy, memory_for
-from openclaw_jax.core.pytree import (
-    select,
-)
-from openclaw_jax.envs.base import NO_LIMIT
-from openclaw_jax.envs.python_env import PythonEnv, Tally
+from openclaw_jax.core.pytree import select
+from openclaw_jax.envs.python_env import PythonEnv, Simulators, Tally, episode_seeds
 
 _HOST_BATCH = 16
 
@@ -22,26 +15,32 @@ _HOST_BATCH = 16
 def play_on_host(
     policy: Policy, env: PythonEnv, episodes: int, seed: int, greedy: bool
 ) -> dict[str, np.ndarray]:
-    """Each simulator plays a fixed number of episodes, so that short ones count no more often."""
+    """Play in batches. Each episode has a seed of its own, so no other episode affects it."""
     count = env.batch_for(min(episodes, _HOST_BATCH))
-    shares = (episodes + np.arange(count)[::-1]) // count
-    played: list[list[dict[str, Any]]] = [[] for _ in shares]
-    tally, key = Tally(env, count), jax.random.key(np.uint32(seed))
-    memory = initial = memory_for(policy, count)
-    with contextlib.closing(env.open(count, seed)) as simulators:
-        while any(len(own) < share for own, share in zip(played, shares, strict=True)):
-            key, now = (key, None) if greedy else jax.random.split(key)
-            action, memory = policy.step(memory, *simulators.look(), key=now)
-            results, ended = tally.add(simulators.step(jax.tree.map(np.array, action)))
-            for i in np.flatnonzero(ended):
-                played[i].append({name: x[i] for name, x in results.items()})
-            if (starting := tally.lengths == 0).any():
-                memory = select(starting, initial, memory)
-            if tally.lengths.max() > max(env.max_steps, NO_LIMIT):
-                raise InputError(
-                    f"An episode has not ended after {tally.lengths.max() - 1:,.0f} steps, and a "
-                    "vector environment cannot be cut short from outside. Give its environments a "
-                    "time limit, as in gymnasium.wrappers.TimeLimit(env, 1000)."
-                )
-    counted = [x for own, share in zip(played, shares, strict=True) for x in own[:share]]
-    return {name: np.array([episode[name] for episode in counted]) for name in counted[0]}
+    seeds = episode_seeds(seed, episodes + -episodes % count).reshape(-1, count)
+    batches = []
+    with contextlib.closing(env.open(count, seed, scoring=True)) as simulators:
+        for number, own in enumerate(seeds):
+            if number:
+                simulators.restart(own)
+            key = None if greedy else jax.random.fold_in(jax.random.key(np.uint32(seed)), number)
+            wanted = number * count + np.arange(count) < episodes
+            batches.append(_play_batch(policy, simulators, Tally(env, count), wanted, key))
+    return {name: np.concatenate([x[name] for x in batches])[:episodes] for name in batches[0]}
+
+
+def _play_batch(
+    policy: Policy, simulators: Simulators, tally: Tally, playing: np.ndarray, key: jax.Array | None
+) -> dict[str, np.ndarray]:
+    """The results of the first episode in each simulator that is `playing`."""
+    memory = initial = memory_for(policy, len(playing))
+    final: dict[str, np.ndarray] = {}
+    while playing.any():
+        key, now = (None, None) if key is None else jax.random.split(key)
+        action, memory = policy.step(memory, *simulators.look(), key=now)
+        results, ended = tally.add(simulators.step(jax.tree.map(np.array, action), playing))
+        final = {name: np.where(playing, x, final.get(name, x)) for name, x in results.items()}
+        playing = playing & ~ended
+        if (waiting := playing & (tally.lengths == 0)).any():  # the step was spent on a reset
+            memory = select(waiting, initial, memory)
+    return final

@@ -1,24 +1,35 @@
 """EnvPool environments, which its own threads step between compiled calls."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.node import attributes
+from openclaw_jax.core.node import attributes, with_attributes
 from openclaw_jax.core.pytree import Action, Obs
 from openclaw_jax.core.spaces import choice_sizes
 from openclaw_jax.core.spec import Spec
-from openclaw_jax.envs.adapters.atari import AtariRules
+from openclaw_jax.envs.adapters.atari import AtariRules, fire_action
 from openclaw_jax.envs.adapters.gymnasium_spaces import in_their_form, ours
 from openclaw_jax.envs.adapters.info import Names, numbers_in
 from openclaw_jax.envs.base import NO_LIMIT, Adapter
-from openclaw_jax.envs.python_env import Outcome, PythonEnv, Simulators
+from openclaw_jax.envs.python_env import Outcome, PythonEnv, Simulators, episode_seeds
 
 _CHOSEN_HERE = ("num_envs", "batch_size", "seed", "env_seed", "max_episode_steps")
+_OURS = ("source", "max_steps", "last_info", "summed_info", "score", "score_direction")
+# Options of `envpool.make` that are not in a task's configuration.
+_OF_MAKE = (
+    "from_pixels",
+    "render_mode",
+    "render_env_id",
+    "render_width",
+    "render_height",
+    "render_camera_id",
+)
+_MASK_IN_INFO = "legal_action_mask"
 
 
 class EnvPool(PythonEnv, Adapter):
@@ -32,6 +43,8 @@ class EnvPool(PythonEnv, Adapter):
         max_steps: The time limit, if not the task's own.
         last_info: Keys of `info` to log at an episode's end.
         summed_info: Keys of `info` to sum over an episode.
+        score: What ranks policies: "return", "length" or a logged number.
+        score_direction: Whether a higher ("max") or a lower ("min") score is better.
         options: For `envpool.make`.
     """
 
@@ -44,13 +57,16 @@ class EnvPool(PythonEnv, Adapter):
         max_steps: int | None = None,
         last_info: Names = (),
         summed_info: Names = (),
+        score: str | None = None,
+        score_direction: Literal["max", "min"] | None = None,
         **options: Any,
     ) -> None:
         self.source = self.find_task(str(source))
-        self.keep_info_names(last_info, summed_info)
+        self.keep_options(last_info, summed_info, score, score_direction)
         max_steps = options.pop("max_episode_steps", max_steps)
         config = self._spec().config._asdict()
-        for name in options.keys() - (known := [k for k in config if k not in _CHOSEN_HERE]):
+        known = [name for name in (*config, *_OF_MAKE) if name not in _CHOSEN_HERE]
+        for name in options.keys() - set(known):
             raise unknown(f"option of {self.source}:", name, known)
         if config["max_num_players"] > 1:
             raise InputError(
@@ -66,6 +82,7 @@ class EnvPool(PythonEnv, Adapter):
             seen, actions = ours(spec.observation_space), ours(spec.action_space, action=True)
         has_mask = isinstance(seen, dict) and "action_mask" in seen
         masked = has_mask and seen["action_mask"].size == sum(choice_sizes(actions))
+        masked |= _MASK_IN_INFO in {k.removeprefix("info:") for k in spec.state_array_spec}
         self._declared = Spec(seen, actions, masked)
 
     @classmethod
@@ -99,61 +116,83 @@ class EnvPool(PythonEnv, Adapter):
 
     def replace(self, **changes: Any) -> Self:
         """The environment made again, with other options."""
-        return type(self)(**self._arguments | changes)
+        arguments = self._arguments
+        if "source" in changes and self.max_steps == type(self)(self.source).max_steps:
+            del arguments["max_steps"]  # which is then the new task's own
+        return type(self)(**arguments | changes)
 
-    def open(self, count: int, seed: int) -> Simulators:
-        own = ("source", "max_steps", "last_info", "summed_info")
-        options = {name: x for name, x in self._arguments.items() if name not in own}
-        rules = [options.pop(name, True) for name in ("reward_clip", "episodic_life")]
+    def without_mask(self) -> Self:
+        return with_attributes(self, {"_declared": Spec(self.observation_space, self.action_space)})
+
+    def open(self, count: int, seed: int, *, scoring: bool = False) -> Simulators:
+        options = {name: x for name, x in self._arguments.items() if name not in _OURS}
+        clip, lives = (options.pop(name, True) for name in ("reward_clip", "episodic_life"))
+        pool = _Pool(self, options)
         # EnvPool seeds its environments with consecutive numbers, which runs must not share.
-        first = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2)
-        with warnings.catch_warnings(action="ignore"):
-            pool = require("envpool", "envpool").make_gymnasium(
-                self.source, num_envs=count, seed=first, max_episode_steps=self.max_steps, **options
-            )
-            simulators = _Pool(pool, self)
-        return AtariRules(simulators, *rules) if self._is_atari else simulators
+        consecutive = 2 * ((episode_seeds(seed, 1) >> 2) + np.arange(count))
+        pool.restart(episode_seeds(seed, count) if scoring else consecutive)
+        if not self._is_atari:
+            return pool
+        return AtariRules(pool, clip, lives, fire_action(pool.config["task"], pool.config))
 
 
-class _Pool:
+class _Pool(Simulators):
     """Resets each environment as soon as it ends. EnvPool would spend the next step on that."""
 
-    def __init__(self, pool: Any, env: EnvPool) -> None:
-        self._pool, self._env, self._actions = pool, env, pool.action_space
+    def __init__(self, env: EnvPool, options: dict[str, Any]) -> None:
+        self._env, self._options = env, options
         self._names = (*env.info_names, "lives") if env._is_atari else env.info_names
-        obs, info = pool.reset()
-        env.check_info(numbers_in(info))
-        self._obs = self._conformed(obs)
+        self._pool: Any = None
 
-    def _conformed(self, obs: Any) -> Obs:
-        return jax.tree.map(
+    def restart(self, seeds: np.ndarray) -> None:
+        self.close()  # a pool can be seeded only when it is made
+        with warnings.catch_warnings(action="ignore"):
+            self._pool = require("envpool", "envpool").make_gymnasium(
+                self._env.source,
+                num_envs=len(seeds),
+                seed=(seeds >> 1).tolist(),
+                max_episode_steps=self._env.max_steps,
+                **self._options,
+            )
+            self._actions, self.config = self._pool.action_space, self._pool.config
+            obs, info = self._pool.reset()
+        self._env.check_info(numbers_in(info))
+        self._view, self._lengths = self._seen(obs, info), np.zeros(len(seeds), int)
+
+    def _seen(self, obs: Any, info: dict[str, Any]) -> tuple[Obs, np.ndarray | None]:
+        obs = jax.tree.map(
             lambda space, x: np.asarray(x, space.dtype).reshape(-1, *space.shape),
             self._env.observation_space,
             obs,
         )
-
-    def _mask(self, obs: Obs) -> np.ndarray | None:
         if not self._env.masked:
-            return None
-        return obs["action_mask"].reshape(len(obs["action_mask"]), -1) != 0
+            return obs, None
+        mask = info[_MASK_IN_INFO] if _MASK_IN_INFO in info else obs["action_mask"]
+        return obs, mask.reshape(len(mask), -1) != 0
 
     def look(self) -> tuple[Obs, np.ndarray | None]:
-        return self._obs, self._mask(self._obs)
+        return self._view
 
-    def step(self, action: Action) -> Outcome:
+    def step(self, action: Action, playing: np.ndarray | None = None) -> Outcome:
         actions = in_their_form(self._actions, action)
         obs, reward, terminated, truncated, info = self._pool.step(actions)
-        last = self._obs = self._conformed(obs)
+        if self._env._is_atari:  # a game that ends in the limit's step has ended all the same
+            terminated = terminated | (info["terminated"] != 0)
+        self._lengths += 1  # some tasks ignore max_episode_steps
+        truncated = (truncated | (self._lengths >= self._env.max_steps)) & ~terminated
+        last, mask = self._view = self._seen(obs, info)
         if len(ended := np.flatnonzero(terminated | truncated).astype(np.int32)):
             fresh, about = self._pool.reset(ended)
-            self._obs = jax.tree.map(np.copy, last)
+            self._view, self._lengths[ended] = jax.tree.map(np.copy, self._view), 0
             for whole, part in zip(
-                *map(jax.tree.leaves, (self._obs, self._conformed(fresh))), strict=True
+                *map(jax.tree.leaves, (self._view, self._seen(fresh, about))), strict=True
             ):
                 whole[about["env_id"]] = part
         numbers = numbers_in(info) if self._names else {}
         means = {name: numbers[name].reshape(len(reward), -1).mean(1) for name in self._names}
-        return Outcome(reward, last, terminated, truncated, self._mask(last), info=means)
+        return Outcome(reward, last, terminated, truncated, mask, info=means)
 
     def close(self) -> None:
-        self._pool.close()
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None

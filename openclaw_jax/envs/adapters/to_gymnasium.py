@@ -50,7 +50,8 @@ def to_gymnasium(env: Env | str) -> Any:
     """An environment, or a built-in one's name, as a `gymnasium.Env`.
 
     `info` holds any `action_mask`, which `action_masks()` gives too, and at an episode's end its
-    metrics. A `between_iterations` hook is called anew before each episode, as at iteration 0.
+    metrics. `own_return()` is the return so far without any reward wrappers. A `between_iterations`
+    hook is called anew before each episode, as at iteration 0.
     """
     gymnasium = require("gymnasium", "gymnasium")
     source: Env = registry.make_env(env) if isinstance(env, str) else env
@@ -64,10 +65,12 @@ def to_gymnasium(env: Env | str) -> Any:
             self.observation_space = theirs(source.observation_space)
             self.action_space = theirs(source.action_space)
             self._episodes: Any = None
+            self._return = 0.0
 
         def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[PyTree, dict]:
             super().reset(seed=seed)
             self._env, self._episodes = reset(on_device, self._seed(), self._seed())
+            self._return = 0.0
             return self._seen()
 
         def step(self, action: Any) -> tuple[PyTree, float, bool, bool, dict]:
@@ -75,6 +78,7 @@ def to_gymnasium(env: Env | str) -> Any:
             action = jax.tree.map(_checked_action, source.action_space, action)
             self._episodes, outcome = step(self._env, self._seed(), self._episodes, action)
             reward, terminated, truncated, metrics = jax.tree.map(lambda x: x.item(), outcome)
+            self._return = metrics["return"]
             obs, info = self._seen()
             return (
                 obs,
@@ -90,6 +94,9 @@ def to_gymnasium(env: Env | str) -> Any:
             mask = self._episodes.action_mask
             return None if mask is None else np.array(mask)[0]
 
+        def own_return(self) -> float:
+            return self._return
+
         def _seed(self) -> np.uint32:
             return self.np_random.integers(2**32, dtype=np.uint32)
 
@@ -102,4 +109,6 @@ def to_gymnasium(env: Env | str) -> Any:
             obs = jax.tree.map(element, source.observation_space, self._episodes.obs)
             return obs, {} if mask is None else {"action_mask": mask.astype(np.int8)}
 
+    if (source.score, source.score_direction) != (Env.score, Env.score_direction):
+        OpenClawEnv.score, OpenClawEnv.score_direction = source.score, source.score_direction
     return OpenClawEnv()
