@@ -1,5 +1,6 @@
 """Environments that run in Python, outside the compiled program."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.node import with_attributes
+from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Action, PyTree
 from openclaw_jax.core.spaces import choice_sizes
 from openclaw_jax.core.spec import Spec
@@ -92,6 +94,7 @@ class PythonEnv(Env, LogsInfo):
 
     masked: bool
     _statistics: Statistics | None = None  # those of a run, in its `current_env`
+    _ignores_mask = False
 
     def keep_options(
         self, last_info: Any, summed_info: Any, score: str | None, score_direction: str | None
@@ -134,13 +137,41 @@ class PythonEnv(Env, LogsInfo):
             "Use run.policy in your loop, or go on learning with Trainer.resume(run)."
         )
 
-    def with_statistics(self, statistics: Statistics | None) -> Self:
-        """The environment whose normalising wrappers start from these."""
-        return with_attributes(self, {STATISTICS: statistics}) if statistics else self
+    def replace(self, **changes: Any) -> Self:
+        if "max_episode_steps" in changes:  # which is another name for the limit
+            changes = {"max_steps": None} | changes
+        return super().replace(**changes)
 
-    def without_mask(self) -> Self:
-        """The environment for a stored run that was trained without its action mask."""
-        return self
+    @property
+    def statistics(self) -> Statistics:
+        """The "mean", "var" and "count" of each normalising wrapper, by its attribute's name."""
+        return {}
+
+    def with_statistics(self, statistics: Statistics | None) -> Self:
+        """The environment whose normalising wrappers start from those of these that fit them."""
+        own = self.statistics
+        fitting = {
+            name: moments
+            for name, moments in (statistics or {}).items()
+            if name in own and np.shape(moments["mean"]) == np.shape(own[name]["mean"])
+        }
+        if not fitting:
+            return self
+        return with_attributes(self, {STATISTICS: (self._statistics or {}) | fitting})
+
+    def as_stored(self, tensors: dict[str, np.ndarray]) -> tuple[Self, dict[str, Statistics]]:
+        """The environment and the `env_changes` of a checkpoint. It takes those out of `tensors`.
+
+        A run that was trained without the environment's action mask goes on without it.
+        """
+        prefix = f"state/env_changes/{STATISTICS}/"
+        statistics: Statistics = {}
+        for path in [path for path in tensors if path.startswith(prefix)]:
+            name, field = path.removeprefix(prefix).split("/")
+            statistics.setdefault(name, {})[field] = tensors.pop(path)
+        lacks_mask = self.masked and "state/episodes/action_mask" not in tensors
+        env = with_attributes(self, {"_ignores_mask": True}) if lacks_mask else self
+        return env, {STATISTICS: statistics} if statistics else {}
 
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
         """A placeholder, which gives a training state its shapes."""
@@ -154,6 +185,21 @@ class PythonEnv(Env, LogsInfo):
             "This environment runs in Python, so it cannot be part of a compiled function. "
             "Use train, sweep or evaluate."
         )
+
+
+def knowing_statistics(policy: Policy, env_changes: Mapping[str, Any]) -> Policy:
+    """A run's policy, with a note of the statistics under which it acts. It is the same pytree."""
+    if STATISTICS in env_changes:
+        policy = copy.copy(policy)
+        vars(policy)[STATISTICS] = env_changes[STATISTICS]
+    return policy
+
+
+def with_statistics_of(policy: Any, env: Env) -> Env:
+    """Any environment, with the statistics under which a run's policy was trained."""
+    if not isinstance(env, PythonEnv):
+        return env
+    return env.with_statistics(getattr(policy, STATISTICS, None))
 
 
 class External(PythonEnv):

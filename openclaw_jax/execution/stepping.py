@@ -48,7 +48,9 @@ class SteppingExecutor:
 
     def start(self, runs: Sequence[Any], horizon: int) -> list[TrainState]:
         """The states before training of runs with an `agent` and a `seed`, on the host."""
-        return [self.start_one(run.agent, run.seed, horizon) for run in runs]
+        states = [self.start_one(run.agent, run.seed, horizon) for run in runs]
+        changes = [{STATISTICS: x} if (x := run.env._statistics) else {} for run in runs]
+        return [state.replace(env_changes=x) for state, x in zip(states, changes, strict=True)]
 
     def start_one(self, agent: Agent, seed: int, horizon: int) -> TrainState:
         """A seed's state before training, on the host."""

@@ -35,10 +35,13 @@ def _play_batch(
     """The results of the first episode in each simulator that is `playing`."""
     memory = initial = memory_for(policy, len(playing))
     final: dict[str, np.ndarray] = {}
+    heard = {"reward": np.zeros(len(playing), np.float32)} if policy.needs_reward else {}
     while playing.any():
         key, now = (None, None) if key is None else jax.random.split(key)
-        action, memory = policy.step(memory, *simulators.look(), key=now)
-        results, ended = tally.add(simulators.step(jax.tree.map(np.array, action), playing))
+        action, memory = policy.step(memory, *simulators.look(), key=now, **heard)
+        outcome = simulators.step(jax.tree.map(np.array, action), playing)
+        results, ended = tally.add(outcome)
+        heard = dict.fromkeys(heard, outcome.reward)
         final = {name: np.where(playing, x, final.get(name, x)) for name, x in results.items()}
         playing = playing & ~ended
         if (waiting := playing & (tally.lengths == 0)).any():  # the step was spent on a reset

@@ -1,14 +1,14 @@
 """EnvPool environments, which its own threads step between compiled calls."""
 
 import warnings
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.node import attributes, with_attributes
+from openclaw_jax.core.node import attributes
 from openclaw_jax.core.pytree import Action, Obs
 from openclaw_jax.core.spaces import choice_sizes
 from openclaw_jax.core.spec import Spec
@@ -63,7 +63,8 @@ class EnvPool(PythonEnv, Adapter):
     ) -> None:
         self.source = self.find_task(str(source))
         self.keep_options(last_info, summed_info, score, score_direction)
-        max_steps = options.pop("max_episode_steps", max_steps)
+        alias = options.pop("max_episode_steps", None)
+        max_steps = alias if max_steps is None else max_steps
         config = self._spec().config._asdict()
         known = [name for name in (*config, *_OF_MAKE) if name not in _CHOSEN_HERE]
         for name in options.keys() - set(known):
@@ -108,21 +109,11 @@ class EnvPool(PythonEnv, Adapter):
 
     @property
     def masked(self) -> bool:  # type: ignore[override]
-        return self._declared.masked
+        return self._declared.masked and not self._ignores_mask
 
     @property
     def _arguments(self) -> dict[str, Any]:
         return {name: x for name, x in attributes(self).items() if not name.startswith("_")}
-
-    def replace(self, **changes: Any) -> Self:
-        """The environment made again, with other options."""
-        arguments = self._arguments
-        if "source" in changes and self.max_steps == type(self)(self.source).max_steps:
-            del arguments["max_steps"]  # which is then the new task's own
-        return type(self)(**arguments | changes)
-
-    def without_mask(self) -> Self:
-        return with_attributes(self, {"_declared": Spec(self.observation_space, self.action_space)})
 
     def open(self, count: int, seed: int, *, scoring: bool = False) -> Simulators:
         options = {name: x for name, x in self._arguments.items() if name not in _OURS}

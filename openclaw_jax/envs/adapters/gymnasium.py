@@ -1,157 +1,30 @@
 """Gymnasium environments, which step in Python between compiled calls."""
 
 import contextlib
-import copy
 import inspect
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
-import jax
 import numpy as np
 
+from openclaw_jax.core.conversion import Conversion, Standardize
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.identity import value_key
-from openclaw_jax.core.node import attributes, with_attributes
-from openclaw_jax.core.spaces import choice_sizes
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.adapters.atari import AtariSource, is_atari
-from openclaw_jax.envs.adapters.gymnasium_copies import copy_of, is_made_again
+from openclaw_jax.envs.adapters.gymnasium_effects import Effect
 from openclaw_jax.envs.adapters.gymnasium_harness import Rules
-from openclaw_jax.envs.adapters.gymnasium_inspection import (
-    check_whole_games,
-    declarations_of,
-    own_limit,
-)
-from openclaw_jax.envs.adapters.gymnasium_layers import Members, Patches
-from openclaw_jax.envs.adapters.gymnasium_simulators import Harnessed, Singles
-from openclaw_jax.envs.adapters.gymnasium_spaces import ours
-from openclaw_jax.envs.adapters.gymnasium_vectors import Vector
+from openclaw_jax.envs.adapters.gymnasium_layers import Patches
+from openclaw_jax.envs.adapters.gymnasium_simulators import Harnessed
+from openclaw_jax.envs.adapters.gymnasium_source import Source
 from openclaw_jax.envs.adapters.info import Names
 from openclaw_jax.envs.base import NO_LIMIT, Adapter
-from openclaw_jax.envs.python_check import random_play
 from openclaw_jax.envs.python_env import (
     PythonEnv,
     Simulators,
     Statistics,
     episode_seeds,
-    refuse_hook,
 )
-
-_COMPARED_STEPS = 100
-_USE_A_FACTORY = "Pass a function that makes it, as in Gymnasium(lambda: MyEnv())"
-
-
-class _Source:
-    """Makes or copies the environment. Two sources are equal if their spaces and limits are.
-
-    Attributes:
-        num_envs: That of a vector environment; else None.
-        declared: The `score` and `score_direction` that the environment has as attributes.
-        statistics: Those that its wrappers have before any training.
-    """
-
-    def __init__(self, given: Any, options: dict[str, Any]) -> None:
-        gymnasium = require("gymnasium", "gymnasium")
-        self.given, self.options = given, options
-        self.is_instance = isinstance(given, gymnasium.vector.VectorEnv | gymnasium.Env)
-        if self.is_instance and options:
-            raise InputError(
-                f"{', '.join(options)} cannot change an environment that exists. {_USE_A_FACTORY}."
-            )
-        self._left: Statistics = {}  # in the user's instance, by the last training
-        with contextlib.ExitStack() as closing:
-            env = given if self.is_instance and not Patches.on(given) else self.make()
-            if env is not given:
-                closing.callback(env.close)
-            self._inspect(env)
-
-    def _inspect(self, env: Any) -> None:
-        self.is_vector = isinstance(env, require("gymnasium", "gymnasium").vector.VectorEnv)
-        self.num_envs = env.num_envs if self.is_vector else None
-        members = Members.of(env) if self.is_vector else Members([env])
-        check_whole_games(env)
-        self.declared = (members.each(declarations_of) or [declarations_of(env)])[0]
-        for hook in self.declared.pop("hooks"):
-            raise refuse_hook(env.unwrapped, hook)
-        self.limit = own_limit(env, members, NO_LIMIT)
-        self.can_lengthen = bool(members) or "max_episode_steps" in vars(env.unwrapped)
-        self.is_made_again = any(members.each(is_made_again))
-        self.spec = Spec(*self.spaces_of(env))
-        rules = Rules(self.limit, masked=bool(choice_sizes(self.spec.action_space)), scoring=True)
-        with contextlib.closing(self.simulators(rules)) as probe:
-            probe.take([env])
-            probe.use_statistics({})
-            probe.restart(np.zeros(self.num_envs or 1, np.uint32))
-            self.statistics = probe.statistics
-            self.spec = Spec(*self.spaces_of(env), probe.found_mask)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Source) and (self.spec, self.limit) == (other.spec, other.limit)
-
-    def __hash__(self) -> int:
-        return hash(self.spec)
-
-    def spaces_of(self, env: Any) -> tuple[Any, Any]:
-        """Our forms of an environment's observation and action spaces."""
-        if self.is_vector:
-            return ours(env.single_observation_space), ours(env.single_action_space, action=True)
-        return ours(env.observation_space), ours(env.action_space, action=True)
-
-    def simulators(self, rules: Rules, logged: tuple[str, ...] = ()) -> Harnessed:
-        """What steps such environments, once it is given them."""
-        return (Vector if self.is_vector else Singles)(self.spec, rules, logged)
-
-    def make(self, limit: int | None = None) -> Any:
-        """One more environment."""
-        gymnasium = require("gymnasium", "gymnasium")
-        if self.is_instance:
-            try:
-                return copy_of(self.given)
-            except Exception as error:
-                raise self._cannot_copy(str(error)) from error
-        if callable(self.given):
-            env = self.given(**self.options)
-            if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
-                raise InputError(
-                    f"{self.given!r} must make a gymnasium.Env, and gave {env!r}. "
-                    "Try lambda: gymnasium.make('CartPole-v1')."
-                )
-            return env
-        options = self.options | ({} if limit is None else {"max_episode_steps": limit})
-        try:
-            return gymnasium.make(self.given, **options)
-        except (gymnasium.error.Error, TypeError, ImportError) as error:
-            raise InputError(f"Gymnasium cannot make {self.given!r}: {error}") from error
-
-    def check_copies(self) -> None:
-        """Refuse an instance whose copies would play differently from it."""
-        with contextlib.closing(self.make()) as duplicate:
-            if self.is_made_again and not Patches.on(self.given):
-                played = map(self._play, (self.given, duplicate))
-                if not all(map(np.array_equal, *played)):
-                    raise self._cannot_copy("a copy plays differently")
-
-    def _play(self, env: Any) -> list[Any]:
-        with contextlib.closing(self.simulators(Rules(self.limit, scoring=True))) as simulators:
-            simulators.take([env])
-            simulators.use_statistics({})
-            simulators.restart(episode_seeds(0, self.num_envs or 1))
-            return jax.tree.leaves(random_play(simulators, self.spec, _COMPARED_STEPS, 0))
-
-    def _cannot_copy(self, reason: str) -> InputError:
-        return InputError(
-            f"More than one {type(self.given.unwrapped).__name__} is needed, and this instance "
-            f"cannot be copied: {reason}. {_USE_A_FACTORY}, or try "
-            f"num_envs={getattr(self.given, 'num_envs', 1)} without a monitor."
-        )
-
-    def untrained_statistics(self, simulators: Harnessed) -> Statistics:
-        """Those that a new run starts from. What an earlier run left in an instance is not."""
-        now = {name: x[0].moments for name, x in simulators.read_statistics().items()}
-        if not self.is_instance or value_key(now) != value_key(self._left):
-            self.statistics = now
-        simulators.closing.callback(lambda: setattr(self, "_left", simulators.statistics))
-        return self.statistics
 
 
 def _takes_a_limit(source: Any) -> bool:
@@ -206,7 +79,7 @@ class Gymnasium(PythonEnv, Adapter):
         if "max_episode_steps" in options and not _takes_a_limit(source):
             alias = options.pop("max_episode_steps")
             max_steps = alias if max_steps is None else max_steps
-        self._made: Any = (AtariSource if atari_preprocessing else _Source)(source, options)
+        self._made: Any = (AtariSource if atari_preprocessing else Source)(source, options)
         declared = getattr(self._made, "declared", {})
         if score is None and (score := declared.get("score")) not in (None, "return", "length"):
             self.keep_info_names(last_info, summed_info)
@@ -239,22 +112,32 @@ class Gymnasium(PythonEnv, Adapter):
 
     @property
     def masked(self) -> bool:  # type: ignore[override]
-        return self._made.spec.masked
+        return self._made.spec.masked and not self._ignores_mask
 
     def __repr__(self) -> str:
         return f"Gymnasium({self.source!r})"
 
-    def replace(self, **changes: Any) -> Self:
-        """The environment made again, with other options."""
-        arguments = {name: x for name, x in attributes(self).items() if not name.startswith("_")}
-        if self.max_steps == self._made.limit or "max_episode_steps" in changes:
-            del arguments["max_steps"]  # which then follows from the options
-        return type(self)(**arguments | changes).with_statistics(self._statistics)
+    @property
+    def effects(self) -> list[Effect]:
+        """What its wrappers do to observations and actions, from the innermost."""
+        return getattr(self._made, "effects", [])
 
-    def without_mask(self) -> Self:
-        source = copy.copy(self._made)
-        source.spec = Spec(self.observation_space, self.action_space)
-        return with_attributes(self, {"_made": source})
+    @property
+    def statistics(self) -> Statistics:
+        """The "mean", "var" and "count" of each normalising wrapper, by its attribute's name."""
+        return getattr(self._made, "statistics", {}) | (self._statistics or {})
+
+    def with_policy_conversions(self, conversions: Sequence[Conversion]) -> Self:
+        """The environment whose `NormalizeObservation` has the statistics of a served policy."""
+        own, found = self.statistics, {}
+        names = [x.estimators[0] for x in self.effects if x.kind == "normalize"]
+        trained = [x for x in conversions if x.origin == "NormalizeObservation"]
+        for name, one in zip(names, trained, strict=False):
+            assert isinstance(one, Standardize)
+            moments = {"mean": one.mean, "var": one.variance}
+            if any(not np.array_equal(np.float32(own[name][k]), x) for k, x in moments.items()):
+                found[name] = moments | {"count": np.array(2.0**31)}
+        return self.with_statistics(found)
 
     def batch_for(self, wanted: int) -> int:
         if self._made.is_vector:
@@ -294,7 +177,7 @@ class Gymnasium(PythonEnv, Adapter):
         while len(envs) < count:
             envs.append(source.make(None if self.max_steps == source.limit else self.max_steps))
             simulators.closing.callback(envs[-1].close)
-        if Spec(*source.spaces_of(envs[0]), self.masked) != source.spec:
+        if Spec(*source.spaces_of(envs[0]), source.spec.masked) != source.spec:
             raise InputError(
                 f"The spaces of {self.source!r} have changed since it was wrapped. Wrap it again."
             )
