@@ -169,6 +169,12 @@ class PythonEnv(Env, LogsInfo):
         for path in [path for path in tensors if path.startswith(prefix)]:
             name, field = path.removeprefix(prefix).split("/")
             statistics.setdefault(name, {})[field] = tensors.pop(path)
+        own = self.statistics
+        for name in (name for name in statistics if "ob" in name and name not in own):
+            raise InputError(
+                f"The run was trained under a wrapper that normalises observations with {name}, "
+                f"such as NormalizeObservation, and {self!r} lacks it. Wrap it as in training."
+            )
         lacks_mask = self.masked and "state/episodes/action_mask" not in tensors
         env = with_attributes(self, {"_ignores_mask": True}) if lacks_mask else self
         return env, {STATISTICS: statistics} if statistics else {}
