@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import openclaw_jax as oc
 from openclaw_jax import recommender
 from openclaw_jax.cli.arguments import File, Folder, Option, Positional, RunFolder
-from openclaw_jax.cli.common import mention_best, on_device, output_folder, report, start_jax
+from openclaw_jax.cli.common import on_device, open_run, output_folder, report, start_jax
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import Interrupted, checked_seed, whole_number
 from openclaw_jax.recommender.presets import Protocol, recipe_for
@@ -205,6 +205,17 @@ def _train(arguments: Train) -> None:
     )
 
 
+def _open(path: Path) -> "oc.Run":
+    """A whole run, whose best checkpoint plays unless the path names the last. Says which."""
+    from openclaw_jax.training.standing import chosen, whole_run
+
+    folder, checkpoint = whole_run(path, "best")
+    run = open_run(folder)
+    if note := chosen(run, checkpoint)[1].note:
+        print(note, file=sys.stderr)
+    return run if checkpoint == "best" else dataclasses.replace(run, best=None)
+
+
 def _evaluate(arguments: Evaluate) -> None:
     from openclaw_jax.recommender.protocols import env_of, with_users
     from openclaw_jax.reporting.style import check_picture_path
@@ -212,8 +223,7 @@ def _evaluate(arguments: Evaluate) -> None:
     device, split = on_device(arguments.device), arguments.split
     out = arguments.out or arguments.run / f"success_by_turn{'_valid' * (split == 'valid')}.png"
     check_picture_path(out)
-    mention_best(arguments.run)
-    env = env_of(run := oc.load(arguments.run))
+    env = env_of(run := _open(arguments.run))
     if arguments.data is not None:
         env.catalogue(arguments.data)
     errors = {name: getattr(arguments, name) for name in ("wrong_rate", "unsure_rate", "wrong_nos")}
@@ -224,7 +234,7 @@ def _evaluate(arguments: Evaluate) -> None:
     saved = result.turns_saved()
     facts: dict[str, Any] = {"folder": arguments.run, "split": split, "pairs": result.pairs}
     facts |= {"questions": env.questions, **{name: getattr(env, name) for name in errors}}
-    facts |= {**result.figures, "turns_saved": saved._asdict()}
+    facts |= {**result.figures, "turns_saved": saved._asdict(), "diverged": result.diverged}
     lines = [
         f"{result.pairs:,} {split} pairs, K = {env.questions}. {result.users}",
         str(result),
@@ -242,9 +252,8 @@ def _chat(arguments: Chat) -> None:
     from openclaw_jax.recommender.chat.terminal import converse
 
     start_jax()
-    mention_best(arguments.run)
     talk = recommender.Conversation(
-        oc.load(arguments.run),
+        _open(arguments.run),
         arguments.user,
         data=arguments.data,
         liked=arguments.liked,

@@ -15,6 +15,7 @@ _WORDS = (
 )
 _MENTION = re.compile(rf"\b(?:{_WORDS})\b", re.IGNORECASE)
 _LABEL = re.compile(rf"(?:grand |overall )?(?:{_WORDS})(?: général| general)?[ :.]*", re.IGNORECASE)
+_UNIT = re.compile(r"[-–—]?|[(\[].*[)\]]")
 _FIGURE = re.compile(r"[-+\d.,\s]*")
 
 
@@ -29,12 +30,14 @@ def summary_rows(
     >>> summary_rows({"item": ["a", "Total", "Total"], "n": ["2", "3", "5"]}, ["item"], ",")
     [2]
     """
-    suspects: set[int] = set()
+    height = len(next(iter(cells.values())))
+    has_units = height > 1 and all(_UNIT.fullmatch(cells[name][0]) for name in keys)
+    has_units = has_units and not any(re.search(r"\d", column[0]) for column in cells.values())
+    suspects = {0} if has_units else set()
     for name, column in cells.items():
         marks = {x for x in set(column) if _LABEL.fullmatch(x) or (name in keys and not x)}
         if marks:
             suspects.update(itertools.compress(itertools.count(), map(marks.__contains__, column)))
-    height = len(next(iter(cells.values())))
 
     @functools.cache
     def numbers(name: str) -> list[float]:
@@ -58,7 +61,7 @@ def summary_rows(
         lacking = [name for name in keys if not row[name]]
         if lacking and any(map(_MENTION.search, words)):
             return True
-        if len(lacking) == len(keys) and index == 0 and not re.search(r"\d", "".join(row.values())):
+        if has_units and index == 0:
             return True
         labelled = len(words) == 1 and any(_LABEL.fullmatch(row[name]) for name in keys)
         if labelled and any(not cell and is_always_filled(name) for name, cell in row.items()):

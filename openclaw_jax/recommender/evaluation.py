@@ -23,6 +23,7 @@ from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.statistics import Estimate, mean_interval
 from openclaw_jax.training.run import Run
+from openclaw_jax.training.standing import chosen
 
 _BATCH = 32  # conversations that are played at once
 _HEAD_SHARE = 0.2  # the share of most popular items; all others form the long tail
@@ -47,6 +48,7 @@ class Results:
         success_by_turn: For each policy, the share that has succeeded by each turn from 1 to 15.
         turns: For each policy, the last turn of every conversation. A failure counts as 15.
         users: A sentence on the simulated users' mistakes.
+        diverged: Whether the agent's training reached NaN or infinity.
     """
 
     pairs: int
@@ -54,6 +56,7 @@ class Results:
     success_by_turn: dict[str, np.ndarray]
     turns: dict[str, np.ndarray]
     users: str
+    diverged: bool = False
 
     def turns_saved(self, against: str = "rule") -> Estimate:
         """How many turns fewer the agent takes, with a 95% interval over paired conversations."""
@@ -63,10 +66,13 @@ class Results:
 
     def __repr__(self) -> str:
         rows = [
-            [name.replace("_", " "), *(f"{self.figures[k][name]:.3f}" for k in HEADINGS)]
+            [self._label(name), *(f"{self.figures[k][name]:.3f}" for k in HEADINGS)]
             for name in self.success_by_turn
         ]
         return format_table([["", *HEADINGS.values()], *rows])
+
+    def _label(self, policy: str) -> str:
+        return policy.replace("_", " ") + " (diverged)" * (self.diverged and policy == "agent")
 
     def plot(
         self, path: PathLike | None = None, *, ax: style.Place = None, width: style.Width = None
@@ -75,7 +81,7 @@ class Results:
         figure, [axes] = style.new_figure(ax=ax, width=width)
         turns = np.arange(1, rules.TURNS + 2)
         for index, (name, shares) in enumerate(self.success_by_turn.items()):
-            axes.plot(turns, shares, ".-", color=style.color(index), label=name.replace("_", " "))
+            axes.plot(turns, shares, ".-", color=style.color(index), label=self._label(name))
         axes.set(xlabel="turn", ylabel="share that has succeeded", xticks=turns, ylim=(0, 1))
         axes.set_title(f"{self.pairs:,} conversations\n{self.users.rstrip('.')}")
         axes.legend(frameon=False, loc="lower right")
@@ -97,7 +103,7 @@ def evaluate(
     baselines, max entropy and abs greedy, prune items and have weaker shortlists of their own.
 
     Args:
-        run: A run on Recommend-v0 or Recommend-v1.
+        run: A run on Recommend-v0 or Recommend-v1. If it kept a best checkpoint, that one plays.
         split: "test" or "valid". The valid pairs are those that training drew from.
         seed: Decides the openings and the mistakes, which are the same for every policy.
         wrong_rate: The share of wrong answers.
@@ -109,6 +115,7 @@ def evaluate(
     env, seed = with_users(env_of(run), wrong_rate, unsure_rate, wrong_nos), checked_seed(seed)
     if split not in ("test", "valid"):
         raise unknown("split", split, ("test", "valid"))
+    run, standing = chosen(run)
     if holds_users_code((run.agent, run.policy, env)):
         jax.clear_caches()  # the code may have been edited since the last call
     entropy, plain = (as_protocol(env, Recommend, ranking=x) for x in ("entropy", "plain"))
@@ -119,7 +126,8 @@ def evaluate(
         "max_entropy": (MaxEntropy(entropy.spec), entropy),
         "abs_greedy": (AbsGreedy(plain.spec), plain),
     }
-    return compare(players, getattr(env.world, f"{split}_pairs"), seed)
+    results = compare(players, getattr(env.world, f"{split}_pairs"), seed)
+    return dataclasses.replace(results, diverged=standing.state == "diverged")
 
 
 @jax.jit

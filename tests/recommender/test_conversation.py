@@ -1,5 +1,6 @@
 """The agent of Recommend-v1, and conversations with it."""
 
+import dataclasses
 import io
 import json
 from pathlib import Path
@@ -36,6 +37,27 @@ def chat(run, tmp_path, monkeypatch, capsys, typed, *options):
     assert main(["recommend", "chat", str(tmp_path), "--json", *options]) == 0
     printed = capsys.readouterr()
     return json.loads(printed.out), printed.err
+
+
+def test_the_best_checkpoint_plays_and_a_divergence_is_shown(run):
+    broken = jax.tree.map(lambda x: x * np.nan, run.state.agent.policy)
+    state = run.state.replace(agent=run.state.agent.replace(policy=broken))
+    diverged = dataclasses.replace(run, state=state, best=run, diverged="NaN")
+    results = recommender.evaluate(diverged)
+    assert results.figures == recommender.evaluate(run).figures
+    assert "agent (diverged)" in str(results)
+    assert "agent (diverged)" in results.plot().axes[0].get_legend_handles_labels()[1]
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        assert recommender.Conversation(diverged).start("spicy").ids
+
+
+def test_a_users_picture_is_not_replaced(run, tmp_path, monkeypatch, capsys):
+    run.save(tmp_path)
+    (tmp_path / "success_by_turn.png").write_text("mine")
+    monkeypatch.setattr(recommender, "evaluate", None)
+    assert main(["recommend", "evaluate", str(tmp_path)]) == 2
+    assert "not replaced" in capsys.readouterr().err
+    assert (tmp_path / "success_by_turn.png").read_text() == "mine"
 
 
 def test_the_command_sets_the_agent_beside_the_rule(run, tmp_path, capsys):

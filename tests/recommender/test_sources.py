@@ -159,10 +159,22 @@ def test_other_spellings_and_a_total_give_the_same_catalogue(seed, tmp_path):
     tables = {"items": [("item", "name"), *((x, x) for x, _ in KINDS[1:])], "interactions": rated()}
     clean = prepared(write(tmp_path / "a", **tables))
     tables["interactions"] = [*untidy(rated(), unseen, typed), ("Total", "", 180)]
-    write(tmp_path / "b", **tables, item_attributes=untidy(KINDS, typed, typed))
+    write(tmp_path / "b", **tables, item_attributes=untidy(KINDS, typed, [*typed, "{}.".format]))
     notes = recommender.prepare(tmp_path / "b", tmp_path / "c")["notes"]
     assert same(read_catalogue(tmp_path / "c"), clean)
     assert any("Left out row 62" in note for note in notes)
+
+
+def test_ids_that_have_passed_through_floats(films, tmp_path):
+    rows = [
+        RATINGS[0],
+        ("-", "", "(stars)", "s"),
+        *((u, f"{n:.18e}", *x) for u, n, *x in RATINGS[1:]),
+    ]
+    items = [FILMS[0], *((float(n), *x) for n, *x in FILMS[1:])]
+    assert same(prepared(write_ratings(tmp_path / "a", rows, items)), films)
+    with pytest.raises(oc.InputError, match=r"row 97: item is 9.78031E\+12, .* lost digits"):
+        prepared(write_ratings(tmp_path / "b", [*RATINGS, (1, "9.78031E+12", 5, 1)]))
 
 
 def test_ids_that_are_listed_apart_stay_apart(tmp_path):

@@ -20,6 +20,7 @@ from openclaw_jax.recommender.dialogue.simulator import Simulator, Visit
 from openclaw_jax.recommender.protocols import as_protocol, env_of
 from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.training.run import Run
+from openclaw_jax.training.standing import chosen
 
 _WORDS = {YES: "yes", NO: "no", UNSURE: "not sure"}
 
@@ -55,7 +56,7 @@ class Conversation:
     """Call `start` with something that the person wants, then `answer` until `prompt` is None.
 
     Args:
-        run: A run on Recommend-v1 or Recommend-v0.
+        run: A run on Recommend-v1 or Recommend-v0. If it kept a best checkpoint, that one talks.
         user: An id in the catalogue; None for somebody it has never seen. A known user is not
             shown the items that they rated low.
         data: The catalogue's folder, if it has moved since training.
@@ -78,7 +79,9 @@ class Conversation:
         liked: Iterable[str] = (),
         tolerant: bool | None = None,
     ) -> None:
-        env, policy = env_of(run), run.policy
+        env, (run, standing) = env_of(run), chosen(run)
+        standing.warn_if_diverged()
+        policy = run.policy
         if tolerant is not None and tolerant != isinstance(env, RecommendV1):
             env = as_protocol(env, RecommendV1 if tolerant else Recommend)
             policy = best_rule(env)

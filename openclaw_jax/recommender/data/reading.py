@@ -115,11 +115,12 @@ def find_table(folder: Path, name: str, endings: Sequence[str] = _ENDINGS) -> Pa
     return None
 
 
-def naming_options(error: MissingColumns, example: str = "--{}-column HEADING") -> InputError:
+def naming_options(error: MissingColumns) -> InputError:
     """The error, with the options that name the missing columns."""
     columns = ["attributes" if name == "attribute" else name for name in error.missing]
-    options = " ".join(example.format(name) for name in columns if name in HEADINGS)
-    return InputError(f"{error} For another heading, give {options}." if options else str(error))
+    options = " ".join(f"--{name}-column HEADING" for name in columns if name in HEADINGS)
+    advice = f" For other headings, give `recommend prepare` {options}."
+    return InputError(f"{error}{advice if options else ''}")
 
 
 def _paths(folder: Path, endings: Sequence[str]) -> dict[str, Path]:
@@ -183,7 +184,7 @@ def _read(name: str, path: Path, encoding: str | None, options: Ratings, verbati
             advice=advice,
         )
     except MissingColumns as error:
-        raise naming_options(error, "--{}-column HEADING to `recommend prepare`") from None
+        raise naming_options(error) from None
 
 
 def _with_likely_columns(name: str, table: Table, options: Ratings) -> Table:

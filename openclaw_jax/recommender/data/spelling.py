@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import decimal
 import re
 from collections.abc import Collection, Mapping
 
@@ -16,6 +17,8 @@ _KINDS = {
     "type": (("type",), ()),
 }
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|(REF|VALUE|NUM|NULL|DIV/0)!|NAME\?)")
+_EXPONENT = re.compile(r"\d(?:[.,](\d+))?[eE]\+(\d\d)")
+_LONG_NUMBER = 11  # from this exponent on, spreadsheets save only the first digits of a number
 
 
 def respelled(tables: Mapping[str, Table]) -> tuple[dict[str, Table], list[str]]:
@@ -30,26 +33,52 @@ def respelled(tables: Mapping[str, Table]) -> tuple[dict[str, Table], list[str]]
         uses: collections.Counter[str] = collections.Counter()
         for name, column in places:
             uses.update(cells[name][column])
-        for error in filter(_SPREADSHEET_ERROR.fullmatch, uses):
-            name, column = next((n, c) for n, c in places if error in cells[n][c])
-            raise tables[name].error(
-                cells[name][column].index(error), f"{column} is {error}. Mend or remove the row."
-            )
+        for text in uses:
+            if problem := _problem(text):
+                name, column = next((n, c) for n, c in places if text in cells[n][c])
+                raise tables[name].error(cells[name][column].index(text), f"{column} is {problem}")
         listed = next((set(cells[name][kind]) for name in listings if name in cells), set())
         twins = _case_twins(uses if kind == "user" else listed)
         if twins and kind == "user":
             notes.append(f"The users {twins} count as two, since they differ in letter case.")
-        chosen: dict[str, str] = {}
-        spelling = {
-            text: chosen.setdefault(name_key(text, keep_case=bool(twins)), without_controls(text))
-            for text in sorted(uses, key=lambda text: (text not in listed, -uses[text], text))
-        }
+        chosen, spelling = dict[str, str](), {}
+        for text in sorted(uses, key=lambda text: (text not in listed, -uses[text], text)):
+            key = name_key(_in_full(text), keep_case=bool(twins))
+            if kind in ("attribute", "type") and text not in listed and key not in chosen:
+                key = key.removesuffix(".") or key
+            spelling[text] = chosen.setdefault(
+                key, key if key.isdecimal() else without_controls(text)
+            )
         for name, column in places:
             cells[name][column] = list(map(spelling.__getitem__, cells[name][column]))
     for own in cells.values():
         if "name" in own:
             own["name"] = list(map(without_controls, own["name"]))
     return {name: dataclasses.replace(x, cells=cells[name]) for name, x in tables.items()}, notes
+
+
+def _problem(text: str) -> str:
+    """What a spreadsheet has done to an id, if it has destroyed it."""
+    if _SPREADSHEET_ERROR.fullmatch(text):
+        return f"{text}. Mend or remove the row."
+    number = _EXPONENT.fullmatch(text)
+    if number and int(number[2]) >= max(_LONG_NUMBER, len(number[1] or "") + 1):
+        return (
+            f"{text}, a long number that has lost digits. Save the column as text, from its source."
+        )
+    return ""
+
+
+def _in_full(text: str) -> str:
+    """A whole number without its exponent.
+
+    >>> _in_full("1.200000e+01"), _in_full("1.25e+01"), _in_full("2e5")
+    ('12', '1.25e+01', '2e5')
+    """
+    if not _EXPONENT.fullmatch(text):
+        return text
+    number = decimal.Decimal(text.replace(",", "."))
+    return str(int(number)) if number == int(number) else text
 
 
 def _case_twins(ids: Collection[str]) -> str:
