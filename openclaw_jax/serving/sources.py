@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.core.construction import as_stored
 from openclaw_jax.core.conversion import Conversion, Undeclared, check_declared
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.leaf_paths import filled_from
@@ -93,7 +94,8 @@ def _as_trained(agent: Agent, record: dict[str, Any]) -> Agent:
         for name, x in stored["settings"].items()
         if name in values(agent) and is_plain([x, given[name]]) and x != given[name]
     }
-    return agent.replace(**changes) if changes else agent
+    with as_stored():
+        return agent.replace(**changes) if changes else agent
 
 
 def _conversions(

@@ -13,6 +13,8 @@ from probes import small_ppo
 import openclaw_jax as oc
 from openclaw_jax import wrappers
 from openclaw_jax.cli.main import main
+from openclaw_jax.core import preset_tables
+from openclaw_jax.core.preset_tables import Start
 from openclaw_jax.reporting import curves, style
 from openclaw_jax.reporting.comparison import Comparison
 from openclaw_jax.reporting.paper_tables import csv_table
@@ -149,6 +151,18 @@ def test_control_characters_in_a_label_reach_no_output(run, diverged, tmp_path):
     outputs = comparison.latex(), comparison.table(), csv_table(comparison.rows()), page
     for text in (*outputs, texts(comparison.plot()), (tmp_path / "p.svg").read_text()):
         assert not set(text.replace("\r\n", "")) & set("\x1b\x07\r\u202e")
+
+
+def test_a_preset_trains_in_its_own_task_and_is_scored_in_the_named_one(monkeypatch):
+    settings = {"num_envs": 4, "rollout_steps": 8, "epochs": 2, "minibatches": 2, "hidden": (8,)}
+    start = Start("mine", 32, settings, {"max_steps": 8}, ({"name": "RescaleAction"},))
+    monkeypatch.setattr(preset_tables, "starting_point", lambda *_, **options: start)
+    comparison = oc.compare(["ppo"], "Pendulum-v1", seeds=1, episodes=2)
+    [trained] = comparison.runs["Pendulum-v1"]["ppo"]
+    assert trained.env.max_steps == 8
+    named = wrappers.RescaleAction(oc.make_env("Pendulum-v1"))
+    wanted = oc.evaluate(trained.policy, named, 2)["return"].mean()
+    assert comparison.scores["Pendulum-v1"]["ppo"] == pytest.approx([wanted], rel=1e-3)
 
 
 def test_baselines_share_a_panel_only_with_the_same_task(run):
