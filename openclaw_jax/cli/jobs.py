@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -60,11 +61,12 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _table(statuses: dict[str, Any]) -> str:
-    rows = [
-        [k, s.state, f"{s.progress:.0%}", s.note.strip().split("\n")[-1]]
-        for k, s in statuses.items()
+    """A row for each job, and then each one's note."""
+    rows = [[name, x.state, f"{x.progress:.0%}"] for name, x in statuses.items()]
+    notes = [
+        f"{k}:\n{textwrap.indent(x.note.strip(), '  ')}" for k, x in statuses.items() if x.note
     ]
-    return format_table([["job", "state", "progress", ""], *rows])
+    return "\n\n".join([format_table([["job", "state", "progress"], *rows]), *notes])
 
 
 def _status(arguments: Status) -> None:
@@ -83,7 +85,7 @@ def _run(arguments: Run) -> None:
     )
     if failed := [name for name, status in statuses.items() if status.state == "failed"]:
         print(_table(statuses), file=sys.stderr)
-        raise JobsFailedError(f"{', '.join(failed)} failed; each one's status.json has the reason.")
+        raise JobsFailedError(f"{', '.join(failed)} failed.")
     _status(arguments)
 
 

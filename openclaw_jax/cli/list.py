@@ -11,6 +11,8 @@ from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.preset_tables import FAMILIES, presets_of
 from openclaw_jax.core.registry import ADAPTERS, AGENTS, ENVS
 
+_SHOWN = "steps", "settings", "env_settings", "wrappers"
+
 
 @dataclasses.dataclass
 class Arguments:
@@ -30,7 +32,8 @@ def run(argv: Sequence[str]) -> None:
         report({"suite": suite, "tasks": tasks}, "\n".join(tasks), as_json=arguments.json)
         return
     presets = {
-        agent: {name: p._asdict() for name, p in presets_of(agent).items()} for agent in AGENTS
+        agent: {name: {k: getattr(p, k) for k in _SHOWN} for name, p in presets_of(agent).items()}
+        for agent in AGENTS
     }
     result = {
         "agents": {name: entry.summary for name, entry in AGENTS.items()},

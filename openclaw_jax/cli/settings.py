@@ -90,5 +90,6 @@ def describe(title: str, kind: Any, values: dict[str, Any], prefix: str = "") ->
         for name, (field, _) in typable(kind).items()
     ]
     if not declares_settings(kind):
-        rows = [(f"--{prefix}NAME VALUE", "Passed to its constructor as the argument NAME.")]
+        rows = [(f"--{prefix}{k} {_as_typed(x)}", "From the preset.") for k, x in values.items()]
+        rows += [(f"--{prefix}NAME VALUE", "Passed to its constructor as the argument NAME.")]
     return section(title, rows)

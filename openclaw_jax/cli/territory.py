@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from openclaw_jax import territory
 from openclaw_jax.cli.arguments import Option, Positional
-from openclaw_jax.cli.common import mention_best, on_device, report
+from openclaw_jax.cli.common import on_device, report, scored_run
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.registry import label_of
@@ -19,9 +19,9 @@ class Mode:
     """The options of every command but `generals`."""
 
     env: Annotated[str | None, Option("NAME")] = None
-    """The mode. By default, the one that the first run trained on, else Territory-OpenDuel-v0."""
+    """The mode. By default, the game that the first run trained on, else Territory-OpenDuel-v0."""
     players: int | None = None
-    """The number of players on a large map; 3 by default."""
+    """The number of players on a large map; by default the run's, or else 3."""
     size: int | None = None
     """Cells along each side, if not the mode's. A run need not have trained on this size."""
     seed: int = 0
@@ -112,8 +112,8 @@ def _env(arguments: Mode, *names: str) -> Any:
 
     runs = contestants.run_folders(names)
     for folder in runs:
-        mention_best(folder)
-    mode = arguments.env or contestants.default_mode(runs)
+        scored_run(folder)  # which says if it is a best checkpoint, unfinished or diverged
+    mode = arguments.env or contestants.default_env(runs)
     return contestants.match_env(mode, players=arguments.players, size=arguments.size)
 
 

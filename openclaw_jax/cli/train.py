@@ -44,7 +44,7 @@ class Arguments(hosts.Hosts, TrainingArguments):
     resume: Annotated[tuple[Path, ...] | None, Option("[FOLDER]")] = None
     """Continue the run in this folder, or in --out. --steps raises its budget."""
     start_from: Annotated[Path | None, Option("RUN")] = None
-    """A run whose weights replace the initial ones."""
+    """Start from this run's policy. Its task and its networks apply, unless you give others."""
     evaluate_every: int | None = None
     """Evaluate after each N steps, and keep the best checkpoint in best/."""
     episodes: int | None = None
@@ -86,9 +86,20 @@ def run(
     if arguments.ran_in_child([command, *argv]):
         return
     if arguments.resume is None:
+        if arguments.start_from is not None and not arguments.env:
+            _name_like(arguments.start_from, arguments)
         _train(arguments, *arguments.names(command), seeds)
     else:
         _resume(arguments, _folder_to_resume(arguments))
+
+
+def _name_like(folder: Path, arguments: Arguments) -> None:
+    """Fill in the names that were left out with those of a stored run."""
+    from openclaw_jax.storage import manifest, run_folder
+
+    record = run_folder.read_manifest(folder)
+    arguments.agent = arguments.agent or manifest.known_name(record["agent"]) or ""
+    arguments.env = (arguments.agent and manifest.known_name(record["env"])) or ""
 
 
 def _train(arguments: Arguments, agent: str, env: str, seeds: int | None) -> None:
@@ -98,15 +109,14 @@ def _train(arguments: Arguments, agent: str, env: str, seeds: int | None) -> Non
     from openclaw_jax.experiments.recipe import Recipe, run_count
 
     given.run["shards"] = _start(arguments, given, run_count(given))
-    recipe = Recipe(agent, env, given)
+    recipe = Recipe(agent, env, given, arguments.start_from)
     print_data_notes(recipe.env, as_json=arguments.json)
-    if arguments.start_from is not None:
-        recipe = recipe.starting_from(arguments.start_from)
     with _locked(arguments, arguments.out, f"{agent}-{env}") as folder:
-        with _explaining_a_stop(arguments, folder):
+        with _explaining_a_stop(arguments, folder, given):
             runs = recipe.train(folder, device=arguments.device, progress=True)
-        print(printable(recipe.preset_note), file=sys.stderr)
-        _report(arguments, folder, runs, preset=recipe.preset)
+        notes = filter(None, [recipe.preset_note, *recipe.notes])
+        print(printable("\n".join(notes)), file=sys.stderr)
+        _report(arguments, folder, runs, recipe.episodes, preset=recipe.preset)
 
 
 def _resume(arguments: Arguments, folder: Path) -> None:
@@ -120,9 +130,9 @@ def _resume(arguments: Arguments, folder: Path) -> None:
         if stored.is_over:
             advice = "--steps with a larger budget trains further."
             print(f"The run is already over; {advice}", file=sys.stderr)
-        with _explaining_a_stop(arguments, folder):
+        with _explaining_a_stop(arguments, folder, given):
             runs = stored.train(progress=True)
-        _report(arguments, folder, runs)
+        _report(arguments, folder, runs, checked_episodes(given.run.get("episodes", 100)))
 
 
 def _locked(
@@ -148,7 +158,7 @@ def _start(arguments: Arguments, given: Overrides, runs: int) -> int:
 
 
 @contextlib.contextmanager
-def _explaining_a_stop(arguments: Arguments, folder: Path) -> Iterator[None]:
+def _explaining_a_stop(arguments: Arguments, folder: Path, given: Overrides) -> Iterator[None]:
     """If training is interrupted, draw its curve so far, and say how to continue."""
     from openclaw_jax.storage.run_folder import PICTURE, check_files
 
@@ -159,49 +169,53 @@ def _explaining_a_stop(arguments: Arguments, folder: Path) -> Iterator[None]:
     except Interrupted as stop:
         if not arguments.host_index:
             oc.plot(folder, folder / PICTURE)
-        again = shlex.join(_resuming_command(arguments, folder))
+        again = shlex.join(_resuming_command(arguments, folder, given))
         raise Interrupted(f"{stop} The run is saved; continue with `{again}`.") from None
 
 
-def _report(arguments: Arguments, folder: Path, runs: Sequence["oc.Run"], **facts: Any) -> None:
+def _report(
+    arguments: Arguments, folder: Path, runs: Sequence["oc.Run"], episodes: int, **facts: Any
+) -> None:
     """Plot and evaluate the trained runs, and print the result. `facts` join its JSON form."""
     from openclaw_jax.reporting.run_scores import score_runs
-    from openclaw_jax.storage.run_folder import BEST, PICTURE
+    from openclaw_jax.storage.run_folder import PICTURE
 
     if arguments.host_index:
         report({"steps": runs[0].steps}, "Done; host 0 has the results.", as_json=arguments.json)
         return
     oc.plot(runs, folder / PICTURE)
-    scored = [run.best or run for run in runs]
-    result, text = score_runs(scored, arguments.episodes or 100, device=arguments.device)
+    result, text = score_runs(runs, episodes, device=arguments.device)
     if (diverged := [run.seed for run in runs if run.diverged]) and "grid" not in result:
         raise DivergedError(
             f"Seeds {diverged} reached NaN and stopped. The others finished, in {folder}."
         )
-    if runs[0].best is not None:
-        text += f"\nThese are the best checkpoints, which are in {BEST}/ of each run's folder."
     if len(runs) == 1 and runs[0].stopped:
         text += f"\nIt stopped at step {runs[0].steps:,}: {runs[0].stopped}."
     result = {"folder": folder, **result, "seconds": runs[0].seconds, "picture": folder / PICTURE}
     result |= facts
-    result["checkpoint"] = "last" if runs[0].best is None else "best"
     result["stopped_early"] = sum(run.stopped is not None for run in runs)
     report(result, f"{text}\nSaved in {folder}; see {folder / PICTURE}", as_json=arguments.json)
 
 
-def _resuming_command(arguments: Arguments, folder: Path) -> list[str]:
-    words = ["openclaw-jax", "train"]
-    if ":" in arguments.agent + arguments.env:
-        words += [arguments.agent, arguments.env]
-    words += ["--resume", str(folder)]
-    for module in registry.named_modules():
-        if f"{module}:" not in arguments.agent + arguments.env:
-            words += ["--import", module]
-    if arguments.log:
-        words += ["--log", *arguments.log]
-    if arguments.shards:
-        words += ["--shards", str(arguments.shards)]
-    return words
+def _resuming_command(arguments: Arguments, folder: Path, given: Overrides) -> list[str]:
+    """A checkpoint holds the task, apart from the arguments that a user's code needs again."""
+    words, names = ["openclaw-jax", "train"], [arguments.agent, arguments.env]
+    is_users = bool(arguments.env) and not registry.is_safe_to_load(
+        registry.env_name(arguments.env)
+    )
+    words += filter(None, names) if ":" in "".join(names) else ()
+    words += ["--resume", str(folder), *arguments.imports()]
+    if is_users:
+        words += ["--config", str(arguments.config)] if arguments.config and given.env else []
+        own = {k: x for k, x in arguments.settings.items() if k.lower().startswith("--env.")}
+        words += [word for flag, values in own.items() for word in (flag, *values)]
+    if log := given.run.get("log"):
+        words += ["--log", *([log] if isinstance(log, str) else log)]
+    if given.run.get("shards", 1) != 1:
+        words += ["--shards", str(given.run["shards"])]
+    if "episodes" in given.run:
+        words += ["--episodes", str(given.run["episodes"])]
+    return words if arguments.device == "auto" else [*words, "--device", arguments.device]
 
 
 def _folder_to_resume(arguments: Arguments) -> Path:

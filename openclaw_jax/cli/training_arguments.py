@@ -1,6 +1,7 @@
 """What `train`, `sweep` and `tune` share: an agent, an environment and their settings."""
 
 import dataclasses
+from pathlib import Path
 from typing import Annotated, Any
 
 from openclaw_jax.cli import settings
@@ -30,7 +31,7 @@ class TrainingArguments(WithSettings):
     """The settings to start from, such as zoo, textbook or none. By default, those tuned for ENV
     or for its family of tasks."""
     config: File = None
-    """A TOML file of settings."""
+    """A TOML file of settings. Files that it names are looked for beside it first."""
     out: Folder = None
     """Where the results go. By default, a new folder in runs/."""
     device: str = "auto"
@@ -57,18 +58,29 @@ class TrainingArguments(WithSettings):
         flags.space.update(settings.several("--space", getattr(self, "space", ()), *kinds))
         if self.config is None:
             return flags
-        return from_table(read_toml(self.config), str(self.config), agent, *kinds).overridden(flags)
+        file = from_table(read_toml(self.config), str(self.config), agent, *kinds)
+        files = file.files_in([self.config.parent, Path()], kinds[1])
+        if "task" in file.run:  # which belongs to the file, wherever the command is run
+            files[file.run["task"]] = str(self.config.parent / file.run["task"])
+        return file.with_files(files).overridden(flags)
+
+    def imports(self) -> list[str]:
+        """The flags with which another command knows the modules that this one has imported."""
+        named = {name.partition(":")[0] for name in (self.agent, self.env) if ":" in name}
+        modules = [module for module in registry.named_modules() if module not in named]
+        return [word for module in modules for word in ("--import", module)]
 
     def settings_help(self) -> list[str]:
         """The settings of the named agent and environment, with the values that would apply."""
         if not (agent := self.agent):
             return []
         env = registry.env_name(self.env) if self.env else ""
-        values = preset_tables.starting_point(agent, env, self.preset).settings
+        start = preset_tables.starting_point(agent, env, self.preset)
+        values = start.settings
         sections = [settings.describe(f"{agent} settings", registry.agent_class(agent), values)]
         if env:
             kind = registry.env_class(env)
-            sections.append(settings.describe(f"{env} settings", kind, {}, "env."))
+            sections.append(settings.describe(f"{env} settings", kind, start.env_settings, "env."))
         note = (
             "Each setting is shown with the value that applies unless you change it. One that is "
             "true or false is also switched on by --NAME, and off by --no-NAME or --env.no-NAME."

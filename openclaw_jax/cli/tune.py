@@ -3,14 +3,19 @@
 import dataclasses
 import shlex
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import openclaw_jax as oc
 from openclaw_jax.cli.arguments import Option
 from openclaw_jax.cli.common import output_folder, print_data_notes, report, start_jax
 from openclaw_jax.cli.parser import parse
 from openclaw_jax.cli.training_arguments import Several, TrainingArguments
 from openclaw_jax.core.errors import InputError, Interrupted
+
+if TYPE_CHECKING:
+    from openclaw_jax.experiments.recipe import Recipe
+    from openclaw_jax.experiments.tuning_result import Tuning
+
+_TAKEN = {"steps", "preset", "task", "wrappers"}  # of the run options in a settings file
 
 
 @dataclasses.dataclass
@@ -53,39 +58,49 @@ def run(argv: Sequence[str]) -> None:
     own: dict[str, Any] = {
         name: given.run.pop(name) for name in ("episodes", "seed") if name in given.run
     }
-    for name in {*given.run, *(["grid"] if given.grid else [])} - {"steps", "preset", "wrappers"}:
+    for name in {*given.run, *(["grid"] if given.grid else [])} - _TAKEN:
         raise InputError(f"tune does not take {name}. Remove it from {a.config}.")
     start_jax(a.trials_at_once)
     from openclaw_jax.experiments import recipe, tuning_result
 
     plan = recipe.Recipe(agent, env, given)
     print_data_notes(plan.env, as_json=a.json)
-    options = {
-        k: getattr(a, k)
-        for k in (
-            "trials",
-            "sampler",
-            "trials_at_once",
-            "seeds_per_trial",
-            "confirm_seeds",
-            "storage",
-            "device",
-        )
-    }
     with output_folder(a.out, f"tune-{agent}-{env}") as folder:
-        options |= {"prune": not a.no_prune, "out": folder, "progress": True, **own}
         try:
-            result = oc.tune(plan.agent, plan.env, plan.steps, space=given.space, **options)
+            plan, result = _search(plan, given.space, a, {"out": folder, **own})
         except Interrupted as stop:
             raise Interrupted(f"{stop} Give it --out {shlex.quote(str(folder))}.") from None
     files = {
         "settings_file": folder / tuning_result.SETTINGS,
         "picture": folder / tuning_result.PICTURE,
     }
-    again = shlex.join(
-        ["openclaw-jax", "train", agent, env, "--config", str(files["settings_file"])]
-    )
-    text = f"{plan.preset_note}\n{result}\nSee {files['picture']}. Next: `{again}`"
+    words = ["openclaw-jax", "train", agent, env, "--config", str(files["settings_file"])]
+    again = shlex.join([*words, *a.imports()])
+    notes = "\n".join([plan.preset_note, *plan.notes])
+    text = f"{notes}\n{result}\nSee {files['picture']}. Next: `{again}`"
     report(
         {"folder": folder, "preset": plan.preset, **files, **result.summary()}, text, as_json=a.json
     )
+
+
+def _search(
+    plan: "Recipe", space: dict[str, Any], a: Arguments, options: dict[str, Any]
+) -> tuple["Recipe", "Tuning"]:
+    """Search. A study that a release began with the same words goes on as it was meant then."""
+    from openclaw_jax.experiments.study import OtherStudyError
+    from openclaw_jax.experiments.tune import Subject, search_for
+
+    names = "trials", "sampler", "trials_at_once", "seeds_per_trial", "confirm_seeds", "storage"
+    options = {"episodes": 20, "seed": 0, "prune": not a.no_prune, "progress": True} | options
+    options |= {name: getattr(a, name) for name in (*names, "device")}
+
+    def searched(plan: "Recipe") -> tuple["Recipe", "Tuning"]:
+        subject = Subject(plan.agent, plan.env, plan.steps, plan.vary, plan.task_at)
+        return plan, search_for(subject, space, **options)
+
+    try:
+        return searched(plan)
+    except OtherStudyError as error:
+        if not error.is_released:
+            raise
+    return searched(plan.as_released())

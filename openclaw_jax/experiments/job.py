@@ -5,30 +5,36 @@ A job's whole state is in its folder, so any process that sees the folder can qu
 
 import contextlib
 import json
+import os
 import pickle
 import signal
 import sys
 import time
 import traceback
 import typing
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from openclaw_jax.core import preset_tables
 from openclaw_jax.core.config import configure
 from openclaw_jax.core.errors import DivergedError, InputError, Interrupted
-from openclaw_jax.core.renamed import SUCCESSORS
-from openclaw_jax.experiments.settings_file import Overrides
+from openclaw_jax.core.paths import file_checksum
 from openclaw_jax.io import folders
 from openclaw_jax.io.documents import damaged, read_versioned
 from openclaw_jax.io.files import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION, _STATUS_VERSION = 2, 1
 DEFINITION, STATUS, CANCEL = "job.json", "status.json", "cancel"
 State = Literal["waiting", "running", "interrupted", "cancelled", "failed", "done"]
 _STATUS_SECONDS = 1.0
-_IF_DAMAGED = "Delete it, and run the jobs again."
-_DEFINITION_FIELDS = {"agent": str, "env": str, "registered": bool, "given": dict}
+_IF_DAMAGED = "If openclaw_jax wrote it, delete it and run the jobs again; else move it away."
+_WORDS = {"agent": str, "env": str, "given": dict}
+_DEFINITIONS = (
+    _WORDS | {"registered": bool},
+    _WORDS | dict.fromkeys(("places", "files", "data"), dict),
+)
 _STATUS_FIELDS = {"state": str, "progress": int | float, "note": str}
 
 
@@ -40,20 +46,20 @@ class Status(NamedTuple):
     note: str = ""
 
 
-def _read(path: Path, fields: dict[str, Any]) -> dict[str, Any]:
-    """A stored object, which must have exactly these fields, of these types."""
-    content = read_versioned(path, FORMAT_VERSION, _IF_DAMAGED, limit_mb=10)
-    if content.keys() != fields.keys() or not all(
-        isinstance(content[k], fields[k]) for k in fields
-    ):
-        raise damaged(path, _IF_DAMAGED)
-    return content
+def _read(path: Path, *forms: dict[str, Any]) -> dict[str, Any]:
+    """A stored object, with exactly the fields and types that one version of its format has."""
+    content = read_versioned(path, len(forms), _IF_DAMAGED, limit_mb=10)
+    for fields in forms:
+        if content.keys() == fields.keys() and all(
+            isinstance(content[k], fields[k]) for k in fields
+        ):
+            return content
+    raise damaged(path, _IF_DAMAGED)
 
 
-def _write(path: Path, content: dict[str, Any]) -> None:
-    write_atomically(
-        path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2).encode()
-    )
+def _write(path: Path, version: int, content: dict[str, Any]) -> None:
+    text = json.dumps({"format_version": version, **content}, indent=2, default=str)
+    write_atomically(path, text.encode())
 
 
 class Job(NamedTuple):
@@ -61,35 +67,51 @@ class Job(NamedTuple):
 
     folder: Path
 
-    def check_fits(self, definition: dict[str, Any]) -> None:
-        """Refuse a folder that holds another job's work."""
-        from openclaw_jax.storage.run_folder import check_free
+    def begun_as(self) -> dict[str, Any] | None:
+        """The definition of the work in the folder, if any has begun. Others' files are refused."""
+        from openclaw_jax.storage.run_folder import check_free, has_run, run_folders
 
+        self._check_cancel_file()
+        self.status()
         if not (self.folder / DEFINITION).exists():
             check_free(self.folder)
-        elif self._definition() != json.loads(json.dumps(definition)):
-            raise InputError(
-                f"{self.folder} holds this job with other settings. Give the changed job a new "
-                "name, or delete that folder."
-            )
+            folders.check_not_in_use(self.folder)
+            folders.check_no_other_work(self.folder, None)
+            if (self.folder / STATUS).exists():
+                raise self._not_ours(STATUS)
+            return None
+        definition = self._definition()
+        return definition if has_run(run_folders(self.folder)[0]) else None
+
+    def _check_cancel_file(self) -> None:
+        path = self.folder / CANCEL
+        if path.exists() and not self._is_cancelled():
+            raise self._not_ours(CANCEL)
+
+    def _is_cancelled(self) -> bool:
+        with contextlib.suppress(OSError):
+            return (path := self.folder / CANCEL).is_file() and not path.stat().st_size
+        return False
+
+    def _not_ours(self, name: str) -> InputError:
+        return InputError(
+            f"{self.folder / name} was not written by this job, and is not replaced. Move it, or "
+            "give the job another name."
+        )
 
     def _definition(self) -> dict[str, Any]:
-        stored = _read(self.folder / DEFINITION, _DEFINITION_FIELDS)
-        if now := SUCCESSORS.get(stored["env"]):
-            stored["env"], given = now.name, stored["given"]
-            given["env"] = now.settings | given["env"]
-        return stored
+        return _read(self.folder / DEFINITION, *_DEFINITIONS)
 
     def enqueue(self, definition: dict[str, Any]) -> None:
         """Store the job's definition, and mark it as waiting unless it is done or running."""
-        _write(self.folder / DEFINITION, definition)
+        _write(self.folder / DEFINITION, FORMAT_VERSION, definition)
         (self.folder / CANCEL).unlink(missing_ok=True)
         if (status := self.status()).state not in ("done", "running"):
             self.record(Status("waiting", status.progress))
 
     def record(self, status: Status) -> None:
         """Store a status."""
-        _write(self.folder / STATUS, status._asdict())
+        _write(self.folder / STATUS, _STATUS_VERSION, status._asdict())
 
     def status(self) -> Status:
         """The stored status. A running job whose folder no process locks was interrupted."""
@@ -99,13 +121,21 @@ class Job(NamedTuple):
             raise damaged(path, _IF_DAMAGED)
         if status.state == "running" and not alive and not folders.is_locked(self.folder):
             status = status._replace(state="interrupted")
-        if status.state in ("waiting", "interrupted") and (self.folder / CANCEL).exists():
+        if status.state in ("waiting", "interrupted") and self._is_cancelled():
             return status._replace(state="cancelled")
         return status
 
+    def changed_files(self) -> list[str]:
+        """The data files that are not as they were when the jobs were last run."""
+        files = self._definition().get("files", {}) if (self.folder / DEFINITION).exists() else {}
+        return [x for x, crc in files.items() if os.path.exists(x) and file_checksum(x) != crc]
+
     def cancel(self) -> None:
-        """Ask the job to save and stop, or not to start."""
-        write_atomically(self.folder / CANCEL, b"")
+        """Ask the job to save and stop, or not to start. Others' folders are left alone."""
+        if (self.folder / DEFINITION).exists():
+            self._definition()
+            self._check_cancel_file()
+            write_atomically(self.folder / CANCEL, b"")
 
     def work(self) -> None:
         """Train, or resume from the checkpoint. If another process has the job, wait for it."""
@@ -115,30 +145,34 @@ class Job(NamedTuple):
             if (status := self.status()).state in ("done", "cancelled"):
                 return
             self.record(status._replace(state="running"))
+            heard: list[warnings.WarningMessage] = []
             try:
-                note = self._train()
+                with warnings.catch_warnings(record=True) as heard:
+                    warnings.simplefilter("always")
+                    warnings.simplefilter("ignore", DeprecationWarning)
+                    warnings.simplefilter("ignore", ResourceWarning)
+                    notes = self._train()
             except Interrupted:
-                cancelled = (self.folder / CANCEL).exists()
-                self.record(
-                    self.status()._replace(state="cancelled" if cancelled else "interrupted")
-                )
+                state: State = "cancelled" if self._is_cancelled() else "interrupted"
+                self.record(self.status()._replace(state=state))
             except Exception as error:
                 expected = isinstance(error, InputError | DivergedError)
                 note = str(error) if expected else traceback.format_exc()
-                self.record(self.status()._replace(state="failed", note=note))
+                self.record(self.status()._replace(state="failed", note=_joined(heard, [note])))
             else:
                 folders.finish(self.folder)
-                self.record(Status("done", 1.0, note))
+                self.record(Status("done", 1.0, _joined(heard, notes)))
 
-    def _train(self) -> str:
-        """Returns the job's note, which names a family's preset and any runs that diverged."""
-        from openclaw_jax.experiments.recipe import Recipe
-        from openclaw_jax.experiments.variants import grid_points
+    def _train(self) -> list[str]:
+        """Returns all that `train` would have printed."""
+        from openclaw_jax.experiments.job_definition import recipe_of
+        from openclaw_jax.reporting.run_scores import score_runs
+        from openclaw_jax.storage.run_folder import has_run, run_folders
         from openclaw_jax.training.callbacks import Callback
 
-        definition = self._definition()
-        recipe = Recipe(definition["agent"], definition["env"], Overrides(**definition["given"]))
-        job, count = self, len(recipe.seeds) * len(grid_points(recipe.grid))
+        has_begun = has_run(run_folders(self.folder)[0])
+        recipe = recipe_of(self._definition(), has_begun=has_begun)
+        job, count = self, len(recipe.runs)
 
         class Watch(Callback):
             def __init__(self) -> None:
@@ -148,14 +182,24 @@ class Job(NamedTuple):
             def on_metrics(self, run: Any, rows: list[dict[str, float]]) -> None:
                 self.shares[run.run_id] = rows[-1]["steps"] / run.budget
                 if time.monotonic() > self.next_status:
-                    job.record(Status("running", sum(self.shares.values()) / count))
+                    note = "\n".join([*run.env.unwrapped.data_notes, *recipe.notes])
+                    job.record(Status("running", sum(self.shares.values()) / count, note))
                     self.next_status = time.monotonic() + _STATUS_SECONDS
-                if (job.folder / CANCEL).exists():
+                if job._is_cancelled():
                     raise KeyboardInterrupt
 
-        runs = recipe.train(self.folder, [Watch()])
-        notes = [recipe.preset_note] if recipe.preset in preset_tables.FAMILIES else []
-        return "\n".join(notes + [run.diverged for run in runs if run.diverged])
+        goes_on = has_begun and recipe.departures(self.folder)
+        runs = (recipe.finish if goes_on else recipe.train)(self.folder, [Watch()])
+        notes = [*runs[0].env.unwrapped.data_notes, recipe.preset_note, *recipe.notes]
+        stops = [
+            f"Seed {x.seed} stopped at step {x.steps:,}: {x.stopped}." for x in runs if x.stopped
+        ]
+        return [*notes, *stops, score_runs(runs, recipe.episodes).table]
+
+
+def _joined(heard: Sequence[warnings.WarningMessage], notes: Sequence[str]) -> str:
+    lines = [*(f"warning: {warning.message}" for warning in heard), *notes]
+    return "\n".join(dict.fromkeys(filter(None, lines)))
 
 
 def work_in(folder: str, registrations: tuple[Any, ...]) -> None:

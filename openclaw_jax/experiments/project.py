@@ -1,6 +1,7 @@
 """Many independent jobs from one TOML file, on local processes or on a Dask cluster."""
 
 import contextlib
+import os
 import pickle
 import subprocess
 import sys
@@ -17,17 +18,19 @@ from openclaw_jax.experiments import job as job_module
 from openclaw_jax.experiments.job import Job, Status
 from openclaw_jax.experiments.settings_file import Overrides, from_table, normalized
 from openclaw_jax.experiments.workers import LocalWorkers, call_on_cpu
+from openclaw_jax.io import guard
 from openclaw_jax.io.documents import read_toml
 from openclaw_jax.io.files import PathLike, numbered, safe_name
 
 _MAX_JOBS, _ATTEMPTS, _CONNECT_SECONDS, _WORKER_SECONDS = 10_000, 4, 10, 120
+_REPORT_TITLE = b"<title>Training report</title>"
 
 
 class Project:
     """The jobs of a file: a table `[jobs.NAME]` for each, and `[defaults]` for all.
 
     A job has `agent` and `env`, and whatever a settings file has, but with the environment's
-    settings under `env_settings`.
+    settings under `env_settings`. Files that it names are looked for beside the TOML file first.
 
     Args:
         path: The TOML file.
@@ -59,16 +62,22 @@ class Project:
         self._report = self.folder / next(name for name in names if name not in taken)
 
     def status(self) -> dict[str, Status]:
-        """Each job's state, progress and note."""
-        return {name: job.status() for name, job in self._jobs.items()}
+        """Each job's state, progress and note. The note also names data files that have changed."""
+        found = {}
+        for name, job in self._jobs.items():
+            status = job.status()
+            changes = [
+                f"{file} has changed since this job read it." for file in job.changed_files()
+            ]
+            found[name] = status._replace(note="\n".join(filter(None, [*changes, status.note])))
+        return found
 
     def cancel(self, *names: str) -> None:
         """Stop some jobs, or all, keeping their checkpoints. A later `run` resumes them."""
         for name in set(names) - set(self._jobs):
             raise unknown("job", name, self._jobs)
-        for job in (self._jobs[name] for name in names or self._jobs):
-            if job.folder.exists():
-                job.cancel()
+        for name in names or self._jobs:
+            self._jobs[name].cancel()
 
     def run(
         self,
@@ -93,16 +102,15 @@ class Project:
             for k, x in definitions.items()
         }
         if local is None:
-            definitions = _checked(self._file, definitions, own)
+            definitions = _checked(self._file, definitions, own, self._jobs)
         else:
             pickled = {name: _pickled(name, own[name]) for name in own}
-            definitions = call_on_cpu(_checked, self._file, definitions, own)
-        for name, job in self._jobs.items():
-            job.check_fits(definitions[name])
+            definitions = call_on_cpu(_checked, self._file, definitions, own, self._jobs)
+        self._check_report()
         with _cluster(scheduler) if scheduler is not None else contextlib.nullcontext() as client:
             for name, job in self._jobs.items():
                 job.enqueue(definitions[name])
-            names = [name for name, status in self.status().items() if status.state != "done"]
+            names = [name for name, job in self._jobs.items() if job.status().state != "done"]
 
             def attend(name: str) -> None:
                 job = self._jobs[name]
@@ -135,7 +143,15 @@ class Project:
 
         if not (started := self._started()):
             raise InputError(f"No job has started in {self.folder}. Run them first.")
+        self._check_report()
         return report(started, self._report)
+
+    def _check_report(self) -> None:
+        """Refuse someone else's page. That of a release, which kept no list of files, is ours."""
+        with contextlib.suppress(OSError), open(self._report, "rb") as page:
+            if _REPORT_TITLE in page.read(200) and self._started():
+                guard.reserve(self.folder, [self._report.name], adopt=True)
+        guard.check_replaceable(self._report)
 
     def written_report(self) -> Path | None:
         """The report, if one has been written."""
@@ -167,27 +183,28 @@ class Project:
                 raise InputError("A job trains or sweeps. For a search, use `openclaw-jax tune`.")
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
-        return {"agent": agent, "env": env, "given": given._asdict()}
+        files = given.files_in([self._file.parent, Path()], kinds[1])
+        places = {text: os.path.abspath(place) for text, place in files.items()}
+        return {"agent": agent, "env": env, "given": given._asdict(), "places": places}
 
 
 def _checked(
-    file: Path, definitions: dict[str, dict[str, Any]], registrations: dict[str, tuple[Any, ...]]
+    file: Path,
+    definitions: dict[str, dict[str, Any]],
+    registrations: dict[str, tuple[Any, ...]],
+    jobs: dict[str, Job],
 ) -> dict[str, dict[str, Any]]:
-    """The definitions, completed, once each job's agent and environment have been checked."""
-    from openclaw_jax.experiments.recipe import Recipe
+    """The definitions, completed, once each job and its folder have been checked."""
+    from openclaw_jax.experiments.job_definition import completed
 
-    completed = {}
-    for name, definition in definitions.items():
+    found = {}
+    for name, job in jobs.items():
         preset_tables.adopt_registrations(*registrations[name])
         try:
-            recipe = Recipe(
-                definition["agent"], definition["env"], Overrides(**definition["given"])
-            )
-            recipe.check()
+            found[name] = completed(definitions[name], job.begun_as(), job.folder)
         except InputError as error:
             raise InputError(f"{file}, job {name}: {error}") from None
-        completed[name] = definition | {"registered": registry.name_of(recipe.env) is not None}
-    return completed
+    return found
 
 
 def _pickled(job: str, registrations: tuple[Any, ...]) -> bytes:

@@ -9,6 +9,7 @@ from typing import Any
 import openclaw_jax
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import preset_tables, registry
+from openclaw_jax.core.construction import as_stored
 from openclaw_jax.core.errors import InputError, checked_episodes, whole_number
 from openclaw_jax.core.pytree import structure_of
 from openclaw_jax.core.settings import values
@@ -31,6 +32,7 @@ from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.planned import PlannedRun
 from openclaw_jax.training.run import Run
 from openclaw_jax.training.start import start_runs
+from openclaw_jax.wrappers.by_name import wrapper_tables
 
 
 def seeds_of(options: dict[str, Any]) -> list[int]:
@@ -86,7 +88,8 @@ class Recipe:
             name = preset_tables.with_architecture(agent, preset.name, architecture)
             preset = preset_tables.starting_point(agent, env, name, released=released)
         self.preset = preset.name
-        self.preset_note, self.notes = preset_tables.preset_note(agent, env, preset.name), []
+        self.preset_note = preset_tables.preset_note(agent, env, preset.name)
+        self.notes: list[str] = []
         self.steps, self.seeds = options.get("steps", preset.steps), seeds_of(options)
         self.shards = whole_number("shards", options.get("shards", 1), example=2)
         self.loggers = loggers_named(options.get("log", ()))
@@ -97,8 +100,10 @@ class Recipe:
 
         kind, own = registry.agent_class(agent), untagged(given.agent)
         self.agent, start = kind(**preset.settings | own), Task.of_preset(env, preset)
-        if self._source is not None and not released:
-            start = self._take_over(self._source, start, own)
+        if released:
+            start = start.changed(getattr(getattr(self._maker, "func", None), "if_not_stored", {}))
+        elif self._source is not None:
+            start = self._take_over(self._source.best or self._source, start, own)
         iterations_for(self.agent, self.steps)
         if not released and "warmup_steps" not in own | given.grid | given.space:
             self._fit_warm_up()
@@ -134,13 +139,28 @@ class Recipe:
 
     def vary(self, agent: Agent, env: Env, point: Point) -> tuple[Agent, Env]:
         """`variant`. A function that makes the environment is called again for its arguments."""
-        point, make = located(point, self._words[2].run.get("files", {})), self._maker
+        point = located(point, self._words[2].run.get("files", {}))
+        if inner := self._for_function(point):
+            env = self.task.changed(inner).make()
+        taken = {f"env.{name}" for name in inner}
+        return variant(agent, env, {k: x for k, x in point.items() if k not in taken})
+
+    def task_at(self, env: Env, point: Point) -> Task:
+        """The task of the environment that `vary` has made for a point."""
+        if not self._is_made_by_function:
+            return Task.of(env)
+        tables = wrapper_tables(env)
+        added = tables[len(tables) - len(self.task.wrappers) :]
+        return self.task.changed(self._for_function(point), added)
+
+    def _for_function(self, point: Point) -> Point:
         theirs = {name[4:]: x for name, x in point.items() if name.startswith("env.")}
-        if self.task.made is None and not isinstance(getattr(make, "func", make), type):
-            inner = shared_out(env, theirs)[1]
-            env = self.task.changed(inner).make() if inner else env
-            point = {k: x for k, x in point.items() if k[:4] != "env." or k[4:] not in inner}
-        return variant(agent, env, point)
+        return shared_out(self.env, theirs)[1] if self._is_made_by_function else {}
+
+    @property
+    def _is_made_by_function(self) -> bool:
+        make = self._maker
+        return self.task.made is None and not isinstance(getattr(make, "func", make), type)
 
     @property
     def _maker(self) -> Any:
@@ -175,7 +195,8 @@ class Recipe:
 
     def as_released(self) -> "Recipe":
         """What release 0.2.0 made of the same words."""
-        return Recipe(*self._words, released=True)
+        with as_stored():
+            return Recipe(*self._words, released=True)
 
     def began_under_another_release(self, folder: Path) -> bool:
         """Whether the same words began the folder's work, when they meant something else."""
@@ -205,6 +226,7 @@ class Recipe:
         self, folder: Path, callbacks: Sequence[Callback] = (), **options: Any
     ) -> Sequence[Run]:
         """Finish the runs in a folder as they began, whatever the preset or the data are now."""
+        self.preset_note, self.notes = "", []
         if changed := self.departures(folder):
             self.notes.append(f"It finished as it began, though {'; '.join(changed.values())}.")
         is_known = manifest.known_name(next(iter(resuming.runs_in(folder).values()))["env"])
@@ -217,8 +239,9 @@ class Recipe:
 
 
 def _source(folder: Path, env: str, given: Overrides) -> Run:
-    record = run_folder.read_manifest(folder)
+    record, own = run_folder.read_manifest(folder), None
     is_users = ":" in env and not registry.is_safe_to_load(env)
     if record["env"]["name"] is None and (is_users or registry.is_users_name(env)):
-        return resuming.load_like(folder, resuming.own_env(env, record, untagged(given.env)))
-    return resuming.load_like(folder, None)
+        own = resuming.own_env(env, record, untagged(given.env))
+    run = resuming.load_like(folder, own)
+    return dataclasses.replace(run, best=None) if folder.name == run_folder.CHECKPOINT else run

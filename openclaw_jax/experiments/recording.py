@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,7 @@ def record(
     progress: bool = False,
 ) -> Baseline:
     """Train the seeds one at a time, so that each has its own timing, and keep short curves."""
+    env_settings = _recorded(env)
     began, scores, seconds, returns, counts = time.perf_counter(), [], [], [], []
     for seed in seeds:
         run = train(agent, env, steps, seed=seed, device=device, progress=progress)
@@ -50,7 +52,7 @@ def record(
         env=registry.label_of(env),
         preset=preset,
         settings=manifest.describe(agent, "agent", {})["settings"],
-        env_settings=manifest.describe(env, "env", {})["settings"],
+        env_settings=env_settings,
         steps=run.steps,
         seeds=list(seeds),
         episodes=episodes,
@@ -64,10 +66,25 @@ def record(
     )
 
 
+def _recorded(env: Env) -> dict[str, Any]:
+    """The environment's settings as a manifest has them, with any wrappers under that name."""
+    described = manifest.describe(env, "env", {})
+    for name, value in described["settings"].items():
+        if isinstance(value, dict) and "crc32" in value and "items" not in value:
+            raise InputError(
+                f"A baseline holds plain settings, so it could not be rerun with {name}. Save the "
+                "runs instead, with sweep(..., out=)."
+            )
+    return described["settings"] | {k: described[k] for k in ("wrappers",) if k in described}
+
+
 def rebuilt(recorded: Baseline) -> tuple[Agent, Env]:
     """A baseline's agent and environment, from its recorded settings instead of its preset."""
-    agent = registry.agent_class(recorded.agent)(**recorded.settings)
-    return agent, registry.make_env(recorded.env, **recorded.env_settings)
+    settings = dict(recorded.env_settings)
+    env = {"wrappers": settings.pop("wrappers", ()), "settings": settings}
+    agent = {"name": recorded.agent, "class": recorded.agent, "settings": recorded.settings}
+    env |= {"name": recorded.env, "class": recorded.env}
+    return manifest.rebuild(agent, "agent", {}, None), manifest.rebuild(env, "env", {}, None)
 
 
 def rerun(

@@ -5,9 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from openclaw_jax.core import registry
-from openclaw_jax.core.construction import arguments, is_same
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.node import attributes
 from openclaw_jax.envs.base import Env
 from openclaw_jax.io import folders
 from openclaw_jax.io.documents import damaged
@@ -87,16 +85,4 @@ def own_env(name: str, record: dict[str, Any], given: dict[str, Any]) -> Env:
 
 
 def _env_like(record: dict[str, Any], env: Env | None) -> Env | None:
-    if env is None:
-        return None
-    env = env.unwrapped
-    stored, given = manifest.stored_arguments(type(env), record["env"], {}), arguments(env)
-    own = attributes(env)
-    changes = {
-        name: x
-        for name, x in stored.items()
-        if name in given and not is_same(x, given[name])
-        # What is stored under an argument's name may be what the constructor made of it.
-        if name in record["env"].get("arguments", ()) or not is_same(x, own.get(name))
-    }
-    return env.replace(**changes) if changes else env
+    return None if env is None else manifest.with_stored_arguments(env.unwrapped, record["env"])

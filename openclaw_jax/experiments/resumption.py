@@ -5,21 +5,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from openclaw_jax.core import preset_tables, registry
+from openclaw_jax.core.construction import as_stored, is_same
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.envs.base import Env
-from openclaw_jax.experiments.recipe import seeds_of
-from openclaw_jax.experiments.resuming import load_like, resume_folder, runs_in, start_missing
+from openclaw_jax.experiments.recipe import seeds_of, task_of
+from openclaw_jax.experiments.resuming import (
+    load_like,
+    own_env,
+    resume_folder,
+    runs_in,
+    start_missing,
+)
 from openclaw_jax.experiments.settings_file import MONITOR_KEYS, Overrides
-from openclaw_jax.experiments.variants import remade
+from openclaw_jax.experiments.task import Task
+from openclaw_jax.experiments.task_file import untagged
+from openclaw_jax.experiments.variants import grid_points, point_name
 from openclaw_jax.reporting.loggers import loggers_named
 from openclaw_jax.storage import manifest
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.run import Run
-from openclaw_jax.wrappers.base import layers
-from openclaw_jax.wrappers.by_name import wrapped
 
 
 class Resumption:
@@ -60,12 +65,16 @@ class Resumption:
         loggers = loggers_named(given.run.get("log", ()))
         self._options = TrainOptions(self._folder, callbacks=loggers, device=device, shards=shards)
         if self._known_env is None:
-            self._own_env = registry.make_env(self.env, **given.env)
+            self._own_env = own_env(
+                self.env, next(iter(self._records.values())), untagged(given.env)
+            )
         start_missing(self._folder, self._own_env, self._options)
         self._first = load_like(next(iter(self._records)), self._own_env)
-        for name, stored, asked in self._comparisons(given):
-            if not np.array_equal(stored, asked):
-                is_data = np.ndarray in (type(stored), type(asked))
+        with as_stored():
+            comparisons = list(self._comparisons(given))
+        for name, stored, asked in comparisons:
+            if not is_same(stored, asked):
+                is_data = manifest.holds_data([stored, asked])
                 found = f"another {name}" if is_data else f"{name} {stored}, not {asked}"
                 raise InputError(
                     f"The run in {self._folder} has {found}, and resuming changes only the budget. "
@@ -92,23 +101,20 @@ class Resumption:
         if env is not None:
             yield "environment", env, registry.env_name(self._asked_env or env)
 
-        settings, bare = given.agent, run.env.unwrapped
+        settings = untagged(given.agent)
         if "preset" in given.run:
             preset = preset_tables.starting_point(agent, env or "", given.run["preset"])
-            settings = preset.settings | settings
-        for stored, asked, names in (
-            (run.agent, run.agent.replace(**settings), settings),
-            (bare, remade(bare, given.env), given.env),
-        ):
-            for name in names:
-                if name not in given.grid:
-                    yield name, getattr(stored, name, None), getattr(asked, name, None)
-
-        if "wrappers" in given.run:
-            both = run.env, wrapped(bare, given.run["wrappers"])
-            # A grid may vary the wrappers' arguments, so only their classes are compared then.
-            shown = [[*map(type, layers(x))] if given.grid else repr(x) for x in both]
-            yield "environment with wrappers", shown[0], shown[1]
+            # A short budget may have shortened the preset's warm-up.
+            settings = {k: x for k, x in preset.settings.items() if k != "warmup_steps"} | settings
+        asked = run.agent.replace(**settings)
+        for name in settings:
+            if name not in given.grid:
+                yield name, getattr(run.agent, name, None), getattr(asked, name, None)
+        if given.env or {"task", "wrappers"} & given.run.keys():
+            yield from self._task_comparisons(given)
+        if given.grid:
+            held = {place.parent.name for place in self._records}
+            yield "the grid", sorted(held), sorted(map(point_name, grid_points(given.grid)))
         for name in MONITOR_KEYS:
             # Without a monitor, `episodes` applies only to the evaluation after training.
             if name in given.run and (run.monitor or name != "episodes"):
@@ -116,3 +122,20 @@ class Resumption:
         if {"seed", "seeds"} & set(given.run):
             seeds = sorted({record["seed"] for record in self._records.values()})
             yield "seeds", seeds, sorted(seeds_of(given.run))
+
+    def _task_comparisons(self, given: Overrides) -> Iterator[tuple[str, Any, Any]]:
+        env, record = self._first.env, next(iter(self._records.values()))
+        task, make = dataclasses.replace(Task.of(env), name=self.env), registry.env_class(self.env)
+        if not isinstance(getattr(make, "func", make), type):  # whose arguments are not stored
+            made = (
+                own_env(self.env, record, untagged(given.env)).unwrapped if given.env else task.made
+            )
+            task, given = dataclasses.replace(task, made=made), given._replace(env={})
+        asked = task_of(given._replace(grid={}), task).make()
+        old, new = (manifest.describe(x, "env", {}) for x in (env, asked))
+        varied = {name.rpartition(".")[2].lower() for name in given.grid}
+        for name in manifest.departures(old, asked, "env"):
+            if name == "the list of wrappers":
+                yield "the environment", repr(env), repr(asked)
+            elif name.rpartition(".")[2].lower() not in varied:
+                yield name, old["settings"].get(name), new["settings"].get(name)

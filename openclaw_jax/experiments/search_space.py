@@ -1,5 +1,6 @@
 """What a search may try for each setting."""
 
+import inspect
 import itertools
 import math
 import numbers
@@ -11,7 +12,8 @@ from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.envs.base import Env
 from openclaw_jax.experiments.settings_file import typable
-from openclaw_jax.experiments.variants import Point, choices, variant
+from openclaw_jax.experiments.variants import Point, Vary, choices, shared_out
+from openclaw_jax.wrappers.by_name import labelled_layers
 
 _CHECKED = 512  # how many combinations of the choices and the ranges' ends are checked
 
@@ -27,7 +29,7 @@ class Range(NamedTuple):
 Space = dict[str, Range | list[Any]]
 
 
-def checked_space(space: Any, agent: Agent, env: Env) -> Space:
+def checked_space(space: Any, agent: Agent, env: Env, vary: Vary) -> Space:
     """A user's space, after checking that each setting takes its choices or its range's ends."""
     if not isinstance(space, Mapping) or not space:
         raise InputError(
@@ -35,7 +37,8 @@ def checked_space(space: Any, agent: Agent, env: Env) -> Space:
             "Try {'learning_rate': (1e-4, 1e-2, 'log'), 'epochs': [2, 4]}."
         )
     hints = {name: hint for name, (_, hint) in typable(type(agent)).items()}
-    hints |= {f"env.{name}": hint for name, (_, hint) in typable(type(env)).items()}
+    hints |= {f"env.{name}": hint for name, (_, hint) in typable(type(env.unwrapped)).items()}
+    hints |= {name: _kind_of_number(name, env) for name in space if name not in hints}
     checked = {
         name: _range(name, entry, hints.get(name))
         if isinstance(entry, tuple | Mapping)
@@ -44,8 +47,19 @@ def checked_space(space: Any, agent: Agent, env: Env) -> Space:
     }
     ends = (entry[:2] if isinstance(entry, Range) else entry for entry in checked.values())
     for corner in itertools.islice(itertools.product(*ends), _CHECKED):
-        variant(agent, env, dict(zip(checked, corner, strict=True)))
+        vary(agent, env, dict(zip(checked, corner, strict=True)))
     return checked
+
+
+def _kind_of_number(name: str, env: Env) -> type | None:
+    """`int` for an argument of a wrapper or of a plain class that is a whole number by type."""
+    own, rest = shared_out(env, {str(name).removeprefix("env."): None})
+    layers = [(layer, own[label]) for label, layer in labelled_layers(env).items()]
+    for holder, names in (*layers, (env.unwrapped, rest)):
+        for key in names:
+            parameter = inspect.signature(type(holder)).parameters.get(key)
+            return int if parameter is not None and parameter.annotation in (int, "int") else None
+    return None
 
 
 def _range(name: str, entry: Any, hint: Any) -> Range:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import os
 import re
 import types
@@ -56,7 +55,8 @@ class Overrides(NamedTuple):
             exists = os.path.exists if is_path else os.path.isfile
             if isinstance(text, str) and (is_path or name in paths):
                 places = (os.path.join(folder, text) for folder in folders)
-                found |= {text: x for x in itertools.islice(filter(exists, places), 1)}
+                if place := next(filter(exists, places), None):
+                    found[text] = place
         return {text: os.path.normpath(place) for text, place in found.items()}
 
     def with_files(self, files: Mapping[str, str]) -> "Overrides":
@@ -64,9 +64,13 @@ class Overrides(NamedTuple):
 
         A grid keeps its words, which name its folders, and finds the places under `files`.
         """
-        run = self.run | {k: located(self.run[k], files) for k in ("task", "wrappers") if k in self.run}
+        run = self.run | {
+            k: located(self.run[k], files) for k in ("task", "wrappers") if k in self.run
+        }
         run |= {"files": dict(files)} if self.grid and files else {}
-        return self._replace(run=run, env=located(self.env, files), space=located(self.space, files))
+        return self._replace(
+            run=run, env=located(self.env, files), space=located(self.space, files)
+        )
 
 
 def located(value: Any, files: Mapping[str, str]) -> Any:
@@ -197,13 +201,17 @@ def from_table(
     def several(table: dict[str, Any]) -> dict[str, Any]:
         flat: dict[str, Any] = {}
         for key, values in table.items():  # TOML reads env.gravity as a table
-            for typed, x in (_dotted(key, values) if key.lower() == "env" else {key: values}).items():
+            for typed, x in (
+                _dotted(key, values) if key.lower() == "env" else {key: values}
+            ).items():
                 if (name := setting_name(typed, env)) in flat:
                     raise _twice(where, name)
                 flat[name] = normalized(x, where) if isinstance(x, dict) else x
         hints = {name: hint_of(name, agent, env, where) for name in flat}
         return {
-            name: [from_file(v, hints[name]) for v in values] if isinstance(values, list) else values
+            name: [from_file(v, hints[name]) for v in values]
+            if isinstance(values, list)
+            else values
             for name, values in flat.items()
         }
 

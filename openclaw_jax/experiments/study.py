@@ -3,29 +3,53 @@
 import contextlib
 import json
 import os
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.identity import checksum
 from openclaw_jax.core.renamed import with_present_names
+from openclaw_jax.envs.base import Env
+from openclaw_jax.experiments.task_file import TASK
 from openclaw_jax.experiments.tuning_result import PICTURE, SETTINGS
 from openclaw_jax.io import folders
 from openclaw_jax.io.files import PathLike, check_version, replacing
-from openclaw_jax.io.guard import claim
+from openclaw_jax.io.guard import check_replaceable, claim
+from openclaw_jax.storage import manifest
+from openclaw_jax.training import users_code
 
 FORMAT_VERSION, STUDY = 1, "study.sqlite3"
+_NAME, _BEGINS = "openclaw-jax", b'preset = "none"\n'
+
+
+class OtherStudyError(InputError):
+    """The stored study is of another search. `is_released` says that release 0.2.0 began it."""
+
+    is_released = False
 
 
 @contextlib.contextmanager
 def open_study(
-    optuna: Any, out: PathLike | None, storage: str | None, definition: dict[str, Any], goal: str
+    optuna: Any,
+    out: PathLike | None,
+    storage: str | None,
+    start: tuple[Agent, Env],
+    search: dict[str, Any],
 ) -> Iterator[Any]:
-    """The stored study, or a new one. Trials that were left under way are marked as failed."""
-    where, definition = "the storage" if storage else out, json.loads(json.dumps(definition))
-    name = "openclaw-jax"
+    """The stored study, or a new one. Trials that were left under way are marked as failed.
+
+    Args:
+        start: The agent and the environment whose settings are varied.
+        search: All else that decides the trials.
+    """
+    roles = dict(zip(("agent", "env"), start, strict=True))
+    described = {role: manifest.describe(thing, role, {}) for role, thing in roles.items()}
+    definition = json.loads(json.dumps({"format_version": FORMAT_VERSION, **described, **search}))
+    where, name, goal = "the storage" if storage else out, _NAME, start[1].score_direction
     if storage is not None:  # which other searches may use too
         name += f"-{checksum(os.path.abspath(out) if out else json.dumps(definition)):08x}"
     with contextlib.ExitStack() as stack:
@@ -34,7 +58,7 @@ def open_study(
         if out is not None:
             stack.enter_context(folders.hold(Path(out)))
             folders.check_no_other_work(Path(out), "study")
-            claim(Path(out), (SETTINGS, PICTURE), adopt=Path(out, STUDY).exists())
+            _claim(Path(out), has_own_database=storage is None)
         urls, errors = require("sqlalchemy", "tune").URL, require("sqlalchemy.exc", "tune")
         stack.enter_context(_naming_failures(where, errors, optuna))
         if storage is None and out is not None:
@@ -48,15 +72,25 @@ def open_study(
         study = optuna.create_study(
             storage=storage, study_name=name, direction=direction, load_if_exists=True
         )
+        code = users_code.checksums(start)
         if "definition" not in study.user_attrs:
+            study.set_user_attr("code", code)
             study.set_user_attr("definition", definition)
         stored = with_present_names(study.user_attrs["definition"])
         check_version(stored["format_version"], FORMAT_VERSION, str(where))
-        if changed := [k for k in definition if not _agrees(stored[k], definition[k])]:
-            raise InputError(
-                f"The study in {where} was made with another {changed[0]}. Repeat its call to "
-                "resume it, or choose another folder."
+        changed = [f"another {key}" for key in search if stored[key] != definition[key]]
+        for role, thing in roles.items():
+            if found := manifest.differences(stored[role], thing, role):
+                changed.append(f"another {role} ({'; '.join(found)})")
+        if edited := users_code.edited(study.user_attrs.get("code"), code):
+            changed.append(f"other code in {edited}")
+        if changed:
+            error = OtherStudyError(
+                f"The study in {where} was made with {changed[0]}. Repeat its call to resume it, "
+                "or choose another folder."
             )
+            error.is_released = "code" not in study.user_attrs
+            raise error
         if out is not None:
             folders.begin(Path(out), {"kind": "study", "definition": definition})
         states = optuna.trial.TrialState
@@ -67,11 +101,29 @@ def open_study(
         yield study
 
 
-def _agrees(stored: Any, wanted: Any) -> bool:
-    """Whether the stored values match. Settings added since the study was made are ignored."""
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        return all(_agrees(value, wanted.get(name)) for name, value in stored.items())
-    return stored == wanted
+def _claim(out: Path, *, has_own_database: bool) -> None:
+    """Refuse a folder in which the study would change a file that is not its own."""
+    if has_own_database and (out / STUDY).exists() and not _holds_only_our_study(out / STUDY):
+        raise InputError(
+            f"{out / STUDY} is damaged, or no study of openclaw_jax, so it is left as it is. Move "
+            f"it, or choose another folder, such as {folders.unused_folder(out)}."
+        )
+    check_replaceable(out / TASK)
+    # A release kept no list of its files. With a storage, only their content tells.
+    is_ours = (out / STUDY).exists() and has_own_database
+    with contextlib.suppress(OSError), open(out / SETTINGS, "rb") as file:
+        is_ours |= not has_own_database and (out / PICTURE).exists() and file.readline() == _BEGINS
+    claim(out, (SETTINGS, PICTURE), adopt=is_ours)
+
+
+def _holds_only_our_study(path: Path) -> bool:
+    address = f"{path.resolve().as_uri()}?mode=rw"  # so that a write that a kill cut off is undone
+    try:
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            names = database.execute("SELECT study_name FROM studies").fetchall()
+    except sqlite3.Error:
+        return False
+    return all(name == _NAME for (name,) in names)
 
 
 @contextlib.contextmanager

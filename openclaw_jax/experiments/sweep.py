@@ -1,7 +1,7 @@
 """Many seeds and settings in few compiled programs."""
 
 import collections
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.experiments.variants import (
-    Point,
+    Vary,
     grid_points,
     point_name,
     variant,
@@ -79,7 +79,7 @@ def planned_runs(
     grid: Mapping[str, Iterable[Any]] | None,
     *,
     in_folders: bool = True,
-    vary: Callable[[Agent, Env, Point], tuple[Agent, Env]] = variant,
+    vary: Vary = variant,
 ) -> list[PlannedRun]:
     """The runs of a sweep."""
     check_agent(agent)

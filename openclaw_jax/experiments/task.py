@@ -82,7 +82,11 @@ def _made_class_takes(make: Any, settings: Mapping[str, Any]) -> set[str]:
 
 
 def _is_constant(kind: type, name: str) -> bool:
-    return not is_ours(kind) and issubclass(kind, Env) and type(getattr(kind, name, None)) in (int, float)
+    return (
+        not is_ours(kind)
+        and issubclass(kind, Env)
+        and type(getattr(kind, name, None)) in (int, float)
+    )
 
 
 def anchored(value: Any) -> Any:

@@ -32,7 +32,11 @@ _NOT_PLAIN = object()
 def files_for(agent: Agent, task: Task, steps: int) -> tuple[bytes, bytes | None]:
     """The content of a settings file, and of the file `TASK` if the task holds arrays."""
     usual = manifest.defaults_of(type(agent))
-    own = {k: x for k, x in values(agent).items() if k in typable(type(agent)) or not is_same(x, usual[k])}
+    own = {
+        k: x
+        for k, x in values(agent).items()
+        if k in typable(type(agent)) or not is_same(x, usual[k])
+    }
     # A function or a network that is its class's default needs no line, and could have none.
     own = {k: x for k, x in own.items() if not (callable(x) and x is usual[k])}
     top: dict[str, Any] = {"preset": "none", "steps": steps}
@@ -42,7 +46,9 @@ def files_for(agent: Agent, task: Task, steps: int) -> tuple[bytes, bytes | None
     if task.made is not None and any(tag_of(x) == ARRAY for x in env.values()):
         tensors: manifest.Tensors = {}
         record = manifest.describe(task.made, "env", tensors, all_arrays=True)
-        data = tensor_file.to_bytes(json.dumps({"kind": "task", "env": record}), tensors, FORMAT_VERSION)
+        data = tensor_file.to_bytes(
+            json.dumps({"kind": "task", "env": record}), tensors, FORMAT_VERSION
+        )
         top["task"], env = TASK, {k: x for k, x in env.items() if tag_of(x) not in (ARRAY, JSON)}
     wrappers = [
         {k: _written(x, settings_file.wrapper_argument, inline=True) for k, x in _named(x).items()}
@@ -160,7 +166,7 @@ def _untagged(name: str, value: Any) -> Any:
     if tag == OBJECT:
         raise InputError(
             f"{name} was {value[tag]}, which a settings file cannot hold. Train in Python, with "
-            f"tuning.agent and tuning.env, or write {name} = {{ {IMPORT} = \"module:name\" }}."
+            f'tuning.agent and tuning.env, or write {name} = {{ {IMPORT} = "module:name" }}.'
         )
     return value
 

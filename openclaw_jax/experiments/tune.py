@@ -4,8 +4,8 @@ import dataclasses
 import json
 import math
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,11 +29,11 @@ from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.experiments import search_space
 from openclaw_jax.experiments.search_space import Range, Space
-from openclaw_jax.experiments.study import FORMAT_VERSION, next_batch, open_study, unfinished_batch
+from openclaw_jax.experiments.study import next_batch, open_study, unfinished_batch
+from openclaw_jax.experiments.task import Task
 from openclaw_jax.experiments.tuning_result import Trial, Tuning
-from openclaw_jax.experiments.variants import Point, grid_points, variant
+from openclaw_jax.experiments.variants import Point, Vary, grid_points, variant
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.storage import manifest
 from openclaw_jax.training.evaluation import held_out_score
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.planned import PlannedRun
@@ -73,7 +73,8 @@ def tune(
         sampler: "bayesian" is Optuna's TPE. "grid" tries every combination of lists.
         trials_at_once: How many trials are drawn and trained together, as one batch.
         seeds_per_trial: How many runs a trial's score is averaged over.
-        prune: Stop the worse half of each batch after a third of the steps.
+        prune: Stop the worse half of each batch after a third of the steps, and never within
+            a warm-up.
         confirm_seeds: On how many fresh seeds the winner and the starting settings are trained
             again; 0 skips that.
         episodes: How many greedy episodes score a run.
@@ -84,12 +85,47 @@ def tune(
 
     The other arguments are those of `train`; `steps` is the budget of each run.
     """
-    optuna = require("optuna", "tune")
+    options: dict[str, Any] = {"sampler": sampler, "trials": trials, "prune": prune, "seed": seed}
+    options |= {"trials_at_once": trials_at_once, "seeds_per_trial": seeds_per_trial}
+    options |= {"confirm_seeds": confirm_seeds, "episodes": episodes, "storage": storage}
+    subject = Subject(agent, env, steps)
+    return search_for(subject, space, out=out, device=device, progress=progress, **options)
+
+
+class Subject(NamedTuple):
+    """What is tuned. `vary` makes a point's agent and environment, and `task_at` its task."""
+
+    agent: Agent
+    env: Env
+    steps: int
+    vary: Vary = variant
+    task_at: Callable[[Env, Point], Task] = lambda env, point: Task.of(env)
+
+
+def search_for(
+    subject: Subject,
+    space: Mapping[str, Any],
+    *,
+    trials: int | None,
+    sampler: str,
+    trials_at_once: int,
+    seeds_per_trial: int,
+    prune: bool,
+    confirm_seeds: int,
+    episodes: int,
+    seed: int,
+    out: PathLike | None,
+    storage: str | None,
+    device: str | Device | None,
+    progress: bool,
+) -> Tuning:
+    """`tune`, for a task that may be known by the words that made it."""
+    optuna, (agent, env, steps, vary, task_at) = require("optuna", "tune"), subject
     check_agent(agent)
     check_declarations(env)
     if sampler not in _SAMPLERS:
         raise unknown("sampler", sampler, _SAMPLERS)
-    checked = search_space.checked_space(space, agent, env)
+    checked = search_space.checked_space(space, agent, env, vary)
     grid = _grid(checked) if sampler == "grid" else []
     wanted = whole_number("trials", len(grid) or 64 if trials is None else trials, high=10**5)
     wanted = min(wanted, len(grid) or wanted)
@@ -104,17 +140,14 @@ def tune(
     setup = TrainOptions(
         device=device, runs_at_once=runs_at_once, progress=progress, more_to_do=True
     )
-    search = _Search(agent, env, steps, checked, episodes, setup)
+    search = _Search(subject, checked, episodes, setup)
     definition = {
-        "format_version": FORMAT_VERSION,
-        "agent": manifest.describe(agent, "agent", {}),
-        "env": manifest.describe(env, "env", {}),
         **{"space": repr(checked), "steps": int(steps), "seeds": seeds, "episodes": episodes},
         **{"sampler": sampler, "prune": bool(prune), "seed": seed},
     }
     with (
         code_unchanged(),
-        open_study(optuna, out, storage, definition, env.score_direction) as study,
+        open_study(optuna, out, storage, (agent, env), definition) as study,
     ):
         try:
             while len(done := search.finished(study)) < wanted or unfinished_batch(study):
@@ -129,10 +162,9 @@ def tune(
         except Interrupted:
             kept = "The finished trials are stored; the same call goes on from them."
             raise Interrupted(f"Stopped. {kept}" if out or storage else "Stopped.") from None
-        tuned = variant(agent, env, best.settings)
-        result = Tuning(
-            *tuned, int(steps), checked, done, best, _importance(optuna, study), confirmed
-        )
+        tuned, shares = vary(agent, env, best.settings), _importance(optuna, study)
+        task = task_at(tuned[1], best.settings)
+        result = Tuning(*tuned, int(steps), checked, done, best, shares, confirmed, task)
         if out is not None:
             result.save(out)
     return result
@@ -141,12 +173,10 @@ def tune(
 class _Search:
     """Trains and scores points of one space."""
 
-    def __init__(
-        self, agent: Agent, env: Env, steps: int, space: Space, episodes: int, setup: TrainOptions
-    ) -> None:
-        self._agent, self._env, self._steps, self._space = agent, env, steps, space
-        self._episodes, self._setup = episodes, setup
-        self._sign = sign_of(env.score_direction)
+    def __init__(self, subject: Subject, space: Space, episodes: int, setup: TrainOptions) -> None:
+        self._agent, self._env, self._steps, self._vary, _ = subject
+        self._space, self._episodes, self._setup = space, episodes, setup
+        self._sign = sign_of(self._env.score_direction)
 
     def finished(self, study: Any) -> list[Trial]:
         """The complete and the pruned trials, without those that a kill cut off."""
@@ -179,7 +209,7 @@ class _Search:
         ends: list[tuple[Any, ...]] = []
         for trial in asked:
             try:
-                pair = variant(self._agent, self._env, search_space.suggest(trial, self._space))
+                pair = self._vary(self._agent, self._env, search_space.suggest(trial, self._space))
             except InputError as error:  # a point inside a range, such as 3 minibatches
                 warnings.warn(f"Trial {trial.number} is not usable: {error}", stacklevel=3)
                 ends.append((trial, "invalid"))
@@ -188,7 +218,7 @@ class _Search:
             first = _TRIAL_SEEDS + (seed * 1_000_003 + trial.number * seeds) % 2**29
             planned += [PlannedRun(*pair, first + k) for k in range(seeds)]
         halve = prune and len(active) > 1
-        runs = self._trained(planned, ceil_div(self._steps, 3) if halve else None)
+        runs = self._trained(planned, self._pruning_step(planned) if halve else None)
         if halve:
             early = self._scores(runs).reshape(-1, seeds).mean(1)
             order = np.argsort(-self._sign * early, stable=True)[: ceil_div(len(active), 2)]
@@ -210,6 +240,12 @@ class _Search:
         for details in ends:
             end(*details)
 
+    def _pruning_step(self, planned: Sequence[PlannedRun]) -> int:
+        """A third of the budget; or of what follows the warm-up, if no trial would have learned."""
+        idle = max(run.agent.idle_iterations * run.agent.steps_per_iteration for run in planned)
+        third = ceil_div(self._steps, 3)
+        return third if third > idle else min(self._steps, idle + ceil_div(self._steps - idle, 3))
+
     def winner(self, trials: Sequence[Trial]) -> Trial:
         """The best of the complete trials."""
         if not (complete := [trial for trial in trials if trial.outcome == "complete"]):
@@ -220,7 +256,7 @@ class _Search:
         """The scores of the winner and of the starting settings, on seeds that no trial had."""
         key = f"confirmed {best.number} on {seeds}"
         if seeds and key not in study.user_attrs:
-            pairs = variant(self._agent, self._env, best.settings), (self._agent, self._env)
+            pairs = self._vary(self._agent, self._env, best.settings), (self._agent, self._env)
             planned = [PlannedRun(*pair, _FRESH_SEEDS + k) for k in range(seeds) for pair in pairs]
             scores = self._scores(self._trained(planned)).reshape(seeds, 2).T
             study.set_user_attr(key, json.dumps(scores.tolist()))

@@ -9,10 +9,10 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.formatting import format_estimate, format_number, format_table
-from openclaw_jax.envs.base import Adapter, Env
+from openclaw_jax.envs.base import Env
 from openclaw_jax.experiments.search_space import Range, Space
-from openclaw_jax.experiments.settings_file import to_toml, typable
-from openclaw_jax.experiments.variants import arguments_of
+from openclaw_jax.experiments.task import Task
+from openclaw_jax.experiments.task_file import TASK, files_for
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import check_replaceable, write_file
 from openclaw_jax.reporting import style
@@ -39,6 +39,7 @@ class Tuning:
         trials, best: All trials, and the winner. Its score is optimistic, since it was selected.
         importance: Each setting's share in what sets the best quarter of the trials apart.
         confirmed: The scores of `winner` and `start` on fresh seeds; NaN where one diverged.
+        task: `env`, as `save` writes it.
     """
 
     agent: Agent
@@ -49,6 +50,7 @@ class Tuning:
     best: Trial
     importance: dict[str, float]
     confirmed: dict[str, np.ndarray]
+    task: Task
 
     def __repr__(self) -> str:
         counts = collections.Counter(trial.outcome for trial in self.trials)
@@ -111,25 +113,13 @@ class Tuning:
         return style.save_figure(figure, path)
 
     def save(self, folder: PathLike) -> None:
-        """Write the picture, and the winner as a file for `openclaw-jax train --config`."""
+        """Write the picture, and the winner with its task for `openclaw-jax train --config`.
 
-        def settings(thing: Any) -> dict[str, Any]:
-            found = {name: getattr(thing, name) for name in typable(type(thing))}
-            return {name: value for name, value in found.items() if not callable(value)}
-
-        defaults = {name: field.default for name, (field, _) in typable(type(self.env)).items()}
-        given = settings(self.env) or arguments_of(self.env)
-        tables: dict[str, dict[str, Any]] = {
-            "": {"preset": "none", "steps": self.steps},
-            "agent": settings(self.agent),
-            "env": {
-                name: value
-                for name, value in given.items()
-                if isinstance(value, int | float | str | tuple | list | Path)
-                and value != defaults.get(name)
-                and not (name == "source" and isinstance(self.env, Adapter))
-            },
-        }
-        check_replaceable(Path(folder, SETTINGS), Path(folder, PICTURE))
-        write_file(Path(folder, SETTINGS), to_toml(tables).encode())
+        A task's data goes into a file beside the settings, which name it.
+        """
+        settings, data = files_for(self.agent, self.task, self.steps)
+        files = {SETTINGS: settings} if data is None else {TASK: data, SETTINGS: settings}
+        check_replaceable(*(Path(folder, name) for name in (*files, PICTURE)))
+        for name, content in files.items():
+            write_file(Path(folder, name), content)
         self.plot(Path(folder, PICTURE))

@@ -1,7 +1,7 @@
 """An agent and an environment with some settings changed. `env.NAME` is the environment's."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from openclaw_jax.agents.base import Agent
@@ -12,6 +12,7 @@ from openclaw_jax.io.files import safe_name
 from openclaw_jax.wrappers.by_name import labelled_layers
 
 Point = dict[str, Any]
+Vary = Callable[[Agent, Env, Point], tuple[Agent, Env]]
 MAX_POINTS = 65_536
 
 
@@ -42,7 +43,9 @@ def shared_out(env: Env, changes: Point) -> tuple[dict[str, Point], Point]:
     for label, layer in reversed(labelled_layers(env).items()):
         names = {name: name for name, x in arguments(layer).items() if not isinstance(x, Env)}
         names |= {f"{label}.{name}".lower(): name for name in names}
-        found = {key: names.get(key, names.get(key.lower()) if "." in key else None) for key in rest}
+        found = {
+            key: names.get(key, names.get(key.lower()) if "." in key else None) for key in rest
+        }
         own[label] = {name: rest.pop(key) for key, name in found.items() if name}
     return own, rest
 

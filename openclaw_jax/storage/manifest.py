@@ -13,7 +13,7 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import registry
-from openclaw_jax.core.construction import arguments, is_ours, is_same, parameters
+from openclaw_jax.core.construction import arguments, as_stored, is_ours, is_same, parameters
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.identity import checksum
 from openclaw_jax.core.node import Node, attributes
@@ -130,9 +130,19 @@ def outline(thing: Node, role: str) -> dict[str, Any]:
             is_default = type(value) is type(field.default) and value == field.default
             if is_default and "if_not_stored" not in field.metadata:
                 del described["settings"][field.name]
+    for name, value in _if_not_stored(thing).items():
+        if described["settings"].get(name) == value:
+            del described["settings"][name]
     return described
 
 
+def _if_not_stored(thing: Node) -> dict[str, Any]:
+    """What an adapter was stored with, for those of its options that a release did not have."""
+    earlier = getattr(thing, "if_not_stored", {}) if isinstance(thing, Adapter) else {}
+    return {name: x for name, x in earlier.items() if name in attributes(thing)}
+
+
+@as_stored()
 def rebuild(stored: dict[str, Any], role: str, tensors: Tensors, given: Any) -> Any:
     """The stored agent or environment, or the one `given` in its place.
 
@@ -172,8 +182,25 @@ def _rebuild_bare(stored: dict[str, Any], role: str, tensors: Tensors, given: An
     make, advice = maker(stored, role), _how_to_pass(stored, role)
     if role == "agent":
         advice += " That module must register a class that has it as the setting's default."
-    taken = _taken_by(make, stored)
-    return make(**{key: _decoded(x, tensors, role, advice) for key, x in taken.items()})
+    taken = {key: _decoded(x, tensors, role, advice) for key, x in _taken_by(make, stored).items()}
+    kind = getattr(make, "func", make)
+    if ":" in (stored["name"] or "") and hasattr(kind, "stored_arguments"):
+        taken = kind.stored_arguments(stored["name"].partition(":")[2], taken)
+    made = make(**taken)
+    return made if isinstance(kind, type) else with_stored_arguments(made.unwrapped, stored)
+
+
+def with_stored_arguments(env: Env, stored: dict[str, Any]) -> Env:
+    """A user's environment, made again with those of its arguments that a run has stored."""
+    given, own = arguments(env), attributes(env)
+    changes = {
+        name: x
+        for name, x in stored_arguments(type(env), stored, {}).items()
+        if name in given and not is_same(x, given[name])
+        # What is stored under an argument's name may be what the constructor made of it.
+        if name in stored.get("arguments", ()) or not is_same(x, own.get(name))
+    }
+    return env.replace(**changes) if changes else env
 
 
 def _taken_by(make: Any, stored: dict[str, Any]) -> dict[str, Any]:
@@ -188,7 +215,7 @@ def _taken_by(make: Any, stored: dict[str, Any]) -> dict[str, Any]:
             if _has_a_name(field.default) and settings.get(field.name) == _stand_in(field.default):
                 del settings[field.name]
     if isinstance(kind, type) and issubclass(kind, Adapter):
-        return {key: x for key, x in settings.items() if key not in ("source", "_made")}
+        return {k: x for k, x in settings.items() if k != "source" and not k.startswith("_")}
     if isinstance(kind, type) and is_ours(kind):
         return settings
     # A user's class may keep more attributes than it has arguments.
@@ -273,7 +300,7 @@ def departures(stored: dict[str, Any], thing: Node, role: str) -> dict[str, str]
         return {"class": side["class"], "the list of wrappers": wrappers, **side["settings"]}
 
     described, bare = describe(thing, role, {}), getattr(thing, "unwrapped", thing)
-    old, new, chosen = flat(stored), flat(described), _chosen(bare)
+    old, new, chosen = _if_not_stored(bare) | flat(stored), flat(described), _chosen(bare)
 
     def counts(name: str) -> bool:
         if name in old and name in new:

@@ -51,7 +51,9 @@ class Territory(Settings, Env, SelfPlay):
     )
     shaping: float = setting(1.0, "Weight of the reward for gaining land and army.")
     gamma: float = setting(
-        0.99, "The discount in the shaping reward. It should equal the agent's.", high=1
+        0.99,
+        "The shaping reward's discount. Left at 0.99, it follows a board network's agent.",
+        high=1,
     )
     maps_per_iteration: int = setting(64, "New maps made before each iteration.", high=65_536)
     pool_size: int = setting(8, "Earlier policies kept as opponents in self-play.", high=256)
@@ -215,6 +217,8 @@ class Open(Territory):
     layout: ClassVar[maps.Layout] = "open"
     player_range = range(3, MAX_PLAYERS + 1)
     episodes_played: ClassVar[Any] = 0
+    # Asking for a curriculum lifts the number of players that a preset has fixed.
+    overruled_by: ClassVar[dict[str, str]] = {"curriculum": "players"}
 
     def validate(self) -> None:
         super().validate()

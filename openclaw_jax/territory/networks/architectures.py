@@ -7,11 +7,13 @@ import math
 from typing import Any, ClassVar
 
 import flax.linen as nn
+import jax.numpy as jnp
 
 from openclaw_jax.agents.architecture import Architecture
 from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.rollouts import RolloutBatch
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.node import with_attributes
 from openclaw_jax.core.spaces import Box, Discrete
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
@@ -45,6 +47,14 @@ class Board(Architecture):
     def acting_spec(self, spec: Spec) -> Spec:
         """The spec that the trained policy acts in, whose observations are planes."""
         return spec
+
+    def training_env(self, env: Env) -> Env:
+        """With a lower discount than the agent's, the shaping would pay it for staying behind."""
+        game = env.unwrapped
+        if not isinstance(game, Territory):
+            return env
+        is_default = jnp.float32(game.gamma) == jnp.float32(Territory.gamma)
+        return _with_discount(env, jnp.where(is_default, self.agent.gamma, game.gamma))
 
     def actor(self, board_size: int) -> nn.Module:
         return ConvActor(self._trunk())
@@ -121,7 +131,6 @@ class FogFree(Board):
         if not isinstance(env.unwrapped, Territory):
             return env
         self.check(Spec(env.observation_space, env.action_space))
-        # With a lower discount than the agent's, the shaping would pay it for staying behind.
         return FogFreeEnv(_with_discount(env, self.agent.gamma), type(self).describe)
 
     def acting_spec(self, spec: Spec) -> Spec:
@@ -155,8 +164,8 @@ class BoardSymmetric(FogFree):
         return SymmetricActor(self.agent.channels, self.agent.activation)
 
 
-def _with_discount(env: Env, gamma: float) -> Env:
-    """The game with another shaping discount. Its own `replace` would drop its maps and pool."""
+def _with_discount(env: Env, gamma: Any) -> Env:
+    """The game with another shaping discount, and with its maps and its pool as they are."""
     if isinstance(env, Wrapper):
-        return Env.replace(env, env=_with_discount(env.env, gamma))
-    return Env.replace(env, gamma=gamma)
+        return with_attributes(env, {"env": _with_discount(env.env, gamma)})
+    return with_attributes(env, {"gamma": gamma})

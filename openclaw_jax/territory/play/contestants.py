@@ -14,11 +14,12 @@ from openclaw_jax.io.files import PathLike
 from openclaw_jax.storage import run_folder
 from openclaw_jax.territory.game.bots import BOTS
 from openclaw_jax.territory.game.env import Territory
-from openclaw_jax.territory.play.player import Player, mode_of
+from openclaw_jax.territory.play.player import Player, mode_of, run_folders_of
 from openclaw_jax.training.evaluation import check_policy
 from openclaw_jax.training.run import Run
 
 Contestant = str | PathLike | Run | Player | Policy
+_RULES = "size", "max_steps", "players"  # the other settings only shape training
 
 
 class _Greedy(Policy):
@@ -73,16 +74,18 @@ def policy_of(contestant: Contestant, env: Territory, greedy: bool) -> Policy:
 
 
 def run_folders(names: Iterable[str]) -> list[Path]:
-    """Those of the named contestants that are folders of runs."""
-    return [Path(name) for name in names if not is_bot(name) and run_folder.has_run(Path(name))]
+    """The folders of the runs with which the named contestants play."""
+    named = [Path(name) for name in names if not is_bot(name)]
+    return [place for x in named for place in run_folders_of(x) if run_folder.has_run(place)]
 
 
-def default_mode(folders: Iterable[Path]) -> str:
-    """The first territory environment that one of the runs trained on, or else the open duel."""
-    trained = [run_folder.read_manifest(folder)["env"]["name"] or "" for folder in folders]
-    # Only a registered name counts, since `make_env` would import any other.
-    modes = (name for name in trained if name.startswith("Territory-") and name in ENVS)
-    return next(modes, "Territory-OpenDuel-v0")
+def default_env(folders: Iterable[Path]) -> Territory:
+    """The game that the first of these runs trained on, or else the open duel."""
+    for stored in (run_folder.read_manifest(folder)["env"] for folder in folders):
+        # Only a registered name counts, since `make_env` would import any other.
+        if (name := stored["name"] or "").startswith("Territory-") and name in ENVS:
+            return make_env(name, **{k: stored["settings"][k] for k in _RULES})
+    return make_env("Territory-OpenDuel-v0")
 
 
 def territory_env(env: Any) -> Territory:

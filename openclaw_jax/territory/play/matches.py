@@ -7,8 +7,8 @@ import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import checked_seed, whole_number
+from openclaw_jax.core.node import with_attributes
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.envs.base import Env
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting.animation import Animation
 from openclaw_jax.reporting.statistics import share_interval
@@ -98,7 +98,9 @@ def with_opponent(opponent: Contestant, env: Any, greedy: bool = False) -> Terri
     env = match_env(env)
     if is_bot(opponent):
         return env.replace(opponents=(str(opponent).lower(),))
-    return Env.replace(env.replace(opponents=("self",)), rival=policy_of(opponent, env, greedy))
+    return with_attributes(
+        env.replace(opponents=("self",)), {"rival": policy_of(opponent, env, greedy)}
+    )
 
 
 @jax.jit

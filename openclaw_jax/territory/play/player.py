@@ -18,6 +18,7 @@ from openclaw_jax.core.registry import label_of
 from openclaw_jax.io import folders
 from openclaw_jax.io.documents import damaged, read_versioned
 from openclaw_jax.io.files import PathLike, safe_name, write_atomically
+from openclaw_jax.serving.predictor import load_policy
 from openclaw_jax.storage import run_folder
 from openclaw_jax.territory.game.env import Territory, spec_for
 from openclaw_jax.territory.game.grid import MAX_SIZE, pillars
@@ -41,6 +42,7 @@ class Player:
 
     Args:
         runs: Runs on territory environments. If two have the same mode, the later one is kept.
+            A run that had a monitor plays with its best checkpoint.
 
     Attributes:
         runs: The runs by mode, which is a layout and a size, such as "open-10" or "maze-19".
@@ -50,8 +52,10 @@ class Player:
         runs = [runs] if isinstance(runs, Run) else list(runs)
         if not runs or not all(isinstance(run, Run) for run in runs):
             raise InputError(f"A player is made of runs, got {runs!r}. Try Player([oc.load(...)]).")
-        self.runs: Mapping[str, Run] = MappingProxyType({mode_of(run.env): run for run in runs})
-        self._policies = {mode: jax.device_put(run.policy) for mode, run in self.runs.items()}
+        self.runs: Mapping[str, Run] = MappingProxyType(
+            {mode_of(run.env.unwrapped): run for run in runs}
+        )
+        self._policies = {mode: jax.device_put(_policy_of(x)) for mode, x in self.runs.items()}
 
     def __repr__(self) -> str:
         return f"Player({', '.join(self.runs)})"
@@ -108,33 +112,68 @@ class Player:
                 )
 
         with folders.hold(folder):
+            earlier = _earlier_runs(folder)
             if overwrite:
                 check_free()
-            folders.begin(
-                folder, {"kind": "player", "modes": names}, None if overwrite else check_free
-            )
+            for name in set(names.values()) - set(earlier):
+                run_folder.check_free(folder / name)
+            for name in names.values():
+                run_folder.check_files(folder / name, run_folder.COPIES)
+            plan = {"kind": "player", "modes": names}
+            plan |= {"replaces": old} if (old := sorted({*earlier} - {*names.values()})) else {}
+            folders.begin(folder, plan, None if overwrite else check_free)
             for mode, name in names.items():
                 self.runs[mode].save(folder / name, overwrite=True)
             index = {"format_version": FORMAT_VERSION, "modes": names}
             write_atomically(folder / INDEX, json.dumps(index, indent=2).encode())
-            for name in set(folders.contents(folder)) - set(names.values()):
-                if _RUN_NAME.fullmatch(name):
-                    shutil.rmtree(folder / name, ignore_errors=True)
+            for name in old:
+                _remove_run(folder / name)
 
     @classmethod
     def load(cls, folder: PathLike) -> "Player":
         """Open a saved player, or one run as a player of its mode."""
-        places = _read_index(Path(folder)) if Path(folder, INDEX).exists() else [Path(folder)]
-        return cls(map(load, places))
+        return cls(map(load, run_folders_of(Path(folder))))
+
+
+def run_folders_of(folder: Path) -> list[Path]:
+    """The folders of a saved player's runs; else the folder itself."""
+    return _read_index(folder) if (folder / INDEX).exists() else [folder]
+
+
+def _earlier_runs(folder: Path) -> list[str]:
+    """The folders that earlier saves have written here, also those that a kill cut short."""
+    names = [place.name for place in _read_index(folder)] if (folder / INDEX).exists() else []
+    if (plan := folders.unfinished_plan(folder) or {}).get("kind") == "player":
+        names += [*plan.get("modes", {}).values(), *plan.get("replaces", ())]
+    return [name for name in names if _RUN_NAME.fullmatch(str(name))]
+
+
+def _remove_run(folder: Path) -> None:
+    """Delete what a save wrote. Files that were added or edited since stay, with their folder."""
+    for place in (folder / run_folder.BEST, folder):
+        if place.is_dir() and not folder.is_symlink():
+            run_folder.remove(place)
+            if not folders.contents(place):
+                shutil.rmtree(place)
+
+
+def _policy_of(run: Run) -> Policy:
+    """The policy that was scored, as it acts on the game's own observations."""
+    return load_policy(run).policy
 
 
 def _resized(run: Any, size: int) -> Policy:
     """A run's policy for another size of board."""
+    is_wrapped, run = type(_policy_of(run)) is not type(run.policy), run.best or run
     size = whole_number("The board's size", size, low=2, high=MAX_SIZE, example=run.env.size)
-    if getattr(run.agent, "architecture", "dense") == "dense" or run.agent.normalize_obs:
+    if (
+        getattr(run.agent, "architecture", "dense") == "dense"
+        or run.agent.normalize_obs
+        or is_wrapped
+    ):
         raise InputError(
             f"This run's network fits a size of {run.env.size} alone, not {size}. Those of "
-            "architecture='board' and its like, without normalize_obs, fit any."
+            "architecture='board' and its like, without normalize_obs or wrappers, fit any."
         )
     spec = spec_for(size)
     architecture = run.agent.make_architecture()
@@ -149,7 +188,7 @@ def _choose(policy: Policy, planes: jax.Array, key: jax.Array | None) -> jax.Arr
 
 
 def _read_index(folder: Path) -> list[Path]:
-    path, advice = folder / INDEX, "Restore it from a copy."
+    path, advice = folder / INDEX, "If it was a player's, restore it from a copy."
     modes = read_versioned(path, FORMAT_VERSION, advice, limit_mb=1).get("modes")
     if not modes or not isinstance(modes, dict) or {type(x) for x in modes.values()} != {str}:
         raise damaged(path, advice)
