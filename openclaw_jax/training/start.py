@@ -125,7 +125,7 @@ def _started(
     """A planned run before its first step."""
     agent, env, seed, _ = planned
     if start_from is not None:
-        state = state.replace(agent=warm_start.adopted(agent, state.agent, start_from))
+        state = warm_start.adopted(agent, env, state, start_from)
     return new_run(Run, agent, env, seed, state, executor.layout.home, monitor)
 
 

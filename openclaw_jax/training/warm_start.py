@@ -17,9 +17,11 @@ from openclaw_jax.core.construction import as_stored, is_same
 from openclaw_jax.core.conversion import Undeclared
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.policy import Policy, memory_for
-from openclaw_jax.core.pytree import PyTree, structure_of, type_name
+from openclaw_jax.core.pytree import structure_of, type_name
 from openclaw_jax.core.settings import values
 from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.python_env import STATISTICS, PythonEnv
+from openclaw_jax.execution.loop import TrainState
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.storage.stored_conversions import are_alike
 from openclaw_jax.training.faults import count_non_finite
@@ -43,26 +45,34 @@ def source_of(start_from: Run) -> Run:
     return source
 
 
-def adopted(agent: Agent, state: PyTree, source: Run) -> PyTree:
-    """An agent's first state, with what the source has learned."""
-    state = agent.adopt(state, source.policy)
-    return agent.carry_over(state, source.agent, source.state.agent)
+def adopted(agent: Agent, env: Env, state: TrainState, source: Run) -> TrainState:
+    """A run's first state, with what the source has learned."""
+    own = agent.adopt(state.agent, source.policy)
+    state = state.replace(agent=agent.carry_over(own, source.agent, source.state.agent))
+    statistics = vars(_with_statistics(env, source)).get(STATISTICS)
+    return state.replace(env_changes={STATISTICS: statistics}) if statistics else state
+
+
+def _with_statistics(env: Env, source: Run) -> Env:
+    """A Python environment whose normalising wrappers go on from those of the source."""
+    statistics = source.state.env_changes.get(STATISTICS)
+    return env.with_statistics(statistics) if isinstance(env, PythonEnv) else env
 
 
 def check(agent: Agent, env: Env, source: Run) -> None:
     """Refuse an agent or an environment in which the source's weights would be another policy."""
-    state = state_types(agent, env).agent
-    _check_wrappers(env, source.current_env)
+    state = state_types(agent, env)
+    _check_wrappers(_with_statistics(env, source), source.current_env)
     theirs = settings_to_match(agent, source)
     advice = f"Try {', '.join(f'{name}={x!r}' for name, x in theirs.items())}." if theirs else ""
     try:
-        adopted(agent, state, source)
+        adopted(agent, env, state, source)
     except InputError as error:
         raise InputError(f"{error} {advice}".rstrip()) from None
     if theirs or not _is_same_function(_blank(agent, source), _blank(source.agent, source)):
         advice = advice or f"Try the class {type(source.agent).__name__}, with its networks."
         raise InputError(f"{_IT} has other networks, so its weights would act otherwise. {advice}")
-    _check_spaces(jax.eval_shape(agent.policy, state), source.policy)
+    _check_spaces(jax.eval_shape(lambda x: agent.policy(x), state.agent), source.policy)
 
 
 def settings_to_match(agent: Agent, source: Run) -> dict[str, Any]:

@@ -1,0 +1,162 @@
+"""A run that starts from another begins as that very policy, or is refused by name."""
+
+import dataclasses
+import functools
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+
+import openclaw_jax as oc
+from openclaw_jax import wrappers
+from openclaw_jax.cli.main import main
+from openclaw_jax.training import warm_start
+
+ENV, SMALL = oc.make_env("Pendulum-v1"), {"num_envs": 2, "rollout_steps": 4, "hidden": (4,)}
+AGENT = oc.A2C(**SMALL, activation="relu", learning_rate=0.03)
+OBS = np.random.default_rng(0).uniform(-1, 1, (16, 3))
+
+
+@functools.cache
+def trained():
+    return oc.train(AGENT, ENV, 32)
+
+
+def same(a, b):
+    return all(map(np.array_equal, jax.tree.leaves(a), jax.tree.leaves(b)))
+
+
+def unstarted(agent, env):
+    """A run with blank weights, for which nothing compiles."""
+    types = oc.execution.state_types.state_types(agent, env)
+    state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), types)
+    return dataclasses.replace(trained(), agent=agent, env=env, state=state)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        (oc.SAC, "Pendulum-v1"),
+        pytest.param(oc.TD3, "Pendulum-v1", marks=pytest.mark.slow),
+        pytest.param(oc.DQN, "CartPole-v1", marks=pytest.mark.slow),
+    ],
+)
+def test_an_off_policy_agent_takes_the_weights_for_its_targets_too(kind, name):
+    agent = kind(num_envs=2, hidden=(4,), batch_size=4, warmup_steps=4, replay_capacity=32)
+    first = oc.train(agent, oc.make_env(name), 16)
+    second = oc.train(agent, oc.make_env(name, gravity=5.0), 16, seed=1, start_from=first, stop_at=2)
+    learner, policy = second.state.agent.learner, first.policy
+    assert same(second.policy, policy)
+    targets = {"target": "params", "target_actor": "actor", "target_critics": "critics"}
+    for target in vars(learner).keys() & targets.keys():
+        assert same(getattr(learner, target), getattr(policy, targets[target]))
+    if kind is oc.SAC:
+        assert learner.log_temperature == first.state.agent.learner.log_temperature != 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"activation": "tanh"},
+        {"hidden": (5,)},
+        {"normalize_obs": True},
+        {"precision": "bfloat16"},
+        {"layer_norm": True, "activation": "elu"},
+    ],
+    ids="+".join,
+)
+def test_each_setting_that_changes_the_function_is_named_and_no_other(change):
+    agent = AGENT.replace(**change, gamma=0.5, num_envs=4)
+    wanted = {name: getattr(AGENT, name) for name in change}
+    assert warm_start.settings_to_match(agent, trained()) == wanted
+    with pytest.raises(oc.InputError, match=rf"Try .*{next(iter(change))}="):
+        oc.train(agent, ENV, 16, start_from=trained())
+
+
+def test_a_users_own_setting_is_found_and_one_without_effect_passes():
+    class Leaky(nn.Module):
+        slope: int
+
+        @nn.compact
+        def __call__(self, x):
+            return nn.leaky_relu(nn.Dense(4)(x), 1 / self.slope)
+
+    class Mine(oc.A2C):
+        slope: int = 2
+        remark: str = "first"
+
+        def torso(self):
+            return Leaky(self.slope)
+
+    source = unstarted(Mine(num_envs=2), ENV)
+    assert warm_start.settings_to_match(Mine(slope=3, remark="second"), source) == {"slope": 2}
+    warm_start.check(oc.PPO(hidden=(4,), activation="relu"), ENV, trained())
+    with pytest.raises(oc.InputError, match="other networks"):
+        warm_start.check(oc.A2C(network=Leaky(3)), ENV, source)
+
+
+def test_wrappers_must_agree_where_they_change_the_policy():
+    def scaled(factor):
+        return wrappers.TransformObservation(ENV, lambda obs: factor * obs)
+
+    for before, after, message in (
+        (wrappers.RescaleAction(ENV), ENV, "had RescaleAction"),
+        (ENV, scaled(2), "had no TransformObservation"),
+        (scaled(2), scaled(3), "had another TransformObservation"),
+        (wrappers.ActionRepeat(ENV, 2), wrappers.ActionRepeat(ENV, 3), "another ActionRepeat"),
+    ):
+        with pytest.raises(oc.InputError, match=message):
+            warm_start.check(AGENT, after, unstarted(AGENT, before))
+    harder = wrappers.TimeLimit(wrappers.ScaleReward(scaled(2), 0.1), 5)
+    warm_start.check(AGENT, harder, unstarted(AGENT, scaled(2)))
+
+
+def test_other_bounds_are_refused_unless_both_are_rescaled():
+    class Strong(type(ENV)):
+        action_space = oc.Box(-4.0, 4.0, (1,))
+
+    with pytest.raises(oc.InputError, match="has the action space"):
+        warm_start.check(AGENT, Strong(), trained())
+    source = unstarted(AGENT, wrappers.RescaleAction(ENV))
+    warm_start.check(AGENT, wrappers.RescaleAction(Strong()), source)
+
+
+def test_the_best_checkpoint_is_the_start_and_a_divergence_is_said():
+    best, still = oc.train(AGENT, ENV, 32, seed=1), AGENT.replace(learning_rate=0.0)
+    source = dataclasses.replace(trained(), best=best, diverged="Training reached NaN.")
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        run = oc.train(still, ENV, 8, start_from=source)
+    np.testing.assert_array_equal(run.policy.act(OBS), best.policy.act(OBS))
+    ruined = jax.tree.map(lambda x: x * np.nan, source.state.agent)
+    source = dataclasses.replace(source, best=None, state=source.state.replace(agent=ruined))
+    with pytest.raises(oc.InputError, match="not finite"):
+        oc.train(still, ENV, 8, start_from=source)
+
+
+@pytest.mark.slow
+def test_a_python_environments_statistics_go_on():
+    gymnasium = pytest.importorskip("gymnasium")
+    env = oc.Gymnasium(
+        lambda: gymnasium.wrappers.NormalizeObservation(gymnasium.make("Pendulum-v1"))
+    )
+    first = oc.train(AGENT, env, 64)
+    second = oc.train(AGENT, env, 8, start_from=first)
+    [before], [after] = (x.current_env.statistics.values() for x in (first, second))
+    assert after["count"] > before["count"] > 64
+    with pytest.raises(oc.InputError, match="so its policy would act otherwise"):
+        oc.train(AGENT, oc.make_env("gymnasium:Pendulum-v1"), 8, start_from=first)
+
+
+@pytest.mark.slow
+def test_the_command_takes_the_task_and_the_networks_of_the_run(tmp_path, capsys):
+    env = wrappers.RescaleAction(ENV.replace(gravity=5.0, max_steps=4))
+    first = oc.train(AGENT, env, 16, out=tmp_path / "first")
+    words = f"train --start-from {tmp_path}/first --steps 8 --num-envs 2 --rollout-steps 4".split()
+    flags = ["--learning-rate", "0", "--env.mass", "2", "--out", str(tmp_path / "second")]
+    assert main([*words, *flags]) == 0
+    second = oc.load(tmp_path / "second")
+    assert repr(second.env) == repr(env.replace(mass=2.0))
+    np.testing.assert_array_equal(second.policy.act(OBS), first.policy.act(OBS))
+    assert main([*words, "--activation", "tanh", "--out", str(tmp_path / "third")]) == 2
+    assert "Try activation='relu'" in capsys.readouterr().err
