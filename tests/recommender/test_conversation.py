@@ -39,6 +39,7 @@ def chat(run, tmp_path, monkeypatch, capsys, typed, *options):
     return json.loads(printed.out), printed.err
 
 
+@pytest.mark.slow
 def test_the_best_checkpoint_plays_and_a_divergence_is_shown(run):
     broken = jax.tree.map(lambda x: x * np.nan, run.state.agent.policy)
     state = run.state.replace(agent=run.state.agent.replace(policy=broken))

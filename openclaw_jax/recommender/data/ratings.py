@@ -176,7 +176,8 @@ def _read_items(path: PathLike, options: Ratings, encoding: str | None) -> Table
     try:
         return _read(path, ("item", "attributes", "name"), ("name",), options, encoding, "items_")
     except MissingColumns as error:
-        hint = " Each genre may also have a column of 0s and 1s under its name."
+        hint = " Each genre may also have its own column of 0s and 1s."
+        hint += " If the items are in another file, name it with --items." * (not options.items)
         refusal = InputError(f"{naming_options(error)}{hint * ('attributes' in error.missing)}")
     try:
         table = _read(path, ("item", "name"), ("name",), options, encoding, "items_")

@@ -32,6 +32,7 @@ _OTHER_HEADINGS = {
     "type": ("category",),
 }
 _ENDINGS = (r"(csv|tsv|txt)(\.gz)?", r"xls[xmb]?|ods|dat")  # text comes before its workbook
+_WORDS = re.compile(r"(?!\S*://)[^|]*?[^\W\d_][^|]*+")  # no number, address or list
 _RATED = ("interactions", "user_attributes", "friends", "item_attributes", "target_pairs")
 _PREFIXES = {"interactions": "", "item_attributes": "items_"}  # of `sheet` and `header`
 
@@ -203,12 +204,21 @@ def _with_likely_columns(name: str, table: Table, options: Ratings) -> Table:
         if wants_times and times and "time" not in table.cells:
             table = liking.with_column(table, "time", times[0])
     elif absent:
-        words = [heading for heading, cells in table.others.items() if not cells[0].isdecimal()]
-        if len(words) == 1:
-            cells = table.others[words[0]]
-            column = "type" if name != "items" and 2 * len(set(cells)) <= len(cells) else "name"
-            table = liking.with_column(table, column, words[0]) if column in absent else table
+        table = _with_labels(table, absent)
     return table
+
+
+def _with_labels(table: Table, absent: Sequence[str]) -> Table:
+    """A listing's only column of words holds names if they differ, and types if they repeat."""
+    words = [x for x, cells in table.others.items() if _WORDS.fullmatch(max(cells, key=len)[:200])]
+    if len(words) != 1:
+        return table
+    share = len(set(table.others[words[0]])) / len(table.rows)
+    column = "type" if share <= 0.5 else "name" if share > 0.9 else None
+    if column is None or column not in absent:
+        return table
+    note = f"Took the column {words[0]} of {table.path} for the {column}s."
+    return dataclasses.replace(liking.with_column(table, column, words[0]), notes=(note,))
 
 
 def _other_heading(table: Table, like: str) -> str | None:
