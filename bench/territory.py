@@ -23,18 +23,12 @@ from openclaw_jax.territory.game.sight import Sight
 MODES = tuple(f"Territory-{mode}-v0" for mode in ("OpenDuel", "MazeDuel", "Open", "Maze"))
 GAMES, TICKS = 256, 200
 OUT = Path("runs/territory")
-# Each key is a mode, with the variant of its preset after a slash. Each value holds the
-# environment's settings in training.
-RECIPES = {
-    "OpenDuel": {},
-    "OpenDuel/symmetric": {"easy_iterations": 1300},
-    "MazeDuel": {},
-    "MazeDuel/armies": {"opponents": ("hunter",)},
-    "Open": {},
-    "Open/armies": {"opponents": ("hunter",), "players": 3},
-    "Maze": {},
-    "Maze/armies": {"opponents": ("hunter",), "players": 3},
-}
+# Each is a mode, with the variant of its preset after a slash.
+RECIPES = (
+    "OpenDuel/paths",
+    "OpenDuel/symmetric",
+    *(f"{mode}/{name}" for mode in ("MazeDuel", "Open", "Maze") for name in ("paths", "armies")),
+)
 
 
 def simulator() -> None:
@@ -83,7 +77,7 @@ def bots() -> None:
 def trained(recipe: str, seed: int, out: Path) -> oc.Run:
     """Train a recipe. If `out` already holds that run, open it, or finish it first."""
     agent, steps = oc.preset("ppo", name_of(recipe, with_variant=True))
-    env = oc.make_env(name_of(recipe), **RECIPES[recipe])
+    env = oc.preset_env("ppo", name_of(recipe, with_variant=True))
     folder = folder_of(recipe, out) / f"seed-{seed}"
     if folder.exists() and not (folder / UNFINISHED).exists():
         return oc.load(folder)
@@ -105,7 +99,7 @@ def runs_of(recipe: str, out: Path) -> list[Path]:
 
 
 def strength(
-    recipes: tyro.conf.Positional[tuple[str, ...]] = tuple(RECIPES),
+    recipes: tyro.conf.Positional[tuple[str, ...]] = RECIPES,
     seeds: tuple[int, ...] = (0,),
     out: Path = OUT,
 ) -> None:

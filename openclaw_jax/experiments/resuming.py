@@ -85,4 +85,4 @@ def own_env(name: str, record: dict[str, Any], given: dict[str, Any]) -> Env:
 
 
 def _env_like(record: dict[str, Any], env: Env | None) -> Env | None:
-    return None if env is None else manifest.with_stored_arguments(env.unwrapped, record["env"])
+    return None if env is None else manifest.with_stored_arguments(env.unwrapped, record["env"], {})

@@ -1,7 +1,6 @@
 """An agent and its task as a settings file, with a task file beside it for any data."""
 
 import contextlib
-import inspect
 import json
 import pkgutil
 from collections.abc import Callable, Mapping
@@ -16,7 +15,6 @@ from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import registry
 from openclaw_jax.core.construction import arguments, is_same
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.node import attributes
 from openclaw_jax.core.settings import values
 from openclaw_jax.envs.base import Adapter, Env
 from openclaw_jax.experiments import settings_file
@@ -30,7 +28,7 @@ _NOT_PLAIN = object()
 
 
 def files_for(agent: Agent, task: Task, steps: int) -> tuple[bytes, bytes | None]:
-    """The content of a settings file, and of the file `TASK` if the task holds arrays."""
+    """The content of a settings file, and of the file `TASK` if the task needs one."""
     usual = manifest.defaults_of(type(agent))
     own = {
         k: x
@@ -40,16 +38,8 @@ def files_for(agent: Agent, task: Task, steps: int) -> tuple[bytes, bytes | None
     # A function or a network that is its class's default needs no line, and could have none.
     own = {k: x for k, x in own.items() if not (callable(x) and x is usual[k])}
     top: dict[str, Any] = {"preset": "none", "steps": steps}
-    kind = registry.env_class(task.name) if task.made is None else type(task.made)
-    settings = {**({} if task.made is None else _arguments(task.made)), **task.settings}
-    env, data = _table(anchored(settings), kind), None
-    if task.made is not None and any(tag_of(x) == ARRAY for x in env.values()):
-        tensors: manifest.Tensors = {}
-        record = manifest.describe(task.made, "env", tensors, all_arrays=True)
-        data = tensor_file.to_bytes(
-            json.dumps({"kind": "task", "env": record}), tensors, FORMAT_VERSION
-        )
-        top["task"], env = TASK, {k: x for k, x in env.items() if tag_of(x) not in (ARRAY, JSON)}
+    env, data = _env_files(task)
+    top |= {} if data is None else {"task": TASK}
     wrappers = [
         {k: _written(x, settings_file.wrapper_argument, inline=True) for k, x in _named(x).items()}
         for x in anchored(list(task.wrappers))
@@ -58,29 +48,30 @@ def files_for(agent: Agent, task: Task, steps: int) -> tuple[bytes, bytes | None
     return tomli_w.dumps(top | {k: x for k, x in tables.items() if x}).encode(), data
 
 
-def _arguments(env: Env) -> dict[str, Any]:
-    """What `make_env` needs beside the environment's name."""
-    name, given = registry.name_of(env), arguments(env)
+def _env_files(task: Task) -> tuple[dict[str, Any], bytes | None]:
+    """The table `[env]`, and a task file if that table cannot hold all."""
+    env = task.made
+    if env is None:
+        return _table(anchored(dict(task.settings)), registry.env_class(task.name)), None
+    name, table = registry.name_of(env), {}
     make = type(env) if name is None else registry.env_class(name)
-    if isinstance(env, Adapter) and (name is not None or isinstance(env.source, type)):
+    if isinstance(getattr(make, "func", make), type):  # a function's arguments are not recorded
+        table = _table(anchored(_arguments(env, getattr(make, "keywords", {}))), type(env))
+        if not any(tag_of(x) == ARRAY for x in table.values()):
+            return table, None
+    tensors: manifest.Tensors = {}
+    record = {"kind": "task", "env": manifest.describe(env, "env", tensors, all_arrays=True)}
+    data = tensor_file.to_bytes(json.dumps(record), tensors, FORMAT_VERSION)
+    return {k: x for k, x in table.items() if tag_of(x) not in (ARRAY, JSON)}, data
+
+
+def _arguments(env: Env, registered: dict[str, Any]) -> dict[str, Any]:
+    """What `make_env` needs beside the environment's name."""
+    given, usual = arguments(env), manifest.defaults_of(type(env))
+    if isinstance(env, Adapter) and isinstance(env.source, str | type):
         given.pop("source", None)
-    if not isinstance(getattr(make, "func", make), type):
-        return _arguments_of_function(make, env)
-    usual = manifest.defaults_of(type(env))
-    both = usual, usual | getattr(make, "keywords", {})
+    both = usual, usual | registered
     return {k: x for k, x in given.items() if not all(is_same(x, y.get(k, ...)) for y in both)}
-
-
-def _arguments_of_function(make: Callable[..., Env], env: Env) -> dict[str, Any]:
-    """A function's arguments are not recorded, so those of the same names are tried."""
-    given, own = arguments(env), attributes(env) | arguments(env)
-    taken = {name: own[name] for name in inspect.signature(make).parameters if name in own}
-    with contextlib.suppress(TypeError):
-        made = arguments(make(**taken).unwrapped)
-        others = {name: x for name, x in given.items() if not is_same(x, made.get(name))}
-        if not others.keys() & taken.keys():
-            return taken | others
-    return dict.fromkeys(inspect.signature(make).parameters, _NOT_PLAIN)
 
 
 def _named(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -190,4 +181,12 @@ def read_task(path: Path, name: str, settings: Mapping[str, Any]) -> Task:
         )
     given = manifest.stored_arguments(make, stored, tensors)
     code = {key: x for key, x in settings.items() if callable(x)}
-    return Task(name, made=registry.make_env(name, **given | code))
+    made = registry.make_env(name, **given | code)
+    if not isinstance(kind, type):
+        made = manifest.with_stored_arguments(made.unwrapped, stored, tensors)
+        if changed := manifest.differences(stored, made, "env"):
+            raise InputError(
+                f"{name} cannot be made as it is in {path}: {'; '.join(changed)}. Remove task from "
+                "the settings file, and give the function's arguments under [env]."
+            )
+    return Task(name, made=made)

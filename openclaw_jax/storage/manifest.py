@@ -187,15 +187,17 @@ def _rebuild_bare(stored: dict[str, Any], role: str, tensors: Tensors, given: An
     if ":" in (stored["name"] or "") and hasattr(kind, "stored_arguments"):
         taken = kind.stored_arguments(stored["name"].partition(":")[2], taken)
     made = make(**taken)
-    return made if isinstance(kind, type) else with_stored_arguments(made.unwrapped, stored)
+    return (
+        made if isinstance(kind, type) else with_stored_arguments(made.unwrapped, stored, tensors)
+    )
 
 
-def with_stored_arguments(env: Env, stored: dict[str, Any]) -> Env:
+def with_stored_arguments(env: Env, stored: dict[str, Any], tensors: Tensors) -> Env:
     """A user's environment, made again with those of its arguments that a run has stored."""
     given, own = arguments(env), attributes(env)
     changes = {
         name: x
-        for name, x in stored_arguments(type(env), stored, {}).items()
+        for name, x in stored_arguments(type(env), stored, tensors).items()
         if name in given and not is_same(x, given[name])
         # What is stored under an argument's name may be what the constructor made of it.
         if name in stored.get("arguments", ()) or not is_same(x, own.get(name))

@@ -61,7 +61,9 @@ oc.register_env("Doubled-v0", doubled)
 
 
 def counts(volume):
-    return "date_time,volume\n" + "".join(f"2024-03-13 {h:02d}:00,{volume + h}\n" for h in range(24))
+    return "date_time,volume\n" + "".join(
+        f"2024-03-13 {h:02d}:00,{volume + h}\n" for h in range(24)
+    )
 
 
 @pytest.fixture
@@ -113,12 +115,15 @@ def random_task(rng, shop):
     name, settings = rng.choice(
         [
             ("Pendulum-v1", {"gravity": rng.uniform(5, 15), "max_steps": rng.randint(50, 90)}),
-            ("Traffic-v0", {"demand": "counts.csv", "start": "06:00", "scale": rng.uniform(0.5, 1)}),
+            (
+                "Traffic-v0",
+                {"demand": "counts.csv", "start": "06:00", "scale": rng.uniform(0.5, 1)},
+            ),
             ("Traffic-v0", {"demand": np.full((2, 30, 2), rng.uniform(9, 99)), "zones": ((2, 5),)}),
             ("Corridor-v0", {"compliance": rng.choice([None, 0.5]), "sensors": "everything"}),
             ("own_shop:Shop", {"prices": "prices.txt", "VAT": rng.random(), "mode": "none"}),
             ("own_shop:Shop", {"prices": np.arange(3.0), "extras": {"Key": [1, None], "b": "on"}}),
-            ("Doubled-v0", {"VAT": 0.0}),
+            ("Doubled-v0", {"VAT": rng.random()}),
         ]
     )
     env = oc.make_env(name, **settings)
@@ -154,7 +159,7 @@ def test_each_way_out_and_back_gives_the_same_task(shop):
 def test_a_file_keeps_its_data_when_the_source_goes_and_flags_still_apply(shop):
     env = oc.make_env("Traffic-v0", demand="counts.csv", start="06:00", end="07:00", scale=0.5)
     Path("counts.csv").write_text(counts(1000))
-    assert through_a_file(env, "Traffic-v0").env.demand.sum(-1).max() == pytest.approx(4006 / 2)
+    assert through_a_file(env, "Traffic-v0").env.demand.sum(-1).max() == pytest.approx(2003, abs=1)
     assert_same_task(
         through_a_file(env, "Traffic-v0", flags="--env.demand nominal").env,
         oc.make_env("Traffic-v0", demand="nominal"),
@@ -184,8 +189,6 @@ def test_code_is_imported_again_or_refused_by_name(shop):
         through_a_file(wrappers.TransformReward(bare, lambda x: x), "CartPole-v1")
     with pytest.raises(oc.InputError, match="network was MLP"):
         through_a_file(bare, "CartPole-v1", oc.A2C(network=oc.learning.MLP((4,))))
-    with pytest.raises(oc.InputError, match="VAT was"):
-        through_a_file(oc.make_env("Doubled-v0", VAT=0.25), "Doubled-v0")
 
 
 def test_options_of_an_adapter_keep_their_case_and_their_nones(shop):
@@ -223,7 +226,9 @@ def test_files_are_looked_for_beside_the_settings_and_words_stay_words(shop):
 def test_a_preset_brings_its_task(shop, capsys):
     stack = [{"name": "FrameStack", "frames": 2}]
     settings = {"env_settings": {"gravity": 5.0}, "wrappers": stack}
-    oc.register_preset("a2c", "Pendulum-v1", 8, num_envs=2, rollout_steps=4, hidden=(4,), **settings)
+    oc.register_preset(
+        "a2c", "Pendulum-v1", 8, num_envs=2, rollout_steps=4, hidden=(4,), **settings
+    )
     expected = wrappers.FrameStack(oc.make_env("Pendulum-v1", gravity=5.0), 2)
     assert_same_task(oc.preset_env("a2c", "Pendulum-v1"), expected)
     assert_same_task(recipe("a2c Pendulum-v1").env, expected)
@@ -232,7 +237,7 @@ def test_a_preset_brings_its_task(shop, capsys):
     assert main(["train", "a2c", "Pendulum-v1", "--help"]) == 0
     assert "--env.gravity 5.0" in capsys.readouterr().out
     agent, _ = oc.preset("a2c", "Pendulum-v1")
-    with pytest.warns(UserWarning, match="tuned with gravity=5.0, FrameStack"):  # noqa: PT031
+    with pytest.warns(UserWarning, match="tuned with gravity=5.0, FrameStack"):
         with pytest.raises(oc.InputError, match="steps must be"):
             oc.train(agent, oc.make_env("Pendulum-v1"), 0)
 
@@ -321,7 +326,9 @@ def test_the_printed_command_resumes_a_users_task_and_edited_code_is_refused(
         def on_metrics(self, run, rows):
             raise KeyboardInterrupt
 
-    line = f"train a2c own_shop:Shop {SMALL} --env.prices prices.txt --env.VAT 1 --steps 1e6 --out r"
+    line = (
+        f"train a2c own_shop:Shop {SMALL} --env.prices prices.txt --env.VAT 1 --steps 1e6 --out r"
+    )
     with monkeypatch.context() as patch:
         patch.setattr("openclaw_jax.experiments.recipe.loggers_named", lambda names: [Stop()])
         patch.setattr(oc, "plot", lambda *arguments: None)

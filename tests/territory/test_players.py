@@ -23,7 +23,9 @@ def player():
 
 
 def files_in(folder):
-    return {x.relative_to(folder).as_posix(): x.read_bytes() for x in folder.rglob("*") if x.is_file()}
+    return {
+        x.relative_to(folder).as_posix(): x.read_bytes() for x in folder.rglob("*") if x.is_file()
+    }
 
 
 def test_a_save_removes_only_what_a_save_wrote(player, tmp_path):

@@ -45,7 +45,9 @@ def unstarted(agent, env):
 def test_an_off_policy_agent_takes_the_weights_for_its_targets_too(kind, name):
     agent = kind(num_envs=2, hidden=(4,), batch_size=4, warmup_steps=4, replay_capacity=32)
     first = oc.train(agent, oc.make_env(name), 16)
-    second = oc.train(agent, oc.make_env(name, gravity=5.0), 16, seed=1, start_from=first, stop_at=2)
+    second = oc.train(
+        agent, oc.make_env(name, gravity=5.0), 16, seed=1, start_from=first, stop_at=2
+    )
     learner, policy = second.state.agent.learner, first.policy
     assert same(second.policy, policy)
     targets = {"target": "params", "target_actor": "actor", "target_critics": "critics"}
