@@ -142,7 +142,13 @@ def _report(result: Any, title: str, facts: dict[str, Any], as_json: bool) -> No
     for name, number in result._asdict().items():
         low, high = result.intervals[name]
         rows.append([name, f"{number:,}", f"{number / games:.1%}", f"{low:.1%} to {high:.1%}"])
-    facts = facts | {"games": games, **result._asdict(), "intervals": result.intervals}
+    from openclaw_jax.storage.run_folder import read_manifest
+    from openclaw_jax.territory.play.contestants import run_folders
+
+    names = facts["a"], facts["b"]
+    diverged = [x for x in names if any(read_manifest(y)["diverged"] for y in run_folders([x]))]
+    title += "".join(f"\n{name} diverged in training." for name in diverged)
+    facts = facts | {"diverged": diverged, "games": games, **result._asdict(), "intervals": result.intervals}
     report(facts, f"{title}\n{format_table(rows)}", as_json=as_json)
 
 
@@ -159,6 +165,7 @@ def _rate(arguments: Rate) -> None:
         "size": env.size,
         "ratings": standings.ratings,
         "results": games,
+        "diverged": standings.diverged,
     }
     title = f"{arguments.games:,} games a pair on {label_of(env)}, {env.size}×{env.size}"
     report(result, f"{title}\n{standings}", as_json=arguments.json)

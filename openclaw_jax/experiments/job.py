@@ -13,7 +13,7 @@ import time
 import traceback
 import typing
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -62,6 +62,14 @@ def _write(path: Path, version: int, content: dict[str, Any]) -> None:
     write_atomically(path, text.encode())
 
 
+def _with_paths(definition: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    if "places" not in definition:
+        return definition
+    places = {text: change(path) for text, path in definition["places"].items()}
+    files = {change(path): crc for path, crc in definition["files"].items()}
+    return definition | {"places": places, "files": files}
+
+
 class Job(NamedTuple):
     """A job's folder. Its run, or its sweep, is in the same folder."""
 
@@ -72,7 +80,7 @@ class Job(NamedTuple):
         from openclaw_jax.storage.run_folder import check_free, has_run, run_folders
 
         self._check_cancel_file()
-        self.status()
+        state = self.status().state
         if not (self.folder / DEFINITION).exists():
             check_free(self.folder)
             folders.check_not_in_use(self.folder)
@@ -81,7 +89,8 @@ class Job(NamedTuple):
                 raise self._not_ours(STATUS)
             return None
         definition = self._definition()
-        return definition if has_run(run_folders(self.folder)[0]) else None
+        has_begun = state in ("running", "done") or has_run(run_folders(self.folder)[0])
+        return definition if has_begun else None
 
     def _check_cancel_file(self) -> None:
         path = self.folder / CANCEL
@@ -100,11 +109,18 @@ class Job(NamedTuple):
         )
 
     def _definition(self) -> dict[str, Any]:
-        return _read(self.folder / DEFINITION, *_DEFINITIONS)
+        stored, here = _read(self.folder / DEFINITION, *_DEFINITIONS), self.folder.resolve()
+        return _with_paths(stored, lambda path: os.path.normpath(here / str(path)))
+
+    def _from_here(self, path: str) -> str:
+        """Paths are stored as seen from the job's folder, so that a project can be moved."""
+        with contextlib.suppress(ValueError):  # as for another drive
+            return os.path.relpath(path, self.folder.resolve())
+        return path
 
     def enqueue(self, definition: dict[str, Any]) -> None:
         """Store the job's definition, and mark it as waiting unless it is done or running."""
-        _write(self.folder / DEFINITION, FORMAT_VERSION, definition)
+        _write(self.folder / DEFINITION, FORMAT_VERSION, _with_paths(definition, self._from_here))
         (self.folder / CANCEL).unlink(missing_ok=True)
         if (status := self.status()).state not in ("done", "running"):
             self.record(Status("waiting", status.progress))

@@ -56,8 +56,9 @@ def completed(definition: Definition, stored: Definition | None, folder: Path) -
             raise _changed(folder, f"as it was before its data changed ({', '.join(names)})")
         return definition
     # Version 1 kept no checksums, and the same file may be read in another way today.
-    records = runs_in(folder)
     first = run_folder.run_folders(folder)[0] / run_folder.CHECKPOINT
+    if not first.exists() or (records := runs_in(folder)).keys() != {folder / x for x in envs}:
+        return definition
     held = _data([records[folder / x]["env"] for x in envs], recipe.env, bool(files))
     names = _differing(held, data)
     if not names or not any(os.path.getmtime(x) > first.stat().st_mtime for x in files):

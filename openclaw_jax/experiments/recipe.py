@@ -102,8 +102,8 @@ class Recipe:
         self.agent, start = kind(**preset.settings | own), Task.of_preset(env, preset)
         if released:
             start = start.changed(getattr(getattr(self._maker, "func", None), "if_not_stored", {}))
-        elif self._source is not None:
-            start = self._take_over(self._source.best or self._source, start, own)
+        elif self._source is not None and start_from is not None:
+            start = self._take_over(self._source.best or self._source, start_from, start, own)
         iterations_for(self.agent, self.steps)
         if not released and "warmup_steps" not in own | given.grid | given.space:
             self._fit_warm_up()
@@ -113,7 +113,7 @@ class Recipe:
             shown = ", ".join(f"{name}={start.settings[name]!r}" for name in tuned)
             self.preset_note += f" It sets the environment's {shown}."
 
-    def _take_over(self, source: Run, start: Task, given: Point) -> Task:
+    def _take_over(self, source: Run, folder: Path, start: Task, given: Point) -> Task:
         """Give the agent the source's networks. Returns the task that the source leads to."""
         theirs = warm_start.settings_to_match(self.agent, source)
         if taken := {name: x for name, x in theirs.items() if name not in given}:
@@ -121,7 +121,9 @@ class Recipe:
             shown = ", ".join(f"{name}={x!r}" for name, x in taken.items())
             self.notes.append(f"From the run to start from, it takes {shown}.")
         task = dataclasses.replace(Task.of(source.env), name=start.name)
-        if registry.name_of(source.env) in (None, start.name):
+        stored = run_folder.read_manifest(folder)["env"]
+        is_its_class = stored["class"] == type(task.made).__name__
+        if stored["name"] == start.name or (stored["name"] is None and is_its_class):
             self.notes.append("It starts from that run's task, with its settings and wrappers.")
             return task
         return start.changed({}, warm_start.acting_wrappers(source.env) or None)

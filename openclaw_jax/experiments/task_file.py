@@ -56,7 +56,7 @@ def _env_files(task: Task) -> tuple[dict[str, Any], bytes | None]:
     name, table = registry.name_of(env), {}
     make = type(env) if name is None else registry.env_class(name)
     if isinstance(getattr(make, "func", make), type):  # a function's arguments are not recorded
-        table = _table(anchored(_arguments(env, getattr(make, "keywords", {}))), type(env))
+        table = _table(anchored(_arguments(env, getattr(make, "keywords", {}))), make)
         if not any(tag_of(x) == ARRAY for x in table.values()):
             return table, None
     tensors: manifest.Tensors = {}

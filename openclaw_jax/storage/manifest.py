@@ -94,8 +94,7 @@ def _encoded(value: Any, path: str, tensors: Tensors | None) -> Any:
     if isinstance(value, PurePath):
         return _stand_in(value) | {"path": str(value)}
     if type(value) is dict and all(isinstance(key, str | int) for key in value):
-        keys = sorted(value, key=repr)
-        items = [[key, _encoded(value[key], f"{path}/{i}", tensors)] for i, key in enumerate(keys)]
+        items = [[key, _encoded(value[key], f"{path}/{i}", tensors)] for i, key in enumerate(value)]
         return _stand_in(value) | {"items": items}
     return _stand_in(value)
 

@@ -29,7 +29,7 @@ def begin_or_recover(
     plan |= {"code": code} if (code := users_code.checksums(things)) else {}
     if (stored := folders.unfinished_plan(out)) and _is_same_work(stored, plan, planned, out):
         edited = users_code.edited(stored.get("code"), code)
-        if edited and any(map(_has_trained, places)):
+        if edited and not options.only_start and any(map(_has_trained, places)):
             raise InputError(
                 f"{out} holds this call's unfinished work, but {edited} has been edited since. "
                 "Choose another folder. To go on with the new code instead, use "

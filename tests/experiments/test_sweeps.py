@@ -214,8 +214,8 @@ def test_a_grid_runs_a_users_constructor_again():
 
     runs = oc.sweep(AGENT, Derived(), 32, seeds=1, grid={"env.size": [2.0, 4.0]})
     assert [run.metrics["return"][0] for run in runs] == [0.5, 0.25]
-    with pytest.raises(oc.InputError, match="attribute of the same name"):
-        oc.sweep(AGENT, Derived(secret=3.0), 32, seeds=1, grid={"env.size": [2.0]})
+    [run] = oc.sweep(AGENT, Derived(secret=3.0), 32, seeds=1, grid={"env.size": [2.0]})
+    assert run.metrics["return"][0] == 1.5
 
 
 def test_an_interrupt_at_the_end_of_a_batch_stops_the_rest():

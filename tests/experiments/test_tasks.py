@@ -31,6 +31,7 @@ SAMPLES = Path(__file__).parent.parent / "samples"
 AGENT = oc.A2C(num_envs=2, rollout_steps=4, hidden=(4,))
 SMALL = "--num-envs 2 --rollout-steps 4 --hidden 4 --episodes 2"
 SOURCE = '''
+import json
 import jax.numpy as jnp
 import numpy as np
 import openclaw_jax as oc
@@ -42,7 +43,7 @@ class Shop(oc.Env):
     def __init__(self, prices, VAT=0.0, mode="plain", extras=None):
         table = np.loadtxt(prices, ndmin=1) if isinstance(prices, str) else np.asarray(prices)
         self.takings = float(table.sum() * (1 + VAT))
-        self.label = repr((mode, extras))
+        self.label = json.dumps((mode, extras))
 
     def reset(self, key):
         return jnp.zeros(1), jnp.zeros(1)
@@ -238,8 +239,7 @@ def test_a_preset_brings_its_task(shop, capsys):
     assert "--env.gravity 5.0" in capsys.readouterr().out
     agent, _ = oc.preset("a2c", "Pendulum-v1")
     with pytest.warns(UserWarning, match="tuned with gravity=5.0, FrameStack"):
-        with pytest.raises(oc.InputError, match="steps must be"):
-            oc.train(agent, oc.make_env("Pendulum-v1"), 0)
+        oc.train(agent, oc.make_env("Pendulum-v1"), 8)
 
 
 @pytest.mark.parametrize(

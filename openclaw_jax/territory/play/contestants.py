@@ -48,6 +48,11 @@ def name_of(contestant: Contestant) -> str:
     return getattr(contestant, "name", type(contestant).__name__.lower())
 
 
+def has_diverged(contestant: Contestant) -> bool:
+    """Whether a loaded contestant plays with a run that reached NaN."""
+    return isinstance(contestant, Player) and any(x.diverged for x in contestant.runs.values())
+
+
 def load_contestant(contestant: Contestant) -> str | Player | Policy:
     """A bot's name, a player or a policy. A folder or a run becomes a player."""
     if is_bot(contestant):

@@ -16,7 +16,9 @@ from openclaw_jax.territory.game.env import Territory
 from openclaw_jax.territory.play import pictures
 from openclaw_jax.territory.play.contestants import (
     Contestant,
+    has_diverged,
     is_bot,
+    load_contestant,
     match_env,
     name_of,
     policy_of,
@@ -79,9 +81,12 @@ def replay(
     """
     Animation.check_path(path)
     key = jax.random.key(np.uint32(checked_seed(seed)))
-    boards, over = jax.device_get(_record(*_seat(a, b, env, greedy), key))
+    first, second = loaded = load_contestant(a), load_contestant(b)
+    marks = ("diverged " if has_diverged(x) else "" for x in loaded)
+    names = [mark + name_of(x) for mark, x in zip(marks, (a, b), strict=True)]
+    boards, over = jax.device_get(_record(*_seat(first, second, env, greedy), key))
     ticks = np.arange(np.argmax(over) + 1 if over.any() else len(over))
-    animation = pictures.animate(jax.tree.map(lambda x: x[ticks], boards), name_of(a), name_of(b))
+    animation = pictures.animate(jax.tree.map(lambda x: x[ticks], boards), *names)
     if path is not None:
         animation.save(path)
     return animation

@@ -11,7 +11,7 @@ from scipy import optimize, special
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.territory.game.env import Territory
-from openclaw_jax.territory.play.contestants import Contestant, load_contestant, territory_env
+from openclaw_jax.territory.play.contestants import Contestant, has_diverged, load_contestant, territory_env
 from openclaw_jax.territory.play.matches import Result, match
 
 _ELO_PER_LOG_ODDS = 400 / math.log(10)
@@ -23,13 +23,14 @@ class Standings:
 
     ratings: dict[str, float]  # Elo, with a mean of 0; the best first
     results: dict[tuple[str, str], Result]  # of the first against the second, in both orders
+    diverged: tuple[str, ...] = ()  # those who play with a run that reached NaN
 
     def __repr__(self) -> str:
         def wins(a: str, b: str) -> str:
             return "" if a == b else f"{self.results[a, b].wins / sum(self.results[a, b]):.0%}"
 
         rows = [
-            [a, f"{elo:+.0f}", *(wins(a, b) for b in self.ratings)]
+            [f"{a} (diverged)" if a in self.diverged else a, f"{elo:+.0f}", *(wins(a, b) for b in self.ratings)]
             for a, elo in self.ratings.items()
         ]
         return format_table([["wins against", "Elo", *self.ratings], *rows])
@@ -60,7 +61,7 @@ def round_robin(
         results[b, a] = Result(losses, draws, wins)
         points[i, j], points[j, i] = wins + draws / 2, losses + draws / 2
     ratings = sorted(zip(ready, elo(points).tolist(), strict=True), key=lambda pair: -pair[1])
-    return Standings(dict(ratings), results)
+    return Standings(dict(ratings), results, tuple(x for x in ready if has_diverged(ready[x])))
 
 
 def elo(points: np.ndarray) -> np.ndarray:
