@@ -42,8 +42,7 @@ class Architecture:
         If `training_env` changes the observations, the encoder must accept both the original and
         the changed ones, and its `spec` must describe those that the trained policy will get.
         """
-        agent = self.agent
-        return Encoder.create(spec, normalize=agent.normalize_obs, scale_pixels=agent.scale_pixels)
+        return self.agent.make_encoder(spec)
 
     def training_env(self, env: Any) -> Any:
         """The environment as training sees it. Wrap it to show the critic more than the actor."""

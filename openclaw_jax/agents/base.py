@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
+from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core.errors import InputError, MissingMethodError
 from openclaw_jax.core.experience import Clock, Diagnostics, Transition, View
 from openclaw_jax.core.node import with_attributes
@@ -44,6 +45,13 @@ class Agent(Settings):
 
     def check(self, spec: Spec) -> None:
         """Raise `InputError` if the agent cannot act in these spaces."""
+
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        """The settings that have no effect, given the others and these spaces."""
+        return {}
+
+    def check_unambiguous(self, spec: Spec) -> None:
+        """Raise `InputError` if a new run would have to guess what these spaces mean."""
 
     def with_rows_for(self, num_agents: int) -> Self:
         """A copy whose `num_envs` counts each agent of a multi-agent environment separately."""
@@ -88,7 +96,10 @@ class Agent(Settings):
     def update(
         self, state: PyTree, key: Key, rollout: Transition, clock: Clock
     ) -> tuple[PyTree, Diagnostics]:
-        """Learn from transitions `[T, B]`: the new state, and finite scalar diagnostics."""
+        """Learn from transitions `[T, B]`: the new state, and finite diagnostics.
+
+        Each diagnostic is one number, or one for each step, whose mean is logged.
+        """
         raise MissingMethodError(self, "update", "Agent")
 
     def policy(self, state: PyTree) -> Policy:
@@ -98,16 +109,16 @@ class Agent(Settings):
     def adopt(self, state: PyTree, policy: Policy) -> PyTree:
         """A new state with the weights of another run's policy, for `train(start_from=...)`."""
         raise InputError(
-            f"{type(self).__name__} cannot start from another run. PPO, TRPO, A2C and PQN can."
+            f"{type(self).__name__} cannot start from another run. Give it an adopt method."
         )
+
+    def carry_over(self, state: PyTree, source: "Agent", learned: PyTree) -> PyTree:
+        """After `adopt`: the state with what else the agent `source` has `learned`."""
+        return state
 
     def without_replay(self, state: PyTree) -> PyTree:
         """The state with its replay emptied, for `Run.save(replay=False)`."""
         return state
-
-    def stops_at_horizon(self) -> bool:
-        """Whether steps beyond the first budget would teach nothing; resuming then warns."""
-        return False
 
 
 def check_agent(agent: Agent) -> None:

@@ -15,6 +15,7 @@ from openclaw_jax.learning.heads import Headed
 from openclaw_jax.learning.losses import regression_loss
 from openclaw_jax.learning.optimizers import OptimizerState
 from openclaw_jax.learning.q_values import action_value, greedy_action, td_target
+from openclaw_jax.learning.schedules import ramp
 
 
 class QLearner(Record):
@@ -58,6 +59,9 @@ class DQN(OffPolicyAgent, EpsilonGreedyAgent):
         policy = self.init_policy(key, spec, network)
         return QLearner(policy, policy.params, self.make_optimizer().init(policy.params))
 
+    def with_policy(self, learner: QLearner, policy: QPolicy) -> QLearner:
+        return learner.replace(policy=policy, target=policy.params)
+
     def stored_action(self, spec: Spec) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((), jnp.int32)
 
@@ -65,7 +69,8 @@ class DQN(OffPolicyAgent, EpsilonGreedyAgent):
         self, state: OffPolicyState, memory: Memory, noise: jax.Array, view: View, clock: Clock
     ) -> tuple[Action, Memory, jax.Array]:
         policy = state.learner.policy
-        index = self.explore(policy.run(view.obs).main, view.action_mask, noise, clock)
+        epsilon = self._epsilon(state, clock)
+        index = self.explore(policy.run(view.obs).main, view.action_mask, noise, epsilon)
         return policy.spec.action_space.from_index(index), memory, index
 
     def targets(self, learner: QLearner, key: Key, batch: ReplayBatch) -> jax.Array:
@@ -113,4 +118,10 @@ class DQN(OffPolicyAgent, EpsilonGreedyAgent):
         self, state: OffPolicyState, key: Key, rollout: Transition, clock: Clock
     ) -> tuple[OffPolicyState, Diagnostics]:
         state, diagnostics = super().update(state, key, rollout, clock)
-        return state, {**diagnostics, "epsilon": self.epsilon(clock)}
+        return state, {**diagnostics, "epsilon": self._epsilon(state, clock)}
+
+    def _epsilon(self, state: OffPolicyState, clock: Clock) -> jax.Array:
+        """A run that starts from another's policy never acts wholly at random."""
+        start = jnp.where(self.epsilon_start == 1, self.epsilon_end, self.epsilon_start)
+        adopted = ramp(start, self.epsilon_end, self.epsilon_fraction, clock.progress)
+        return jnp.where(state.phase.is_adopted, adopted, self.epsilon(clock))

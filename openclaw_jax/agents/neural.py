@@ -1,5 +1,6 @@
 """What all built-in agents share: their networks, their optimiser, and what their losses see."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -10,12 +11,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from openclaw_jax.agents.base import Agent
+from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.experience import Clock
+from openclaw_jax.core.leaf_paths import filled_from
 from openclaw_jax.core.policy import Policy, needs_memory
 from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree
 from openclaw_jax.core.record import Record, static_field
 from openclaw_jax.core.settings import setting
+from openclaw_jax.core.spaces import Box
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.heads import Outputs
 from openclaw_jax.learning.networks import (
@@ -24,12 +28,15 @@ from openclaw_jax.learning.networks import (
     ChannelOrder,
     ConvNet,
     Padding,
+    has_ambiguous_planes,
     nature_network,
 )
 from openclaw_jax.learning.normalization import Encoder
 from openclaw_jax.learning.optimizers import Optimizer, OptimizerFactory, OptimizerName
 from openclaw_jax.learning.precision import Precision
-from openclaw_jax.learning.schedules import ScheduleName, schedule_factor
+from openclaw_jax.learning.schedules import ScheduleName, restarted_progress, schedule_factor
+
+_STALLED = 1e-3  # at this share of its initial rate, a run has stopped learning
 
 
 class Prediction(Record):
@@ -127,9 +134,20 @@ class OptimizingAgent(Agent):
     schedule_floor: float = setting(0.0, "Lowest share of the initial rates.", high=1)
 
     def rate_factor(self, clock: Clock) -> jax.Array:
-        """What the schedule multiplies the learning rates by."""
-        return schedule_factor(
-            self.schedule, clock.progress, decay=self.schedule_decay, floor=self.schedule_floor
+        """What the schedule multiplies the learning rates by.
+
+        Beyond the horizon it stays at its last value. If that would stop learning, the schedule
+        runs again at half its height, each time over as many steps as the run has taken.
+        """
+        at = functools.partial(schedule_factor, self.schedule, decay=self.schedule_decay)
+        factor = at(clock.progress, floor=self.schedule_floor)
+        if self.schedule == "constant":
+            return factor
+        again = at(
+            restarted_progress(clock.iteration, clock.horizon), floor=2 * self.schedule_floor
+        )
+        return jnp.where(
+            (clock.iteration >= clock.horizon) & (factor < _STALLED), again / 2, factor
         )
 
     def make_optimizer(self, factor: ArrayLike = 1.0, rate: ArrayLike | None = None) -> Optimizer:
@@ -137,8 +155,13 @@ class OptimizingAgent(Agent):
         rate = factor * (self.learning_rate if rate is None else rate)
         return Optimizer(self.optimizer, rate, self.weight_decay, self.max_grad_norm)
 
-    def stops_at_horizon(self) -> bool:
-        return self.schedule in ("linear", "cosine") and self.schedule_floor == 0
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        unused, reason = super().unused_settings(spec), f"with schedule={self.schedule!r}"
+        if self.schedule in ("constant", "linear", "cosine"):
+            unused["schedule_decay"] = Unused(reason, "schedule")
+        if self.schedule == "constant":
+            unused["schedule_floor"] = Unused(reason, "schedule", is_usual=True)
+        return unused
 
 
 class NeuralAgent(OptimizingAgent):
@@ -172,6 +195,53 @@ class NeuralAgent(OptimizingAgent):
     scale_pixels: bool = setting(
         True, "Divide observations that are bytes from 0 to 255 by 255.", if_not_stored=False
     )
+
+    @property
+    def builds_its_torso(self) -> bool:
+        """Whether the networks come from `torso`, so that the settings above describe them."""
+        return True
+
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        unused = super().unused_settings(spec)
+        if not self.builds_its_torso:
+            return unused
+        windows = ("kernel_size", "stride", "padding")
+        if self.network is not None:
+            replaced = Unused("when network takes the place of its layers", "network")
+            unused |= dict.fromkeys(("channels", *windows), replaced)
+            unused |= dict.fromkeys(("hidden", "activation"), replaced._replace(is_usual=True))
+            if self.network != "nature":
+                unused["layer_norm"] = replaced
+                unused["channel_order"] = replaced._replace(is_usual=True)
+        elif not self.channels:
+            dense = Unused("without convolutions, such as channels=(16,)", "channels")
+            unused |= dict.fromkeys(windows, dense)
+            unused["channel_order"] = dense._replace(is_usual=True)
+        boxes = [x for x in jax.tree.leaves(spec.observation_space) if isinstance(x, Box)]
+        if not boxes and not self.needs_world_state:
+            unused["normalize_obs"] = Unused("when no observation is a Box", is_usual=True)
+        return unused
+
+    def check_unambiguous(self, spec: Spec) -> None:
+        convolves = self.network == "nature" or (self.network is None and self.channels)
+        if self.builds_its_torso and convolves and self.channel_order == "auto":
+            for space in jax.tree.leaves(spec.observation_space):
+                if isinstance(space, Box) and has_ambiguous_planes(space.shape):
+                    raise InputError(
+                        f"An image of shape {space.shape} may have its planes first or last. Say "
+                        "which, with channel_order='last' or channel_order='first'."
+                    )
+
+    def adopted(self, own: Any, policy: Policy) -> Any:
+        """The policy `own` with the weights and the statistics of another run's."""
+        adopted = filled_from(own, policy, "The run to start from")
+        assert isinstance(policy, NeuralPolicy)
+        if policy.encoder.scaled_spaces != adopted.encoder.scaled_spaces:
+            raise InputError(
+                "The run to start from scales its images in another way. "
+                f"Try scale_pixels={policy.encoder.scale_pixels}."
+            )
+        return adopted
 
     def torso(self) -> nn.Module:
         """The module from encoded observations to features. Each network gets its own copy."""

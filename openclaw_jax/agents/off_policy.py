@@ -1,16 +1,21 @@
 """What the off-policy agents share: replay, warm-up, and the loop of gradient updates."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
+from openclaw_jax.agents.edits import checked_action, is_unedited
 from openclaw_jax.agents.neural import NeuralAgent
+from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
+from openclaw_jax.core.differentiation import needs_fixed_loops
 from openclaw_jax.core.errors import InputError, MissingMethodError
-from openclaw_jax.core.experience import Average, Clock, Diagnostics, Transition
+from openclaw_jax.core.experience import Average, Clock, Diagnostics, Transition, check_metrics
 from openclaw_jax.core.loops import repeat_unless
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Key, Obs, Params, PyTree, zeros_like
@@ -29,7 +34,16 @@ Learner = Any  # an agent's own record of networks and optimisers, with a `polic
 class Phase(Lockstep):
     """Gradient updates since the targets last moved. Unlike a running count, it cannot overflow."""
 
-    updates: jax.Array  # [] int32
+    updates: jax.Array  # [] int32; counted from minus the interval if the policy was adopted
+
+    @property
+    def is_adopted(self) -> jax.Array:
+        """Whether the run started from another's policy."""
+        return self.updates < 0
+
+    def next(self, interval: int) -> "Phase":
+        """After one more update."""
+        return Phase((self.updates + 1) % interval - interval * self.is_adopted)
 
 
 class OffPolicyState(Record):
@@ -107,6 +121,11 @@ class OffPolicyAgent(NeuralAgent):
                 f"of each environment. Try replay_capacity={max(least, 100_000)}."
             )
 
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        uniform = Unused("without prioritized=True", "prioritized")
+        names = () if self.prioritized else ("priority_alpha", "priority_beta")
+        return super().unused_settings(spec) | dict.fromkeys(names, uniform)
+
     def check_agent_count(self, count: int | None) -> None:
         if count is not None:
             raise InputError(
@@ -145,8 +164,25 @@ class OffPolicyAgent(NeuralAgent):
         raise MissingMethodError(self, "learn", "OffPolicyAgent")
 
     def warming_up(self, clock: Clock) -> jax.Array:
-        """Whether this iteration acts at random and learns nothing."""
+        """Whether this iteration only fills the replay, and learns nothing."""
         return clock.iteration < self.idle_iterations
+
+    def acts_at_random(self, state: OffPolicyState, clock: Clock) -> jax.Array:
+        """Whether this is a warm-up without a trained policy to act by."""
+        return self.warming_up(clock) & ~state.phase.is_adopted
+
+    def with_policy(self, learner: Learner, policy: Any) -> Learner:
+        """The learner with this policy, and with target networks that equal it."""
+        raise MissingMethodError(self, "with_policy", "OffPolicyAgent")
+
+    def adopt(self, state: OffPolicyState, policy: Policy) -> OffPolicyState:
+        learner = self.with_policy(state.learner, self.adopted(state.learner.policy, policy))
+        phase: Any = np.array(-self.target_interval, np.int32)
+        return state.replace(learner=learner, phase=Phase(phase))
+
+    def replayed_action(self, space: Any, rollout: Transition) -> jax.Array:
+        """The actions of an edited rollout `[T, B]`, in the form of `stored_action`."""
+        return space.to_index(rollout.action).astype(jnp.int32)
 
     def update_target(self, target: Params, params: Params) -> Params:
         """The Polyak average (1 − τ) target + τ params; exactly `params` for τ = 1."""
@@ -180,8 +216,12 @@ class OffPolicyAgent(NeuralAgent):
     ) -> tuple[OffPolicyState, Diagnostics]:
         priorities, policy = state.priorities, state.learner.policy
         if priorities is not None:
-            priorities = priorities.add(state.replay.steps.next_slots(self.steps_per_iteration))
-        replay = state.replay.add(rollout.replace(action=rollout.extras))
+            priorities = priorities.add(state.replay.steps.next_slots(rollout.reward.size))
+        action, space = rollout.extras, policy.spec.action_space
+        if not is_unedited(action=rollout.action):
+            edited = rollout.replace(action=checked_action(space, rollout))
+            action = self.replayed_action(space, edited)
+        replay = state.replay.add(rollout.replace(action=action))
         policy = policy.replace(encoder=policy.encoder.update(rollout.obs))
         factor = self.rate_factor(clock)
         # Draw for the whole iteration at once: each update gets a key and one uint32 per sample.
@@ -192,11 +232,12 @@ class OffPolicyAgent(NeuralAgent):
             bits: jax.Array, learner: Learner, priorities: Priorities | None, phase: Phase
         ) -> Any:
             slots, batch = self._sample(replay, priorities, bits[2:], clock)
-            phase = Phase((phase.updates + 1) % self.target_interval)
+            phase = phase.next(self.target_interval)
             key = draws.as_keys(bits[:2])
             learner, error, diagnostics = self.learn(
-                learner, key, batch, factor, phase.updates == 0
+                learner, key, batch, factor, phase.updates % self.target_interval == 0
             )
+            check_metrics(diagnostics, self.batch_size)
             if priorities is not None:
                 # Adding 0 × weight orders this write after the last read of the sum tree.
                 # Otherwise XLA would copy the tree.
@@ -211,10 +252,13 @@ class OffPolicyAgent(NeuralAgent):
         learning = (state.learner.replace(policy=policy), priorities, state.phase)
         nothing = jax.tree.map(jnp.zeros_like, once.eval_shape(bits[0], *learning)[1])
         start, turns = (learning, nothing), self.updates_per_iteration
-        if self.idle_iterations:
-            learning, diagnostics = repeat_unless(self.warming_up(clock), turns, step, start)
+        repeat = functools.partial(jax.lax.fori_loop, 0, turns, step)
+        if not self.idle_iterations:
+            learning, diagnostics = repeat(start)
+        elif needs_fixed_loops():
+            learning, diagnostics = jax.lax.cond(self.warming_up(clock), lambda x: x, repeat, start)
         else:
-            learning, diagnostics = jax.lax.fori_loop(0, turns, step, start)
+            learning, diagnostics = repeat_unless(self.warming_up(clock), turns, step, start)
         learner, priorities, phase = learning
         state = state.replace(learner=learner, replay=replay, priorities=priorities, phase=phase)
         return state, diagnostics | {"learning_rate": self.learning_rate * factor}

@@ -11,9 +11,10 @@ from openclaw_jax.agents.actor_critic_policy import ActorCriticPolicy
 from openclaw_jax.agents.architecture import Architecture
 from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.rollouts import Acted, RolloutAgent, RolloutBatch
+from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws, registry
 from openclaw_jax.core.errors import InputError, MissingMethodError
-from openclaw_jax.core.experience import Clock, Metrics, Transition, View
+from openclaw_jax.core.experience import Clock, Metrics, Transition, View, check_metrics
 from openclaw_jax.core.pytree import Action, Key, Params, PyTree
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.second_core import side_by_side
@@ -106,6 +107,20 @@ class OnPolicyAgent(RolloutAgent):
     @property
     def can_use_second_core(self) -> bool:
         return not self.shared_torso
+
+    @property
+    def builds_its_torso(self) -> bool:
+        return self.architecture == "dense"
+
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        unused = super().unused_settings(spec)
+        if not self.shared_torso:
+            unused["critic_weight"] = Unused("without shared_torso=True", "shared_torso")
+        if not continuous_size(spec.action_space):
+            unused["noise_correlation"] = Unused("when no action is continuous")
+        if self.rollout_steps == 1:
+            unused["gae_lambda"] = Unused("with rollout_steps=1", "rollout_steps", is_usual=True)
+        return unused
 
     def make_architecture(self) -> Architecture:
         """What builds the actor and the critic."""
@@ -235,7 +250,7 @@ class OnPolicyAgent(RolloutAgent):
     ) -> tuple[OnPolicyState, Metrics]:
         """By default, one gradient step for each network, on the whole rollout."""
         state, batch = self.prepare(state, rollout)
-        order = self.shuffle(key, epochs=1, minibatches=1)
+        order = self.shuffle(key, batch, epochs=1, minibatches=1)
         actor, critic = side_by_side(
             lambda: self.fit_actor(state, batch, order, clock),
             lambda: self.fit_critic(state, batch, order, clock),
@@ -246,7 +261,8 @@ class OnPolicyAgent(RolloutAgent):
         self, state: OnPolicyState, rollout: Transition
     ) -> tuple[OnPolicyState, RolloutBatch]:
         """Scale a rollout's rewards, value its observations, and attach advantages and targets."""
-        policy, sequences = state.policy, {}
+        policy, sequences, drawn = state.policy, {}, rollout.extras.action
+        rollout = self.following_edits(policy, rollout)
         if policy.return_moments is not None and state.running_return is not None:
             carried, totals = returns.running_returns(
                 state.running_return, rollout.reward, rollout.done, gamma=self.gamma
@@ -267,7 +283,20 @@ class OnPolicyAgent(RolloutAgent):
         if state.critic_memory is not None:
             state = state.replace(critic_memory=memory)
         advantage, target = self.advantages(rollout, value, next_value)
-        return state, self.make_batch(rollout, value, advantage, target, sequences)
+        batch = self.make_batch(rollout, value, advantage, target, sequences)
+        if rollout.extras.action is not drawn:
+            batch = self._with_log_probs(policy, batch, self._flatten(drawn))
+        return state, batch
+
+    def _with_log_probs(
+        self, policy: ActorCriticPolicy, batch: RolloutBatch, drawn: Action
+    ) -> RolloutBatch:
+        """The batch, where each edited action has the log probability that it would have had."""
+        pi, _ = policy.run_actor(batch.obs, batch.action_mask, batch.sequences.get("actor"))
+        same = jax.tree.map(lambda x, y: (x == y).reshape(len(x), -1).all(1), batch.action, drawn)
+        is_kept = jnp.stack(jax.tree.leaves(same)).all(0)
+        log_prob = self.behaviour(pi).log_prob(batch.action)
+        return batch.replace(log_prob=jnp.where(is_kept, batch.log_prob, log_prob))
 
     def check_standardizable(self, samples: int, scope: str) -> None:
         """Refuse to standardise advantages over one sample."""
@@ -301,11 +330,12 @@ class OnPolicyAgent(RolloutAgent):
             pi, outputs = policy.run_actor(batch.obs, batch.action_mask, sequences, key)
             prediction = Prediction.of(policy, key, outputs, distribution=pi)
             total, metrics = self.actor_loss(prediction, batch)
+            check_metrics(metrics, len(batch.reward))
             if not self.shared_torso:
                 return total, metrics
             outputs = policy.run_value_head(outputs)
             prediction = Prediction.of(policy, key, outputs, value=outputs.main[:, 0])
-            critic_loss, critic_metrics = self.critic_loss(prediction, batch)
+            critic_loss, critic_metrics = self._critic_loss(prediction, batch)
             return total + self.critic_weight * critic_loss, metrics | critic_metrics
 
         factor = self.rate_factor(clock)
@@ -329,11 +359,16 @@ class OnPolicyAgent(RolloutAgent):
             policy, batch = state.policy.replace(**params), batch.ungrouped()
             outputs = policy.run_critic(batch.obs, batch.sequences.get("critic"), key)
             prediction = Prediction.of(policy, key, outputs, value=outputs.main[:, 0])
-            return self.make_architecture().critic_loss(prediction, batch)
+            return self._critic_loss(prediction, batch)
 
         optimizers = {"critic": self.make_critic_optimizer(self.rate_factor(clock))}
         params, states = state.parts("critic")
         return run_epochs(loss, params, optimizers, states, batch.grouped(), order)
+
+    def _critic_loss(self, prediction: Prediction, batch: RolloutBatch) -> tuple[Any, Metrics]:
+        loss, metrics = self.make_architecture().critic_loss(prediction, batch)
+        check_metrics(metrics, len(batch.reward))
+        return loss, metrics
 
     def finish(
         self,

@@ -72,7 +72,7 @@ class PPO(OnPolicyAgent):
             batch = batch.standardized()
 
         # Each epoch visits every sample once, in shuffled minibatches.
-        order = self.shuffle(key, self.epochs, self.minibatches)
+        order = self.shuffle(key, batch, self.epochs, self.minibatches)
         standardize = self.advantage_normalization == "minibatch"
         stop = None if self.target_kl is None else self._has_moved_too_far
 

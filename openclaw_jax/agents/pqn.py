@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.q_policy import EpsilonGreedyAgent, QPolicy
 from openclaw_jax.agents.rollouts import Acted, RolloutAgent, RolloutBatch
+from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
-from openclaw_jax.core.experience import Clock, Metrics, Transition, View
+from openclaw_jax.core.experience import Clock, Metrics, Transition, View, check_metrics
 from openclaw_jax.core.pytree import Action, Key, Params, PyTree
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
@@ -57,6 +58,12 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
     def validate(self) -> None:
         self.check_minibatches(self.minibatches)
 
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        unused = super().unused_settings(spec)
+        if self.rollout_steps == 1:
+            unused["q_lambda"] = Unused("with rollout_steps=1", "rollout_steps", is_usual=True)
+        return unused
+
     def init(self, key: Key, spec: Spec) -> PQNState:
         network_key, extras_key = draws.split(key, 2)
         network = self.headed(self.output_count(spec), 0.1, self.auxiliary_heads(spec))
@@ -72,7 +79,7 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
     ) -> tuple[Action, jax.Array | None, Acted]:
         sequences = None if memory is None else Sequences.of_one_step(memory, view.first)
         outputs = state.policy.run(view.obs, sequences)
-        index = self.explore(outputs.main, view.action_mask, noise, clock)
+        index = self.explore(outputs.main, view.action_mask, noise, self.epsilon(clock))
         value = action_value(outputs.main, greedy_action(outputs.main, view.action_mask))
         acted = Acted(index, None, memory, None if memory is None else view.first, value)
         return state.policy.spec.action_space.from_index(index), outputs.memory, acted
@@ -93,6 +100,7 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
     def update(
         self, state: PQNState, key: Key, rollout: Transition, clock: Clock
     ) -> tuple[PQNState, Metrics]:
+        rollout = self.following_edits(state.policy, rollout)
         sequences = {} if self.recurrent is None else {"critic": rollout.extras.sequences()}
 
         def value_of(observed: PyTree, sequences: Sequences | None) -> PyTree:
@@ -106,16 +114,20 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
             policy = state.policy.replace(params=params["critic"])
             outputs = policy.run(batch.obs, batch.sequences.get("critic"), key)
             taken = action_value(outputs.main, batch.action)
-            return self.critic_loss(Prediction.of(policy, key, outputs, value=taken), batch)
+            prediction = Prediction.of(policy, key, outputs, value=taken)
+            total, metrics = self.critic_loss(prediction, batch)
+            check_metrics(metrics, len(taken))
+            return total, metrics
 
+        batch = self.make_batch(rollout, value, target - value, target, sequences)
         optimizer = self.make_optimizer(self.rate_factor(clock))
         params, states, metrics = run_epochs(
             loss,
             {"critic": state.policy.params},
             {"critic": optimizer},
             {"critic": state.optimizer},
-            self.make_batch(rollout, value, target - value, target, sequences).grouped(),
-            self.shuffle(key, self.epochs, self.minibatches),
+            batch.grouped(),
+            self.shuffle(key, batch, self.epochs, self.minibatches),
             prepare=RolloutBatch.ungrouped,
         )
         encoder = state.policy.encoder.update(rollout.obs, rollout.active)

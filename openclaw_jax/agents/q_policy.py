@@ -5,12 +5,13 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.neural import NeuralAgent, NeuralPolicy, certain
+from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.experience import Clock
 from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params
 from openclaw_jax.core.record import static_field
-from openclaw_jax.core.settings import setting
+from openclaw_jax.core.settings import is_concrete, setting
 from openclaw_jax.core.spaces import Discrete
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.heads import Outputs, init_params, memory_size, run_network
@@ -72,6 +73,12 @@ class EpsilonGreedyAgent(NeuralAgent):
                 f"{spec.action_space}. Try PPO."
             )
 
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        unused = super().unused_settings(spec)
+        if is_concrete(self.epsilon_fraction) and self.epsilon_fraction == 0:
+            unused["epsilon_start"] = Unused("with epsilon_fraction=0", "epsilon_fraction", True)
+        return unused
+
     def output_count(self, spec: Spec) -> int:
         """The size of the network's main head."""
         return spec.mask_size + 1 if self.dueling else spec.mask_size
@@ -96,8 +103,8 @@ class EpsilonGreedyAgent(NeuralAgent):
         return draws.uniform(key, (self.num_envs, spec.mask_size + 1))
 
     def explore(
-        self, q: jax.Array, action_mask: jax.Array | None, noise: jax.Array, clock: Clock
+        self, q: jax.Array, action_mask: jax.Array | None, noise: jax.Array, epsilon: jax.Array
     ) -> jax.Array:
         """The index of an ε-greedy legal action, given the values `[B, actions]`."""
-        scores = jnp.where(noise[:, -1:] < self.epsilon(clock), noise[:, :-1], q)
+        scores = jnp.where(noise[:, -1:] < epsilon, noise[:, :-1], q)
         return greedy_action(scores, action_mask)

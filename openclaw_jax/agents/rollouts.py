@@ -7,11 +7,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.agents.neural import NeuralAgent, NeuralPolicy
+from openclaw_jax.agents.edits import as_drawn, is_unedited
+from openclaw_jax.agents.neural import NeuralAgent
+from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core.arithmetic import largest_divisor
+from openclaw_jax.core.differentiation import finite_sqrt
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.experience import Transition
-from openclaw_jax.core.leaf_paths import filled_from
 from openclaw_jax.core.loops import compute_if
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import (
@@ -26,6 +28,7 @@ from openclaw_jax.core.record import Record
 from openclaw_jax.core.second_core import side_by_side
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.shards import over_shards
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.heads import Headed, memory_size
 from openclaw_jax.learning.minibatches import (
     Minibatches,
@@ -87,7 +90,9 @@ class RolloutBatch(Record):
         if self.active is None:
             return self.replace(advantage=standardize(self.advantage))
         centred = self.active * (self.advantage - self.weighted(self.advantage).mean())
-        return self.replace(advantage=centred / (jnp.sqrt(self.weighted(centred**2).mean()) + 1e-8))
+        return self.replace(
+            advantage=centred / (finite_sqrt(self.weighted(centred**2).mean()) + 1e-8)
+        )
 
     def grouped(self) -> "RolloutBatch":
         """For recurrent networks, one row `[T, ...]` per sequence, so that minibatches cut none."""
@@ -144,14 +149,29 @@ class RolloutAgent(NeuralAgent):
         return jnp.zeros((self.num_envs, size), jnp.float32) if size else None
 
     def adopt(self, state: PyTree, policy: Policy) -> PyTree:
-        adopted = filled_from(state.policy, policy, "The run to start from")
-        assert isinstance(policy, NeuralPolicy)
-        if policy.encoder.scaled_spaces != adopted.encoder.scaled_spaces:
+        return state.replace(policy=self.adopted(state.policy, policy))
+
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        unused = super().unused_settings(spec)
+        if self.recurrent is None and self.builds_its_torso:
+            reason = "without memory, such as recurrent='gru'"
+            unused["memory_size"] = Unused(reason, "recurrent", is_usual=True)
+        return unused
+
+    def following_edits(self, policy: Policy, rollout: Transition) -> Transition:
+        """The rollout with extras that agree with it, where `update` was given an edited one."""
+        acted = rollout.extras
+        if jnp.shape(jax.tree.leaves(acted.action)[0])[:2] != rollout.reward.shape:
             raise InputError(
-                "The run to start from scales its images in another way. "
-                f"Try scale_pixels={policy.encoder.scale_pixels}."
+                f"The rollout has {rollout.reward.shape} steps, and its extras have others. Give "
+                "all its fields the same steps, as with jax.tree.map."
             )
-        return state.replace(policy=adopted)
+        if not is_unedited(action=rollout.action):
+            acted = acted.replace(action=as_drawn(policy.spec.action_space, rollout, acted.action))
+        valued = ("obs", "action_mask", "next_obs", "next_action_mask", "terminated", "truncated")
+        if not is_unedited(policy=policy, **{name: getattr(rollout, name) for name in valued}):
+            acted = acted.replace(value=None)
+        return rollout.replace(extras=acted)
 
     def check_minibatches(self, minibatches: int) -> None:
         """Refuse a number of minibatches that would leave samples over, or cut sequences."""
@@ -164,10 +184,9 @@ class RolloutAgent(NeuralAgent):
         )
         check_divides(minibatches, self.steps_per_iteration, counted)
 
-    def shuffle(self, key: Key, epochs: int, minibatches: int) -> Minibatches:
+    def shuffle(self, key: Key, batch: RolloutBatch, epochs: int, minibatches: int) -> Minibatches:
         """Shuffled minibatches of samples, or of whole sequences for a recurrent network."""
-        count = self.steps_per_iteration if self.recurrent is None else self.num_envs
-        return shuffled_minibatches(key, count, epochs, minibatches)
+        return shuffled_minibatches(key, len(batch.grouped().reward), epochs, minibatches)
 
     def values_of(
         self, value_of: ValueFunction, rollout: Transition, sequences: Sequences | None

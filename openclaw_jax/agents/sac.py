@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from openclaw_jax.agents.base import Agent
 from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.off_policy import OffPolicyState, ReplayBatch
 from openclaw_jax.agents.twin_critics import TwinCriticAgent, TwinCriticPolicy, from_unit
+from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.experience import Clock, Diagnostics, Metrics, View
-from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, leading_size
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, PyTree, leading_size
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, Discrete
@@ -127,11 +129,28 @@ class SAC(TwinCriticAgent):
         if not isinstance(spec.action_space, Discrete):
             super().check(spec)
 
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        unused = super().unused_settings(spec)
+        if isinstance(spec.action_space, Discrete):
+            unused["noise_correlation"] = Unused("with Discrete actions")
+        else:
+            unused["target_entropy_share"] = Unused("unless actions are Discrete")
+        if not self.learn_temperature:
+            fixed = Unused("with learn_temperature=False", "learn_temperature")
+            unused |= {"target_entropy": fixed, "target_entropy_share": fixed}
+        elif self.target_entropy is not None:
+            unused["target_entropy_share"] = Unused("beside target_entropy", "target_entropy")
+        return unused
+
+    @property
+    def _log_temperature(self) -> jax.Array:
+        return jnp.log(jnp.full(1, self.temperature, jnp.float32))
+
     def init_learner(self, key: Key, spec: Spec) -> SACLearner:
         space = spec.action_space
         outputs = space.n if isinstance(space, Discrete) else 2 * self.stored_action(spec).size
         policy = self.init_policy(SoftPolicy, key, spec, outputs)
-        log_temperature = jnp.log(jnp.full(1, self.temperature, jnp.float32))
+        log_temperature = self._log_temperature
         return SACLearner(
             policy,
             policy.critics,
@@ -140,6 +159,17 @@ class SAC(TwinCriticAgent):
             tuple(map(self.make_critic_optimizer().init, policy.critics)),
             Optimizer().init(log_temperature),
         )
+
+    def with_policy(self, learner: SACLearner, policy: SoftPolicy) -> SACLearner:
+        return learner.replace(policy=policy, target_critics=policy.critics)
+
+    def carry_over(self, state: OffPolicyState, source: Agent, learned: PyTree) -> OffPolicyState:
+        """The learned temperature, since the initial one would drive the policy back to random."""
+        is_same = isinstance(source, SAC) and self.temperature == source.temperature
+        if not (is_same and self.learn_temperature):
+            return state
+        learner = state.learner.replace(log_temperature=learned.learner.log_temperature)
+        return state.replace(learner=learner)
 
     def init_memory(self, spec: Spec) -> jax.Array | None:
         """The last step's Gaussian noise."""
@@ -155,13 +185,13 @@ class SAC(TwinCriticAgent):
     def act(
         self, state: OffPolicyState, memory: Memory, noise: jax.Array, view: View, clock: Clock
     ) -> tuple[Action, Memory, jax.Array]:
-        policy, warming_up = state.learner.policy, self.warming_up(clock)
+        policy, at_random = state.learner.policy, self.acts_at_random(state, clock)
         pi = policy.distribution(policy.run_actor(view.obs), view.action_mask)
         if isinstance(pi, Categorical):
-            index = pi.mixed_with_uniform(warming_up.astype(jnp.float32)).from_noise(noise)
+            index = pi.mixed_with_uniform(at_random.astype(jnp.float32)).from_noise(noise)
             return pi.to_env(index), memory, index
         noise = correlate(memory, noise, view.first, self.noise_correlation)
-        unit = jnp.where(warming_up, jax.lax.erf(noise / math.sqrt(2)), pi.draw(noise)[0])
+        unit = jnp.where(at_random, jax.lax.erf(noise / math.sqrt(2)), pi.draw(noise)[0])
         return from_unit(policy.spec.action_space, unit), noise, unit
 
     def targets(self, learner: SACLearner, key: Key, batch: ReplayBatch) -> jax.Array:
@@ -195,6 +225,8 @@ class SAC(TwinCriticAgent):
         factor: jax.Array,
         move_targets: jax.Array,
     ) -> tuple[SACLearner, jax.Array, Diagnostics]:
+        if not self.learn_temperature:  # the setting may have changed since the state was made
+            learner = learner.replace(log_temperature=self._log_temperature)
         target_key, critic_key, actor_key, action_key = draws.split(key, 4)
         batch = batch.replace(target=self.targets(learner, target_key, batch))
         learner, error, metrics = self.update_critics(learner, critic_key, batch, factor)

@@ -1,5 +1,6 @@
 """Twin delayed deep deterministic policy gradient."""
 
+import itertools
 import math
 
 import jax
@@ -8,11 +9,12 @@ import jax.numpy as jnp
 from openclaw_jax.agents.neural import Prediction, certain
 from openclaw_jax.agents.off_policy import OffPolicyState, ReplayBatch
 from openclaw_jax.agents.twin_critics import TwinCriticAgent, TwinCriticPolicy, from_unit
+from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
-from openclaw_jax.core.experience import Average, Clock, Diagnostics, Metrics, View
+from openclaw_jax.core.experience import Average, Clock, Diagnostics, Metrics, View, check_metrics
 from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params
 from openclaw_jax.core.record import Record
-from openclaw_jax.core.settings import setting
+from openclaw_jax.core.settings import is_concrete, setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.distributions import correlate
 from openclaw_jax.learning.optimizers import OptimizerState
@@ -85,6 +87,17 @@ class TD3(TwinCriticAgent):
             tuple(map(self.make_critic_optimizer().init, policy.critics)),
         )
 
+    def with_policy(self, learner: TD3Learner, policy: DeterministicPolicy) -> TD3Learner:
+        targets = {"target_actor": policy.actor, "target_critics": policy.critics}
+        return learner.replace(policy=policy, **targets)
+
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        unused = super().unused_settings(spec)
+        for name, other in itertools.permutations(("target_noise", "target_noise_clip")):
+            if is_concrete(value := getattr(self, other)) and value == 0:
+                unused[name] = Unused(f"with {other}=0", other, is_usual=True)
+        return unused
+
     def init_memory(self, spec: Spec) -> jax.Array:
         """The last step's noise."""
         return jnp.zeros((self.num_envs, *self.stored_action(spec).shape), jnp.float32)
@@ -99,7 +112,7 @@ class TD3(TwinCriticAgent):
         noise = correlate(memory, noise, view.first, self.noise_correlation)
         noisy = policy.unit_action(view.obs) + self.exploration_noise * noise
         uniform = jax.lax.erf(noise / math.sqrt(2))
-        unit = jnp.clip(jnp.where(self.warming_up(clock), uniform, noisy), -1, 1)
+        unit = jnp.clip(jnp.where(self.acts_at_random(state, clock), uniform, noisy), -1, 1)
         return from_unit(policy.spec.action_space, unit), noise, unit
 
     def targets(self, learner: TD3Learner, key: Key, batch: ReplayBatch) -> jax.Array:
@@ -147,6 +160,7 @@ class TD3(TwinCriticAgent):
             return self.actor_loss(Prediction.of(policy, key, outputs, value=q[:, 0]), batch)
 
         grads, metrics = jax.grad(loss, has_aux=True)(learner.policy.actor)
+        check_metrics(metrics, self.batch_size)
         actor, optimizer, norm = self.make_optimizer(factor).step(
             learner.policy.actor, grads, learner.actor_optimizer
         )

@@ -11,8 +11,10 @@ from openclaw_jax.agents.actor_critic_policy import ActorCriticPolicy
 from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.on_policy import OnPolicyAgent, OnPolicyState
 from openclaw_jax.agents.rollouts import RolloutBatch
+from openclaw_jax.agents.unused import Unused
+from openclaw_jax.core.differentiation import finite_sqrt
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.experience import Clock, Metrics, Transition
+from openclaw_jax.core.experience import Clock, Metrics, Transition, check_metrics
 from openclaw_jax.core.pytree import Key, Params
 from openclaw_jax.core.second_core import side_by_side
 from openclaw_jax.core.settings import setting
@@ -62,6 +64,16 @@ class TRPO(OnPolicyAgent):
                 "trust region. Try shared_torso=False."
             )
 
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        unused = super().unused_settings(spec)
+        for name in ("learning_rate", "max_grad_norm"):
+            if getattr(self, own := f"critic_{name}") is not None:
+                reason = f"beside {own}, since only the critic uses the optimiser"
+                unused[name] = Unused(reason, own, is_usual=True)
+        if self.line_search_steps == 1:
+            unused["line_search_shrink"] = Unused("with line_search_steps=1", "line_search_steps")
+        return unused
+
     def check_agent_count(self, count: int | None) -> None:
         if count is not None:
             raise InputError("TRPO cannot learn for several agents. Try IPPO, MAPPO or PQN.")
@@ -106,6 +118,7 @@ class TRPO(OnPolicyAgent):
         (old_loss, metrics), gradient = jax.value_and_grad(
             lambda params: self.actor_loss(predict(params), batch), has_aux=True
         )(params)
+        check_metrics(metrics, len(batch.reward))
         gradient = -gradient
 
         def measure(params: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -119,7 +132,10 @@ class TRPO(OnPolicyAgent):
         )
         # Conjugate gradient leaves a residual orthogonal to x, so xᵀ(F + damping I)x = xᵀg.
         curvature = direction @ gradient
-        length = jnp.where(curvature > 1e-20, jnp.sqrt(2 * max_kl / curvature), 0)
+        is_curved = curvature > 1e-20
+        length = jnp.where(
+            is_curved, finite_sqrt(2 * max_kl / jnp.where(is_curved, curvature, 1)), 0
+        )
         params, share, gain, kl = line_search(
             measure,
             params,
@@ -144,7 +160,7 @@ class TRPO(OnPolicyAgent):
         if self.advantage_normalization == "rollout":
             batch = batch.standardized()
         max_kl = self.max_kl * self.rate_factor(clock)
-        order = self.shuffle(key, self.epochs, self.minibatches)
+        order = self.shuffle(key, batch, self.epochs, self.minibatches)
         actor, critic = side_by_side(
             lambda: self.step_actor(state.policy, key, batch, max_kl),
             lambda: self.fit_critic(state, batch, order, clock),

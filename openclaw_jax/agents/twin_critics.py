@@ -1,7 +1,7 @@
 """What TD3 and SAC share: an actor, two critics of its actions, and actions in [−1, 1]."""
 
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from openclaw_jax.agents.edits import merged
 from openclaw_jax.agents.neural import NeuralPolicy, Prediction
 from openclaw_jax.agents.off_policy import Learner, OffPolicyAgent, ReplayBatch
+from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.experience import Metrics
-from openclaw_jax.core.pytree import Key, Obs, Params, PyTree
+from openclaw_jax.core.experience import Metrics, Transition
+from openclaw_jax.core.pytree import Key, Obs, Params, PyTree, merge_time_and_batch
 from openclaw_jax.core.record import static_field
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, Discrete, MultiDiscrete, Space
@@ -35,6 +37,16 @@ def from_unit(space: Space, unit: jax.Array) -> jax.Array:
     assert isinstance(space, Box)
     low, high = np.array([space.low, space.high], np.float32) / 2
     return space.nearest((high + low) + (high - low) * unit)
+
+
+def to_unit(space: Space, action: jax.Array) -> jax.Array:
+    """Undo `from_unit`, for actions with any leading axes. They keep their shape."""
+    if isinstance(space, MultiDiscrete):
+        last = np.reshape(space.sizes, space.shape).astype(np.float32) - 1
+        return 2 * space.to_index(action) / np.maximum(last, 1) - (last > 0)
+    assert isinstance(space, Box)
+    low, high = np.array([space.low, space.high], np.float32) / 2
+    return (action - (high + low)) / np.where(high > low, high - low, 1)
 
 
 class _WithAction(nn.Module):
@@ -112,6 +124,23 @@ class TwinCriticAgent(OffPolicyAgent):
         if isinstance(spec.action_space, Discrete):
             return jax.ShapeDtypeStruct((), jnp.int32)
         return jax.ShapeDtypeStruct((math.prod(spec.action_space.shape),), jnp.float32)
+
+    def replayed_action(self, space: Any, rollout: Transition) -> jax.Array:
+        if isinstance(space, Discrete):
+            return super().replayed_action(space, rollout)
+        action, kept = rollout.action, rollout.extras
+        unit = to_unit(space, action).reshape(*rollout.reward.shape, -1).astype(jnp.float32)
+        if getattr(kept, "shape", None) != unit.shape:  # as in logged data, which has no extras
+            return unit
+        sent = from_unit(space, merge_time_and_batch(kept)).reshape(action.shape)
+        return merged(space, action, sent, kept, unit)
+
+    def unused_settings(self, spec: Spec) -> dict[str, Unused]:
+        unused = super().unused_settings(spec)
+        if callable(self.network) and not isinstance(spec.action_space, Discrete):
+            joint = ("hidden", "activation", "layer_norm")  # the layer that also sees the action
+            return {name: why for name, why in unused.items() if name not in joint}
+        return unused
 
     def make_critic_optimizer(self, factor: ArrayLike = 1.0) -> Optimizer:
         """`make_optimizer` with the critics' rate and norm limit."""

@@ -1,10 +1,12 @@
 """The records that pass between the training loop and an agent."""
 
+import math
 from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 
+from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import Action, Obs, PyTree
 from openclaw_jax.core.record import Lockstep, Record
 
@@ -21,17 +23,31 @@ class Average(Record):
 
     @classmethod
     def of(cls, value: "jax.Array | Average") -> "Average":
-        """A plain number, or the mean of an array, as one measurement; either way in float32."""
+        """A plain number, or the mean over samples, as one measurement; either way in float32."""
         parts = (value.total, value.count) if isinstance(value, Average) else (jnp.mean(value), 1)
         return cls(*(jnp.asarray(part, jnp.float32) for part in parts))
 
     @property
     def mean(self) -> jax.Array:
         """The mean, which is NaN where nothing was measured."""
-        return jnp.where(self.count > 0, self.total / self.count, jnp.nan)
+        measured = self.count > 0  # 0 / 0 would make the gradients of the other means NaN too
+        return jnp.where(measured, self.total / jnp.where(measured, self.count, 1), jnp.nan)
 
 
 Diagnostics = Mapping[str, jax.Array | Average]
+
+
+def check_metrics(metrics: Diagnostics, *samples: int) -> None:
+    """Refuse a metric unless it is one number, or one for each sample: `[N]` or `[T, B]`."""
+    count = math.prod(samples)
+    for name, value in metrics.items():
+        shape = () if isinstance(value, Average) else jnp.shape(value)
+        if math.prod(shape) != 1 and shape not in (samples, (count,), (*samples, 1)):
+            raise InputError(
+                f"The metric {name!r} has the shape {shape}. A metric is one number, or one for "
+                f"each sample {samples}, whose mean is logged. Take its mean, or log each part "
+                f"under a name of its own, as {name}_0."
+            )
 
 
 class Clock(Lockstep):

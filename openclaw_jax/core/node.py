@@ -23,6 +23,7 @@ _BOOKKEEPING: dict[str, Any] = {
     "_traced_names": None,
     "_origin": None,  # how it was constructed
     "_unkept": {},  # the floats and arrays among its arguments that no attribute keeps
+    "_replaced": frozenset(),  # the settings that `replace` has given it
     "_held": frozenset(),  # while it is constructed, the attributes that stay as they are
 }
 _in_program = contextvars.ContextVar("in_program", default=False)
@@ -54,7 +55,7 @@ class Node:
     """
 
     __slots__ = ("__dict__", "__weakref__", "_books")
-    _traced_names, _origin, _unkept, _held = _Kept(), _Kept(), _Kept(), _Kept()
+    _traced_names, _origin, _unkept, _replaced, _held = (_Kept() for _ in _BOOKKEEPING)
     _always_static: ClassVar[frozenset[str]] = frozenset()  # attributes that are never traced
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

@@ -197,10 +197,15 @@ def _are_unused_bounds(node: Any, name: str, results: list[dict[str, Any]]) -> b
     if not all(isinstance(x, Space) for own in spaces for x in own):
         return False
     forms = {tuple((x.shape, str(getattr(x, "sizes", ""))) for x in own) for own in spaces}
-    members = (x for base in type(node).__mro__ if not is_ours(base) for x in vars(base).items())
+    return len(forms) == 1 and not users_code_names(type(node), name)
+
+
+def users_code_names(cls: type, name: str) -> bool:
+    """Whether a method that a user has written for this class, bar its constructor, uses a name."""
+    members = (x for base in cls.__mro__ if not is_ours(base) for x in vars(base).items())
     methods = (getattr(x, "fget", x) for k, x in members if k not in ("__init__", "__post_init__"))
-    codes = (inspect.unwrap(x).__code__ for x in methods if inspect.isfunction(inspect.unwrap(x)))
-    return len(forms) == 1 and not any(_names(code, name) for code in codes)
+    functions = (inspect.unwrap(x) for x in methods if callable(x))
+    return any(inspect.isfunction(x) and _names(x.__code__, name) for x in functions)
 
 
 def _names(code: types.CodeType, name: str) -> bool:

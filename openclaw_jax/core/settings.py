@@ -80,7 +80,9 @@ class Settings(Node):
             is_state = hasattr(self, name) and changes_only_numbers(self, changes)
             if not (self._takes(name) or name in vars(self) or is_state):
                 raise unknown(f"{kind.__name__} setting", name, declared)
-        return super().replace(**changes)
+        changed = super().replace(**changes)
+        object.__setattr__(changed, "_replaced", self._replaced.union(changes))
+        return changed
 
 
 def fields(cls: type) -> tuple[dataclasses.Field[Any], ...]:

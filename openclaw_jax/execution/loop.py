@@ -6,8 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.agents.edits import learning_from
+from openclaw_jax.agents.unused import check_new_runs
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
+from openclaw_jax.core.differentiation import needs_fixed_loops, with_reversible_loops
 from openclaw_jax.core.errors import whole_number
 from openclaw_jax.core.experience import Clock, Metrics, Transition
 from openclaw_jax.core.leaf_paths import same_types
@@ -53,6 +56,7 @@ def init(agent: Agent, env: Env, key: jax.Array, *, steps: int) -> TrainState:
     """
     check_agent(agent)
     check_declarations(env)
+    check_new_runs([agent], Spec(env.observation_space, env.action_space))
     return start(agent, env, key, jnp.asarray(iterations_for(agent, steps), jnp.int32))
 
 
@@ -80,6 +84,7 @@ def paired(agent: Agent, env: Env) -> tuple[Agent, Env]:
     if not env.agent_shape:
         return agent, agent.training_env(env)
     agent = agent.with_rows_for(count_agents(env))
+    env = agent.training_env(env)
     return agent, WorldState(env) if agent.needs_world_state else env
 
 
@@ -88,6 +93,8 @@ def advance(
 ) -> tuple[TrainState, Metrics]:
     """Run `iterations` iterations. It is pure: `jit` it with `iterations` static, or `vmap` it.
 
+    `jax.grad` passes through it, to every float setting of the agent and the environment.
+
     Returns:
         The new state, and metrics of shape `[iterations]`: the agent's diagnostics; `reward`,
         the mean per step; `episodes`, how many ended; and their mean `return`, `length` and
@@ -95,7 +102,14 @@ def advance(
         that did not measure it, such as a loss during warm-up.
     """
     length = whole_number("iterations", iterations, low=0, example=10)
-    state, report = jax.lax.scan(lambda state, _: iterate(agent, env, state), state, length=length)
+
+    def run(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Report]:
+        return jax.lax.scan(lambda state, _: iterate(agent, env, state), state, length=length)
+
+    if agent.idle_iterations or env.costly_reset:
+        state, report = with_reversible_loops(run, agent, env, state)
+    else:
+        state, report = run(agent, env, state)
     means = {name: average.mean for name, average in (report.results | report.diagnostics).items()}
     return state, {"episodes": report.results["return"].count, **means}
 
@@ -133,7 +147,8 @@ def learn(
 
     `results` count where an episode `ended`. Both are `[T, B]`.
     """
-    learned, diagnostics = agent.update(state.agent, key, rollout, state.clock)
+    with learning_from(state.agent, rollout):
+        learned, diagnostics = agent.update(state.agent, key, rollout, state.clock)
     state = state.replace(
         clock=state.clock.replace(iteration=state.clock.iteration + 1),
         agent=same_types(state.agent, learned, f"In {type(agent).__name__}.update, the state"),
@@ -168,7 +183,7 @@ def _collect(
         action, memory, extras = agent.act(state.agent, memory, noise, episodes.view, state.clock)
         episodes, transition = vectorized.step(env, step_keys, episodes, action)
         results, ended = vectorized.results(env, episodes), vectorized.ended(env, transition)
-        if env.costly_reset:
+        if env.costly_reset and not needs_fixed_loops():
             episodes = vectorized.restart_sparingly(env, episodes, ended, reset_keys)
         else:
             episodes = vectorized.restart(episodes, ended, vectorized.start(env, reset_keys))

@@ -5,7 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.experience import RESERVED, Average, Diagnostics, Metrics, Transition
+from openclaw_jax.core.experience import (
+    RESERVED,
+    Average,
+    Diagnostics,
+    Metrics,
+    Transition,
+    check_metrics,
+)
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.spaces import choice_sizes
 from openclaw_jax.core.spec import Spec
@@ -32,6 +39,7 @@ def make_report(
             f"{clash[0]!r} names both one of the run's metrics and a diagnostic of the agent. "
             f"Call the diagnostic 'my_{clash[0]}'."
         )
+    check_metrics(diagnostics, *rollout.reward.shape)
     size = rollout.reward.size
     columns = [jnp.where(ended, x, 0) for x in (ended, *results.values())]
     columns += [x.reshape(ended.size, -1).sum(1) for x in (rollout.reward, _non_finite(rollout))]

@@ -1,10 +1,15 @@
-"""Losses for each sample. Take their mean, or weight them first."""
+"""Losses for each sample. Take their mean, or weight them first.
+
+Their gradients treat advantages and targets as constants. A gradient step on them can still be
+differentiated with respect to those, as meta-gradients need.
+"""
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
+from openclaw_jax.core.differentiation import holding_first
 from openclaw_jax.core.shapes import check_shapes
 
 
@@ -15,7 +20,7 @@ def policy_gradient_loss(log_prob: jax.Array, advantage: jax.Array) -> jax.Array
     [2.0]
     """
     check_shapes("policy_gradient_loss", rank=1, log_prob=log_prob, advantage=advantage)
-    return -log_prob * jax.lax.stop_gradient(advantage)
+    return holding_first(lambda advantage, log_prob: -log_prob * advantage, advantage, log_prob)
 
 
 def clipped_surrogate_loss(
@@ -29,8 +34,11 @@ def clipped_surrogate_loss(
     [-1.25, 2.0]
     """
     check_shapes("clipped_surrogate_loss", rank=1, ratio=ratio, advantage=advantage)
-    advantage = jax.lax.stop_gradient(advantage)
-    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+
+    def loss(advantage: jax.Array, ratio: jax.Array, clip: ArrayLike) -> jax.Array:
+        return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+
+    return holding_first(loss, advantage, ratio, clip)
 
 
 def approximate_kl(log_ratio: jax.Array) -> jax.Array:
@@ -54,7 +62,10 @@ def regression_loss(
     [0.5, 3.5]
     """
     check_shapes("regression_loss", rank=1, value=value, target=target)
-    target = jax.lax.stop_gradient(target)
-    if huber_delta is None:
-        return optax.l2_loss(value, target)
-    return optax.huber_loss(value, target, delta=huber_delta)
+
+    def loss(target: jax.Array, value: jax.Array, delta: ArrayLike | None) -> jax.Array:
+        if delta is None:
+            return optax.l2_loss(value, target)
+        return optax.huber_loss(value, target, delta=delta)
+
+    return holding_first(loss, target, value, huber_delta)

@@ -71,7 +71,8 @@ def run_epochs(
     (3.0, 4.0, 3.0)
 
     Args:
-        loss: From parameters, a minibatch and a key to one number, and metrics of any shape.
+        loss: From parameters, a minibatch and a key to one number, and metrics to take the
+            mean of.
         params: The parameters to start from.
         optimizer: One optimiser, or a dict with one for each entry of `params` and `state`. With
             a dict, each gradient's norm is reported as `NAME_grad_norm`.

@@ -130,15 +130,26 @@ def _as_image(x: jax.Array, order: ChannelOrder) -> jax.Array | None:
     return None
 
 
-def _planes_come_first(first: int, middle: int, last: int) -> bool:
-    """Guess from the shape. Two equal axes are the image; else a much shorter one is planes."""
+def has_ambiguous_planes(shape: tuple[int, ...]) -> bool:
+    """Whether an observation of this shape is an image that may have its planes first or last."""
+    return len(shape) in (3, 4) and _guess_order(*shape[-3:]) is None
+
+
+def _guess_order(first: int, middle: int, last: int) -> ChannelOrder | None:
+    """Two equal axes are the image; else a much shorter one is planes."""
     if first == middle != last or (2 * last <= first and last < middle):
-        return False
+        return "last"
     if first < middle == last or (2 * first <= last and first < middle):
-        return True
-    warnings.warn(
-        f"An image of shape {(first, middle, last)} may have its planes first or last. They are "
-        "taken to be last; settle it with channel_order='last' or channel_order='first'.",
-        stacklevel=2,
-    )
-    return False
+        return "first"
+    return None
+
+
+def _planes_come_first(*shape: int) -> bool:
+    # An agent refuses such a shape for a new run. A stored run, or a user's network, may have one.
+    if (order := _guess_order(*shape)) is None:
+        warnings.warn(
+            f"An image of shape {shape} may have its planes first or last. They are taken to be "
+            "last; settle it with channel_order='last' or channel_order='first'.",
+            stacklevel=2,
+        )
+    return order == "first"

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from openclaw_jax.core.differentiation import finite_sqrt
 from openclaw_jax.core.pytree import Obs, PyTree, structure_of
 from openclaw_jax.core.record import Record, marked_field, static_field
 from openclaw_jax.core.shapes import check_shapes
@@ -67,7 +68,7 @@ def standardize(advantage: jax.Array) -> jax.Array:
     """
     check_shapes("standardize", least_rank=1, advantage=advantage)
     centred = advantage - advantage.mean(-1, keepdims=True)
-    return centred / (jnp.sqrt((centred**2).mean(-1, keepdims=True)) + 1e-8)
+    return centred / (finite_sqrt((centred**2).mean(-1, keepdims=True)) + 1e-8)
 
 
 class Encoder(Record):

@@ -9,6 +9,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
+from openclaw_jax.core.differentiation import finite_sqrt
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.pytree import Params, PyTree, structure_of
 from openclaw_jax.core.record import Record, static_field
@@ -45,8 +46,21 @@ def _descend(direction: optax.GradientTransformation) -> OptimizerFactory:
     return make
 
 
-_ADAM = _descend(optax.scale_by_adam(eps=_EPSILON))
-_RMSPROP = _descend(optax.scale_by_rms(decay=0.99, eps=_EPSILON, eps_in_sqrt=False))
+def _scale_by_rms() -> optax.GradientTransformation:
+    """optax's, with a step that can be differentiated where a gradient has always been 0."""
+    rms = optax.scale_by_rms(decay=0.99, eps=_EPSILON, eps_in_sqrt=False)
+
+    def update(grads: Params, state: OptimizerState, params: Params = None) -> tuple[Params, Any]:
+        state = rms.update(grads, state)[1]
+        scales = jax.tree.map(lambda x: 1 / (finite_sqrt(x) + _EPSILON), state.nu)
+        return jax.tree.map(jnp.multiply, scales, grads), state
+
+    return optax.GradientTransformation(rms.init, update)
+
+
+# `eps_root` is lost in rounding beside `eps`. It keeps the derivative of a step finite.
+_ADAM = _descend(optax.scale_by_adam(eps=_EPSILON, eps_root=1e-36))
+_RMSPROP = _descend(_scale_by_rms())
 _METHODS = {
     "adam": _Method(_ADAM, elementwise=True, decays_gradient=True),
     "adamw": _Method(_ADAM, elementwise=True, default_decay=1e-4),

@@ -36,10 +36,21 @@ def schedule_factor(
     return jnp.maximum(factor, floor)
 
 
-def ramp(start: float, end: float, fraction: float, progress: jax.Array) -> jax.Array:
+def restarted_progress(iteration: jax.Array, horizon: jax.Array) -> jax.Array:
+    """Beyond the horizon, a progress that goes from 0 to 1 again each time the run doubles.
+
+    >>> restarted_progress(jnp.array([4, 6, 8, 14]), jnp.array(4)).tolist()
+    [0.0, 0.5, 0.0, 0.75]
+    """
+    start = horizon << (31 - jax.lax.clz(jnp.maximum(iteration // horizon, 1)))
+    return jnp.maximum(iteration - start, 0).astype(jnp.float32) / start.astype(jnp.float32)
+
+
+def ramp(start: ArrayLike, end: ArrayLike, fraction: ArrayLike, progress: jax.Array) -> jax.Array:
     """From `start` to `end` in a line over the first `fraction` of the budget, then `end`.
 
     >>> float(ramp(1.0, 0.5, 0.5, jnp.array(0.25)))
     0.75
     """
-    return start + jnp.where(progress < fraction, progress / fraction, 1) * (end - start)
+    falling = progress < fraction
+    return start + jnp.where(falling, progress / jnp.where(falling, fraction, 1), 1) * (end - start)

@@ -65,13 +65,12 @@ def line_search(
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         share = jnp.asarray(shrink, jnp.float32) ** carry[0]
         gain, kl = measure(params + share * step)
-        return (
-            carry[0] + 1,
-            jnp.isfinite(gain) & (gain > 0) & (kl <= max_kl),
-            jnp.stack([share, gain, kl]),
-        )
+        is_good = jnp.isfinite(gain) & (gain > 0) & (kl <= max_kl)
+        return carry[0] + 1, is_good, jax.lax.stop_gradient(jnp.stack([gain, kl]))
 
-    start = (jnp.int32(0), jnp.bool(False), jnp.zeros(3, jnp.float32))
-    _, accepted, found = bounded_while(lambda c: (c[0] < tries) & ~c[1], attempt, start, tries)
-    share, gain, kl = jnp.where(accepted, found, 0)
+    start = (jnp.int32(0), jnp.bool(False), jnp.zeros(2, jnp.float32))
+    count, accepted, found = bounded_while(lambda c: (c[0] < tries) & ~c[1], attempt, start, tries)
+    # The loop only chooses, since `jax.grad` cannot pass through it.
+    share = jnp.where(accepted, jnp.asarray(shrink, jnp.float32) ** (count - 1), 0)
+    gain, kl = jnp.where(accepted, found, 0)
     return jnp.where(accepted, params + share * step, params), share, gain, kl

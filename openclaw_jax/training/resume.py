@@ -1,13 +1,10 @@
 """Going on with runs that have stopped or paused."""
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from openclaw_jax.core.errors import (
-    InputError,
-)
+from openclaw_jax.core.errors import InputError
 from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.io import folders
 from openclaw_jax.storage import run_folder
@@ -58,12 +55,6 @@ def _reopened(run: R, steps: int | None) -> R:
         raise InputError(
             f"steps={steps:,} is the total for the run, which has already taken {run.steps:,}. "
             f"For {steps:,} more, try steps={run.steps + int(steps or 0)}."
-        )
-    if budget > run.state.clock.horizon and run.agent.stops_at_horizon():
-        warnings.warn(
-            "The learning rate's schedule ends at 0 with the first budget, so steps beyond it "
-            "change nothing. To train longer, start with more steps or a schedule_floor above 0.",
-            stacklevel=5,
         )
     budget, stopped = budget * run.agent.steps_per_iteration, run.stopped if steps is None else None
     monitor = run.monitor

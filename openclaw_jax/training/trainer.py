@@ -8,9 +8,11 @@ import jax
 import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.agents.unused import check_new_runs
 from openclaw_jax.core.errors import DivergedError, InputError, checked_seed
 from openclaw_jax.core.pytree import Action, PyTree
 from openclaw_jax.core.spaces import Space
+from openclaw_jax.envs.base import spec_of
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.python_env import External, Outcome, PythonEnv
 from openclaw_jax.execution import compiler
@@ -52,10 +54,8 @@ class Trainer:
     ) -> None:
         check_agent(agent)
         check_declarations(env := External(observation_space, action_space, bool(masked)))
-        horizon, seed = (
-            iterations_for(agent, steps),
-            checked_seed(seed),
-        )
+        check_new_runs([agent], spec_of(env))
+        horizon, seed = iterations_for(agent, steps), checked_seed(seed)
         layout = Layout.create(1, compiler.find_devices(device))
         state = SteppingExecutor.get(agent, env, layout).start_one(agent, seed, horizon)
         self._hold(new_run(Run, agent, env, seed, state, layout.home), layout)

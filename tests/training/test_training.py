@@ -81,8 +81,15 @@ def test_resuming_leaves_the_first_run_alone_and_keeps_the_horizon():
     )
     with pytest.raises(oc.InputError, match=r"already taken 256.*steps=356"):
         longer.resume(100)
-    with pytest.warns(UserWarning, match="ends at 0"):
-        oc.train(small_ppo(schedule_floor=0), ENV, 32).resume(64)
+
+
+def test_a_schedule_that_ends_at_zero_starts_again_beyond_its_budget():
+    run = oc.train(small_ppo(learning_rate=0.01, schedule_floor=0), ENV, 64)
+    longer = run.resume(256)
+    shares = [1, 1 / 2, 1 / 2, 1 / 4, 1 / 2, 3 / 8, 1 / 4, 1 / 8]
+    np.testing.assert_allclose(longer.metrics["learning_rate"], 0.01 * np.array(shares), rtol=1e-6)
+    assert_identical(run.resume(160).resume(256).state, longer.state)
+    assert not np.allclose(*(x.policy.value(probe_obs()) for x in (run, longer)))
 
 
 @dataclasses.dataclass
