@@ -144,7 +144,8 @@ class _Source:
             simulators.take([env])
             simulators.use_statistics({})
             simulators.restart(episode_seeds(0, self.num_envs or 1))
-            return jax.tree.leaves(random_play(simulators, self.spec, _COMPARED_STEPS, 0))
+            played = random_play(simulators, self.spec, _COMPARED_STEPS, 0)
+        return jax.tree.leaves([(obs, x.next_obs, x.reward) for obs, _, x in played])
 
     def _cannot_copy(self, reason: str) -> InputError:
         return InputError(
