@@ -33,3 +33,9 @@ def test_a_time_limit_is_no_termination():
 def test_an_unknown_parameter_is_refused():
     with pytest.raises(oc.InputError, match="day_length"):
         oc.make_env(f"craftax:{NAME}", day_lenght=3)
+
+
+def test_static_parameters_reach_the_constructor():
+    env = oc.make_env(f"craftax:{NAME}", max_zombies=5, map_size=(32, 32))
+    world = env._first_types[0]
+    assert (world.zombies.mask.shape, world.map.shape) == ((5,), (32, 32))

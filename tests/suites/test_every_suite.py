@@ -10,7 +10,9 @@ import pytest
 from examples import run_examples
 
 import openclaw_jax as oc
+from openclaw_jax import wrappers
 from openclaw_jax.cli.main import main
+from openclaw_jax.envs.base import declarations
 
 TASKS = [
     "jumanji:Game2048-v1",
@@ -49,6 +51,28 @@ def test_unknown_tasks_and_arguments_are_refused(task):
         oc.make_env(task, colour="red")
 
 
+@pytest.mark.parametrize(
+    ("task", "changes"),
+    [
+        ("jumanji:Snake-v1", {"num_rows": 5, "time_limit": 9}),
+        ("pgx:hex", {"size": 3, "pool_size": 2}),
+        ("xminigrid:MiniGrid-Empty-5x5", {"view_size": 3, "max_steps": 9}),
+        ("playground:CartpoleBalance", {"action_repeat": 2}),
+        ("jaxmarl:MPE_simple_spread_v3", {"num_agents": 2, "num_landmarks": 2}),
+    ],
+)
+def test_replace_gives_what_constructing_gives(task, changes):
+    plain, made = oc.make_env(task), oc.make_env(task, **changes)
+    replaced = plain.replace(**changes)
+    assert vars(replaced) == vars(made)
+    assert declarations(replaced) == declarations(made) != declarations(plain)
+
+
+def test_an_option_that_is_fixed_at_construction_cannot_be_randomised():
+    with pytest.raises(oc.InputError, match="ctrl_dt"):
+        wrappers.Randomize(oc.make_env("playground:CartpoleBalance"), ctrl_dt=(0.01, 0.02))
+
+
 def test_what_a_suite_prints_stays_out_of_json():
     words = [Path(sys.executable).with_name("openclaw-jax"), "list", "jaxmarl", "--json"]
     assert json.loads(subprocess.check_output(words))["suite"] == "jaxmarl"
@@ -65,8 +89,8 @@ def test_a_time_limit_is_bootstrapped_through(task):
     agent = oc.A2C(
         num_envs=4, network=Blind(), gamma=0.9, learning_rate=0.0, critic_learning_rate=0.1
     )
-    env = oc.make_env(task, max_steps=1)
-    # One at a time, because MuJoCo's linear algebra can deadlock on as many CPU devices as cores.
+    # Warp takes milliseconds for each call, and this makes thousands.
+    env = oc.make_env(task, max_steps=1, **({"impl": "jax"} if "playground" in task else {}))
     for seed in (0, 1):
         run = oc.train(agent, env, 10_000, seed=seed)
         value = run.policy.value([0.0] * env.observation_space.size)

@@ -1,5 +1,7 @@
 """Jumanji's adapter against Jumanji."""
 
+import dataclasses
+
 import jax
 import jumanji
 import numpy as np
@@ -50,3 +52,25 @@ def test_extras_are_logged():
     assert results["highest_tile"] == 2 ** played[-1][1].next_obs["board"].max()
     with pytest.raises(oc.InputError, match="highest_tile"):
         oc.make_env("jumanji:Game2048-v1", last_info="highest")
+
+
+class Interrupted(jumanji.environments.Game2048):
+    def step(self, state, action):
+        state, timestep = super().step(state, action)
+        cut = jumanji.types.truncation(
+            timestep.reward, timestep.observation, extras=timestep.extras
+        )
+        return state, jax.lax.cond(state.step_count == 2, lambda: cut, lambda: timestep)
+
+
+def test_a_truncation_of_the_tasks_own_is_no_termination():
+    assert ending(play(oc.Jumanji(Interrupted(board_size=3)), 9)[0]) == (2, False, True)
+
+
+def test_a_run_that_was_stored_without_that_flag_opens(tmp_path):
+    env = oc.Jumanji(Interrupted(board_size=3))
+    run = oc.train(oc.A2C(num_envs=1, rollout_steps=1, hidden=()), env, 1)
+    state = run.state.episodes.state.replace(truncated=None)
+    without = run.state.replace(episodes=run.state.episodes.replace(state=state))
+    dataclasses.replace(run, state=without).save(tmp_path)
+    assert oc.load(tmp_path, env=env).state.episodes.state.truncated.tolist() == [False]

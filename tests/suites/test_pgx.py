@@ -4,12 +4,14 @@ import jax
 import numpy as np
 import pgx
 import pytest
+from pgx.tic_tac_toe import TicTacToe
 from playing import KEY, assert_same, ending, play
 from probes import assert_identical, small_ppo
 
 import openclaw_jax as oc
 from openclaw_jax import wrappers
 from openclaw_jax.core.pytree import take
+from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.base import spec_of
 from openclaw_jax.envs.check import RandomPolicy
 
@@ -86,6 +88,8 @@ def test_self_play_wins_connect_four_against_random_moves():
 
 
 def test_what_cannot_work_is_refused():
+    with pytest.raises(oc.InputError, match="has no opponents"):
+        oc.make_env("pgx:2048", opponents="random")
     with pytest.raises(oc.InputError, match="3 players"):
         oc.make_env("pgx:sparrow_mahjong")
     with pytest.raises(oc.InputError, match="with size=5"):  # which Pgx takes, and then fails on
@@ -94,3 +98,28 @@ def test_what_cannot_work_is_refused():
         oc.make_env("pgx:connect_four", opponents="randm")
     with pytest.raises(oc.InputError, match="no wrapper may change them"):
         oc.train(small_ppo(), wrappers.FrameStack(oc.make_env("pgx:tic_tac_toe")), 32)
+
+
+class Adjourned(TicTacToe):
+    def _step(self, state, action, key):
+        return super()._step(state, action, key).replace(truncated=state._step_count >= 3)
+
+
+@pytest.mark.parametrize("opponent", ["random", "self"])
+def test_a_truncated_game_ends_with_the_learners_view_whoever_is_to_move(opponent):
+    env, keys = oc.Pgx(Adjourned(), opponents=opponent), jax.random.split(KEY, 16)
+    policy = RandomPolicy(spec_of(env))
+    env = env.between_iterations(KEY, 0, policy)
+
+    @jax.jit
+    def move(episodes):
+        return vectorized.step(env, keys, episodes, episodes.action_mask.argmax(-1))
+
+    episodes, first = move(jax.jit(lambda: vectorized.start(env, keys))())
+    _, second = move(episodes)
+    began = np.asarray(first.obs.sum((1, 2, 3)) == 0)  # whether the learner moved first
+    assert 0 < began.sum() < 16
+    assert (first.truncated.tolist(), first.terminated.any()) == ((~began).tolist(), False)
+    assert (second.truncated[began].all(), second.terminated.any()) == (True, False)
+    assert first.next_obs[~began].sum((1, 2)).tolist() == [[1, 2]] * (~began).sum()
+    assert second.next_obs[began].sum((1, 2)).tolist() == [[2, 1]] * began.sum()

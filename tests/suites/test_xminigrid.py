@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import xminigrid
 from playing import KEY, assert_same, ending, play
+from xminigrid import wrappers
 from xminigrid.benchmarks import Benchmark
 from xminigrid.core.constants import TILES_REGISTRY, Colors, Tiles
 from xminigrid.core.goals import AgentHoldGoal
@@ -66,3 +67,21 @@ def test_xland_without_rules_is_refused():
         oc.make_env(f"xminigrid:{XLAND}")
     with pytest.raises(oc.InputError, match="trivial-21k"):
         oc.make_env(f"xminigrid:{XLAND}", benchmark="trivial")
+
+
+def test_a_wrapper_that_resets_is_left_out_and_the_tasks_own_truncation_is_kept():
+    class Hurried(wrappers.Wrapper):
+        def step(self, params, timestep, action):
+            after = self._env.step(params, timestep, action)
+            return after.replace(step_type=jnp.where(after.state.step_num == 3, 2, after.step_type))
+
+    room = Hurried(xminigrid.make("MiniGrid-Empty-5x5")[0])
+    env = oc.XMiniGrid(wrappers.DirectionObservationWrapper(wrappers.GymAutoResetWrapper(room)))
+    played, _ = play(env, 9, action=1)
+    assert ending(played) == (3, False, True)
+    assert played[-1][1].next_obs["direction"].argmax() == 0  # three right turns from facing east
+
+
+def test_a_ruleset_that_a_benchmark_would_replace_is_refused():
+    with pytest.raises(oc.InputError, match="not both"):
+        oc.XMiniGrid(XLAND, benchmark=benchmark(), ruleset=benchmark().get_ruleset(0))

@@ -14,7 +14,7 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.extras import require
-from openclaw_jax.core.node import attributes, overridable, with_attributes
+from openclaw_jax.core.node import attributes, overridable
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
 from openclaw_jax.core.record import Record
@@ -48,7 +48,7 @@ class World(Record):
 
 
 class JaxMarl(Suite, MultiAgentEnv):
-    """A JaxMARL environment, with its agents along the first axis in the order of their names.
+    """A JaxMARL environment, with its agents along the first axis in the order of its `agents`.
 
     Observations and actions of different sizes are padded to the largest. `max_steps` is the
     number of steps in an episode, which in MPE and SMAX is one more than JaxMARL's own setting.
@@ -250,7 +250,7 @@ class JaxMarl(Suite, MultiAgentEnv):
         if self.shaping_iterations is None:
             return self
         left = jnp.maximum(0.0, 1 - iteration / self.shaping_iterations)
-        return with_attributes(self, {"shaping_left": left})
+        return self.replace(shaping_left=left)
 
     def world_state(self, state: Any) -> PyTree:
         return self._own_state(state).world_state

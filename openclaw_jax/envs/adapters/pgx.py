@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core import draws
+from openclaw_jax.core.construction import is_stored
 from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.policy import Policy
@@ -19,6 +20,7 @@ from openclaw_jax.envs.adapters.suite import Step, Suite, raw_key, typed_like
 from openclaw_jax.envs.self_play import SelfPlay
 
 _OPPONENTS = ("self", "random")
+_FOR_TWO = ("opponents", "pool_size", "pool_interval")
 
 
 class Duel(Record):
@@ -95,6 +97,9 @@ class Pgx(Suite, SelfPlay):
                 f"{inner.id} has {inner.num_players} players, and only games for one or two are "
                 "supported. Try pgx:connect_four."
             )
+        for name in () if self._is_duel or is_stored() else _FOR_TWO:
+            if getattr(self, name) != inspect.signature(Pgx).parameters[name].default:
+                raise InputError(f"{inner.id} has one player, so it has no {name}. Leave it out.")
 
     @property
     def _is_duel(self) -> bool:
