@@ -148,7 +148,12 @@ def _report(result: Any, title: str, facts: dict[str, Any], as_json: bool) -> No
     names = facts["a"], facts["b"]
     diverged = [x for x in names if any(read_manifest(y)["diverged"] for y in run_folders([x]))]
     title += "".join(f"\n{name} diverged in training." for name in diverged)
-    facts = facts | {"diverged": diverged, "games": games, **result._asdict(), "intervals": result.intervals}
+    facts = facts | {
+        "diverged": diverged,
+        "games": games,
+        **result._asdict(),
+        "intervals": result.intervals,
+    }
     report(facts, f"{title}\n{format_table(rows)}", as_json=as_json)
 
 

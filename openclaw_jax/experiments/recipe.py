@@ -8,11 +8,13 @@ from typing import Any
 
 import openclaw_jax
 from openclaw_jax.agents.base import Agent
+from openclaw_jax.agents.unused import check_new_runs
 from openclaw_jax.core import preset_tables, registry
 from openclaw_jax.core.construction import as_stored
 from openclaw_jax.core.errors import InputError, checked_episodes, whole_number
 from openclaw_jax.core.pytree import structure_of
 from openclaw_jax.core.settings import values
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
 from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.execution.state_types import state_types
@@ -99,7 +101,8 @@ class Recipe:
         self.is_sweep = "seeds" in options or bool(self.grid)
 
         kind, own = registry.agent_class(agent), untagged(given.agent)
-        self.agent, start = kind(**preset.settings | own), Task.of_preset(env, preset)
+        self.agent = kind(**preset.settings | own).replace(**own)  # which notes what was chosen
+        start = Task.of_preset(env, preset)
         if released:
             start = start.changed(getattr(getattr(self._maker, "func", None), "if_not_stored", {}))
         elif self._source is not None and start_from is not None:
@@ -177,6 +180,8 @@ class Recipe:
 
     def check(self) -> None:
         """Refuse now what training would refuse later."""
+        spec = Spec(self.env.observation_space, self.env.action_space)
+        check_new_runs([run.agent for run in self.runs], spec)
         pairs = {(id(run.agent), id(run.env)): run[:2] for run in self.runs}.values()
         for pair in {structure_of(pair): pair for pair in pairs}.values():
             state_types(*pair, shards=self.shards)

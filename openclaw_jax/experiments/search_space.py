@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from openclaw_jax.agents.base import Agent
+from openclaw_jax.agents.unused import check_new_runs
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
 from openclaw_jax.experiments.settings_file import typable
 from openclaw_jax.experiments.variants import Point, Vary, choices, shared_out
@@ -29,7 +31,7 @@ class Range(NamedTuple):
 Space = dict[str, Range | list[Any]]
 
 
-def checked_space(space: Any, agent: Agent, env: Env, vary: Vary) -> Space:
+def checked_space(space: Any, agent: Agent, env: Env, vary: Vary, *, is_new: bool) -> Space:
     """A user's space, after checking that each setting takes its choices or its range's ends."""
     if not isinstance(space, Mapping) or not space:
         raise InputError(
@@ -46,8 +48,10 @@ def checked_space(space: Any, agent: Agent, env: Env, vary: Vary) -> Space:
         for name, entry in space.items()
     }
     ends = (entry[:2] if isinstance(entry, Range) else entry for entry in checked.values())
-    for corner in itertools.islice(itertools.product(*ends), _CHECKED):
-        vary(agent, env, dict(zip(checked, corner, strict=True)))
+    corners = itertools.islice(itertools.product(*ends), _CHECKED)
+    agents = [vary(agent, env, dict(zip(checked, x, strict=True)))[0] for x in corners]
+    if is_new:
+        check_new_runs(agents, Spec(env.observation_space, env.action_space))
     return checked
 
 

@@ -63,7 +63,9 @@ class Task:
             changes = anchored(changes)
         if env is None:
             later = _made_class_takes(make, changes)
-            env = registry.make_env(self.name, **{k: x for k, x in changes.items() if k not in later})
+            env = registry.make_env(
+                self.name, **{k: x for k, x in changes.items() if k not in later}
+            )
             changes = {k: x for k, x in changes.items() if k in later}
         own = arguments(env)
         if changes := {k: x for k, x in changes.items() if k not in own or not is_same(x, own[k])}:

@@ -16,6 +16,7 @@ from openclaw_jax.core import registry
 from openclaw_jax.core.construction import arguments, is_same
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.settings import values
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Adapter, Env
 from openclaw_jax.experiments import settings_file
 from openclaw_jax.experiments.settings_file import ARRAY, IMPORT, JSON, OBJECT, tag_of, typable
@@ -27,7 +28,7 @@ FORMAT_VERSION, TASK = 1, "task.safetensors"
 _NOT_PLAIN = object()
 
 
-def files_for(agent: Agent, task: Task, steps: int) -> tuple[bytes, bytes | None]:
+def files_for(agent: Agent, task: Task, spec: Spec, steps: int) -> tuple[bytes, bytes | None]:
     """The content of a settings file, and of the file `TASK` if the task needs one."""
     usual = manifest.defaults_of(type(agent))
     own = {
@@ -37,6 +38,9 @@ def files_for(agent: Agent, task: Task, steps: int) -> tuple[bytes, bytes | None
     }
     # A function or a network that is its class's default needs no line, and could have none.
     own = {k: x for k, x in own.items() if not (callable(x) and x is usual[k])}
+    # A preset may hold a setting that these spaces have no use for, but a file may not.
+    idle = [name for name, why in agent.unused_settings(spec).items() if why.cause is None]
+    own = {k: x for k, x in own.items() if k not in idle}
     top: dict[str, Any] = {"preset": "none", "steps": steps}
     env, data = _env_files(task)
     top |= {} if data is None else {"task": TASK}

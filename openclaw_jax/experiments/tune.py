@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core.arithmetic import ceil_div
+from openclaw_jax.core.construction import as_stored
 from openclaw_jax.core.errors import (
     DivergedError,
     InputError,
@@ -29,9 +31,9 @@ from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.experiments import search_space
 from openclaw_jax.experiments.search_space import Range, Space
-from openclaw_jax.experiments.study import next_batch, open_study, unfinished_batch
+from openclaw_jax.experiments.study import STUDY, next_batch, open_study, unfinished_batch
 from openclaw_jax.experiments.task import Task
-from openclaw_jax.experiments.tuning_result import Trial, Tuning
+from openclaw_jax.experiments.tuning_result import SETTINGS, Trial, Tuning
 from openclaw_jax.experiments.variants import Point, Vary, grid_points, variant
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.training.evaluation import held_out_score
@@ -125,7 +127,8 @@ def search_for(
     check_declarations(env)
     if sampler not in _SAMPLERS:
         raise unknown("sampler", sampler, _SAMPLERS)
-    checked = search_space.checked_space(space, agent, env, vary)
+    is_new = out is None or not os.path.exists(os.path.join(out, SETTINGS if storage else STUDY))
+    checked = search_space.checked_space(space, agent, env, vary, is_new=is_new)
     grid = _grid(checked) if sampler == "grid" else []
     wanted = whole_number("trials", len(grid) or 64 if trials is None else trials, high=10**5)
     wanted = min(wanted, len(grid) or wanted)
@@ -265,7 +268,8 @@ class _Search:
 
     def _trained(self, runs: Sequence[Any], stop_at: int | None = None) -> Sequence[Run]:
         setup = dataclasses.replace(self._setup, stop_at=stop_at)
-        with warnings.catch_warnings():
+        # The space was checked as a whole. In one batch, a setting may have no effect by chance.
+        with warnings.catch_warnings(), as_stored():
             warnings.filterwarnings("ignore", "Training reached NaN")
             try:
                 if runs and isinstance(runs[0], PlannedRun):

@@ -9,6 +9,7 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.formatting import format_estimate, format_number, format_table
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
 from openclaw_jax.experiments.search_space import Range, Space
 from openclaw_jax.experiments.task import Task
@@ -117,7 +118,8 @@ class Tuning:
 
         A task's data goes into a file beside the settings, which name it.
         """
-        settings, data = files_for(self.agent, self.task, self.steps)
+        spec = Spec(self.env.observation_space, self.env.action_space)
+        settings, data = files_for(self.agent, self.task, spec, self.steps)
         files = {SETTINGS: settings} if data is None else {TASK: data, SETTINGS: settings}
         check_replaceable(*(Path(folder, name) for name in (*files, PICTURE)))
         for name, content in files.items():

@@ -35,15 +35,12 @@ def check_groups(
     groups: list[list[int]],
     options: TrainOptions,
     monitor: Monitor | None,
-    start_from: Snapshot | None = None,
 ) -> None:
     """Refuse any group that could not train, before the first one compiles."""
     states = []
     for group in groups:
         agent, env = runs[group[0]].agent, runs[group[0]].env
         states.append((state_types(agent, env, shards=options.shards), len(group)))
-        if start_from is not None:
-            agent.adopt(states[-1][0].agent, start_from.policy)
         if monitor is not None and isinstance(env, PythonEnv):
             env.check_can_open_twice()
     if states:

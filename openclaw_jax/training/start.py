@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.agents.unused import check_new_runs
 from openclaw_jax.core.construction import is_same
 from openclaw_jax.core.errors import (
     checked_seed,
@@ -14,6 +15,7 @@ from openclaw_jax.core.preset_tables import presets_with_a_task
 from openclaw_jax.core.pytree import detached
 from openclaw_jax.core.registry import label_of, name_of
 from openclaw_jax.core.settings import values
+from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.execution.compiler import Device
@@ -21,6 +23,7 @@ from openclaw_jax.execution.executor import Executor
 from openclaw_jax.execution.loop import TrainState, iterations_for
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.storage.manifest import defaults_of
+from openclaw_jax.storage.run_folder import has_run
 from openclaw_jax.training import warm_start
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.dispatch import advance_runs
@@ -96,6 +99,11 @@ def start_runs(
     groups = group_by_program(planned)
     start_from = None if start_from is None else warm_start.source_of(start_from)
     places = None if options.out is None else [options.out / run.place for run in planned]
+    if not any(map(has_run, places or ())) and not options.only_start:  # else the work has begun
+        env = planned[0].env
+        check_new_runs(
+            [run.agent for run in planned], Spec(env.observation_space, env.action_space)
+        )
     with options.in_effect():
         check_groups(planned, groups, options, monitor)
         for group in groups if start_from is not None else ():

@@ -63,8 +63,7 @@ class Territory(Settings, Env, SelfPlay):
     player_range: ClassVar[range]
     score = "win"
 
-    # `between_iterations` sets these, with `Env.replace` because they are not settings. Until it
-    # has run, each reset makes its own map.
+    # `between_iterations` sets these. Until it has run, each reset makes its own map.
     boards: ClassVar[Any] = None  # Board [maps_per_iteration]
     idleness: ClassVar[Any] = None  # the chance that an opponent passes in place of its move
 

@@ -11,7 +11,12 @@ from scipy import optimize, special
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.territory.game.env import Territory
-from openclaw_jax.territory.play.contestants import Contestant, has_diverged, load_contestant, territory_env
+from openclaw_jax.territory.play.contestants import (
+    Contestant,
+    has_diverged,
+    load_contestant,
+    territory_env,
+)
 from openclaw_jax.territory.play.matches import Result, match
 
 _ELO_PER_LOG_ODDS = 400 / math.log(10)
@@ -30,7 +35,11 @@ class Standings:
             return "" if a == b else f"{self.results[a, b].wins / sum(self.results[a, b]):.0%}"
 
         rows = [
-            [f"{a} (diverged)" if a in self.diverged else a, f"{elo:+.0f}", *(wins(a, b) for b in self.ratings)]
+            [
+                f"{a} (diverged)" if a in self.diverged else a,
+                f"{elo:+.0f}",
+                *(wins(a, b) for b in self.ratings),
+            ]
             for a, elo in self.ratings.items()
         ]
         return format_table([["wins against", "Elo", *self.ratings], *rows])
