@@ -1,9 +1,39 @@
 """Tuned settings and budgets for Traffic-v0 and Corridor-v0.
 
-They were tuned on seeds from 100 up, and on other days than bench/traffic.py reports on.
+Those of TD3, and of PPO on Traffic-v0, were tuned on seeds from 100 up, and on other days than
+bench/traffic.py reports on. The others borrow from them, above all the discount.
 """
 
+from typing import Any
+
 from openclaw_jax.agents.presets import tuned
+from openclaw_jax.core.preset_tables import Preset
+
+
+def _borrowed(steps: int, shared: dict[str, Any], **settings: Any) -> Preset:
+    """A preset for a pair whose work, if release 0.2.0 began it, started from the defaults."""
+    return tuned(steps, shared, **settings)._replace(formerly="none")
+
+
+_ON_POLICY = dict(
+    num_envs=64,
+    rollout_steps=60,
+    gae_lambda=0.8,
+    learning_rate=2e-3,
+    normalize_obs=True,
+    normalize_reward=True,
+)
+_PPO = _ON_POLICY | dict(minibatches=8)
+_A2C = _ON_POLICY | dict(rollout_steps=10, advantage_normalization="rollout")
+_SAC = dict(
+    num_envs=16,
+    updates_per_iteration=2,
+    hidden=(64, 64),
+    batch_size=128,
+    learning_rate=1e-3,
+    warmup_steps=4000,
+    replay_capacity=200_000,
+)
 
 # A low discount matters most: a day's later rewards nearly cancel, and only add noise.
 PRESETS = {
@@ -41,16 +71,19 @@ PRESETS = {
         ),
     },
     "ppo": {
-        "Traffic-v0": tuned(
-            2_000_000,
-            num_envs=64,
-            rollout_steps=60,
-            minibatches=8,
-            gamma=0.7,
-            gae_lambda=0.8,
-            learning_rate=2e-3,
-            normalize_obs=True,
-            normalize_reward=True,
-        )
+        "Traffic-v0": tuned(2_000_000, _PPO, gamma=0.7),
+        "Corridor-v0": _borrowed(2_000_000, _PPO, gamma=0.9),
+    },
+    "trpo": {
+        "Traffic-v0": _borrowed(500_000, _ON_POLICY, gamma=0.7, num_envs=32, epochs=5),
+        "Corridor-v0": _borrowed(2_000_000, _ON_POLICY, gamma=0.9, epochs=5),
+    },
+    "a2c": {
+        "Traffic-v0": _borrowed(2_000_000, _A2C, gamma=0.7),
+        "Corridor-v0": _borrowed(4_000_000, _A2C, gamma=0.9),
+    },
+    "sac": {
+        "Traffic-v0": _borrowed(200_000, _SAC, gamma=0.75),
+        "Corridor-v0": _borrowed(600_000, _SAC, gamma=0.9, num_envs=32),
     },
 }

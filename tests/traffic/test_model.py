@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import openclaw_jax as oc
+from openclaw_jax.core.preset_tables import starting_point
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.check import RandomPolicy
 from openclaw_jax.reporting.replay import episode
@@ -210,3 +211,11 @@ def test_another_road_works_with_the_baselines_and_the_picture(tmp_path):
 def test_impossible_roads_are_refused(settings, message):
     with pytest.raises(oc.InputError, match=message):
         oc.make_env("Traffic-v0", **settings)
+
+
+@pytest.mark.parametrize("name", ["Traffic-v0", "Corridor-v0"])
+@pytest.mark.parametrize("agent", ["ppo", "trpo", "a2c", "td3", "sac"])
+def test_every_agent_starts_from_a_low_discount(agent, name):
+    assert starting_point(agent, name, None).settings["gamma"] < 0.95
+    had_one = agent == "td3" or (agent, name) == ("ppo", "Traffic-v0")
+    assert bool(starting_point(agent, name, None, released=True).settings) == had_one
