@@ -17,9 +17,11 @@ def main(
 
     Args:
         agents: Whose presets to train.
-        counts: A CSV file of real counts, to evaluate on as well.
+        counts: A file of real counts, to evaluate on as well, at 95% of their size.
     """
-    envs = [traffic.Traffic(), *([traffic.Traffic(demand=counts)] if counts else [])]
+    envs = [traffic.Traffic()]
+    if counts:  # 0.95 fits the counts of docs/traffic.md to this road's three lanes
+        envs.append(traffic.Traffic(demand=counts, scale=0.95, interpolation="linear"))
 
     def means(policy: oc.Policy) -> list[float]:
         return [traffic.total_time_spent(policy, env).mean() for env in envs]

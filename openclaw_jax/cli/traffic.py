@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,19 +10,26 @@ from typing import Annotated, Any, Literal
 import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.cli.arguments import File, Folder, Option, Positional, RunFolder, flag
-from openclaw_jax.cli.common import mention_best, on_device, output_folder, print_data_notes, report
+from openclaw_jax.cli.common import on_device, open_run, output_folder, print_data_notes, report
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.traffic.counts.fields import CountFields
 
-# A flag for each option for counts, with its help.
+
+def _help(field: dataclasses.Field[Any]) -> str:
+    usual = f" By default, {field.default}." if isinstance(field.default, str) else ""
+    return field.metadata["doc"] + usual
+
+
+# A flag for each option for counts, with its help. None stands for one that is not given, which a
+# corridor file's [counts] may then decide.
 CountFlags: Any = dataclasses.make_dataclass(
     "CountFlags",
     [
         (
             field.name,
-            Annotated[field.type, Option(help=field.metadata["doc"])],
-            field.default,
+            Annotated[field.type | None, Option(help=_help(field))],  # type: ignore[operator]
+            None,
         )
         for field in dataclasses.fields(CountFields)
     ],
@@ -64,10 +72,15 @@ class _Days(CountFlags):
     json: bool = False
     """Print one JSON object."""
 
+    @property
+    def counts(self) -> str | None:
+        """The file of counts, if the demand is one."""
+        return None if (self.demand or "random").lower() in ("random", "nominal") else self.demand
+
     def check(self) -> None:
         """Refuse options for counts without a file of counts."""
         options = _count_options(self)
-        if options and (self.demand or "random").lower() in ("random", "nominal"):
+        if options and self.counts is None:
             raise InputError(
                 f"{flag(next(iter(options)))} applies to a file of counts. Add --demand FILE."
             )
@@ -116,20 +129,23 @@ def _example(arguments: Example) -> None:
 
 
 def _count_options(arguments: Any) -> dict[str, Any]:
-    """The options for counts that differ from their defaults."""
-    defaults = {field.name: field.default for field in dataclasses.fields(CountFields)}
-    return {k: getattr(arguments, k) for k, x in defaults.items() if getattr(arguments, k) != x}
+    """The options for counts that were given."""
+    given = {x.name: getattr(arguments, x.name) for x in dataclasses.fields(CountFields)}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _calibrate(arguments: Calibrate) -> None:
+    from openclaw_jax.traffic.outputs import check_outputs
+
     road = Path(arguments.road)
     out = arguments.out or road.with_name(f"{road.stem}-fitted.toml")
     if out.suffix.lower() != ".toml" or out.resolve() == road.resolve():
         raise InputError(f"--out must be a .toml file other than {road}. Try --out fitted.toml.")
+    check_outputs([out, picture := out.with_suffix(".png")], [road, arguments.counts])
     with on_device("auto"):
         fit = traffic.calibrate(arguments.road, arguments.counts, **_count_options(arguments))
     fit.save(out)
-    fit.plot(picture := out.with_suffix(".png"))
+    fit.plot(picture)
     errors = {name: {"flow": flow, "speed": speed} for name, (flow, speed) in fit.errors.items()}
     result = {"corridor": out, "picture": picture, "model": fit.model, "errors": errors}
     text = f"{fit}\n\nWrote {out}; see {picture}"
@@ -138,19 +154,26 @@ def _calibrate(arguments: Calibrate) -> None:
 
 def _load(folder: Path) -> list["oc.Run"]:
     from openclaw_jax.storage.run_folder import run_folders
+    from openclaw_jax.training.standing import chosen, whole_run
 
     folders = run_folders(folder)
     if len({one.parent for one in folders}) > 1:
         raise InputError(
             f"{folder} holds a grid of settings. Name one, such as {folders[0].parent}."
         )
-    mention_best(folders[0])
-    return [oc.load(one) for one in folders]
+    runs = [open_run(whole_run(one, "best")[0]) for one in folders]
+    for run in runs:
+        standing = chosen(run)[1]
+        if standing.note and not run.diverged:  # the report says so of one that has diverged
+            print(f"Seed {run.seed}: " * (len(runs) > 1) + standing.note, file=sys.stderr)
+    return runs
 
 
 def _with_demand(make: Callable[..., Any], arguments: _Days) -> Any:
     """Make an environment with the days that are asked for, and print what was read of them."""
     options = _count_options(arguments)
+    if arguments.counts is not None:
+        options["demand_scale"] = 1  # whatever the run's was, only --scale multiplies counts
     env = make() if arguments.demand is None else make(demand=arguments.demand, **options)
     print_data_notes(env, as_json=arguments.json)
     return env
@@ -160,7 +183,7 @@ def _evaluate(arguments: Evaluate) -> None:
     arguments.check()
     with on_device(arguments.device):
         runs = _load(arguments.folder)
-        is_corridor = isinstance(runs[0].env, traffic.Corridor)
+        is_corridor = isinstance(runs[0].env.unwrapped, traffic.Corridor)
         (_evaluate_corridor if is_corridor else _evaluate_traffic)(arguments, runs)
 
 
@@ -168,11 +191,13 @@ def _evaluate_traffic(arguments: Evaluate, runs: Sequence["oc.Run"]) -> None:
     from openclaw_jax.reporting.style import check_picture_path
     from openclaw_jax.traffic.control.checks import check_traffic
     from openclaw_jax.traffic.control.traffic_report import compare_runs
+    from openclaw_jax.traffic.outputs import check_outputs
 
-    check_traffic(runs[0].env)
-    env = _with_demand(runs[0].env.replace, arguments)
+    check_traffic(runs[0].env.unwrapped)
     picture = arguments.out or arguments.folder / "density.png"
+    check_outputs([picture], [arguments.counts])
     check_picture_path(picture)
+    env = _with_demand(runs[0].env.unwrapped.replace, arguments)
     found = compare_runs(runs, env, arguments.days, seed=arguments.seed)
     found.plot(picture)
     result = {"folder": arguments.folder, **found.summary(), "notes": env.data_notes}
@@ -181,36 +206,47 @@ def _evaluate_traffic(arguments: Evaluate, runs: Sequence["oc.Run"]) -> None:
 
 def _evaluate_corridor(arguments: Evaluate, runs: Sequence["oc.Run"]) -> None:
     from openclaw_jax.traffic.control.controllers import corridor_controllers
+    from openclaw_jax.traffic.control.report import check_report_folder
 
-    trained: Any = runs[0].env
+    trained: Any = runs[0].env.unwrapped
+    out = arguments.out or arguments.folder / "report"
+    check_report_folder(out, "model", arguments.counts)
     env = _with_demand(trained.replace, arguments)
-    policies = corridor_controllers(trained, runs)
-    found = traffic.compare(policies, env, arguments.days, seed=arguments.seed)
-    _report(found, env, arguments.out or arguments.folder / "report", arguments.json)
+    with output_folder(out, "report") as folder:
+        policies = corridor_controllers(trained, runs)
+        found = traffic.compare(policies, env, arguments.days, seed=arguments.seed)
+        _report(found, env, folder, arguments.json)
 
 
 def _sumo(arguments: Sumo) -> None:
     from openclaw_jax.core.extras import require
     from openclaw_jax.traffic.control.controllers import corridor_controllers
+    from openclaw_jax.traffic.control.report import check_report_folder, sumo_days
+    from openclaw_jax.traffic.sumo.scenario import Scenario
 
     arguments.check()
     require("libsumo", "sumo")
+    if arguments.out is not None:
+        check_report_folder(arguments.out, "sumo", arguments.counts, arguments.source)
     with on_device("cpu"):
         runs = _load(arguments.source) if arguments.source.is_dir() else []
-        if runs and not isinstance(runs[0].env, traffic.Corridor):
+        if runs and not isinstance(runs[0].env.unwrapped, traffic.Corridor):
             raise InputError(f"SUMO needs a run on Corridor-v0, and {arguments.source} is none.")
         if "agent" in arguments.controllers and not runs:
             raise InputError(
                 f"{arguments.source} is no run, so it has no agent. Name a run's folder."
             )
         if runs:
-            trained: Any = runs[0].env
+            trained: Any = runs[0].env.unwrapped
             env = _with_demand(trained.replace, arguments)
         else:
             make = functools.partial(traffic.Corridor, road=arguments.source)
             trained = env = _with_demand(make, arguments)
-        policies = corridor_controllers(trained, runs, arguments.controllers)
+        days = sumo_days(env, arguments.days, arguments.seed)
+        scenario = Scenario(days, arguments.seed, arguments.drivers)
         with output_folder(arguments.out, f"sumo-{arguments.source.stem}") as folder:
+            scenario.check(folder / "sumo")
+            policies = corridor_controllers(trained, runs, arguments.controllers)
             found = traffic.compare(
                 policies,
                 env,

@@ -191,7 +191,7 @@ def test_detectors_hide_the_rest_and_err_as_told():
         ({"rules": {"limits": [60, 100], "period_step": 20}}, "Try period_step = 40"),
         ({"model": {"capacity": 6000}}, r"in \[model\], capacity is 6000.*capacity = 2000"),
         ({"model": {"free_speed": float("nan")}}, "free_speed is nan"),
-        ({"format_version": 2}, "version 2"),
+        ({"format_version": 3}, "version 3"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )

@@ -39,7 +39,7 @@ def test_counts_become_flows_by_the_minute(read):
     assert days.flows.shape == (2, 360, 2)
     # The count of 05:00 lies at 05:30, and the first minute's middle is 29.5 minutes earlier.
     np.testing.assert_allclose(
-        days.flows[0, 0], 0.95 * (1909 - 29.5 * 5) * np.array([0.8, 0.2]), rtol=1e-6
+        days.flows[0, 0], (1909 - 29.5 * 5) * np.array([0.8, 0.2]), rtol=1e-6
     )
     other = read(table(), start="7", end="8:30 am", all_days=True, scale=1, ramp_share=0)
     assert other.flows.shape == (5, 90, 2)

@@ -102,7 +102,7 @@ def test_options_name_what_cannot_be_known(tmp_path):
     with pytest.raises(oc.InputError, match="count_column and date_column"):
         read_counts(path)
     with pytest.raises(oc.InputError, match=r"717696, 717697.*mainline=717696"):
-        read_counts(path, **options)
+        read_counts(path, **options, date_order="mdy")
     with pytest.raises(oc.InputError, match=r"no counts for the ramp.*Did you mean '717697'"):
         read_counts(path, **options, mainline="717696", ramp="717697x", date_order="mdy")
     named = read_counts(path, **options, mainline="717696", ramp="717697", date_order="mdy")
@@ -178,8 +178,10 @@ def test_a_corridor_takes_its_stations_from_its_file(tmp_path):
 
 def test_counts_that_replace_the_demand_are_scaled_only_when_asked():
     wide, path = Traffic(lanes=4, demand_scale=1.33), LAYOUTS / "pems_export.csv"
-    assert wide.replace(demand=path).demand_scale == 1
-    assert wide.replace(demand=read_counts(path)).demand_scale == 1
+    for counts in (path, read_counts(path)):
+        with pytest.raises(oc.InputError, match="give demand_scale=1 to use them as measured"):
+            wide.replace(demand=counts)
+    assert wide.replace(demand=path, demand_scale=1).demand_scale == 1
     assert wide.replace(demand="nominal").demand_scale == 1.33
     assert "by 1.2." in wide.replace(demand=path, demand_scale=1.2).data_notes[-1]
     with pytest.raises(oc.InputError, match="start applies to a file of counts"):
@@ -206,7 +208,7 @@ def test_train_and_evaluate_read_counts_alike(tmp_path, capsys):
         "7:30",
     ]
     _, printed = command(*train, "--out", tmp_path / "run")
-    assert "multiplied by 0.95" in printed
+    assert "The counts are not scaled." in printed
     assert "20% of them enter by the ramp" in printed
     assert "multiplies all demand by 1.33" in printed
     np.testing.assert_array_equal(

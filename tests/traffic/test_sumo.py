@@ -27,7 +27,8 @@ def test_time_spent_and_distance_are_those_of_sumos_own_records(tmp_path):
     """The ramp gets more than it can take, and then the road empties."""
     demand = np.zeros((1, 16, 2))
     demand[0, 1:5] = 2400, 3000
-    env = fixed_days(traffic.Corridor(road=SAMPLE, demand=demand), None, 0)
+    usual = SAMPLE.read_text().replace("capacity = 1500", "")
+    env = fixed_days(traffic.Corridor(road=usual, demand=demand), None, 0)
     trips = tmp_path / "trips.xml"
     road = Simulator(env, tmp_path, 0, "idm")
     minutes = road.run_day(no_control(env), 0, "--tripinfo-output", str(trips)).minutes
@@ -43,6 +44,21 @@ def test_time_spent_and_distance_are_those_of_sumos_own_records(tmp_path):
     assert 1000 * minutes.distance.sum() == pytest.approx(total("routeLength"), rel=0.005)
     np.testing.assert_allclose(minutes.entering.sum(0) / 60, [160, 200], atol=2)
     assert minutes.queues[:, 1].max() > 50
+
+
+def test_a_ramp_lets_in_no_more_than_its_capacity():
+    def compared(capacity, ramp_flow):
+        road = SAMPLE.read_text().replace("capacity = 1500", f"capacity = {capacity}")
+        demand = np.zeros((1, 11, 2))
+        demand[0, 1:, 1] = ramp_flow
+        env = traffic.Corridor(road=road, demand=demand)
+        return traffic.compare({"none": no_control(env)}, env, simulator="sumo")
+
+    minutes = compared(600, 1200).traces["none"].minutes
+    np.testing.assert_allclose(minutes.entering[0, 2:, 1], 600, atol=60)
+    assert minutes.queues[0, -1, 1] == pytest.approx(100, abs=3)
+    with pytest.raises(oc.InputError, match="has one lane"):
+        compared(3000, 2500)
 
 
 def test_a_lane_may_leave_or_join_with_a_ramp():

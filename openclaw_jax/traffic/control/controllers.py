@@ -8,6 +8,7 @@ import numpy as np
 
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.spec import Spec
+from openclaw_jax.serving.predictor import load_policy
 from openclaw_jax.traffic.control.feedback import Feedback, has_bottleneck_to_meter, tuned_metering
 from openclaw_jax.traffic.model.corridor import Corridor
 from openclaw_jax.traffic.model.env import Traffic
@@ -53,6 +54,16 @@ def baselines(env: Traffic | Corridor) -> dict[str, Policy]:
     return {"no_control": no_control(env), **constant, "feedback": feedback(env)}
 
 
+def agent_label(run: Run, *, with_seed: bool) -> str:
+    """What tables and pictures call a run."""
+    return "agent" + f", seed {run.seed}" * with_seed + " (diverged)" * bool(run.diverged)
+
+
+def agent_policy(run: Run) -> Policy:
+    """The policy of the checkpoint that was scored, as it acts on the road without wrappers."""
+    return load_policy(run).policy
+
+
 def corridor_controllers(
     env: Corridor, runs: Sequence[Run], names: Sequence[str] = ()
 ) -> dict[str, Policy]:
@@ -60,7 +71,7 @@ def corridor_controllers(
 
     "agent" stands for the policy of every run. The feedback controller is tuned on `env`.
     """
-    agents = {f"agent, seed {run.seed}" if len(runs) > 1 else "agent": run.policy for run in runs}
+    agents = {agent_label(run, with_seed=len(runs) > 1): agent_policy(run) for run in runs}
     makers: dict[str, Callable[[], dict[str, Policy]]] = {
         "no_control": lambda: {"no_control": no_control(env)},
         "feedback": lambda: {"feedback": feedback(env)},

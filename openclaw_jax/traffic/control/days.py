@@ -81,12 +81,14 @@ def run_in_model(policy: Policy, env: Corridor, seed: int) -> Trace:
 def _run(policy: Policy, env: Corridor, days: jax.Array, keys: jax.Array) -> Trace:
     def one_day(day: jax.Array, key: jax.Array) -> Trace:
         def step(carry: Any, key: jax.Array) -> tuple[Any, Trace]:
-            state, obs, memory = carry
-            action, memory = policy.step(memory, obs)
-            state, obs, minute = env.advance(key, state, action)
-            return (state, obs, memory), Trace(minute, state.posted.levels)
+            before, obs, memory, reward = carry
+            told = {"reward": reward} if policy.needs_reward else {}
+            action, memory = policy.step(memory, obs, **told)
+            after, obs, minute = env.advance(key, before, action)
+            reward = env.reward(before.delay - after.delay, before.posted, after.posted)
+            return (after, obs, memory, reward), Trace(minute, after.posted.levels)
 
-        start = *env.start_day(day, env.diagram), policy.initial_memory()
+        start = *env.start_day(day, env.diagram), policy.initial_memory(), jnp.float32(0)
         return jax.lax.scan(step, start, draws.split(key, env.max_steps))[1]
 
     return jax.vmap(one_day)(days, keys)

@@ -50,6 +50,8 @@ def plot_density(
     """
     check_traffic(env)
     check_policies(policies, env)
+    if path is not None:
+        style.check_picture_path(path)
     key = jax.random.key(np.uint32(checked_seed(seed)))
     figure, panels = style.new_figure(
         2 * len(policies), columns=len(policies), row_heights=(3.6, 1.6), ax=ax, width=width

@@ -23,7 +23,7 @@ from openclaw_jax.traffic.control.checks import check_policies
 from openclaw_jax.traffic.control.days import fixed_days, run_in_model
 from openclaw_jax.traffic.control.pictures import plot_report
 from openclaw_jax.traffic.model.corridor import Corridor, Trace
-from openclaw_jax.traffic.model.layout import RAMP_CAPACITY
+from openclaw_jax.traffic.outputs import check_outputs
 from openclaw_jax.traffic.sumo import closed_loop as sumo
 from openclaw_jax.traffic.sumo.detector_log import breakdown_notes, detector_rows
 from openclaw_jax.traffic.sumo.network import DRIVERS, Drivers
@@ -38,6 +38,7 @@ class Report:
     env: Corridor  # its demand is exactly the days compared
     simulator: str
     traces: dict[str, Trace]
+    counts: Path | None = None  # the file that the days came from
 
     @property
     def days(self) -> tuple[str, ...]:
@@ -103,11 +104,6 @@ class Report:
             lines += [f"{name} shows no clear gain over {first}." for name in unproven]
         if self.simulator == "sumo":
             lines += breakdown_notes(self.env, self.traces[first].minutes, first)
-            lines += [
-                f"SUMO ignores the capacity of the ramp {self.env.layout.label(ramp)}."
-                for ramp in self.env.layout.on_ramps
-                if ramp.capacity != RAMP_CAPACITY
-            ]
         else:
             drop = self.env.diagram.capacity_drop
             lines.append(f"Any gain rests on the model's capacity drop of {drop:.1%}.")
@@ -115,11 +111,13 @@ class Report:
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw the day of median congestion under each controller, and all days' time spent."""
+        check_outputs([] if path is None else [path], [self.counts])
         spent = {name: self.by_day(name)["time_spent"] for name in self.traces}
         return plot_report(self.env, self.traces, spent, path)
 
     def save(self, folder: PathLike) -> None:
         """Write days.csv and report.png. From SUMO, also the first controller's detectors.csv."""
+        check_report_folder(folder, self.simulator, self.counts)
         folder, figures = Path(folder), {name: self.by_day(name) for name in self.traces}
         rows: list[list[Any]] = [["day", "controller", *next(iter(figures.values()))]]
         for day, label in enumerate(self.days):
@@ -132,6 +130,19 @@ class Report:
                 readings = detector_rows(self.env, next(iter(self.traces.values())).minutes)
                 write_file(folder / "detectors.csv", csv_text(readings).encode())
             self.plot(folder / "report.png")
+
+
+def check_report_folder(folder: PathLike, simulator: str, *inputs: PathLike | None) -> None:
+    """Refuse a folder in which `Report.save` would replace an input, or someone else's file."""
+    names = ["days.csv", "report.png", *["detectors.csv"] * (simulator == "sumo")]
+    check_outputs([Path(folder, name) for name in names], inputs)
+
+
+def sumo_days(env: Corridor, days: int | None, seed: int) -> Corridor:
+    """The corridor with just the days to run in SUMO."""
+    if days is None and isinstance(env.demand, str):
+        days = SUMO_DAYS
+    return fixed_days(env, days, seed, repeat=True)
 
 
 def _interval(estimate: Estimate) -> str:
@@ -173,15 +184,13 @@ def compare(
     ):
         if word not in words:
             raise unknown(kind, word, words)
+    counts = env.source.path if env.source else None
     if simulator == "model":
         env = fixed_days(env, days, seed)
-        return Report(
-            env, simulator, {str(k): run_in_model(x, env, seed) for k, x in policies.items()}
-        )
+        traces = {str(name): run_in_model(policy, env, seed) for name, policy in policies.items()}
+        return Report(env, simulator, traces, counts)
 
-    if days is None and isinstance(env.demand, str):
-        days = SUMO_DAYS
-    env, traces = fixed_days(env, days, seed, repeat=True), {}
+    env, traces = sumo_days(env, days, seed), {}
     with contextlib.ExitStack() as stack:
         folder = Path(sumo_folder or stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(folders.hold(folder))
@@ -192,4 +201,4 @@ def compare(
         task = bar.add_task("Days in SUMO", total=len(policies) * len(env.dates))
         for name, policy in policies.items():
             traces[str(name)] = road.run(policy, lambda: bar.advance(task))
-    return Report(env, simulator, traces)
+    return Report(env, simulator, traces, counts)

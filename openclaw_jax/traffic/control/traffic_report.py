@@ -10,7 +10,12 @@ from matplotlib.figure import Figure
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.traffic.control.controllers import baselines, no_control
+from openclaw_jax.traffic.control.controllers import (
+    agent_label,
+    agent_policy,
+    baselines,
+    no_control,
+)
 from openclaw_jax.traffic.control.days import day_names, median_index
 from openclaw_jax.traffic.control.evaluation import total_time_spent
 from openclaw_jax.traffic.control.pictures import plot_density
@@ -33,6 +38,7 @@ class TrafficReport:
         return {
             "total_time_spent": {name: days.mean() for name, days in self.by_day.items()},
             "agent_by_seed": dict(zip(seeds, self.by_run, strict=True)),
+            "diverged_seeds": [run.seed for run in self.runs if run.diverged],
             "days": len(self.by_day["agent"]),
             "demand": self.env.demand if isinstance(self.env.demand, str) else "recorded",
             "capacity_drop": self.env.capacity_drop,
@@ -49,6 +55,7 @@ class TrafficReport:
         if len(self.runs) > 1:
             means = (f"{seed}: {mean:,.1f}" for seed, mean in summary["agent_by_seed"].items())
             lines.append(f"The agent by seed: {', '.join(means)}")
+        lines += [f"The run of seed {seed} diverged." for seed in summary["diverged_seeds"]]
         drop = self.env.capacity_drop
         return "\n".join([*lines, f"Any gain rests on the assumed capacity drop of {drop:.0%}."])
 
@@ -61,7 +68,10 @@ class TrafficReport:
             day = median_index(self.by_day["no_control"])
             shown = env.replace(demand=np.asarray(env.demand)[day : day + 1])
             title = f"The recorded day of median congestion: {day_names(env)[day]}"
-        policies = {"no control": no_control(env), f"agent, seed {run.seed}": run.policy}
+        policies = {
+            "no control": no_control(env),
+            agent_label(run, with_seed=True): agent_policy(run),
+        }
         return plot_density(policies, shown, path, title=title)
 
 
@@ -73,6 +83,6 @@ def compare_runs(
     def spent(policy: Policy) -> np.ndarray:
         return total_time_spent(policy, env, days, seed=seed).astype(float)
 
-    agents = np.stack([spent(run.policy) for run in runs])
+    agents = np.stack([spent(agent_policy(run)) for run in runs])
     others = {name: spent(policy) for name, policy in baselines(env).items()}
     return TrafficReport(env, runs, agents.mean(1), {"agent": agents.mean(0), **others})

@@ -1,8 +1,9 @@
-"""Dates and times in users' tables. They are taken as written; time zones are not converted."""
+"""Dates and times in users' tables, read as the time on the road's own clock."""
 
 import datetime as dt
 import functools
 import re
+import zoneinfo
 from typing import Literal
 
 import dateutil.parser
@@ -10,13 +11,17 @@ import dateutil.parser
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.tables import Table
 
-DateOrder = Literal["dmy", "mdy"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 
 _CLOCK = r"(\d{1,2})(?:[:h](\d\d)(?::(\d\d)(?:[.,]\d+)?)?)?\s*(?:([ap])\.?m\.?)?"
 # The end of a cell that is a time of day, perhaps with a zone.
 _ENDING = re.compile(
-    r"(?:^|[\st_])(\d{1,2}(?::\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s*[ap]\.?m\.?)?|\s*[ap]\.?m\.?))\s*(?:z|[a-z]{3,4}|[-+]\d\d:?(?:\d\d)?)?$"
+    r"(?:^|[\st_])(\d{1,2}(?::\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s*[ap]\.?m\.?)?|\s*[ap]\.?m\.?))"
+    r"\s*(z|[a-z]{3,4}|(?:utc|gmt)?[-+]\d\d?:?(?:\d\d)?)?$"
 )
+# The end of a cell that names an interval, as 07:00-07:15 does.
+_UNTIL = re.compile(r"(?<=:\d\d) ?(?:-|–|to) ?\d{1,2}:\d\d(?::\d\d)?$")
+_UTC = ("z", "utc", "gmt")
 _SPREADSHEET_EPOCH = dt.datetime(1899, 12, 30)
 
 
@@ -33,6 +38,16 @@ def read_clock(text: str) -> dt.timedelta | None:
         hour = hour % 12 + 12 * (match[4] == "p")
     clock = dt.timedelta(hours=hour, minutes=minute, seconds=second)
     return clock if minute < 60 and second < 60 and clock <= dt.timedelta(days=1) else None
+
+
+def zone_named(name: str) -> dt.tzinfo:
+    """The time zone of a name such as Europe/Berlin."""
+    try:
+        return dt.UTC if name.lower() == "utc" else zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(
+            f"time_zone={name!r} is not known. Try Europe/London, America/Chicago or UTC."
+        ) from None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -73,41 +88,135 @@ def _parsed(text: str, *, day_first: bool) -> dt.datetime | None:
     return one if one == other and one.time() == dt.time() and one.year < 9999 else None
 
 
+@functools.lru_cache(maxsize=4096)
+def _year_first(text: str) -> dt.datetime | None:
+    """What a date such as 24-03-05 means if its year comes first."""
+    found = re.fullmatch(r"(\d\d)\W(\d\d)\W(\d\d)", text)
+    return _parsed(f"20{found[1]}-{found[2]}-{found[3]}", day_first=False) if found else None
+
+
+def _plain(cells: list[str]) -> list[str]:
+    """A column in lower case, with the start of each interval that is written as a range."""
+    texts = [" ".join(cell.lower().split()) for cell in cells]
+    # An offset from UTC looks the same, but takes hardly more than two values.
+    ends = {found[0] for text in set(texts) if (found := _UNTIL.search(text))}
+    return [_UNTIL.sub("", text) for text in texts] if len(ends) > 3 else texts
+
+
+def _split(text: str) -> tuple[str, str | None, str | None]:
+    """A cell's date, time of day and zone."""
+    if text.isdecimal():
+        if re.fullmatch(r"1\d{9}(\d{3})?", text):  # seconds or milliseconds of Unix time
+            moment = dt.datetime.fromtimestamp(int(text[:10]), dt.UTC)
+            return f"{moment:%Y-%m-%d}", f"{moment:%H:%M:%S}", "utc"
+        if len(text) in (10, 12, 14):  # such as 202403050715
+            return text[:8], f"{text[8:10]}:{text[10:12] or '00'}:{text[12:] or '00'}", None
+    if ending := _ENDING.search(text):
+        return text[: ending.start()].strip(" ,"), ending[1], ending[2]
+    return text, None, None
+
+
+def _clocks(cells: list[str]) -> list[tuple[str, str | None]]:
+    """The time of day and the zone in each cell of a column of times."""
+    texts = _plain(cells)
+    has_no_colons = any(re.fullmatch(r"\d{3,4}", text) for text in set(texts))
+
+    @functools.cache
+    def read(text: str) -> tuple[str, str | None]:
+        if has_no_colons and re.fullmatch(r"\d{1,4}", text):
+            return f"{int(text) // 100}:{int(text) % 100:02}", None
+        if re.fullmatch(r"0[.,]\d+", text):  # a spreadsheet's share of a day
+            minutes = round(float(text.replace(",", ".")) * 1440)
+            return f"{minutes // 60}:{minutes % 60:02}", None
+        _, clock, zone = _split(text)
+        return clock or text, zone
+
+    return list(map(read, texts))
+
+
+@functools.lru_cache(maxsize=64)
+def _offset(zone: str | None) -> dt.timedelta | None:
+    """A zone's distance from UTC. None for a name such as CEST, which marks a local time."""
+    if found := re.fullmatch(r"(?:utc|gmt)?([-+])(\d\d?):?(\d\d)?", zone or ""):
+        return int(f"{found[1]}1") * dt.timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
+    return dt.timedelta() if zone in _UTC else None
+
+
+def _check_are_local(table: Table, zones: list[str | None]) -> None:
+    """Refuse times in UTC, or with offsets further apart than summer time moves a clock."""
+    offsets = {_offset(zone) for zone in set(zones) - {None}}
+    known = sorted(offset for offset in offsets if offset is not None)
+    if offsets == {dt.timedelta()} or (known and known[-1] - known[0] > dt.timedelta(hours=1)):
+        raise InputError(
+            f"{table.path} has times in {'several zones' if any(known) else 'UTC'}, and start and "
+            'end are times on the road. Name its time zone, as in time_zone="Europe/Berlin". '
+            'time_zone="UTC" takes times in UTC as they are.'
+        )
+
+
+def _check_year_is_last(table: Table, texts: list[str], order: str) -> None:
+    """Refuse dates such as 24-03-05 if they lie years apart, but would not with the year first."""
+    dates = [(_readings(x).get(order), _year_first(x)) for x in set(texts) if _readings(x)]
+    pairs = [(last, first) for last, first in dates if last and first]
+    if pairs and all(first for _, first in dates):
+        if_last, if_first = (max(x) - min(x) for x in zip(*pairs, strict=True))
+        if if_last > max(dt.timedelta(days=360), 10 * if_first):
+            raise table.error(
+                0,
+                f"the date {texts[0]!r} is ambiguous, since its year may come first. "
+                "Set date_order to ymd, dmy or mdy.",
+            )
+
+
 def read_times(
-    table: Table, column: str, time_column: str, order: DateOrder | None, usual: DateOrder | None
+    table: Table, order: DateOrder | None, usual: DateOrder | None, time_zone: str | None
 ) -> list[dt.datetime | InputError]:
-    """A column of dates, with the time of day in it or in `time_column`, if the table has that.
+    """The column `date_time`, with the time of day in it or in the column `time`.
 
     A row without a valid date or time yields an error in place of its value. Without `order`, the
     order of day and month is taken from any date that can be read in only one way. If there is
     none, dates with dots are day first. Others, such as 03/04/2017, follow the agency's `usual`
-    order, or are refused if that is None.
+    order, or are refused if that is None. Times with an offset are converted to `time_zone`.
     """
-    texts, days, clocks = table.cells[column], [], []
-    for index, text in enumerate(texts):
-        plain = " ".join(text.lower().split())
-        ending = _ENDING.search(plain)
-        days.append(_readings(plain[: ending.start()].strip(" ,") if ending else plain))
-        clock = ending[1] if ending else "0"
-        if time_column in table.cells and not read_clock(clock):
-            clock = table.cells[time_column][index]
-        clocks.append(clock)
+    texts = table.cells["date_time"]
+    apart = _clocks(table.cells["time"]) if "time" in table.cells else None
+    headings = " ".join(table.headings.get(name, "") for name in ("date_time", "time")).lower()
+    headed_zone = "utc" if re.search(r"(?<![a-z])(utc|gmt)(?![a-z])", headings) else None
+    dates, clocks, zones = [], [], []
+    for index, (date, clock, zone) in enumerate(map(_split, _plain(texts))):
+        if apart and not read_clock(clock or "0"):
+            clock, zone = apart[index]
+        dates.append(date)
+        clocks.append("0" if clock is None else clock)
+        zones.append(zone or headed_zone)
+    days = list(map(_readings, dates))
 
     told = (key for day in days if len(day) == 1 for key in day if key != "any")
     has_dots = any(re.match(r"\d+\.\s*\d+\.", text) for text in texts[:1])
     chosen: str | None = order or next(told, None if has_dots else usual)
+    if order is None:
+        _check_year_is_last(table, dates, chosen or "dmy")
+    road = None if time_zone is None else zone_named(time_zone)
+    if road is None:
+        _check_are_local(table, zones)
 
     def read(index: int) -> dt.datetime | InputError:
         text, day, since_midnight = texts[index], days[index], read_clock(clocks[index])
+        if order == "ymd" and (date := _year_first(dates[index])):
+            day = {"any": date}
         if not day:
             return table.error(
-                index, f"{text[:40]!r} is not a date. Write it like 2017-04-17 05:00."
+                index,
+                f"{text[:40]!r} is not a date. Write it like 2017-04-17 05:00, or name the "
+                "dates' column with date_column.",
             )
         if since_midnight is None:
-            problem = f"{clocks[index][:40]!r} is not a time of day. Write it like 05:00."
-            return table.error(index, problem)
-        is_dotted = re.match(r"\d+\.\s*\d+\.", text)
-        if chosen is None and not is_dotted and len(set(day.values())) > 1:
+            return table.error(
+                index,
+                f"{clocks[index][:40]!r} is not a time of day. Write it like 05:00, or name the "
+                "times' column with time_column.",
+            )
+        if chosen is None and len(set(day.values())) > 1 and not re.match(r"\d+\.\s*\d+\.", text):
             raise table.error(
                 index,
                 f"the date {text!r} is ambiguous: {day['dmy']:%d %B} or {day['mdy']:%d %B}. "
@@ -120,6 +229,9 @@ def read_times(
                 f"{text!r} is not in the order {chosen} of the other dates. "
                 "Write all like 2017-04-17.",
             )
-        return date + since_midnight
+        if road is None or (offset := _offset(zones[index])) is None:
+            return date + since_midnight
+        in_utc = (date + since_midnight - offset).replace(tzinfo=dt.UTC)
+        return in_utc.astimezone(road).replace(tzinfo=None)
 
     return [read(index) for index in range(len(texts))]

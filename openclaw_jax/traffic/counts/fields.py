@@ -16,8 +16,14 @@ class CountFields:
     all_days: bool = setting(False, "For counts: keep weekends and holidays.")
     skip_gaps: bool = setting(False, "For counts: leave out days that lack a count in those hours.")
     scale: float | None = setting(
+        None, "Multiplies the counts. By default, they are used as measured.", high=100, static=True
+    )
+    interpolation: Literal["conserving", "linear"] | None = setting(
+        None, "How counts become flows by the minute; by default, linear up to 15-minute counts."
+    )
+    min_observed: float | None = setting(
         None,
-        "Multiplies the counts: 1, or 0.95 where Traffic-v0 splits a single station's.",
+        "A count is missing if its `% Observed` is below this; by default 50.",
         high=100,
         static=True,
     )
@@ -30,11 +36,22 @@ class CountFields:
     stamps: Literal["start", "end"] | None = setting(
         None, "Whether a row's time is at the start or the end of its interval."
     )
+    time_zone: str | None = setting(
+        None, "The road's, such as Europe/Berlin. Times in UTC or with offsets are converted to it."
+    )
+    count_unit: str | None = setting(
+        None, "veh for the vehicles in each interval, or a rate such as veh/h."
+    )
+    speed_unit: str | None = setting(None, "Such as km/h, mph or m/s.")
     date_column: str | None = setting(None, "The heading of the dates, which may hold the times.")
     time_column: str | None = setting(None, "The heading of the times of day.")
     count_column: str | None = setting(None, "The heading of the counts.")
     speed_column: str | None = setting(None, "The heading of the speeds.")
     station_column: str | None = setting(None, "The heading of the stations' names.")
-    encoding: str | None = setting(
-        None, "Such as cp1251, unless the counts are in UTF-8, UTF-16 or Windows-1252."
+    lane_column: str | None = setting(None, "The heading of the lanes, whose counts are added up.")
+    header: str | None = setting(
+        None, "For counts without a header: their columns in order, such as date_time,volume."
     )
+    sheet: str | None = setting(None, "The sheet of a workbook that holds the counts.")
+    decimal: str | None = setting(None, "The decimal mark, a point or a comma, in such as 1,250.")
+    encoding: str | None = setting(None, "Such as cp1250, if that of the counts is not recognised.")

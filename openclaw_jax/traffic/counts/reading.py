@@ -13,11 +13,10 @@ from openclaw_jax.io.files import PathLike
 from openclaw_jax.traffic.counts.columns import holidays
 from openclaw_jax.traffic.counts.dates import DateOrder
 from openclaw_jax.traffic.counts.options import CountOptions
-from openclaw_jax.traffic.counts.series import Series
+from openclaw_jax.traffic.counts.series import Series, Total
 from openclaw_jax.traffic.counts.stations import CountFile, listing
 
-# The defaults for a file with a single station. They fit its counts to Traffic-v0's road.
-_USUAL_SCALE, _USUAL_RAMP_SHARE = 0.95, 0.2
+_USUAL_RAMP_SHARE = 0.2  # of a single station's counts, as on Traffic-v0's nominal day
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,21 +44,21 @@ def read_counts(
 ) -> Days:
     """Read a file of counts, of up to 20 MB, as demand by the minute for `Traffic`.
 
-    If the file counts a ramp as well as the mainline, both are used as they were measured. The
-    counts of a single station are scaled and split. The result's `notes` say what was done.
+    Counts are used as they were measured. Those of a single station are the flow after the merge,
+    and are split between the mainline and the ramp. The result's `notes` say what was done.
 
     Args:
-        path: The file.
+        path: A text file or a workbook.
         start: The time of day at which an episode begins.
         end: The time at which it ends.
         all_days: Keep weekends too, and days marked in a `holiday` column.
-        scale: Multiplies the counts. By default 1, or 0.95 for a single station.
+        scale: Multiplies the counts.
         ramp_share: The share of a single station's counts that enters by the ramp; by default 0.2.
-        date_order: "dmy" or "mdy", where the dates alone do not tell.
+        date_order: "dmy", "mdy" or "ymd", where the dates alone do not tell.
         skip_gaps: Leave out days that lack a valid count in those hours, instead of refusing.
-        encoding: The file's, such as "cp1251", unless it is UTF-8, UTF-16 or Windows-1252.
-        options: `mainline` and `ramp` name stations or columns. `date_column`, `time_column`,
-            `count_column` and `station_column` name headings. `stamps` is "start" or "end".
+        encoding: The file's, such as "cp1250", if it is not recognised.
+        options: Such as `mainline` and `ramp`, which name stations or columns, `count_column`,
+            `count_unit`, `time_zone` and `sheet`. docs/counts.md lists them all.
     """
     chosen = CountOptions(
         start=start,
@@ -78,22 +77,23 @@ def read_counts(
 def read_merge_demand(path: PathLike, options: CountOptions) -> Days:
     """The demand of a road with one on-ramp."""
     file = CountFile(path, options, [options.mainline, options.ramp])
-    stations = {"the mainline": file.mainline(options.mainline, "mainline={}")}
+    stations = {"the mainline": (mainline := file.mainline(options.mainline, "mainline={}"))}
     ramp = (
-        file.only_ramp() if options.ramp is None else file.station(options.ramp, "the ramp", "OR")
+        file.only_ramp(mainline.name)
+        if options.ramp is None
+        else file.station(options.ramp, "the ramp", "OR")
     )
-    if ramp is not None and (options.ramp or ramp.name != stations["the mainline"].name):
+    if ramp is not None and (options.ramp or ramp.name != mainline.name):
         stations["the ramp"] = ramp
-    series = {role: Series(station, options) for role, station in stations.items()}
+    series = {role: Total(station, options) for role, station in stations.items()}
+    scale = 1 if options.scale is None else options.scale
     dates, notes = choose_days(file, series)
     flows = flows_on(dates, list(series.values()))
     if len(series) == 2:
         if options.ramp_share is not None:
             raise InputError(f"{path} counts the ramp itself, so leave out ramp_share.")
-        scale = 1 if options.scale is None else options.scale
         notes.append(scale_note(scale))
     else:
-        scale = _USUAL_SCALE if options.scale is None else options.scale
         share = _USUAL_RAMP_SHARE if options.ramp_share is None else options.ramp_share
         flows = flows * [1 - share, share]
         notes.append(
@@ -110,41 +110,42 @@ def scale_note(scale: float) -> str:
     )
 
 
-def flows_on(dates: Sequence[dt.date], series: Sequence[Series]) -> np.ndarray:
+def flows_on(dates: Sequence[dt.date], series: Sequence[Total]) -> np.ndarray:
     """The flows `[days, minutes, stations]` on these dates, in veh/h."""
     return np.array([np.transpose([one.flows(date) for one in series]) for date in dates])
 
 
-def choose_days(
-    file: CountFile, series: dict[str, Series]
-) -> tuple[tuple[dt.date, ...], list[str]]:
+def choose_days(file: CountFile, series: dict[str, Total]) -> tuple[tuple[dt.date, ...], list[str]]:
     """The days on which every station counts all of the chosen hours, and notes on the choice.
 
     The keys of `series` say what each station counts. The mainline comes first.
     """
-    options, first = file.options, next(iter(series.values()))
+    options, parts = file.options, [part for one in series.values() for part in one.parts]
+    first = parts[0]
     roles: dict[str, str] = {}
     for role, one in series.items():
-        if (other := roles.setdefault(one.station.name, role)) != role:
-            raise InputError(
-                f"{one.station.name} is named for both {other} and {role}. Give each its own."
-            )
-    every_date = sorted(set().union(*(one.dates for one in series.values())))
-    days_off = set() if options.all_days else holidays(first.table, "holiday", first.station.times)
+        if (other := roles.setdefault(one.name, role)) != role:
+            raise InputError(f"{one.name} is named for both {other} and {role}. Give each its own.")
+    every_date = sorted(set().union(*(one.dates for one in parts)))
+    days_off = set() if options.all_days else holidays(first.table, "holiday", first.times)
     used: list[dt.date] = []
+    first_problem: InputError | None = None
     left_out: dict[str, list[dt.date]] = {}
     for date in every_date:
         if not options.all_days and (date.weekday() >= 5 or date in days_off):
             left_out.setdefault("weekend days and holidays", []).append(date)
-        elif not all(one.covers(date) for one in series.values()):
+        elif not all(one.covers(date) for one in parts):
             left_out.setdefault("days that cover only part of those hours", []).append(date)
-        elif problem := next(filter(None, (one.problem(date) for one in series.values())), None):
+        elif problem := next(filter(None, (one.problem(date) for one in parts)), None):
             if not options.skip_gaps:
                 raise InputError(f"{problem} Mend that, or set skip_gaps to leave such days out.")
+            first_problem = first_problem or problem
             left_out.setdefault("days that lack a sound count", []).append(date)
         else:
             used.append(date)
     hours = f"from {options.start} to {options.end}"
+    if not used and first_problem:
+        raise InputError(f"{first_problem} No day is left that has all of its counts {hours}.")
     if not used:
         raise InputError(
             f"{file.path} runs from {every_date[0]} to {every_date[-1]}, and has no "
@@ -153,7 +154,7 @@ def choose_days(
         )
 
     rest = [f"{reason} ({listing(dates, 3)})" for reason, dates in left_out.items()]
-    if faulty := sorted({row for one in series.values() for row in _faulty_rows(one)}):
+    if faulty := sorted({row for one in parts for row in _faulty_rows(one)}):
         rest.append(f"rows with a bad count or stamp ({listing(faulty)})")
     rest += file.unused()
     layout = f", in the layout of {file.agency}" if file.agency else ""
@@ -167,6 +168,7 @@ def choose_days(
         f"{first.spacing} long, and stamped {first.stamped}.",
         f"Used {stations}, {hours} on {len(used):,} day(s): {listing(used, 3)}.",
         f"Left out: {'; '.join(rest) or 'nothing else'}.",
+        *file.notes,
     ]
 
 

@@ -1,7 +1,9 @@
-"""One station's counts on an even grid of intervals, and its flow by the minute on a chosen day."""
+"""A station's counts on an even grid of intervals, and its flow by the minute on a chosen day."""
 
+import bisect
 import collections
 import datetime as dt
+import functools
 import itertools
 import math
 import re
@@ -9,29 +11,43 @@ import re
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.traffic.counts.columns import counting_period
+from openclaw_jax.traffic.counts.columns import count_unit, percentages
 from openclaw_jax.traffic.counts.options import MINUTE, CountOptions
-from openclaw_jax.traffic.counts.stations import Station
+from openclaw_jax.traffic.counts.stations import Part, Station
+from openclaw_jax.traffic.counts.units import FlowUnit, flow_unit, words
 
 MAX_FLOW = 100_000  # veh/h
 _HOUR = dt.timedelta(hours=1)
+_BUSIEST_ROAD = 15_000  # veh/h; hardly any carriageway carries more
+_LEAST_OBSERVED = 50  # percent
+# Straight lines between counts shave a peak, by an amount that grows with the interval squared.
+_LONGEST_LINEAR = 15 * MINUTE
 
 
 class Series:
-    """One station's counts. A faulty row is an error only if the chosen hours of a day need it."""
+    """One column's counts. A faulty row is an error only if the chosen hours of a day need it.
 
-    def __init__(self, station: Station, options: CountOptions) -> None:
-        self.station, self.table = station, station.table
+    `lanes` is the number of lanes that it covers, where that is known.
+    """
+
+    def __init__(self, part: Part, options: CountOptions, lanes: int | None) -> None:
+        self.table, self.times, self._options = part.table, part.times, options
         self._first_minute, self._minutes = options.hours()
-        stamps = {i: x for i, x in enumerate(station.times) if isinstance(x, dt.datetime)}
-        self.unreadable = {i: x for i, x in enumerate(station.times) if isinstance(x, InputError)}
+        stamps = {i: x for i, x in enumerate(part.times) if isinstance(x, dt.datetime)}
+        self.unreadable = {i: x for i, x in enumerate(part.times) if isinstance(x, InputError)}
         if len(self.unreadable) > len(stamps):
             raise next(iter(self.unreadable.values()))
         self.interval = self._usual_interval(stamps)
         self._set_grid(stamps, options.stamps)
 
         counts = np.array(self.table.numbers_or_nan("volume"))
-        self.rates = counts * (_HOUR / self._counting_period())
+        self.rates = counts * self._to_hourly(counts, part.agency, lanes)
+        self._least_observed = (
+            _LEAST_OBSERVED if options.min_observed is None else options.min_observed
+        )
+        self._observed = np.full(len(counts), np.nan)
+        if "observed" in self.table.cells:
+            self._observed = percentages(self.table, "observed")
         self.rows: dict[int, int] = {}  # by interval: its row's index
         self.faults: dict[int, tuple[int, InputError]] = {}  # by interval: a row, and its fault
         self._spans: dict[dt.date, list[int]] = collections.defaultdict(list)
@@ -71,21 +87,43 @@ class Series:
         return None
 
     def flows(self, date: dt.date) -> np.ndarray:
-        """veh/h in each minute, interpolated between the middles of the intervals."""
-        first, last = self._slots(date)[[0, -1]]
-        known = [x for x in range(first - 1, last + 2) if x in self.rows and x not in self.faults]
-        rates = self.rates[[self.rows[slot] for slot in known]]
-        return np.interp(self._moments(date), np.array(known) + 0.5, rates)
+        """veh/h in each minute. An interval's middle has the flow that was counted in it.
+
+        "linear" joins those middles by straight lines. "conserving" gives each interval just its
+        own vehicles, on a slope that stays between its neighbours' counts (van Leer's monotonised
+        central slope).
+        """
+        moments, slots = self._moments(date), self._slots(date)
+        around = np.arange(slots[0] - 1, slots[-1] + 2)
+        rates = self._in_slots(self.rates, around)
+        usual = "linear" if self.interval <= _LONGEST_LINEAR else "conserving"
+        if (self._options.interpolation or usual) == "linear":
+            known = ~np.isnan(rates)
+            flows = np.interp(moments, around[known] + 0.5, rates[known])
+        else:
+            before, after = np.nan_to_num([np.diff(rates)[:-1], np.diff(rates)[1:]])
+            steepest = np.abs([2 * before, 2 * after, (before + after) / 2]).min(0)
+            slopes, own = (
+                np.where(before * after > 0, np.sign(after) * steepest, 0),
+                slots - slots[0],
+            )
+            flows = rates[1 + own] + slopes[own] * (moments - slots - 0.5)
+        return flows.reshape(self._minutes, -1).mean(1)
 
     def by_minute(self, values: np.ndarray, date: dt.date) -> np.ndarray:
-        """For each minute, the value of the row that holds it; NaN if there is no valid row."""
-        sound = [None if x in self.faults else self.rows.get(x) for x in self._slots(date)]
+        """`[minutes, rows]`: the values of each minute's rows; NaN if one is not valid."""
+        return self._in_slots(values, self._slots(date)).reshape(self._minutes, -1)
+
+    def _in_slots(self, values: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        sound = [None if x in self.faults else self.rows.get(x) for x in slots.tolist()]
         return np.array([np.nan if index is None else values[index] for index in sound])
 
     def _moments(self, date: dt.date) -> np.ndarray:
-        """The middle of each chosen minute, in intervals since the first."""
+        """The middle of each chosen minute, or shorter row, in intervals since the first."""
         start = dt.datetime.combine(date, dt.time()) + self._first_minute - self._origin
-        return (start / MINUTE + np.arange(self._minutes) + 0.5) / (self.interval / MINUTE)
+        rows = math.ceil(MINUTE / self.interval)
+        minutes = start / MINUTE + np.arange(self._minutes * rows) / rows + 0.5 / rows
+        return minutes / (self.interval / MINUTE)
 
     def _slots(self, date: dt.date) -> np.ndarray:
         return np.floor(self._moments(date)).astype(int)
@@ -116,8 +154,12 @@ class Series:
         """Find where intervals begin, and which part of one a stamp names."""
         midnight = dt.datetime.combine(min(stamps.values()).date(), dt.time())
         phase = _commonest([(stamp - midnight) % self.interval for stamp in stamps.values()])
-        heading = self.table.headings.get("time", self.table.headings["date_time"])
-        says_end = re.search(r"(?<![a-z])end(ing)?(?![a-z])|ending$", heading.lower())
+        heading = words(self.table.headings.get("time", self.table.headings["date_time"]))
+        says_end = bool(re.search(r"\bend(ing)?\b|ending$", heading))
+        if not re.search(r"\b(start|begin)", heading):
+            # Whole days that run from 01:00 to 24:00 are stamped at the end of each hour.
+            since_midnight = min(stamps.values()) - midnight
+            says_end |= since_midnight == self.interval and max(stamps.values()).time() == dt.time()
         self._origin, self._leeway = midnight + phase, dt.timedelta()
         if declared != "start" and self.interval >= 5 * MINUTE and self.interval - phase <= MINUTE:
             # Such as 07:14. WebTRIS stamps the last minute that had data, which may be earlier.
@@ -132,28 +174,57 @@ class Series:
         """`late` is the time since the earliest stamp that an interval may have."""
         return late < self._leeway + MINUTE if self._leeway else not late
 
-    def _counting_period(self) -> dt.timedelta:
-        period, heading = counting_period(self.table, "volume"), self.table.headings["volume"]
-        # PeMS's "Total Flow" is known to be a count.
-        is_bare_flow = re.search(r"(?<!total.)flow$", heading.lower())
-        if period is None and is_bare_flow and self.interval != _HOUR:
+    def _to_hourly(self, counts: np.ndarray, agency: str | None, lanes: int | None) -> float:
+        """What a count is multiplied by to give veh/h over all lanes."""
+        given, heading = self._options.count_unit, self.table.headings["volume"]
+        unit = count_unit(self.table) if given is None else flow_unit(given)
+        if unit is None and not agency and self._may_be_rates(counts):
             raise InputError(
                 f"{self.table.path} has a column {heading!r}, which may hold counts or a rate. "
-                "Head it `volume` for the vehicles in each interval, or `flow (veh/h)`."
+                'Set count_unit="veh" for the vehicles in each interval, or count_unit="veh/h", '
+                "as the heading `flow (veh/h)` would say."
             )
-        return period or self.interval
+        period, per_lane = unit or FlowUnit(None)
+        if per_lane and lanes is None:
+            each = f"veh/{period / MINUTE:g} min" if period else "veh"
+            raise InputError(
+                f"{self.table.path} counts by the lane in {heading!r}, so its unit is not known "
+                f'for the whole road. Set count_unit="{each.replace("60 min", "h")}", and scale to '
+                "the number of lanes."
+            )
+        return (lanes if per_lane and lanes else 1) * (_HOUR / (period or self.interval))
+
+    def _may_be_rates(self, counts: np.ndarray) -> bool:
+        """Whether a column without a unit is headed as a flow, and could be in veh/h.
+
+        If the user or the word "total" says that it holds counts, its numbers must speak against
+        that: as counts they are too high, or they are all what whole counts give as hourly rates.
+        """
+        heading = words(self.table.headings["volume"]).split()
+        if not {"flow", "rate"} & set(heading) or self.interval == _HOUR:
+            return False
+        if "total" not in heading and self._options.count_column is None:
+            return True
+        values, per_hour = np.unique(counts[counts > 0]), _HOUR / self.interval
+        is_too_high = len(values) > 0 and per_hour * np.quantile(values, 0.9) > _BUSIEST_ROAD
+        return is_too_high or (len(values) > 20 and not (values % per_hour).any())
 
     def _fault(
         self, index: int, slot: int, counts: np.ndarray, is_on_time: bool
     ) -> InputError | None:
         count, earlier = counts[index], self.rows.get(slot, index)
         if not is_on_time:
-            stamp = self.station.times[index]
+            stamp = self.times[index]
             problem = (
                 f"{stamp:%Y-%m-%d %H:%M} is out of step: the other counts are {self.spacing} apart."
             )
         elif math.isnan(count):
             return self.table.no_number(index, "volume")
+        elif self._observed[index] < self._least_observed:
+            problem = (
+                f"only {self._observed[index]:g}% of the count was observed, and the rest was "
+                "filled in. min_observed=0 accepts that."
+            )
         elif count < 0:
             problem = f"the count {count:g} is negative. A count is 0 or more."
         elif (rate := self.rates[index]) > MAX_FLOW:
@@ -162,28 +233,46 @@ class Series:
             problem = (
                 f"the count for {self._start_of(slot):%Y-%m-%d %H:%M} is {count:g}, but row "
                 f"{self.table.rows[earlier]} gives {counts[earlier]:g}. Keep one; if they are of "
-                "two stations, name the column of those with station_column."
+                "two stations or lanes, name the column of those with station_column or "
+                "lane_column."
             )
         else:
             return None
         return self.table.error(index, problem)
 
+    @functools.cached_property
+    def _filled(self) -> tuple[list[int], list[int]]:
+        """In order, the intervals that have a row, and the rows whose stamps cannot be read."""
+        return sorted(self.rows.keys() | self.faults.keys()), list(self.unreadable)
+
     def _gap(self, slot: int) -> InputError:
         """The error for an interval without a row, unless a row with a bad stamp stands there."""
-        rows = self.rows | {slot: index for slot, (index, _) in self.faults.items()}
+        slots, unreadable = self._filled
+        at = bisect.bisect(slots, slot)
         before, after = (
-            rows[max(x for x in rows if x < slot)],
-            rows[min(x for x in rows if x > slot)],
+            self.faults[x][0] if x in self.faults else self.rows[x] for x in slots[at - 1 : at + 1]
         )
-        for index, error in self.unreadable.items():
-            if min(before, after) < index < max(before, after):
-                return error
-        first, second = (f"{self.station.times[index]:%Y-%m-%d %H:%M}" for index in (before, after))
+        at = bisect.bisect(unreadable, min(before, after))
+        if at < len(unreadable) and unreadable[at] < max(before, after):
+            return self.unreadable[unreadable[at]]
+        first, second = (f"{self.times[index]:%Y-%m-%d %H:%M}" for index in (before, after))
         return self.table.error(
             after,
             f"there is a gap: {second} follows {first} (row {self.table.rows[before]}), so "
             f"{self._stamp_of(slot):%Y-%m-%d %H:%M} is missing.",
         )
+
+
+class Total:
+    """A station's counts: those of one column, or the sum over its lanes or columns."""
+
+    def __init__(self, station: Station, options: CountOptions, lanes: int | None = None) -> None:
+        self.name = station.name
+        self.parts = [Series(part, options, 1 if part.is_lane else lanes) for part in station.parts]
+
+    def flows(self, date: dt.date) -> np.ndarray:
+        """veh/h in each of the chosen minutes."""
+        return np.sum([part.flows(date) for part in self.parts], 0)
 
 
 def _commonest(durations: list[dt.timedelta]) -> dt.timedelta:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,12 +18,12 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import write_file
-from openclaw_jax.traffic.counts.options import CountOptions
 from openclaw_jax.traffic.counts.stations import listing
 from openclaw_jax.traffic.model.cells import Cells, Diagram
 from openclaw_jax.traffic.model.corridor_counts import Measurements, read_measurements
 from openclaw_jax.traffic.model.layout import Layout, read_layout
 from openclaw_jax.traffic.model.pictures import plot_fit
+from openclaw_jax.traffic.outputs import check_outputs
 
 FITTED = ("free_speed", "capacity", "wave_speed", "capacity_drop")
 # Detectors average the speeds of passing vehicles, which overstates the speed of stop-and-go
@@ -53,6 +54,7 @@ class Calibration:
     measured: tuple[np.ndarray, np.ndarray]
     predicted: tuple[np.ndarray, np.ndarray]
     block: int  # minutes
+    inputs: tuple[Path, ...] = ()  # the files that it was made from
 
     @property
     def model(self) -> dict[str, float]:
@@ -71,10 +73,12 @@ class Calibration:
 
     def save(self, path: PathLike) -> None:
         """Write the corridor file with the fitted `[model]`."""
+        check_outputs([path], self.inputs)
         write_file(path, self.layout.to_toml().encode())
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw measured and modelled speeds on a day left out, and the fitted diagram."""
+        check_outputs([] if path is None else [path], self.inputs)
         return plot_fit(self.layout, self.left_out, self.measured, self.predicted, self.block, path)
 
 
@@ -87,10 +91,11 @@ def calibrate(road: PathLike, counts: PathLike, **options: Any) -> Calibration:
     Args:
         road: A corridor file whose origin, ramps and detectors name their stations.
         counts: A file with those stations' counts, and the detectors' speeds, on two days or more.
-        options: Such as `start` and `end`, as for `read_counts`.
+        options: Such as `start` and `end`, as for `read_counts`. They override those under the
+            corridor file's `[counts]`.
     """
     layout = read_layout(road)
-    data = read_measurements(counts, layout, CountOptions(**options))
+    data = read_measurements(counts, layout, layout.count_options(options))
     block = data.interval * math.ceil(_LEAST_BLOCK / data.interval)
     if data.flows.shape[1] < block:
         raise InputError(f"Calibration needs at least {block} minutes a day. Choose a later end.")
@@ -119,6 +124,7 @@ def calibrate(road: PathLike, counts: PathLike, **options: Any) -> Calibration:
         jax.tree.map(lambda x: x[days[is_left_out]], fit.measured),
         jax.device_get(fit.predict(new, days[is_left_out])),
         block,
+        (Path(road).absolute(), Path(counts).absolute()),
     )
 
 

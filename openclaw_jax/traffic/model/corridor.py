@@ -14,7 +14,6 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, MultiDiscrete
-from openclaw_jax.traffic.counts.options import CountOptions
 from openclaw_jax.traffic.counts.reading import Days
 from openclaw_jax.traffic.model.cells import Cells, Diagram, Minute, Vehicles
 from openclaw_jax.traffic.model.corridor_counts import read_corridor_demand
@@ -67,6 +66,16 @@ def _parts(road: str) -> tuple[Layout, Cells, SignRules]:
     return layout, Cells.of(layout), SignRules(layout)
 
 
+def _as_text(road: str | Path) -> str:
+    return road if isinstance(road, str) and "\n" in road else read_layout(road).to_toml()
+
+
+def _for_demand(layout: Layout) -> tuple[Any, ...]:
+    """All of a corridor that decides what demand its counts give."""
+    entries = layout.origin, layout.on_ramps, layout.off_ramps
+    return layout.counts, layout.lanes_at(0), *entries
+
+
 class Corridor(DemandEnv):
     """Post speed limits every minute on a road of your own, within its rules for signs.
 
@@ -98,12 +107,9 @@ class Corridor(DemandEnv):
         None, "`[days, off-ramps]`: overrides the corridor file's shares. Counts fill it in."
     )
 
-    _FROM_COUNTS = (*DemandEnv._FROM_COUNTS, "exit_shares")
-
     def validate(self) -> None:
         # The file is read now, so that a saved run holds its text and not a path.
-        if not (isinstance(self.road, str) and "\n" in self.road):
-            vars(self)["road"] = read_layout(self.road).to_toml()
+        vars(self)["road"] = _as_text(self.road)
         super().validate()
         if isinstance(self.demand, str) and not all(entry.peak for entry in self.layout.entries):
             raise InputError(
@@ -163,8 +169,24 @@ class Corridor(DemandEnv):
             "limit some way before it, with `until`."
         )
 
-    def read_days(self, path: str | Path, options: CountOptions) -> Days:
-        return read_corridor_demand(path, self.layout, options)
+    def read_days(self, path: str | Path, options: dict[str, Any]) -> Days:
+        return read_corridor_demand(path, self.layout, self.layout.count_options(options))
+
+    def usual_options(self, changes: dict[str, Any]) -> dict[str, Any]:
+        return super().usual_options(changes) | (self._layout_after(changes).counts or {})
+
+    def _layout_after(self, changes: dict[str, Any]) -> Layout:
+        return _parts(_as_text(changes.get("road", self.road)))[0]
+
+    def reads_counts_anew(self, changes: dict[str, Any]) -> list[str]:
+        names = super().reads_counts_anew(changes)
+        if not self.notes:  # the demand came as an array
+            return names
+        if _for_demand(self._layout_after(changes)) != _for_demand(self.layout):
+            names.append("road")
+        if self.source and changes.get("exit_shares", ()) is None:
+            names.append("exit_shares")
+        return names
 
     @property
     def observation_space(self) -> Box:
@@ -214,10 +236,13 @@ class Corridor(DemandEnv):
         self, key: jax.Array, state: CorridorState, action: jax.Array
     ) -> tuple[CorridorState, jax.Array, jax.Array, bool]:
         after, obs, _ = self.advance(key, state, action)
-        changed = (after.posted.levels != state.posted.levels).sum()
-        lowered = (after.posted.levels < self.rules.top).sum()
-        reward = 3 * (state.delay - after.delay) - self.sign_cost * (changed + lowered)
-        return after, obs, reward, False
+        return after, obs, self.reward(state.delay - after.delay, state.posted, after.posted), False
+
+    def reward(self, fall_in_delay: Any, before: Posted, after: Posted) -> jax.Array:
+        """The reward of a minute in which the signs went from `before` to `after`."""
+        changed = (after.levels != before.levels).sum()
+        lowered = (after.levels < self.rules.top).sum()
+        return 3 * fall_in_delay - self.sign_cost * (changed + lowered)
 
     def advance(
         self, key: jax.Array, state: CorridorState, action: jax.Array

@@ -1,20 +1,26 @@
 """A corridor's demand, and what its detectors measured, from the stations in a file of counts."""
 
 import dataclasses
+import datetime as dt
 import math
 
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.traffic.counts.columns import speed_unit
+from openclaw_jax.io.text import name_key
+from openclaw_jax.traffic.counts.columns import small_numbers, speed_unit
 from openclaw_jax.traffic.counts.options import MINUTE, CountOptions
 from openclaw_jax.traffic.counts.reading import Days, choose_days, flows_on, scale_note
-from openclaw_jax.traffic.counts.series import Series
+from openclaw_jax.traffic.counts.series import Series, Total
 from openclaw_jax.traffic.counts.stations import CountFile
-from openclaw_jax.traffic.model.layout import KM_PER_MILE, Layout, OnRamp
+from openclaw_jax.traffic.counts.units import kmh_of
+from openclaw_jax.traffic.model.layout import Layout, OnRamp
 
 _TOP_SPEED = 250  # km/h; a higher reading is a detector's fault
+_AGENCIES_SPEEDS = {"PeMS": "mph", "WebTRIS": "mph", "TRIS": "km/h"}
+# Free traffic's speed as a share of the highest limit. A mix-up of mph and km/h falls outside.
+_PLAUSIBLE = 0.75, 1.4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,37 +48,70 @@ def read_measurements(path: PathLike, layout: Layout, options: CountOptions) -> 
         )
     names = [*_names(layout, options), *(detector.station for detector in named.values())]
     file = CountFile(path, options, names, speeds=True)
-    series = {
-        index: Series(
-            file.station(str(x.station), f"the detector at {layout.label(x)}", "ML"), options
-        )
-        for index, x in named.items()
-    }
-    days = _demand(file, layout)
+    series = {}
+    for index, x in named.items():
+        role = f"the detector at {layout.label(x)}"
+        station = file.station(str(x.station), role, "ML", only_speeds=len(named) == 1)
+        series[index] = Total(station, options, layout.lanes_at(x.at))
+    days, parts = _demand(file, layout), [part for one in series.values() for part in one.parts]
+    for one in series.values():
+        if not all("speed" in part.table.cells for part in one.parts):
+            raise InputError(
+                f"{path} has no speeds for the station {one.name}. It needs a column `speed`, or "
+                f"`{one.name} speed` in a wide table. Name any other with speed_column; for a wide "
+                'table as a pattern, such as speed_column="v_{station}".'
+            )
+    units = _speed_units(file, layout, parts)
     flows, speeds = np.full((2, *days.flows.shape[:2], len(layout.detectors)), np.nan)
     for index, one in series.items():
-        if "speed" not in one.table.cells:
-            raise InputError(
-                f"{path} has no speeds for the station {one.station.name}. It needs a column "
-                f"`speed`, or `{one.station.name} speed` in a wide table. Name any other with "
-                "speed_column."
-            )
-        unit = speed_unit(one.table, "speed") or ("mph" if file.agency else layout.units)
-        measured = np.array(one.table.numbers_or_nan("speed")) * (
-            KM_PER_MILE if unit == "mph" else 1
-        )
-        measured[(measured <= 0) | (measured > _TOP_SPEED)] = np.nan
-        flows[..., index] = [one.by_minute(one.rates, date) for date in days.dates]
-        speeds[..., index] = [one.by_minute(measured, date) for date in days.dates]
+        flows[..., index], speeds[..., index] = _readings(one, units, days.dates)
     lacking = np.isnan(flows + speeds)[..., list(series)].mean()
     if lacking == 1:
         raise InputError(f"{path} has no flow with a speed at any detector, on the days chosen.")
+    unit = ", ".join(dict.fromkeys(x.replace(" per ", "/") for x in units.values()))
     note = (
-        f"{len(series)} detector(s) give speeds in {unit}; {lacking:.1%} of readings are lacking."
+        f"{len(series)} detector(s) give speeds in {unit.replace('mi/h', 'mph')}; {lacking:.1%} of "
+        "readings are lacking."
     )
     days = dataclasses.replace(days, notes=(*days.notes, note))
-    interval = math.ceil(max(one.interval for one in series.values()) / MINUTE)
+    interval = math.ceil(max(part.interval for part in parts) / MINUTE)
     return Measurements(days, flows * _scale(options), speeds, interval)
+
+
+def _speed_units(file: CountFile, layout: Layout, parts: list[Series]) -> dict[Series, str]:
+    """Each column's unit. One without any is the agency's or the corridor's, if its speeds fit."""
+    told = {part: file.options.speed_unit or speed_unit(part.table) for part in parts}
+    usual = _AGENCIES_SPEEDS.get(file.agency or "", layout.units)
+    untold = [small_numbers(part.table, "speed") for part in parts if told[part] is None]
+    speeds = np.concatenate([[], *untold])
+    if len(speeds := speeds[(speeds > 0) & (speeds <= _TOP_SPEED)]):
+        free, limit = np.quantile(speeds, 0.9), layout.rules.limits[-1]
+        if not _PLAUSIBLE[0] <= free * (kmh_of(usual) or 1) / (limit * layout.km) <= _PLAUSIBLE[1]:
+            raise InputError(
+                f"{file.path} gives no unit for its speeds, and free traffic at {free:.0f} {usual} "
+                f"does not fit a limit of {limit:g} {layout.units}. Set speed_unit to km/h, mph or "
+                "m/s."
+            )
+    return {part: unit or usual for part, unit in told.items()}
+
+
+def _readings(
+    station: Total, units: dict[Series, str], dates: tuple[dt.date, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A detector's flows, and the mean speeds of its vehicles in km/h, each `[days, minutes]`."""
+    flows, speeds = [], []
+    for part in station.parts:
+        measured = small_numbers(part.table, "speed") * (kmh_of(units[part]) or 1)
+        measured[(measured <= 0) | (measured > _TOP_SPEED)] = np.nan
+        rates = np.array([part.by_minute(part.rates, date) for date in dates])
+        flows.append(rates / rates.shape[2])
+        speeds.append([part.by_minute(measured, date) for date in dates])
+    flow, speed = np.concatenate(flows, 2), np.concatenate(speeds, 2)
+    if flow.shape[2] == 1:
+        return flow[..., 0], speed[..., 0]
+    total = flow.sum(2)
+    driven = np.where(flow == 0, 0, flow * speed).sum(2)  # an empty lane has no speed
+    return total, driven / np.where(total > 0, total, np.nan)
 
 
 def _names(layout: Layout, options: CountOptions) -> list[str | None]:
@@ -94,18 +133,19 @@ def _demand(file: CountFile, layout: Layout) -> Days:
         options.mainline or layout.origin.station, 'station = "{}" under [origin]'
     )
     for detector in layout.detectors:
-        if detector.station == origin.name and any(ramp.at < detector.at for ramp in layout.ramps):
+        is_origin = name_key(detector.station or "") == name_key(origin.name)
+        if is_origin and any(ramp.at < detector.at for ramp in layout.ramps):
             raise InputError(
                 f"{origin.name} is the detector at {layout.label(detector)}, after a ramp, so it "
                 'cannot count the origin. Name one before all ramps, as station = "NAME" under '
                 "[origin]."
             )
-    series, counted = {"the mainline": Series(origin, options)}, []
+    series, counted = {"the mainline": Total(origin, options, layout.lanes_at(0))}, []
     for ramp in layout.ramps:
         if ramp.station is not None:
             role = f"the ramp at {ramp.at:g} {layout.length_unit}"
             lane_type = "OR" if isinstance(ramp, OnRamp) else "FR"
-            series[role] = Series(file.station(ramp.station, role, lane_type), options)
+            series[role] = Total(file.station(ramp.station, role, lane_type), options, 1)
             counted.append(ramp)
     dates, notes = choose_days(file, series)
     mainline, *others = np.moveaxis(flows_on(dates, list(series.values())), 2, 0)

@@ -40,7 +40,7 @@ class Traffic(DemandEnv, Road):
     The reward is the fall in the number of vehicles present, over 20. Its sum is nearly the same
     for every policy, so the score is the total time spent, in vehicle-hours.
 
-    `demand` is "random", "nominal", a CSV file of counts, the result of `read_counts`, or an
+    `demand` is "random", "nominal", a file of counts, the result of `read_counts`, or an
     array `[days, minutes, 2]` of flows at the origin and on the ramp. Each episode draws a day.
 
     >>> Traffic(lanes=2, zones=((2, 5), (6, 9))).action_space
@@ -51,8 +51,8 @@ class Traffic(DemandEnv, Road):
     def entries(self) -> int:
         return 2
 
-    def read_days(self, path: str | Path, options: CountOptions) -> Days:
-        return read_merge_demand(path, options)
+    def read_days(self, path: str | Path, options: dict[str, Any]) -> Days:
+        return read_merge_demand(path, CountOptions(**options))
 
     @property
     def observation_space(self) -> Box:

@@ -1,5 +1,7 @@
 """The corridor file: a road with its ramps, signs and detectors, as an engineer describes it."""
 
+import contextlib
+import dataclasses
 import itertools
 import os
 from collections.abc import Iterator
@@ -13,10 +15,13 @@ from pydantic import Field
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.io.documents import read_toml
 from openclaw_jax.io.files import PathLike, check_version
+from openclaw_jax.io.text import name_key, visible
+from openclaw_jax.traffic.counts.options import CountOptions
+from openclaw_jax.traffic.counts.units import KM_PER_MILE
+from openclaw_jax.traffic.model.quantities import in_file_units
 
 EXAMPLE = Path(__file__).parent / "example" / "road.toml"
-FORMAT_VERSION = 1
-KM_PER_MILE = 1.609344
+FORMAT_VERSION = 2  # only a file with [counts] needs more than version 1
 MAX_KM = 200
 RAMP_CAPACITY = 2000.0  # veh/h, unless the file gives another
 LEAST_GAP = 0.1  # km: the least distance between ramps or section ends, and the shortest zone
@@ -29,6 +34,7 @@ Name = Annotated[
     str,
     pydantic.BeforeValidator(lambda name: str(name) if type(name) is int else name),
     Field(min_length=1, max_length=100, examples=['"717696"']),
+    pydantic.AfterValidator(visible),
 ]
 
 
@@ -106,10 +112,10 @@ class Model(_Entry, frozen=True):
 class Layout(_Entry, frozen=True):
     """A corridor file's content, in its own units. Points are listed in driving order."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     units: Annotated[
         Literal["km/h", "mph"],
-        pydantic.BeforeValidator(lambda units: str(units).lower()),
+        pydantic.BeforeValidator(lambda units: name_key(str(units))),
         Field(examples=['"km/h"']),
     ]
     sections: tuple[Section, ...] = Field(min_length=1, max_length=100)
@@ -120,6 +126,7 @@ class Layout(_Entry, frozen=True):
     detectors: tuple[Detector, ...] = Field(min_length=1, max_length=200)
     rules: Rules
     model: Model = Model()
+    counts: dict[str, Any] | None = None  # options for reading its counts
 
     @property
     def km(self) -> float:
@@ -170,6 +177,12 @@ class Layout(_Entry, frozen=True):
         """What reports call a ramp or a detector."""
         return point.name or f"{point.at:g} {self.length_unit}"
 
+    def count_options(self, given: dict[str, Any]) -> CountOptions:
+        """The options of the file's `[counts]`, and over those the `given` ones."""
+        return CountOptions(
+            **(self.counts or {}) | {k: x for k, x in given.items() if x is not None}
+        )
+
     def with_model(self, **values: float) -> Self:
         """The same road with some of its `[model]` changed."""
         return self.model_copy(update={"model": Model(**self.model.model_dump() | values)})
@@ -191,6 +204,7 @@ def checked_layout(table: dict[str, Any], where: PathLike) -> Layout:
     """The corridor in a TOML table. An error names the entry at fault."""
     if type(version := table.get("format_version")) is int:
         check_version(version, FORMAT_VERSION, where)
+    table = _converted(table, where)
     try:
         layout = Layout.model_validate(table)
     except pydantic.ValidationError as error:
@@ -216,6 +230,52 @@ _KINDS: dict[str, type[_Entry]] = {
     "rules": Rules,
     "model": Model,
 }
+
+
+def _converted(table: dict[str, Any], where: PathLike) -> dict[str, Any]:
+    """The table with every value in the file's own units, and with its `[counts]` checked."""
+    table = dict(table)
+    km = KM_PER_MILE if name_key(str(table.get("units"))) == "mph" else 1.0
+
+    def converted(entry: Any, kind: str, label: str) -> Any:
+        if not isinstance(entry, dict):
+            return entry
+        return in_file_units(entry, _KINDS[kind].model_fields, km, f"{where}: in {label}")
+
+    for kind in table.keys() & _KINDS.keys():
+        if isinstance(entries := table[kind], list):
+            table[kind] = [converted(x, kind, _entry(kind, i)) for i, x in enumerate(entries)]
+        else:
+            table[kind] = converted(entries, kind, f"[{kind}]")
+    if counts := table.pop("counts", None):
+        return table | {"counts": _checked_counts(counts, where), "format_version": FORMAT_VERSION}
+    return table
+
+
+def _checked_counts(counts: Any, where: PathLike) -> dict[str, Any]:
+    if not isinstance(counts, dict):
+        raise InputError(
+            f'{where}: counts must be a table of options, as in counts = {{ start = "06:00" }}. '
+            "The file of counts is given as demand."
+        )
+    kinds: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(CountOptions)}
+
+    def typed(key: str, value: Any) -> Any:
+        """Quotation marks may be left off a time or a station's number, or put round a number."""
+        if key not in kinds:
+            raise unknown("key", key, kinds)
+        if kinds[key] in (str, str | None):
+            return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        with contextlib.suppress(pydantic.ValidationError):
+            return pydantic.TypeAdapter(kinds[key]).validate_python(value)
+        return value
+
+    try:
+        counts = {key: typed(key, value) for key, value in counts.items()}
+        CountOptions(**{"start": "00:00", "end": "24:00"} | counts)
+    except InputError as error:
+        raise InputError(f"{where}: in [counts]: {error}") from None
+    return counts
 
 
 def _entry(kind: str, index: int, name: object = None) -> str:

@@ -1,25 +1,40 @@
 """What both environments share: demand that is random, nominal, or recorded in a file."""
 
-import dataclasses
 import numbers
 import os
 from pathlib import Path
-from typing import Any, ClassVar, NewType, Self
+from typing import Any, NamedTuple, NewType, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.node import changes_only_numbers
 from openclaw_jax.core.settings import setting
 from openclaw_jax.envs.base import Env
-from openclaw_jax.traffic.counts.options import CountOptions
+from openclaw_jax.traffic.counts.options import DEFAULTS, CountOptions
 from openclaw_jax.traffic.counts.reading import Days
 from openclaw_jax.traffic.counts.series import MAX_FLOW
 from openclaw_jax.traffic.model.demand import MINUTES
 
 # Text that reading a file of counts fills in. Commands offer no flag for a setting of this type.
 FromCounts = NewType("FromCounts", str)
+
+
+class Source(NamedTuple):
+    """The file that an environment's demand was read from, and the settings given with it."""
+
+    path: Path
+    options: dict[str, Any]
+
+
+class _NotesOfFile(tuple[str, ...]):
+    """Notes that know their file. They are stored and compared as plain text, so the place of
+    that file never tells two environments apart.
+    """
+
+    source: Source
 
 
 class DemandEnv(Env, CountOptions):
@@ -36,16 +51,35 @@ class DemandEnv(Env, CountOptions):
 
     score = "total_time_spent"
     score_direction = "min"
-    _FROM_COUNTS: ClassVar[tuple[str, ...]] = ("dates", "notes")
+
+    def __new__(cls, *args: Any, **given: Any) -> Self:
+        env = super().__new__(cls, *args, **given)
+        if _is_file(given.get("demand")):
+            # An option that is given overrides a corridor file's, even with its default value.
+            vars(env)["_given"] = given.keys() & DEFAULTS.keys()
+        return env
+
+    @property
+    def source(self) -> Source | None:
+        """The file of counts that this environment was made from. A stored run has none."""
+        return getattr(self.notes, "source", None)
 
     @property
     def entries(self) -> int:
         """The number of places where vehicles enter: the origin and the on-ramps."""
         raise NotImplementedError
 
-    def read_days(self, path: str | Path, options: CountOptions) -> Days:
-        """This road's demand in a file of counts."""
+    def read_days(self, path: str | Path, options: dict[str, Any]) -> Days:
+        """This road's demand in a file of counts, with the options that were given."""
         raise NotImplementedError
+
+    def usual_options(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """The options for counts that apply unless others are given, after these changes."""
+        return DEFAULTS
+
+    def reads_counts_anew(self, changes: dict[str, Any]) -> list[str]:
+        """Those of these changes that would make another demand of the same counts."""
+        return [name for name in changes if name in DEFAULTS]
 
     @property
     def max_steps(self) -> int:  # type: ignore[override]
@@ -70,37 +104,78 @@ class DemandEnv(Env, CountOptions):
         return *self.notes, f"demand_scale multiplies all demand by {self.demand_scale:g}."
 
     def replace(self, **changes: Any) -> Self:
-        """A checked copy. Counts that replace the demand are scaled only if this call asks."""
+        """A checked copy, as the constructor would make it. Counts are read again if need be."""
+        if changes_only_numbers(self, changes):
+            return super().replace(**changes)
+        source = self.source
+        given = {} if source is None else source.options
+        given = given | {k: x for k, x in changes.items() if k in (*DEFAULTS, "exit_shares")}
         if "demand" in changes:
-            defaults = {field.name: field.default for field in dataclasses.fields(self)}
-            names = [*self._FROM_COUNTS]
-            if _is_file(changes["demand"]) or isinstance(changes["demand"], Days):
-                names.append("demand_scale")
-            changes = {name: defaults[name] for name in names} | changes
-        return super().replace(**changes)
+            changes = self._with_other_days(changes, given)
+        elif not isinstance(self.demand, str) and (names := self.reads_counts_anew(changes)):
+            if source is None:
+                raise InputError(
+                    f"{names[0]} decides how counts are read, and this environment holds only "
+                    'their days. Give the file beside it, as in demand="counts.csv".'
+                )
+            changes = self._with_other_days(changes | {"demand": source.path}, given)
+        copy = super().replace(**changes)
+        if source := copy.source if "demand" in changes else source:
+            copy._note_source(source._replace(options=given))
+        return copy
+
+    def _with_other_days(self, changes: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """A change of demand, with all that follows from it."""
+        demand, follows = changes["demand"], DEFAULTS | {"dates": (), "notes": ()}
+        are_counts = _is_file(demand) or isinstance(demand, Days)
+        if are_counts and isinstance(self.demand, str) and "demand_scale" not in changes:
+            self._check_is_not_scaled()
+        if "exit_shares" in vars(self) and (self.notes or isinstance(demand, str)):
+            follows["exit_shares"] = None  # they came with the old days
+        if _is_file(demand):
+            follows |= self.usual_options(changes) | given
+        return follows | changes
+
+    def _note_source(self, source: Source) -> None:
+        notes = vars(self)["notes"] = _NotesOfFile(self.notes)
+        notes.source = source
+
+    def _check_is_not_scaled(self) -> None:
+        if isinstance(self.demand_scale, numbers.Real) and self.demand_scale != 1:
+            raise InputError(
+                f"demand_scale={self.demand_scale:g} was set for {self.demand} demand. Beside the "
+                "counts, give demand_scale=1 to use them as measured, or "
+                f"demand_scale={self.demand_scale:g} to scale them too."
+            )
 
     def validate(self) -> None:
+        demand, given, source = self.demand, vars(self).pop("_given", ()), None
+        options = {
+            k: vars(self)[k] for k, x in DEFAULTS.items() if k in given or vars(self)[k] != x
+        }
+        vars(self).update(DEFAULTS)  # the options are applied once, and `notes` records them
         super().validate()
-        demand = self.demand
-        defaults = {field.name: field.default for field in dataclasses.fields(CountOptions)}
-        options = {name: vars(self)[name] for name, x in defaults.items() if vars(self)[name] != x}
         if _is_file(demand):
             path: Any = demand
             if not os.path.exists(path):
                 raise InputError(
                     f"demand={os.fspath(path)!r} is not 'random', 'nominal' or a file that exists."
                 )
-            demand = self.read_days(path, CountOptions(**options))
-            vars(self).update(defaults)  # the options are now applied, and `notes` records them
+            demand = self.read_days(path, options)
+            shares = vars(self).get("exit_shares")
+            options |= {} if shares is None else {"exit_shares": shares}
+            source = Source(Path(path).absolute(), options)
         elif options:
             raise InputError(
                 f"{next(iter(options))} applies to a file of counts. Give one as demand beside it."
             )
         if isinstance(demand, Days):
             vars(self).update(dates=tuple(map(str, demand.dates)), notes=demand.notes)
-            if demand.exit_shares is not None:
+            if demand.exit_shares is not None and vars(self).get("exit_shares") is None:
                 vars(self)["exit_shares"] = demand.exit_shares
             demand = demand.flows
+        if source is not None:
+            self._note_source(source)
         if isinstance(demand, str):
             vars(self)["demand"] = demand.lower()
         elif not isinstance(demand, jax.core.Tracer):

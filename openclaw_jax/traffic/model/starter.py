@@ -17,10 +17,10 @@ def write_example(folder: PathLike) -> tuple[Path, Path]:
     """
     road, counts = Path(folder, "road.toml"), Path(folder, "counts.csv")
     contents = {path: EXAMPLE.with_name(path.name).read_bytes() for path in (road, counts)}
+    for path, content in contents.items():
+        if path.exists() and not (path.is_file() and path.read_bytes() in (content, b"")):
+            raise InputError(f"{path} exists already. Choose another folder.")
     with folders.hold(Path(folder)):
-        for path, content in contents.items():
-            if path.exists() and path.read_bytes() != content:
-                raise InputError(f"{path} exists already. Choose another folder.")
         for path, content in contents.items():
             write_file(path, content)
     return road, counts

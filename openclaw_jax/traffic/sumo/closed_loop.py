@@ -13,7 +13,8 @@ from openclaw_jax.core.policy import Policy
 from openclaw_jax.traffic.model.cells import Minute, Vehicles
 from openclaw_jax.traffic.model.corridor import Corridor, Readings, Trace
 from openclaw_jax.traffic.model.signs import Posted
-from openclaw_jax.traffic.sumo.network import Drivers, Network
+from openclaw_jax.traffic.sumo.network import Drivers, Network, Trips, day_files
+from openclaw_jax.traffic.sumo.scenario import Scenario
 
 _SLOW = 30 / 3.6  # m/s; a vehicle on a ramp that is slower is in its queue
 
@@ -23,15 +24,9 @@ class Simulator:
 
     def __init__(self, env: Corridor, folder: Path, seed: int, drivers: Drivers) -> None:
         self.sumo = require("libsumo", "sumo")
-        self.env, self.network = env, Network(env.layout, drivers)
-        self.network.write(folder)
-        # Minutes in which the road fills before time counts: enough to cross it at 60 km/h.
-        self.warm_up = int(np.ceil(env.cells.edges[-1])) + 1
-        self.days = []
-        for day, flows in enumerate(np.asarray(env.demand)):
-            flows = np.concatenate([np.tile(flows[0], (self.warm_up, 1)), flows])
-            shares = np.asarray(env.exit_shares_of(day))
-            self.days.append(self.network.write_day(folder, day, flows, shares, seed))
+        scenario = Scenario(env, seed, drivers)
+        self.env, self.network, self.warm_up = env, scenario.network, scenario.warm_up
+        self.folder, self.days = folder, scenario.write(folder)
 
     def run(self, policy: Policy, after_day: Callable[[], None] = lambda: None) -> Trace:
         """Simulate every day under a policy."""
@@ -43,10 +38,10 @@ class Simulator:
 
     def run_day(self, policy: Policy, day: int, *options: str) -> Trace:
         """Simulate one day. `options` are added to SUMO's command line."""
-        configuration, departures = self.days[day]
+        configuration, trips = self.folder / day_files(day)[1], self.days[day]
         self.sumo.start(["sumo", "--configuration-file", os.fspath(configuration), *options])
         try:
-            return self._closed_loop(policy, _Road(self.sumo, self.env, self.network, departures))
+            return self._closed_loop(policy, _Road(self.sumo, self.env, self.network, trips))
         finally:
             self.sumo.close()
 
@@ -56,13 +51,17 @@ class Simulator:
             minute = road.advance()
         readings = Readings(minute.flows, minute.speeds, minute.entering)
         posted, memory, steps = env.rules.blank(), policy.initial_memory(), []
+        delay, reward = 0.0, np.float32(0)
         for _ in range(env.max_steps):
-            vehicles = Vehicles(road.densities(), minute.queues)
+            vehicles, shown = Vehicles(road.densities(), minute.queues), posted
             readings, posted, memory = _decide(
-                policy, env, readings, minute, vehicles, posted, memory
+                policy, env, readings, minute, vehicles, posted, memory, reward
             )
             road.show(np.asarray(posted.levels))
             minute = road.advance()
+            if policy.needs_reward:
+                before, delay = delay, minute.time_spent - minute.distance / env.diagram.free_speed
+                reward = np.float32(env.reward(before - delay, shown, posted))
             steps.append(Trace(minute, posted.levels))
         return jax.tree.map(lambda *minutes: np.array(minutes), *steps)
 
@@ -76,17 +75,19 @@ def _decide(
     vehicles: Vehicles,
     posted: Posted,
     memory: Any,
+    reward: jax.Array,
 ) -> tuple[Readings, Posted, Any]:
     readings = readings.updated(last)
-    action, memory = policy.step(memory, env.observe(readings, posted, vehicles))
+    told = {"reward": reward} if policy.needs_reward else {}
+    action, memory = policy.step(memory, env.observe(readings, posted, vehicles), **told)
     return readings, env.rules.post(posted, action), memory
 
 
 class _Road:
     """A running simulation, in the model's terms."""
 
-    def __init__(self, sumo: Any, env: Corridor, network: Network, departures: np.ndarray) -> None:
-        self.sumo, self.env, self.network, self.departures = sumo, env, network, departures
+    def __init__(self, sumo: Any, env: Corridor, network: Network, trips: Trips) -> None:
+        self.sumo, self.env, self.network, self.trips = sumo, env, network, trips
         self.loops = [[name for name, _, _ in station] for station in network.loops()]
         self.entries = [network.pieces[0].name, *(f"on{i}" for i in range(env.entries - 1))]
         self.second, self.arrived, self.metres_of_arrived, self.metres = 0, 0, 0.0, 0.0
@@ -111,7 +112,7 @@ class _Road:
                 self.arrived += 1
                 self.metres_of_arrived += self.route_metres[name.partition(".")[0]]
             self.second += 1
-            seconds_spent += int(np.searchsorted(self.departures, self.second)) - self.arrived
+            seconds_spent += int(np.searchsorted(self.trips.due, self.second)) - self.arrived
         before = self.metres
         self.metres = self.metres_of_arrived + sum(
             map(sumo.vehicle.getDistance, sumo.vehicle.getIDList())
@@ -156,4 +157,6 @@ class _Road:
         edge, vehicle = self.sumo.edge, self.sumo.vehicle
         on_ramp = edge.getLastStepVehicleIDs(self.entries[entry]) if entry else ()
         slow = sum(vehicle.getSpeed(name) < _SLOW for name in on_ramp)
-        return len(edge.getPendingVehicles(self.entries[entry])) + slow
+        entries, due, released = self.trips
+        held = ((entries == entry) & (due < self.second) & (self.second <= released)).sum()
+        return len(edge.getPendingVehicles(self.entries[entry])) + slow + int(held)
