@@ -12,6 +12,7 @@ from openclaw_jax.experiments.settings_file import (
     declares_settings,
     from_text,
     hint_of,
+    setting_name,
     typable,
 )
 
@@ -60,7 +61,7 @@ def several(option: str, words: Sequence[str], agent: Any, env: Any) -> dict[str
     found: dict[str, Any] = {}
     for word in words:
         typed, _, text = word.partition("=")
-        name = typed.lower().replace("-", "_")
+        name = setting_name(typed, env)
         if not text or name in found:
             raise InputError(
                 f"{option} names each setting once, with its values, "
@@ -89,5 +90,6 @@ def describe(title: str, kind: Any, values: dict[str, Any], prefix: str = "") ->
         for name, (field, _) in typable(kind).items()
     ]
     if not declares_settings(kind):
-        rows = [(f"--{prefix}NAME VALUE", "Passed to its constructor as the argument NAME.")]
+        rows = [(f"--{prefix}{k} {_as_typed(x)}", "From the preset.") for k, x in values.items()]
+        rows += [(f"--{prefix}NAME VALUE", "Passed to its constructor as the argument NAME.")]
     return section(title, rows)

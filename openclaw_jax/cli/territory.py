@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from openclaw_jax import territory
 from openclaw_jax.cli.arguments import Option, Positional
-from openclaw_jax.cli.common import mention_best, on_device, report
+from openclaw_jax.cli.common import on_device, report, scored_run
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.registry import label_of
@@ -19,9 +19,9 @@ class Mode:
     """The options of every command but `generals`."""
 
     env: Annotated[str | None, Option("NAME")] = None
-    """The mode. By default, the one that the first run trained on, else Territory-OpenDuel-v0."""
+    """The mode. By default, the game that the first run trained on, else Territory-OpenDuel-v0."""
     players: int | None = None
-    """The number of players on a large map; 3 by default."""
+    """The number of players on a large map; by default the run's, or else 3."""
     size: int | None = None
     """Cells along each side, if not the mode's. A run need not have trained on this size."""
     seed: int = 0
@@ -112,8 +112,8 @@ def _env(arguments: Mode, *names: str) -> Any:
 
     runs = contestants.run_folders(names)
     for folder in runs:
-        mention_best(folder)
-    mode = arguments.env or contestants.default_mode(runs)
+        scored_run(folder)  # which says if it is a best checkpoint, unfinished or diverged
+    mode = arguments.env or contestants.default_env(runs)
     return contestants.match_env(mode, players=arguments.players, size=arguments.size)
 
 
@@ -142,7 +142,18 @@ def _report(result: Any, title: str, facts: dict[str, Any], as_json: bool) -> No
     for name, number in result._asdict().items():
         low, high = result.intervals[name]
         rows.append([name, f"{number:,}", f"{number / games:.1%}", f"{low:.1%} to {high:.1%}"])
-    facts = facts | {"games": games, **result._asdict(), "intervals": result.intervals}
+    from openclaw_jax.storage.run_folder import read_manifest
+    from openclaw_jax.territory.play.contestants import run_folders
+
+    names = facts["a"], facts["b"]
+    diverged = [x for x in names if any(read_manifest(y)["diverged"] for y in run_folders([x]))]
+    title += "".join(f"\n{name} diverged in training." for name in diverged)
+    facts = facts | {
+        "diverged": diverged,
+        "games": games,
+        **result._asdict(),
+        "intervals": result.intervals,
+    }
     report(facts, f"{title}\n{format_table(rows)}", as_json=as_json)
 
 
@@ -159,6 +170,7 @@ def _rate(arguments: Rate) -> None:
         "size": env.size,
         "ratings": standings.ratings,
         "results": games,
+        "diverged": standings.diverged,
     }
     title = f"{arguments.games:,} games a pair on {label_of(env)}, {env.size}×{env.size}"
     report(result, f"{title}\n{standings}", as_json=arguments.json)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.core import draws
+from openclaw_jax.core.construction import is_stored
 from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.policy import Policy
@@ -19,6 +20,7 @@ from openclaw_jax.envs.adapters.suite import Step, Suite, raw_key, typed_like
 from openclaw_jax.envs.self_play import SelfPlay
 
 _OPPONENTS = ("self", "random")
+_FOR_TWO = ("opponents", "pool_size", "pool_interval")
 
 
 class Duel(Record):
@@ -95,6 +97,9 @@ class Pgx(Suite, SelfPlay):
                 f"{inner.id} has {inner.num_players} players, and only games for one or two are "
                 "supported. Try pgx:connect_four."
             )
+        for name in () if self._is_duel or is_stored() else _FOR_TWO:
+            if getattr(self, name) != inspect.signature(Pgx).parameters[name].default:
+                raise InputError(f"{inner.id} has one player, so it has no {name}. Leave it out.")
 
     @property
     def _is_duel(self) -> bool:
@@ -132,13 +137,18 @@ class Pgx(Suite, SelfPlay):
         else:
             after, reward = game, game.rewards[0]
         info = {name: x for name, x in vars(game).items() if not name.startswith("_")}
-        return Step(after, game.observation, reward, game.terminated, info)
+        obs = game.observation
+        if self._is_duel and self._is_users:
+            # Pgx shows the player to move, who may be the opponent when a game is truncated.
+            obs = jnp.where(game.truncated, self._inner._observe(game, jnp.int32(0)), obs)
+        return Step(after, obs, reward, game.terminated, info)
 
     def _answered(self, key: Key, duel: Duel) -> Duel:
         """The game after the opponent's reply, which in some games is several moves in a row."""
 
         def is_their_turn(carry: tuple[Duel, Key]) -> jax.Array:
-            return (carry[0].game.current_player != 0) & ~carry[0].game.terminated
+            game = carry[0].game
+            return (game.current_player != 0) & ~game.terminated & ~game.truncated
 
         def move(carry: tuple[Duel, Key]) -> tuple[Duel, Key]:
             (duel, _), (key, action_key, step_key) = carry, draws.split(carry[1], 3)
@@ -156,6 +166,9 @@ class Pgx(Suite, SelfPlay):
         action, memory = self.rival_action(key, duel.memory, duel.game.observation, legal)
         is_rival = jnp.array([name == "self" for name in self.opponents])[duel.opponent]
         return jnp.where(is_rival, action, random), memory
+
+    def _cut_short(self, state: Any) -> jax.Array:
+        return self._game(state).truncated
 
     def _legal(self, state: Any) -> jax.Array:
         return self._game(state).legal_action_mask

@@ -51,7 +51,9 @@ class Territory(Settings, Env, SelfPlay):
     )
     shaping: float = setting(1.0, "Weight of the reward for gaining land and army.")
     gamma: float = setting(
-        0.99, "The discount in the shaping reward. It should equal the agent's.", high=1
+        0.99,
+        "The shaping reward's discount. Left at 0.99, it follows a board network's agent.",
+        high=1,
     )
     maps_per_iteration: int = setting(64, "New maps made before each iteration.", high=65_536)
     pool_size: int = setting(8, "Earlier policies kept as opponents in self-play.", high=256)
@@ -61,8 +63,7 @@ class Territory(Settings, Env, SelfPlay):
     player_range: ClassVar[range]
     score = "win"
 
-    # `between_iterations` sets these, with `Env.replace` because they are not settings. Until it
-    # has run, each reset makes its own map.
+    # `between_iterations` sets these. Until it has run, each reset makes its own map.
     boards: ClassVar[Any] = None  # Board [maps_per_iteration]
     idleness: ClassVar[Any] = None  # the chance that an opponent passes in place of its move
 
@@ -215,6 +216,8 @@ class Open(Territory):
     layout: ClassVar[maps.Layout] = "open"
     player_range = range(3, MAX_PLAYERS + 1)
     episodes_played: ClassVar[Any] = 0
+    # Asking for a curriculum lifts the number of players that a preset has fixed.
+    overruled_by: ClassVar[dict[str, str]] = {"curriculum": "players"}
 
     def validate(self) -> None:
         super().validate()

@@ -7,8 +7,8 @@ import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import checked_seed, whole_number
+from openclaw_jax.core.node import with_attributes
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.envs.base import Env
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting.animation import Animation
 from openclaw_jax.reporting.statistics import share_interval
@@ -16,7 +16,9 @@ from openclaw_jax.territory.game.env import Territory
 from openclaw_jax.territory.play import pictures
 from openclaw_jax.territory.play.contestants import (
     Contestant,
+    has_diverged,
     is_bot,
+    load_contestant,
     match_env,
     name_of,
     policy_of,
@@ -79,9 +81,12 @@ def replay(
     """
     Animation.check_path(path)
     key = jax.random.key(np.uint32(checked_seed(seed)))
-    boards, over = jax.device_get(_record(*_seat(a, b, env, greedy), key))
+    first, second = loaded = load_contestant(a), load_contestant(b)
+    marks = ("diverged " if has_diverged(x) else "" for x in loaded)
+    names = [mark + name_of(x) for mark, x in zip(marks, (a, b), strict=True)]
+    boards, over = jax.device_get(_record(*_seat(first, second, env, greedy), key))
     ticks = np.arange(np.argmax(over) + 1 if over.any() else len(over))
-    animation = pictures.animate(jax.tree.map(lambda x: x[ticks], boards), name_of(a), name_of(b))
+    animation = pictures.animate(jax.tree.map(lambda x: x[ticks], boards), *names)
     if path is not None:
         animation.save(path)
     return animation
@@ -98,7 +103,9 @@ def with_opponent(opponent: Contestant, env: Any, greedy: bool = False) -> Terri
     env = match_env(env)
     if is_bot(opponent):
         return env.replace(opponents=(str(opponent).lower(),))
-    return Env.replace(env.replace(opponents=("self",)), rival=policy_of(opponent, env, greedy))
+    return with_attributes(
+        env.replace(opponents=("self",)), {"rival": policy_of(opponent, env, greedy)}
+    )
 
 
 @jax.jit
