@@ -80,7 +80,7 @@ def prepare(
         if folders.is_planned(out, plan):
             _claim(out)
         folders.begin(out, plan, check_free)
-        guard.claim(out, _FILES, adopt=False)
+        guard.claim(out, list(_FILES), adopt=False)
         return _write(source, out, encoding, ratings)
 
 

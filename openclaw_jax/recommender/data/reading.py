@@ -89,7 +89,7 @@ def read_tables(
         name: _read(name, path, "utf-8" if name in stored else encoding, options, verbatim)
         for name, path in paths.items()
     }
-    notes = []
+    notes: list[str] = []
     if not verbatim:
         for name in paths.keys() - stored:
             keys = [column for column in COLUMNS[name][:2] if column not in _OPTIONAL.get(name, ())]
@@ -243,7 +243,7 @@ def _rating_heading(name: str, table: Table, options: Ratings) -> str | None:
 
 def _apply_ratings(tables: dict[str, Table], options: Ratings) -> list[str]:
     """Leave only liked rows in the tables, move low ratings of items to `dislikes`, and split."""
-    rated, notes = [name for name in tables if "rating" in tables[name].cells], []
+    rated, notes = [name for name in tables if "rating" in tables[name].cells], list[str]()
     given = tables["interactions"]
     used = {heading_key(tables[name].headings["rating"]) for name in rated}
     if not options.has_no_ratings and heading_key(options.rating_column or "") not in {"", *used}:
