@@ -194,7 +194,7 @@ def by_task(curves: Sequence[Curve]) -> list[Curve]:
     def panel(curve: Curve) -> str:
         setup = setups.get(curve.env, curve.settings)
         differing = [
-            f"{name.removeprefix('env.')}={_shown(curve.settings.get(name))}"
+            f"{name.removeprefix('env.')}={_shown(curve.settings.get(name, 'default'))}"
             for name in sorted({*curve.settings, *setup})
             if name.startswith("env.") and not _SAME_RETURNS.match(name)
             if curve.settings.get(name) != setup.get(name)

@@ -230,7 +230,7 @@ class _Graph:
             case "round" if p["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
                 return op("Round", x[0])
             case "atan2":
-                return self._angle(*x, one)
+                return self._angle(x[0], x[1], one)
             case "argmax":
                 return op(
                     "Cast", op("ArgMax", x[0], axis=p["axes"][0], keepdims=0), to=_type(out.dtype)

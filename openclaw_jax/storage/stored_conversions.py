@@ -17,11 +17,13 @@ from openclaw_jax.core.spaces import Choices
 from openclaw_jax.storage.manifest import Tensors
 from openclaw_jax.storage.stored_spaces import describe_spec, rebuild_spec
 from openclaw_jax.wrappers import conversions as built_in
+from openclaw_jax.wrappers.from_gymnasium import Stretch
 
 _STORABLE: dict[str, type[Conversion]] = {
     kind.__name__: kind
     for kind in (
         Standardize,
+        Stretch,
         built_in.Stack,
         built_in.Flatten,
         built_in.AddPrevious,

@@ -185,14 +185,18 @@ def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | N
     sizes = record["steps_per_iteration"], rebuilt_agent.steps_per_iteration
     if sizes[0] != sizes[1]:
         raise _misfit(folder, "num_envs × rollout_steps", *sizes)
+    kept: dict[str, Any] = {}
+    if isinstance(rebuilt_env, PythonEnv):
+        rebuilt_env, kept = rebuilt_env.as_stored(tensors)
     # Version 1 flattened some of Gymnasium's spaces, and widened their dtypes.
     loosely = record["format_version"] == 1 and isinstance(rebuilt_env, PythonEnv)
     types = state_types(rebuilt_agent, rebuilt_env)
     fit_hook_changes(tensors, types.env_changes, rebuilt_env)
+    state = _state(types, tensors, folder, loosely)
     return kind(
         agent=rebuilt_agent,
         env=rebuilt_env,
-        state=_state(types, tensors, folder, loosely),
+        state=state.replace(env_changes=state.env_changes | kept),
         history=run_folder.history_of(record, tensors),
         **{k: record[k] for k in ("seed", "budget", "run_id", "seconds", "platform", "diverged")},
         monitor=Monitor(**record["monitor"]) if record.get("monitor") else None,

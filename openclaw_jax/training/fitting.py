@@ -8,6 +8,7 @@ from openclaw_jax.core.converted_policy import ConvertedPolicy, converted
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.python_env import with_statistics_of
 from openclaw_jax.storage.stored_conversions import are_alike
 from openclaw_jax.training.snapshot import Snapshot
 from openclaw_jax.training.standing import chosen
@@ -17,6 +18,7 @@ from openclaw_jax.wrappers.unwrapping import conversions_of
 
 def fitted(source: Any, env: Env) -> tuple[Policy, Env]:
     """The policy to play in `env`, with those of its training's wrappers that `env` lacks."""
+    policy: Policy
     trained: Sequence[Conversion] = ()
     if isinstance(source, Snapshot):
         run, standing = chosen(source)
@@ -25,9 +27,10 @@ def fitted(source: Any, env: Env) -> tuple[Policy, Env]:
         if not (isinstance(env, Wrapper) and env is source.env):
             trained = conversions_of(run.current_env)
     else:  # a policy that wraps another may have this attribute too
-        policy = source if isinstance(source, Policy) else getattr(source, "policy", source)
-        if isinstance(policy, ConvertedPolicy):
-            policy, trained = policy.inner, policy.conversions
+        given: Any = source if isinstance(source, Policy) else getattr(source, "policy", source)
+        is_converted = isinstance(given, ConvertedPolicy)
+        policy, trained = (given.inner, given.conversions) if is_converted else (given, ())
+    env = with_statistics_of(policy, env)
     if not trained:
         return policy, env
     if (adopt := getattr(type(env), "with_policy_conversions", None)) is not None:

@@ -95,8 +95,9 @@ class Run(Snapshot):
     ) -> "Run":
         """Finish the budget, or train until the run has taken `steps` steps in all.
 
-        Schedules keep the horizon of the first budget, and stay at their last value beyond it.
-        A run that stopped early goes on only if given `steps`. The other arguments are `train`'s.
+        Schedules keep the horizon of the first budget. Beyond it, one that has ended at 0 starts
+        again, and the others stay at their last value. A run that stopped early goes on only if
+        given `steps`. The other arguments are `train`'s.
         """
         folder = None if out is None else Path(out)
         options = TrainOptions(folder, stop_at, callbacks, device, shards, progress=progress)

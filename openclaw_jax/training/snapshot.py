@@ -14,6 +14,7 @@ import openclaw_jax
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.envs.base import Env, with_changes
+from openclaw_jax.envs.python_env import knowing_statistics
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.execution.loop import TrainState
 from openclaw_jax.storage.history import History
@@ -52,7 +53,7 @@ class Snapshot:
     @property
     def policy(self) -> Policy:
         """What has been learned."""
-        return self.agent.policy(self.state.agent)
+        return knowing_statistics(self.agent.policy(self.state.agent), self.state.env_changes)
 
     @property
     def current_env(self) -> Env:

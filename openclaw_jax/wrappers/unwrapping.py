@@ -13,8 +13,10 @@ from openclaw_jax.core.node import with_attributes
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree, strongly_typed, structure_of
 from openclaw_jax.core.spaces import zeros_in
 from openclaw_jax.core.spec import Spec
+from openclaw_jax.envs.adapters.gymnasium import Gymnasium
 from openclaw_jax.envs.base import Env, spec_of
 from openclaw_jax.wrappers.base import Wrapper, layers
+from openclaw_jax.wrappers.from_gymnasium import gymnasium_conversions
 from openclaw_jax.wrappers.randomization import Randomize
 
 HOOK = "policy_conversions"
@@ -43,6 +45,8 @@ def _spec(env: Env) -> Spec:
 
 
 def _listed_by(layer: Any) -> Sequence[Conversion]:
+    if isinstance(layer, Gymnasium) and not hasattr(layer, HOOK):
+        return gymnasium_conversions(layer)
     for kind in type(layer).__mro__:
         if HOOK in vars(kind):
             listed = getattr(layer, HOOK)()
