@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -59,13 +60,16 @@ def episode(policy: Policy, env: Env, key: jax.Array) -> tuple[Any, jax.Array, j
     """After each of `max_steps` greedy steps: the state, the reward, and whether it has ended."""
 
     def step(carry: Any, key: jax.Array) -> Any:
-        state, obs, memory = carry
-        action, memory = policy.step(memory, obs, env.action_mask(state))
+        state, obs, memory, reward = carry
+        told = {"reward": reward} if policy.needs_reward else {}
+        action, memory = policy.step(memory, obs, env.action_mask(state), **told)
         state, obs, reward, terminated = env.step(key, state, action)
-        return (state, obs, memory), (state, reward, terminated | env.truncated(state))
+        carry = state, obs, memory, jnp.zeros(env.agent_shape, jnp.float32) + jnp.float32(reward)
+        return carry, (state, reward, terminated | env.truncated(state))
 
     keys = jax.random.split(key, env.max_steps + 1)
-    return jax.lax.scan(step, (*env.reset(keys[0]), policy.initial_memory()), keys[1:])[1]
+    start = *env.reset(keys[0]), policy.initial_memory(), jnp.zeros(env.agent_shape, jnp.float32)
+    return jax.lax.scan(step, start, keys[1:])[1]
 
 
 def replay(
