@@ -71,8 +71,10 @@ class SteppingExecutor:
         [run] = runs
         seed = int(np.random.SeedSequence([run.seed, run.iterations]).generate_state(1)[0])
         env = run.env.with_statistics(run.state.env_changes.get(STATISTICS))
+        # A stored run may go without the mask that its environment has.
+        own = self if env.masked == self.spec.masked else self.get(run.agent, env, self.layout)
         with contextlib.closing(env.open(run.agent.num_envs, seed)) as simulators:
-            yield Collector(self, run.agent, run.env), simulators
+            yield Collector(own, run.agent, run.env), simulators
 
     def advance(
         self, inputs: tuple["Collector", Simulators], state: TrainState, iterations: int

@@ -6,7 +6,6 @@ import jax
 import numpy as np
 
 from openclaw_jax.core.policy import Policy, memory_for
-from openclaw_jax.core.pytree import select
 from openclaw_jax.envs.python_env import PythonEnv, Simulators, Tally, episode_seeds
 
 _HOST_BATCH = 16
@@ -33,7 +32,7 @@ def _play_batch(
     policy: Policy, simulators: Simulators, tally: Tally, playing: np.ndarray, key: jax.Array | None
 ) -> dict[str, np.ndarray]:
     """The results of the first episode in each simulator that is `playing`."""
-    memory = initial = memory_for(policy, len(playing))
+    memory = memory_for(policy, len(playing))
     final: dict[str, np.ndarray] = {}
     heard = {"reward": np.zeros(len(playing), np.float32)} if policy.needs_reward else {}
     while playing.any():
@@ -44,6 +43,4 @@ def _play_batch(
         heard = dict.fromkeys(heard, outcome.reward)
         final = {name: np.where(playing, x, final.get(name, x)) for name, x in results.items()}
         playing = playing & ~ended
-        if (waiting := playing & (tally.lengths == 0)).any():  # the step was spent on a reset
-            memory = select(waiting, initial, memory)
     return final

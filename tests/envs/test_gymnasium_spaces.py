@@ -1,5 +1,6 @@
 """Any of Gymnasium's usual spaces, on every path; and any way of handing an environment over."""
 
+import contextlib
 import dataclasses
 import functools
 import threading
@@ -168,8 +169,8 @@ def test_an_id_that_is_registered_again_means_its_second_definition():
 def test_an_instance_keeps_what_was_changed_in_it():
     lander = gym.make("LunarLander-v3")
     lander.unwrapped.gravity = -2.0
-    simulators = oc.Gymnasium(lander).open(2, 0)
-    assert [env.unwrapped.world.gravity[1] for env in simulators._envs] == [-2, -2]
+    with contextlib.closing(oc.Gymnasium(lander).open(2, 0)) as simulators:
+        assert [env.unwrapped.world.gravity[1] for env in simulators._envs] == [-2, -2]
 
 
 def test_an_instance_that_cannot_be_copied_trains_alone():
@@ -229,15 +230,15 @@ def test_vector_wrappers_see_the_episodes_that_we_see():
     assert ours == pytest.approx(np.mean(vector.length_queue), rel=0.03)
 
 
-def test_a_vector_environment_with_a_monitor_is_refused_before_compiling(compilations):
+def test_a_monitor_that_cannot_have_a_copy_is_refused_before_compiling(compilations):
+    vector = cartpoles()
+    vector.envs[0].lock = threading.Lock()
     with pytest.raises(oc.InputError, match="monitor"):
-        oc.train(tiny(2), oc.Gymnasium(cartpoles()), 32, monitor=oc.Monitor())
+        oc.train(tiny(2), oc.Gymnasium(vector), 32, monitor=oc.Monitor())
     assert not [event for event in compilations if "backend_compile" in event]
 
 
 def test_no_evaluation_is_endless(monkeypatch, own_programs):
-    for module in ("training.evaluation", "envs.adapters.gymnasium"):
-        monkeypatch.setattr(f"openclaw_jax.{module}.NO_LIMIT", 50)
+    monkeypatch.setattr("openclaw_jax.envs.adapters.gymnasium_source.NO_LIMIT", 50)
     run = oc.train(tiny(2), oc.Gymnasium(gym.vector.SyncVectorEnv([Paying] * 2)), 32)
-    with pytest.raises(oc.InputError, match="has not ended after 50 steps"):
-        run.evaluate(2)
+    assert run.evaluate(2).tolist() == [50, 50]

@@ -131,9 +131,9 @@ class Gymnasium(PythonEnv, Adapter):
         """The environment whose `NormalizeObservation` has the statistics of a served policy."""
         own, found = self.statistics, {}
         names = [x.estimators[0] for x in self.effects if x.kind == "normalize"]
-        trained = [x for x in conversions if x.origin == "NormalizeObservation"]
+        trained = [x for x in conversions if isinstance(x, Standardize)]
+        trained = [x for x in trained if x.origin == "NormalizeObservation"]
         for name, one in zip(names, trained, strict=False):
-            assert isinstance(one, Standardize)
             moments = {"mean": one.mean, "var": one.variance}
             if any(not np.array_equal(np.float32(own[name][k]), x) for k, x in moments.items()):
                 found[name] = moments | {"count": np.array(2.0**31)}

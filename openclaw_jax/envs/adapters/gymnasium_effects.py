@@ -5,12 +5,14 @@ A function is recognised by its results, so that a served policy can do the same
 
 import contextlib
 import copy
+import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from openclaw_jax.envs.adapters.gymnasium_layers import layers
+from openclaw_jax.envs.adapters.gymnasium_layers import Patches, layers
 from openclaw_jax.envs.adapters.gymnasium_statistics import estimators
 
 _FUNCTIONS = ("TransformObservation", "RescaleObservation", "DtypeObservation")
@@ -45,7 +47,40 @@ def effects_of(env: Any) -> list[Effect]:
         inner = stack[max(i - 1, 0)]
         found = _recognised(layer, inner, own) if i else ("none", ())
         effects.append(Effect(type(layer).__name__, *found, _spaces(inner), own))
+    is_users = [not type(layer).__module__.startswith("gymnasium.") for layer in stack]
+    unsure = [i for i in range(1, len(stack)) if is_users[i] and effects[i].kind == "none"]
+    seen = _first_observations(env) if unsure else {}
+    for i in unsure:
+        if not _are_equal(seen.get(i), seen.get(i - 1)):
+            effects[i] = effects[i]._replace(kind="unknown")
     return effects
+
+
+def _first_observations(env: Any) -> dict[int, Any]:
+    """By its depth, the last observation that each layer gives in a reset."""
+    seen: dict[int, Any] = {}
+
+    def watched(depth: int, method: Any, *args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        seen[depth] = copy.deepcopy(result[0])
+        return result
+
+    patches = Patches(env, None)
+    try:
+        for (depth, layer), name in itertools.product(enumerate(layers(env)), ("reset", "step")):
+            patches.set(layer, name, functools.partial(watched, depth, getattr(layer, name)))
+        env.reset(seed=0)
+    finally:
+        patches.undo()
+    return seen
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_are_equal(first[k], second[k]) for k in first)
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(_are_equal, first, second))
+    return first is None or second is None or np.array_equal(first, second)
 
 
 def _spaces(layer: Any) -> tuple[Any, Any]:

@@ -13,7 +13,6 @@ from openclaw_jax.envs.adapters.gymnasium_randomness import SPACES, Randomness
 # Entries that a harness adds to `info`.
 OWN_RETURN = "openclaw_jax_return"  # so far, in the reward under all wrappers
 PLAYS_ON = "openclaw_jax_plays_on"  # a wrapper has ended the episode at a lost life
-RESET_AGAIN = "openclaw_jax_reset_again"  # a vector has spent a step on a needless reset
 MASK = "action_mask"
 
 
@@ -59,7 +58,8 @@ class Harness:
         self._masks, self._own_return = method_of(env, "action_masks"), method_of(env, "own_return")
         self._randomness = Randomness(self._layers)
         self._length, self._is_inside = 0, False
-        self._seed: int | None = None
+        self._first: Any = None  # the observation that the episode started with
+        self.stands_still = False  # for the next call of `step` or `reset`
         self._early_reset: Any = None
         self.patches, base = Patches(env, self), self._layers[0]
         for name in SPACES:  # a class's space would share its generator with other instances
@@ -78,12 +78,12 @@ class Harness:
         """Start an episode, or go on after a lost life."""
         if self._is_inside:
             return self._reset(seed=seed, options=options)
+        if self.stands_still:
+            self.stands_still = False
+            return self._first, {}
         early, self._early_reset = self._early_reset, None
         if early is not None and seed is None:
             return early
-        # An AsyncVectorEnv without shared memory resets again, if its last episode had ended.
-        again = seed is None and self._seed is not None
-        self._seed = seed = self._seed if again else seed
         if seed is not None:
             self._randomness.seed(seed)
             if isinstance(self._layers[0].np_random, np.random.Generator):
@@ -94,16 +94,18 @@ class Harness:
         self._length = 0
         if self._tap is not None:
             self._tap.total, self._tap.was_stepped = 0.0, False
-        obs, info = self._reset_with_mask(seed, options)
-        return obs, {**info, RESET_AGAIN: True} if again else info
+        self._first, info = self._reset_with_mask(seed, options)
+        return self._first, info
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
         """As the environment's `step`, with further entries in `info`."""
         if self._is_inside:  # some environments take a step to reset
             return self._step(action)
+        if self.stands_still:
+            return self.reset()[0], 0.0, False, False, {}
         if self._rules.scoring:
             self._randomness.take_turn()
-        self._is_inside, self._seed = True, None
+        self._is_inside = True
         try:
             obs, reward, terminated, truncated, info = self._step(action)
         finally:
@@ -181,10 +183,10 @@ class _Tap:
         has_lives = in_info or hasattr(self._base, "ale") or hasattr(self._base, "lives")
         return has_lives and not self._has_ended
 
-    def reset(self, *arguments: Any, **options: Any) -> Any:
+    def reset(self, *args: Any, **kwargs: Any) -> Any:  # Gymnasium's checker looks for "kwargs"
         was_inside, self._is_inside = self._is_inside, True
         try:
-            result = self._reset(*arguments, **options)
+            result = self._reset(*args, **kwargs)
         finally:
             self._is_inside = was_inside
         self.resets, self._has_ended = self.resets + 1, False
@@ -212,6 +214,13 @@ def put_on(env: Any, rules: Rules) -> None:
     harness = Harness(env, rules)
     harness.patches.set(env, "step", harness.step)
     harness.patches.set(env, "reset", harness.reset)
+
+
+def stand_still(env: Any) -> None:
+    """Make a harnessed environment ignore its vector's next step."""
+    patches = Patches.on(env)
+    assert patches is not None
+    patches.owner.stands_still = True
 
 
 def take_off(env: Any) -> None:

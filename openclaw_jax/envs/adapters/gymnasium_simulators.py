@@ -30,7 +30,9 @@ Seen = tuple[Any, np.ndarray | None]  # one environment's observation and flat m
 
 def column(values: Any, dtype: type, name: str) -> np.ndarray:
     """One number from each environment, which may have wrapped it in an array."""
-    try:
+    with contextlib.suppress(TypeError, ValueError):
+        return np.array(values, dtype).reshape(len(values))
+    try:  # only some are wrapped
         return np.array([np.asarray(x, dtype).item() for x in values], dtype)
     except (TypeError, ValueError):
         raise InputError(f"The environment's {name} must be one number, got {values!r}.") from None

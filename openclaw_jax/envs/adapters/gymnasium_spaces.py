@@ -1,5 +1,6 @@
 """Spaces and their elements, between Gymnasium's forms and ours."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -78,6 +79,8 @@ def stacked(space: PyTree, elements: Sequence[Any]) -> PyTree:
         return {name: stacked(inner, [x[name] for x in elements]) for name, inner in space.items()}
     if isinstance(space, tuple):
         return tuple(stacked(inner, [x[i] for x in elements]) for i, inner in enumerate(space))
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        return np.array(elements, space.dtype).reshape(len(elements), *space.shape)
     batch = np.empty((len(elements), *space.shape), space.dtype)
     for i, element in enumerate(elements):
         try:

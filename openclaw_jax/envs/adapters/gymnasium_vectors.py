@@ -12,7 +12,7 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import Action
 from openclaw_jax.envs.adapters import gymnasium_harness as harness
-from openclaw_jax.envs.adapters.gymnasium_harness import MASK, OWN_RETURN, PLAYS_ON, RESET_AGAIN
+from openclaw_jax.envs.adapters.gymnasium_harness import MASK, OWN_RETURN, PLAYS_ON
 from openclaw_jax.envs.adapters.gymnasium_layers import Members, Patches, layers
 from openclaw_jax.envs.adapters.gymnasium_randomness import Randomness
 from openclaw_jax.envs.adapters.gymnasium_simulators import Harnessed, Seen, column
@@ -53,8 +53,8 @@ class _Tap:
 
     def clear(self) -> None:
         self.reward = np.zeros(self._count)
-        self.heard = {OWN_RETURN: np.full(self._count, np.nan)}
-        self.heard |= {name: np.zeros(self._count, bool) for name in (PLAYS_ON, RESET_AGAIN)}
+        self.heard: dict[str, np.ndarray] = {OWN_RETURN: np.full(self._count, np.nan)}
+        self.heard[PLAYS_ON] = np.zeros(self._count, bool)
         self.finals: Any = None
 
     def step(self, actions: Any) -> Any:
@@ -104,6 +104,11 @@ class Vector(Harnessed):
     def restart(self, seeds: np.ndarray) -> None:
         self._randomness.seed(int(seeds[0]))
         self._reset_all(seed=seeds.tolist() if self._members else int(seeds[0] >> 1))
+        base = layers(self._env)[0]
+        if self._members and not getattr(base, "shared_memory", True):
+            # Such workers would reset once more, if their last episode had just ended.
+            self._members.each(harness.stand_still)
+            base.step(base.action_space.sample())
 
     def _reset_all(self, **options: Any) -> None:
         self._now = self._all_seen(*self._env.reset(**options))
@@ -126,7 +131,7 @@ class Vector(Harnessed):
         obs, reward, terminated, truncated, infos = self._env.step(actions)
         terminated = column(terminated, bool, "terminated")
         truncated = column(truncated, bool, "truncated")
-        resetting = (self._ended & (self._mode == "NEXT_STEP")) | self._tap.heard[RESET_AGAIN]
+        resetting = self._ended & (self._mode == "NEXT_STEP")
         self._now, self._ended = self._all_seen(obs, infos), terminated | truncated
         last, finals = list(self._now), {}
         for i in np.flatnonzero(self._ended).tolist() if self._mode == "SAME_STEP" else ():
