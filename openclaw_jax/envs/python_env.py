@@ -100,8 +100,9 @@ class PythonEnv(Env, LogsInfo):
         self, last_info: Any, summed_info: Any, score: str | None, score_direction: str | None
     ) -> None:
         """Store what is logged and scored, and refuse a subclass's hooks."""
-        for hook in _COMPILED_HOOKS:
-            if getattr(type(self), hook) is not getattr(PythonEnv, hook):
+        kinds = type(self).__mro__
+        for kind in kinds[: kinds.index(PythonEnv)]:
+            for hook in sorted(_COMPILED_HOOKS.keys() & vars(kind)):
                 raise refuse_hook(self, hook)
         self.keep_info_names(last_info, summed_info)
         given = {"score": score, "score_direction": score_direction}

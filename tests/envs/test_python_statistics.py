@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import gymnasium as gym
+import jax
 import numpy as np
 import pytest
 from gymnasium import wrappers
@@ -96,8 +97,9 @@ def test_evaluation_shows_the_policy_what_training_showed_it():
     run = oc.train(AGENT, env, 100)
     trained = run.current_env.statistics["obs_rms"]
     expected = (np.array([90, 110]) - trained["mean"]) / np.sqrt(trained["var"])
-    for policy in (run, run.policy, oc.load_policy(run)):
-        seen = oc.evaluate(policy, env, 40)["seen"]
+    pairs = [(policy, env) for policy in (run, run.policy, oc.load_policy(run))]
+    for pair in [*pairs, (jax.device_put(run.policy), run.current_env.replace(max_steps=3))]:
+        seen = oc.evaluate(*pair, 40)["seen"]
         np.testing.assert_allclose(np.unique(seen), expected, rtol=1e-5)
 
 

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import wrappers
+from probes import slow
 from python_probes import MODES, WAYS, Ten, in_workers, played, sync
 
 import openclaw_jax as oc
@@ -79,7 +80,7 @@ def clipped():
     return wrappers.ClipReward(Ten(), -1, 1)
 
 
-@pytest.mark.parametrize("way", [WAYS["instance"], sync, in_workers])
+@pytest.mark.parametrize("way", [WAYS["instance"], sync, slow(in_workers)])
 def test_the_agent_learns_from_the_wrapped_reward_and_a_monitor_sees_the_true_one(way):
     with contextlib.closing(way(clipped)) as source:
         run = oc.train(

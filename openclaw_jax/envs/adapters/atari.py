@@ -45,7 +45,7 @@ def fire_action(game: str, options: dict[str, Any]) -> Any:
     if game in _WITHOUT_FIRE or not options.get("use_fire_reset", True):
         return None
     if options.get("continuous"):
-        return np.float32([0, 0, 1])
+        return np.array([0, 0, 1], np.float32)
     return 0 if game in _WITHOUT_NOOP and not options.get("full_action_space") else 1
 
 

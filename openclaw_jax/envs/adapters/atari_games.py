@@ -58,7 +58,8 @@ class _Game:
         self.info["frame_number"] = ale.getFrameNumber()
 
     def step(self, action: Any) -> tuple[float, bool]:
-        total, frames = 0.0, []
+        total = 0.0
+        frames: list[np.ndarray] = []
         for _ in range(self._frameskip):
             frame, reward, terminated, _, self.info = self.env.step(action)
             total, frames = total + reward, [*frames[-1:], frame]

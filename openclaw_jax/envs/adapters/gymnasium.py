@@ -79,9 +79,11 @@ class Gymnasium(PythonEnv, Adapter):
         if "max_episode_steps" in options and not _takes_a_limit(source):
             alias = options.pop("max_episode_steps")
             max_steps = alias if max_steps is None else max_steps
-        self._made: Any = (AtariSource if atari_preprocessing else Source)(source, options)
+        kind: Any = AtariSource if atari_preprocessing else Source
+        self._made: Any = kind(source, options)
         declared = getattr(self._made, "declared", {})
-        if score is None and (score := declared.get("score")) not in (None, "return", "length"):
+        if score is None and "score" in declared:
+            score = str(declared["score"])
             self.keep_info_names(last_info, summed_info)
             last_info = self.last_info if score in self.metric_names else (*self.last_info, score)
         score_direction = score_direction or declared.get("score_direction")
@@ -177,7 +179,8 @@ class Gymnasium(PythonEnv, Adapter):
         while len(envs) < count:
             envs.append(source.make(None if self.max_steps == source.limit else self.max_steps))
             simulators.closing.callback(envs[-1].close)
-        if Spec(*source.spaces_of(envs[0]), source.spec.masked) != source.spec:
+        seen, actions = source.spaces_of(envs[0])
+        if Spec(seen, actions, source.spec.masked) != source.spec:
             raise InputError(
                 f"The spaces of {self.source!r} have changed since it was wrapped. Wrap it again."
             )

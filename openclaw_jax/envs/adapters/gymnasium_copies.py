@@ -42,7 +42,7 @@ def _plain_attributes(env: Any) -> dict[str, Any]:
 
 
 def _packed(env: Any) -> bytes:
-    import cloudpickle
+    import cloudpickle  # type: ignore[import-untyped]
 
     with unpatched(env):
         return cloudpickle.dumps((env, _plain_attributes(env)))

@@ -97,7 +97,7 @@ def _recognised(layer: Any, inner: Any, own: tuple[str, ...]) -> Found:
         with contextlib.suppress(Exception):  # a function may refuse what it is tried on
             if found := _built_in(layer, _spaces(inner), _spaces(layer)):
                 return found
-    changers = gym.ObservationWrapper, gym.ActionWrapper, gym.wrappers.MaxAndSkipObservation
+    changers: Any = gym.ObservationWrapper, gym.ActionWrapper, gym.wrappers.MaxAndSkipObservation
     changers += gym.vector.VectorObservationWrapper, gym.vector.VectorActionWrapper
     if isinstance(layer, changers) or _spaces(layer) != _spaces(inner):
         return "unknown", ()

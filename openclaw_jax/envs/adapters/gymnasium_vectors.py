@@ -32,7 +32,7 @@ def info_of(infos: Any, index: int) -> Mapping[str, Any]:
         if isinstance(values, Mapping):
             own[name] = info_of(values, index)
         else:
-            is_column = isinstance(values, list | tuple) or getattr(values, "ndim", 0)
+            is_column = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
             own[name] = values[index] if is_column and len(values) > index else values
     return own
 
