@@ -26,6 +26,7 @@ from openclaw_jax.core.spec import Spec, flat_mask
 from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
 from openclaw_jax.envs.multi_agent import world_state_of
+from openclaw_jax.envs.python_check import check_python_env
 from openclaw_jax.envs.python_env import PythonEnv
 from openclaw_jax.learning.distributions import (
     continuous_size,
@@ -69,6 +70,8 @@ def check_env(env: Env, *, seed: int = 0) -> None:
     >>> check_env(make_env("CartPole-v1"))
     """
     check_types(env)
+    if isinstance(env, PythonEnv):
+        return check_python_env(env, checked_seed(seed))
     key = jax.random.key(np.uint32(checked_seed(seed)))
     # Two separate functions are traced separately, which exposes any hidden Python state.
     first, second = (jax.jit(lambda env, key: _play(env, key))(env, key) for _ in range(2))

@@ -55,7 +55,7 @@ def test_unknown_tasks_and_arguments_are_refused(task):
     ("task", "changes"),
     [
         ("jumanji:Snake-v1", {"num_rows": 5, "time_limit": 9}),
-        ("pgx:hex", {"size": 3, "pool_size": 2}),
+        ("pgx:go_9x9", {"size": 5, "pool_size": 2}),
         ("xminigrid:MiniGrid-Empty-5x5", {"view_size": 3, "max_steps": 9}),
         ("playground:CartpoleBalance", {"action_repeat": 2}),
         ("jaxmarl:MPE_simple_spread_v3", {"num_agents": 2, "num_landmarks": 2}),
@@ -71,6 +71,23 @@ def test_replace_gives_what_constructing_gives(task, changes):
 def test_an_option_that_is_fixed_at_construction_cannot_be_randomised():
     with pytest.raises(oc.InputError, match="ctrl_dt"):
         wrappers.Randomize(oc.make_env("playground:CartpoleBalance"), ctrl_dt=(0.01, 0.02))
+
+
+def test_names_with_dots_and_names_of_scenarios_work_in_commands(tmp_path, capsys):
+    small = ["--num-envs", "2", "--rollout-steps", "2", "--steps", "4", "--env.max_steps", "2"]
+    grid = ["--grid", "env.vision_config.nworld=3", "--env.vision_config.use_shadows", "true"]
+    words = ["sweep", "a2c", "playground:CartpoleBalance", *small, *grid, "--seeds", "1"]
+    assert main([*words, "--episodes", "2", "--out", str(tmp_path / "cart")]) == 0
+    run = oc.load(next((tmp_path / "cart").rglob("run.json")).parent)
+    config = run.env._inner._config.vision_config
+    assert (config.nworld, config.use_shadows) == (3, True)
+
+    words = ["train", "ippo", "jaxmarl:HeuristicEnemySMAX", *small, "--env.scenario", "3m"]
+    words += ["--minibatches", "1"]
+    capsys.readouterr()
+    assert main([*words, "--episodes", "2", "--out", str(tmp_path / "battle"), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["runs"][0]["means"]["win"] == 0
+    assert oc.load(tmp_path / "battle").env.num_agents == 3
 
 
 def test_what_a_suite_prints_stays_out_of_json():

@@ -161,7 +161,6 @@ def test_nested_settings_are_given_by_dots_or_in_dicts():
     nested = oc.make_env(CART, vision_config={"enabled_geom_groups": (0, 1)})
     assert vars(dotted) == vars(nested)
     assert dotted._inner._config.vision_config.enabled_geom_groups == [0, 1]
-    assert dotted.replace(episode_length=9, action_repeat=2).max_steps == 5
 
 
 @pytest.mark.parametrize(

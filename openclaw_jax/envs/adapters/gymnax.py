@@ -74,7 +74,8 @@ class Gymnax(SuiteWithParameters):
                 (_LIMIT, changes[_LIMIT]) if max_steps is None else ("max_steps", max_steps)
             )
             changes[_LIMIT] = whole_number(name, steps, example=1000)
-        given, unusual = {}, []
+        given: dict[str, Any] = {}
+        unusual: list[str] = []
         if params is not None:
             given, unusual = Gymnax(source, derive=False, **changes)._others_in(params, derive)
         super().__init__(source, last_info=last_info, summed_info=summed_info, **given | changes)

@@ -44,7 +44,7 @@ class World(Record):
 
     state: PyTree
     world_state: jax.Array | None
-    own_return: jax.Array | None = None  # without the shaped rewards, where those are added
+    own_return: Any = None  # without the shaped rewards, where those are added
 
 
 class JaxMarl(Suite, MultiAgentEnv):
@@ -239,7 +239,8 @@ class JaxMarl(Suite, MultiAgentEnv):
     def _measure(self, state: World) -> dict[str, Any]:
         if not self._is_smax:
             return {}
-        battle = getattr(state.state, "state", state.state)  # a scripted enemy adds its own state
+        # A scripted enemy adds a state of its own.
+        battle = state.state.state if hasattr(state.state, "state") else state.state
         allies, enemies = jnp.split(battle.unit_alive, [self._inner.num_allies])
         return {"win": allies.any() & ~enemies.any()}
 
@@ -264,7 +265,8 @@ def _core(inner: Any) -> Any:
 def _checked_weight(weight: Any) -> Any:
     if isinstance(weight, jax.core.Tracer):
         return weight
-    if not isinstance(weight, numbers.Real | np.ndarray | jax.Array) or not 0 <= weight < math.inf:
+    is_number = isinstance(weight, numbers.Real) or getattr(weight, "shape", None) == ()
+    if not is_number or not 0 <= weight < math.inf:
         raise InputError(
             f"shaped_reward is a weight of 0 or more, got {weight!r}. Try shaped_reward=1."
         )

@@ -84,7 +84,7 @@ class Playground(Physics):
         return _registry().load(name, config, options)
 
     def _check(self, inner: Any) -> None:
-        if getattr(inner, "unwrapped", None) is not inner:
+        if not hasattr(inner, "unwrapped") or inner.unwrapped is not inner:
             raise InputError("Pass a Playground environment without wrappers, or its name.")
         _check_vision(inner._config)
         if self._randomizer is None and self.randomize is not False:

@@ -21,7 +21,15 @@ from openclaw_jax.envs.adapters.info import LogsInfo, Names, numbers_in
 from openclaw_jax.envs.base import NO_LIMIT, Adapter, Env
 
 T = TypeVar("T")
-_REFUSALS = TypeError, ValueError, LookupError, AssertionError, ImportError, NotImplementedError
+_REFUSALS = (
+    TypeError,
+    ValueError,
+    LookupError,
+    AssertionError,
+    AttributeError,
+    ImportError,
+    NotImplementedError,
+)
 _KEPT = 256
 _found: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 
