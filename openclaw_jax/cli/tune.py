@@ -94,13 +94,13 @@ def _search(
     options = {"episodes": 20, "seed": 0, "prune": not a.no_prune, "progress": True} | options
     options |= {name: getattr(a, name) for name in (*names, "device")}
 
-    def searched(plan: "Recipe") -> tuple["Recipe", "Tuning"]:
-        subject = Subject(plan.agent, plan.env, plan.steps, plan.vary, plan.task_at)
-        return plan, search_for(subject, space, **options)
-
-    try:
-        return searched(plan)
-    except OtherStudyError as error:
-        if not error.is_released:
-            raise
-    return searched(plan.as_released())
+    refusals = []
+    for reading in plan.readings():
+        subject = Subject(reading.agent, reading.env, reading.steps, reading.vary, reading.task_at)
+        try:
+            return reading, search_for(subject, space, **options)
+        except OtherStudyError as error:
+            refusals.append(error)
+            if not error.is_released:
+                break
+    raise refusals[0]

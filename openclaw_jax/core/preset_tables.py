@@ -25,7 +25,8 @@ class Preset(NamedTuple):
     Attributes:
         env_settings: The environment's settings in training, where they are not its defaults.
         wrappers: The wrappers around it from the innermost, each as its `name` and its arguments.
-        formerly: The preset that release 0.2.0 had under this name, for finishing its work.
+        formerly: The preset that release 0.2.0 had under this name, for finishing its work;
+            "none" if it had none.
     """
 
     steps: int
@@ -162,7 +163,7 @@ def starting_point(agent: str, env: str, name: str | None, *, released: bool = F
     With `released`, they are those that the same command started from in release 0.2.0.
     """
     table, found = presets_of(agent), starting_name(agent, env, name)
-    if found is None:
+    if found is None or (released and table[found].formerly == "none"):
         return Start(None, 100_000, {}, {}, ())
     if released:
         found = table[found].formerly or found

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -204,6 +204,23 @@ class Recipe:
         """What release 0.2.0 made of the same words."""
         with as_stored():
             return Recipe(*self._words, released=True)
+
+    def readings(self) -> Iterator["Recipe"]:
+        """This recipe, and then each that release 0.2.0 may have made of the same words.
+
+        An environment's `former_defaults` are those that it applied to some of its files.
+        """
+        yield self
+        yield self.as_released()
+        agent, env, given, start_from = self._words
+        if former := getattr(type(self.env.unwrapped), "former_defaults", None):
+            words = agent, env, given._replace(env=former | given.env), start_from
+            try:
+                with as_stored():
+                    recipe = Recipe(*words, released=True)
+            except InputError:  # they do not apply to this task
+                return
+            yield recipe
 
     def began_under_another_release(self, folder: Path) -> bool:
         """Whether the same words began the folder's work, when they meant something else."""

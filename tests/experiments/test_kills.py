@@ -18,7 +18,7 @@ from probes import Counter, assert_identical, small_ppo
 import openclaw_jax as oc
 from openclaw_jax import recommender, territory
 from openclaw_jax.cli.main import main
-from openclaw_jax.io import folders
+from openclaw_jax.io import folders, guard
 from openclaw_jax.reporting import style
 from openclaw_jax.storage import run_folder
 from openclaw_jax.training import driver
@@ -32,7 +32,7 @@ MONITOR = oc.Monitor(evaluate_every=64, episodes=2)
 def content(folder):
     """All that a folder holds, without what differs from one call to the next."""
     found = {}
-    for path in sorted(folder.rglob("*")):
+    for path in sorted(x for x in folder.rglob("*") if x.name != guard.LIST):
         name = path.relative_to(folder).as_posix()
         if path.name == run_folder.CHECKPOINT:
             record, tensors = run_folder.open_folder(path)
