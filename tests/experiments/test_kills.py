@@ -32,7 +32,7 @@ MONITOR = oc.Monitor(evaluate_every=64, episodes=2)
 def content(folder):
     """All that a folder holds, without what differs from one call to the next."""
     found = {}
-    for path in sorted(folder.rglob("*")):
+    for path in sorted(x for x in folder.rglob("*") if x.name != guard.LIST):
         name = path.relative_to(folder).as_posix()
         if path.name == run_folder.CHECKPOINT:
             record, tensors = run_folder.open_folder(path)
