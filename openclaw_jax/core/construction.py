@@ -203,6 +203,12 @@ def holding(node: Any, names: Any) -> Any:
     return node
 
 
+def cached_names(node: Any) -> list[str]:
+    """The attributes that a `functools.cached_property` has derived, which any change outdates."""
+    kind = type(node)
+    return [k for k in vars(node) if isinstance(getattr(kind, k, None), functools.cached_property)]
+
+
 def is_number(value: Any) -> bool:
     """Whether a value is a number, or an array of them."""
     kind = getattr(getattr(value, "dtype", None), "kind", "f")

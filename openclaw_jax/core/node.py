@@ -181,11 +181,13 @@ def _may_be_read(node: Node, value: Any) -> bool:
 
 def with_attributes(node: T, changes: Mapping[str, Any]) -> T:
     """A copy of a node with attributes changed or added, and nothing checked or derived."""
-    node = copy.copy(node)
+    node, outdated = copy.copy(node), construction.cached_names(node)
+    for name in outdated:
+        del vars(node)[name]
     vars(node).update(changes)
     if (traced := getattr(node, "_traced_names", None)) is not None:
         added = {name for name, value in changes.items() if holds_numbers(value)}
-        names = tuple(sorted(set(traced) - set(changes) | added))
+        names = tuple(sorted(set(traced) - {*changes, *outdated} | added))
         object.__setattr__(node, "_traced_names", names)
     return node
 

@@ -16,6 +16,7 @@ import numpy as np
 from openclaw_jax.core.construction import (
     Origin,
     arguments,
+    cached_names,
     construct,
     is_number,
     is_ours,
@@ -48,7 +49,7 @@ def made_again(node: Any, changes: Mapping[str, Any]) -> Any:
     since = [
         name
         for name, x in own.items()
-        if name not in origin.kept.values() and name not in changes
+        if name not in (*origin.kept.values(), *changes, *cached_names(node))
         if name not in origin.made or not is_same(x, origin.made[name])
     ]
     before = vars(construct(kind, given, held)) if vars(new).keys() & since else {}

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import pickle
 import typing
@@ -149,6 +150,20 @@ def test_what_a_hook_has_changed_survives_other_changes():
     assert sorted(changes) == ["mass", "push", "seen"]
     later = with_changes(env, changes).replace(force=6.0)
     assert (later.mass, later.push, later.seen.tolist()) == (3, 2, [7, 7])
+
+
+def test_a_cached_property_is_computed_again():
+    class Caching(Pushed):
+        def __init__(self, mass=1.0):
+            self.mass = mass
+
+        @functools.cached_property
+        def push(self):
+            return 1 / self.mass
+
+    env = Caching()
+    assert (env.push, env.replace(mass=4.0).push) == (1, 0.25)
+    assert first_step(wrappers.Randomize(env, mass=(2, 2))) == 0.5
 
 
 class Hardwired(Pushed):
