@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from openclaw_jax.core.identity import value_key
+from openclaw_jax.core.pytree import structure_of
 
 _NUMBERS = (int, float, np.generic, np.ndarray, jax.Array)
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -68,24 +69,25 @@ def record_calls(cls: Any) -> None:
         is_data = dataclasses.is_dataclass(cls) or inspect.get_annotations(cls)
         is_own = name in vars(cls) or name != "__init__" or not is_data
         if inspect.isfunction(method) and is_own and not hasattr(method, "records"):
-            recorder: Any = functools.wraps(method)(recording(method))
+            recorder: Any = functools.wraps(method)(recording(cls, method))
             recorder.records = True
             setattr(cls, name, recorder)
 
 
-def _recording_init(init: Callable[..., None]) -> Callable[..., None]:
+def _recording_init(cls: type, init: Callable[..., None]) -> Callable[..., None]:
     def recorder(node: Any, /, *args: Any, **kwargs: Any) -> None:
         init(node, *args, **kwargs)
-        if type(node).__init__ is recorder:
+        if _is_outermost(cls, node, "__init__"):
             _remember(node, _by_name(type(node), args, kwargs))
 
     return recorder
 
 
-def _recording_post_init(post_init: Callable[..., None]) -> Callable[..., None]:
+def _recording_post_init(cls: type, post_init: Callable[..., None]) -> Callable[..., None]:
     def recorder(node: Any, /, *args: Any) -> None:
         kind: Any = type(node)
-        if kind.__post_init__ is not recorder or is_ours(kind) or hasattr(kind.__init__, "records"):
+        needs_none = is_ours(kind) or hasattr(kind.__init__, "records")
+        if needs_none or not _is_outermost(cls, node, "__post_init__"):
             return post_init(node, *args)
         fields = {field.name for field in dataclasses.fields(kind)}
         rest = iter(args)  # the values of any `InitVar`
@@ -98,6 +100,11 @@ def _recording_post_init(post_init: Callable[..., None]) -> Callable[..., None]:
         return _remember(node, given | {name: getattr(node, name) for name in read & given.keys()})
 
     return recorder
+
+
+def _is_outermost(cls: type, node: Any, method: str) -> bool:
+    """Whether this class's method is the one that was called, and not reached through `super`."""
+    return cls is next(base for base in type(node).__mro__ if method in vars(base))
 
 
 def _remember(node: Any, given: dict[str, Any]) -> None:
@@ -233,7 +240,7 @@ def is_traced(value: Any, depth: int = 6) -> bool:
         return True
     if not depth or isinstance(value, (*_NUMBERS, str, type, types.ModuleType)):
         return False
-    if jax.tree.structure(value).num_nodes != 1 or not jax.tree.leaves(value):
+    if structure_of(value).num_nodes != 1 or not jax.tree.leaves(value):
         return any(is_traced(x, depth - 1) for x in jax.tree.leaves(value))
     inside = [*getattr(value, "__dict__", {}).values(), getattr(value, "__self__", None)]
     if isinstance(value, functools.partial):
@@ -255,9 +262,8 @@ def is_same(first: Any, second: Any) -> bool:
             with np.errstate(over="ignore"):
                 return np.array_equal(x.astype(np.float32), y.astype(np.float32), equal_nan=True)
         return np.array_equal(x, y)
-    (xs, structure), (ys, other) = jax.tree.flatten(first), jax.tree.flatten(second)
-    if structure == other and structure.num_nodes > 1:  # type: ignore[operator]
-        return all(map(is_same, xs, ys))
+    if (structure := structure_of(first)) == structure_of(second) and structure.num_nodes > 1:
+        return all(map(is_same, jax.tree.leaves(first), jax.tree.leaves(second)))
     if isinstance(first, types.FunctionType) and isinstance(second, types.FunctionType):
         closures = ((x.__defaults__, _closure(x)) for x in (first, second))
         return first.__code__ is second.__code__ and len(set(map(value_key, closures))) == 1

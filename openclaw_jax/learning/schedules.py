@@ -46,7 +46,7 @@ def restarted_progress(iteration: jax.Array, horizon: jax.Array) -> jax.Array:
     return jnp.maximum(iteration - start, 0).astype(jnp.float32) / start.astype(jnp.float32)
 
 
-def ramp(start: ArrayLike, end: ArrayLike, fraction: ArrayLike, progress: jax.Array) -> jax.Array:
+def ramp(start: float | jax.Array, end: float, fraction: float, progress: jax.Array) -> jax.Array:
     """From `start` to `end` in a line over the first `fraction` of the budget, then `end`.
 
     >>> float(ramp(1.0, 0.5, 0.5, jnp.array(0.25)))

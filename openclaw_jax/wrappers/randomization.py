@@ -13,7 +13,7 @@ from openclaw_jax.core.dataflow import used_inputs
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.node import attributes, with_attributes, with_numbers
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree, structure_of
-from openclaw_jax.core.remaking import FixedInPythonError, derived_from
+from openclaw_jax.core.remaking import FixedInPythonError, derived_from, is_scalar
 from openclaw_jax.core.spaces import zeros_in
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.multi_agent import world_state_of
@@ -176,8 +176,7 @@ def _own_floats(env: Env) -> list[str]:
     return [
         name
         for name, x in (declared | env._unkept | attributes(env)).items()
-        if (isinstance(x, float) or getattr(x, "shape", None) == ())
-        and name not in env._always_static
+        if is_scalar(x) and not isinstance(x, int) and name not in env._always_static
     ]
 
 

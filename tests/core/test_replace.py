@@ -216,6 +216,7 @@ class Branching(Pushed):
         (InPython(), {"push": (1, 4)}, "derives push from mass"),
         (Plain(), {"push": (1, 4)}, "derives push from mass"),
         (InPython(), {"spare": (1, 4)}, "depends on spare"),
+        (Plain(), {"action_space": (1, 4)}, "Unknown float parameter"),
         (Branching(), {"gravity": (1, 4)}, "computes with gravity in Python"),
         (Declared(), {"mass": (-1, 4)}, "mass must be a finite number above 0"),
     ],
