@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import pickle
 import typing
@@ -151,6 +152,20 @@ def test_what_a_hook_has_changed_survives_other_changes():
     assert (later.mass, later.push, later.seen.tolist()) == (3, 2, [7, 7])
 
 
+def test_a_cached_property_is_computed_again():
+    class Caching(Pushed):
+        def __init__(self, mass=1.0):
+            self.mass = mass
+
+        @functools.cached_property
+        def push(self):
+            return 1 / self.mass
+
+    env = Caching()
+    assert (env.push, env.replace(mass=4.0).push) == (1, 0.25)
+    assert first_step(wrappers.Randomize(env, mass=(2, 2))) == 0.5
+
+
 class Hardwired(Pushed):
     gravity = 2.0
 
@@ -201,6 +216,7 @@ class Branching(Pushed):
         (InPython(), {"push": (1, 4)}, "derives push from mass"),
         (Plain(), {"push": (1, 4)}, "derives push from mass"),
         (InPython(), {"spare": (1, 4)}, "depends on spare"),
+        (Plain(), {"action_space": (1, 4)}, "Unknown float parameter"),
         (Branching(), {"gravity": (1, 4)}, "computes with gravity in Python"),
         (Declared(), {"mass": (-1, 4)}, "mass must be a finite number above 0"),
     ],
