@@ -16,6 +16,7 @@ from .agents.sac import SAC as SAC
 from .agents.td3 import TD3 as TD3
 from .agents.trpo import TRPO as TRPO
 from .core.config import configure as configure
+from .core.conversion import Conversion as Conversion
 from .core.errors import DivergedError as DivergedError
 from .core.errors import InputError as InputError
 from .core.errors import Interrupted as Interrupted

@@ -227,7 +227,7 @@ def test_traffic_trains_on_counts_and_is_evaluated_without_the_file(command):
     )
     # Six hours of free flow: 80% drive 7 km and 20% drive 1 km, at 100 km/h.
     assert result["total_time_spent"]["no_control"] == pytest.approx(
-        6 * 0.95 * 3000 * (0.8 * 7 + 0.2) / 100, rel=1e-4
+        6 * 3000 * (0.8 * 7 + 0.2) / 100, rel=1e-4
     )
     assert result["total_time_spent"]["agent"] > result["total_time_spent"]["no_control"]
     assert Path("a/density.png").exists()
