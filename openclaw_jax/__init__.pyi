@@ -77,3 +77,4 @@ from .training.start import train as train
 from .training.trainer import Trainer as Trainer
 
 __version__: str
+from .experiments.task import preset_env as preset_env

@@ -68,13 +68,15 @@ INTERNAL = {
     "core.errors": "MAX_SEED checked_episodes checked_seed unknown whole_number",
     "core.extras": "require",
     "core.formatting": "format_table",
-    "io": "folders",
+    "io": "folders guard",
     "io.documents": "damaged parse_json read_toml read_versioned",
     "io.files": "PathLike check_version csv_text decode_text read_bytes safe_name "
     "spreadsheet_text write_atomically",
     "io.folders": "hold",
-    "io.guard": "write_file",
-    "io.tables": "Headerless Table heading_key read_table",
+    "io.guard": "check_replaceable check_writable remove_file reserve write_file",
+    "io.numbers": "read_numbers",
+    "io.tables": "Headerless MissingColumns Table as_option heading_key read_table",
+    "io.text": "name_key visible without_controls",
     "reporting": "style",
     "reporting.animation": "Animation font",
     "reporting.replay": "Canvas WIDTH episode",
@@ -88,10 +90,12 @@ INTERNAL = {
     "core.registry": "ENVS label_of",
     "storage": "run_folder",
     "training.evaluation": "check_policy",
+    "training.standing": "chosen",
     # Parts of agents and environments.
     "agents.neural": "OptimizingAgent",
     "core": "draws",
     "core.loops": "bounded_while",
+    "core.node": "changes_only_numbers with_attributes",
     "core.pytree": "take",
     "core.spaces": "unbounded",
     "envs.self_play": "SelfPlay",
@@ -128,8 +132,8 @@ def test_imports_form_no_circle():
 
 @pytest.mark.parametrize("package", [p for p in HEIGHT if HEIGHT[p] < HEIGHT["traffic"]])
 def test_no_lower_layer_names_an_application(package):
-    # Matplotlib has an argument `alignment=`.
-    words = re.compile(r"(?i)alignment(?!=)|traffic|territory|recommend|freeway|catalogue")
+    # Matplotlib has an argument `alignment=`, and Atari a game called Freeway.
+    words = re.compile(r'(?i)alignment(?!=)|traffic|territory|recommend|freeway(?!",)|catalogue')
     assert [name for name, text in sources_of(package).items() if words.search(text)] == []
 
 
@@ -141,10 +145,14 @@ def test_only_storage_and_messages_see_the_paths_of_leaves():
         for name in (
             "alignment.learners.gradients",  # it names the arrays that a profile stores
             "core.leaf_paths",
+            "core.remaking",  # it matches the leaves of two versions of one value
+            "envs.adapters.playground",  # it names the stored fields that a randomiser drew
             "envs.check",
+            "envs.python_check",
             "reporting.loggers",
             "serving.export",
             "serving.policy_file",
+            "storage.hook_changes",
             "training.checkpoint",
         )
     }
@@ -166,7 +174,6 @@ def test_results_are_written_through_the_guard():
             "io.files",
             "io.folders",
             "io.guard",
-            "recommender.data.preparation",
             "storage.tensor_file",
             "territory.play.player",
         )

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -58,17 +57,6 @@ def output_folder(chosen: Path | None, name: str) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             os.removedirs(folder)  # only if nothing was written
-
-
-def mention_best(folder: Path) -> None:
-    """Warn that a run's last checkpoint is being used, if its folder also holds a better one."""
-    from openclaw_jax.storage.run_folder import BEST, read_manifest
-
-    with contextlib.suppress(InputError):  # no best one, or loading will report the problem
-        last, best = (read_manifest(path)["steps"] for path in (folder, folder / BEST))
-        if last != best:
-            message = f"This is the last checkpoint, of step {last:,}. The best is {folder / BEST}."
-            warnings.warn(message, stacklevel=2)
 
 
 def open_run(folder: Path, env_name: str | None = None) -> Any:

@@ -35,6 +35,7 @@ def test_train_evaluate_plot_and_resume(command):
     assert (status, trained["steps"], trained["folder"]) == (0, 1024, "runs/ppo-CartPole-v1")
     assert "100%" in shown
     assert sorted(os.listdir(trained["folder"])) == [
+        ".openclaw-jax-files",
         "checkpoint.safetensors",
         "learning_curve.png",
         "metrics.csv",
