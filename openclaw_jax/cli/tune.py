@@ -97,6 +97,7 @@ def _search(
     refusals = []
     for reading in plan.readings():
         subject = Subject(reading.agent, reading.env, reading.steps, reading.vary, reading.task_at)
+        reading.notes += plan.other_data_notes(reading.env)
         try:
             return reading, search_for(subject, space, **options)
         except OtherStudyError as error:

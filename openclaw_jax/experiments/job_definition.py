@@ -83,7 +83,8 @@ def _read_by(env: Env) -> list[str]:
 
 def _data(described: Iterable[dict[str, Any]], env: Env, has_files: bool) -> dict[str, int]:
     """A checksum of each setting that holds data or names a file, over all of a job's runs."""
-    bare, found = env.unwrapped, {}
+    bare = env.unwrapped
+    found: dict[str, int] = {}
     derives_any = has_files and not is_ours(type(bare))
     for record in described:
         settings = {k: x for k, x in record["settings"].items() if k not in manifest.notes_of(bare)}

@@ -255,7 +255,13 @@ class Recipe:
             self.notes.append(f"It finished as it began, though {'; '.join(changed.values())}.")
         is_known = manifest.known_name(next(iter(resuming.runs_in(folder).values()))["env"])
         own = None if is_known else self.env
-        return resuming.resume_folder(None, own, self._options(folder, callbacks, options))
+        runs = resuming.resume_folder(None, own, self._options(folder, callbacks, options))
+        self.notes += self.other_data_notes(runs[0].env)
+        return runs
+
+    def other_data_notes(self, used: Env) -> list[str]:
+        """What the environment that was used says about its data, if this recipe's does not."""
+        return [x for x in used.unwrapped.data_notes if x not in self.env.unwrapped.data_notes]
 
     def _options(self, folder: Path, callbacks: Sequence[Callback], more: Point) -> TrainOptions:
         callbacks = [*self.loggers, *callbacks]

@@ -52,8 +52,8 @@ class Task:
     def making_way_for(self, names: Sequence[str]) -> "Task":
         """This task without any setting that would keep one of these from taking effect."""
         kind = registry.env_class(self.name) if self.made is None else type(self.made)
-        rivals = {getattr(kind, "overruled_by", {}).get(name) for name in names} - {None}
-        return self.changed(dict.fromkeys(rivals))
+        rivals = getattr(kind, "overruled_by", {})
+        return self.changed({rivals[name]: None for name in names if name in rivals})
 
     def make(self) -> Env:
         """The environment, inside its wrappers."""

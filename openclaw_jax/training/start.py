@@ -106,8 +106,9 @@ def start_runs(
         )
     with options.in_effect():
         check_groups(planned, groups, options, monitor)
-        for group in groups if start_from is not None else ():
-            warm_start.check(planned[group[0]].agent, planned[group[0]].env, start_from)
+        if start_from is not None:
+            for group in groups:
+                warm_start.check(planned[group[0]].agent, planned[group[0]].env, start_from)
         runs: list[Any] = [None] * len(planned)
         if places:
             runs = begin_or_recover(planned, plan_of(planned, steps, monitor, start_from), options)

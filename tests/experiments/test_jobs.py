@@ -49,7 +49,7 @@ def test_changed_counts_are_noticed_from_any_folder_and_the_result_is_kept(capsy
     assert main(["jobs", "run", "mine/j.toml"]) == 0
     printed = capsys.readouterr().out
     assert all(note in printed for note in oc.load("mine/j/a").env.data_notes)
-    assert "not tuned for it" in printed
+    assert "a2c on Traffic-v0 starts from" in printed
     assert "means of 2 greedy episodes" in printed
 
     Path("mine").rename("moved")
