@@ -356,7 +356,7 @@ def test_a_baseline_reruns_inside_its_wrappers():
 
 @pytest.mark.slow
 def test_the_same_command_finishes_what_a_release_began_with_its_preset(tmp_path, monkeypatch):
-    flags = "--steps 16 --num-envs 2 --rollout-steps 4 --minibatches 1 --env.max-steps 4 --episodes 1"
+    flags = "--steps 16 --num-envs 2 --rollout-steps 4 --minibatches 1 --env.max-steps 4"
     line = f"ppo Territory-MazeDuel-v0 {flags} --env.maps-per-iteration 2"
     began = recipe(f"{line} --preset paths")
     began.train(tmp_path, stop_at=8)
