@@ -139,6 +139,7 @@ def test_every_version_of_every_format_has_a_sample():
         "Run folder": "run",
         "Policy file": "policy",
         "Study": "study",
+        "Task file": "task",
         "Project folder": "project",
         "Catalogue": "catalogue",
         "Comparison folder": "comparison",

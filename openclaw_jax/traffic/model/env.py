@@ -1,7 +1,7 @@
 """Traffic-v0: a benchmark with one merge, whose agent sees the whole road."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,8 @@ class Traffic(DemandEnv, Road):
     >>> Traffic(lanes=2, zones=((2, 5), (6, 9))).action_space
     MultiDiscrete([9, 9])
     """
+
+    former_defaults: ClassVar[dict[str, Any]] = {"scale": 0.95}  # for finishing studies of 0.2.0
 
     @property
     def entries(self) -> int:
