@@ -49,5 +49,6 @@ def run(argv: Sequence[str]) -> None:
         greedy=not arguments.sample,
         device=arguments.device,
         checkpoint=checkpoint,
+        folder=folder,
     )
     report({"folder": arguments.folder, **result}, text, as_json=arguments.json)

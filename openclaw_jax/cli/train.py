@@ -184,7 +184,7 @@ def _report(
         report({"steps": runs[0].steps}, "Done; host 0 has the results.", as_json=arguments.json)
         return
     oc.plot(runs, folder / PICTURE)
-    result, text = score_runs(runs, episodes, device=arguments.device)
+    result, text = score_runs(runs, episodes, device=arguments.device, folder=folder)
     if (diverged := [run.seed for run in runs if run.diverged]) and "grid" not in result:
         raise DivergedError(
             f"Seeds {diverged} reached NaN and stopped. The others finished, in {folder}."

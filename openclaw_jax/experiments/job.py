@@ -210,7 +210,7 @@ class Job(NamedTuple):
         stops = [
             f"Seed {x.seed} stopped at step {x.steps:,}: {x.stopped}." for x in runs if x.stopped
         ]
-        return [*notes, *stops, score_runs(runs, recipe.episodes).table]
+        return [*notes, *stops, score_runs(runs, recipe.episodes, folder=self.folder).table]
 
 
 def _joined(heard: Sequence[warnings.WarningMessage], notes: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from openclaw_jax.core.formatting import format_estimate, format_number, format_
 from openclaw_jax.core.registry import label_of
 from openclaw_jax.reporting.statistics import mean_interval
 from openclaw_jax.storage.manifest import settings_of
+from openclaw_jax.storage.run_folder import read_manifest, seed_folders
 from openclaw_jax.training.evaluation import evaluate
 from openclaw_jax.training.run import Run
 from openclaw_jax.training.standing import Standing, chosen
@@ -33,12 +35,13 @@ def score_runs(
     greedy: bool = True,
     device: str | None = None,
     checkpoint: str = "best",
+    folder: Path | None = None,
 ) -> RunScores:
     """Evaluate runs of one agent and environment, all on the same episodes.
 
     Of a run with a monitor, the best checkpoint plays, unless `checkpoint` is "last". If their
     settings differ, the summary has a `grid`, and the table has a row for each of its points
-    instead of each seed.
+    instead of each seed. `folder` is where they are stored.
     """
     pairs = [chosen(run, checkpoint) for run in runs]
     entries = [_entry(*pair, episodes, seed, greedy, device) for pair in pairs]
@@ -61,7 +64,7 @@ def score_runs(
     kind = "greedy" if greedy else "sampled"
     title = f"{summary['agent']} on {summary['env']}, means of {episodes:,} {kind} episodes"
     title = "\n".join([title, *_notes([standing for _, standing in pairs])])
-    differing = _differing_settings(runs)
+    differing = _differing_settings(runs, folder)
     if not differing[0]:
         return RunScores(summary, f"{title}\n{_seed_table(entries, overall)}")
     for entry, settings in zip(entries, differing, strict=True):
@@ -101,10 +104,17 @@ def _entry(
     }
 
 
-def _differing_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """For each run, its values of the settings in which the runs differ."""
+def _differing_settings(runs: Sequence[Run], folder: Path | None) -> list[dict[str, Any]]:
+    """For each run, its values of the settings in which the runs differ.
+
+    Runs that differ in their data keep only the data, so their folders' names say more.
+    """
     settings = [settings_of(run) for run in runs] if len(runs) > 1 else [{}]
     names = [name for name, value in settings[0].items() if any(s[name] != value for s in settings)]
+    if folder is not None and any(isinstance(settings[0][name], dict) for name in names):
+        points = {read_manifest(x)["run_id"]: x.parent.name for x in seed_folders(folder)}
+        if all(run.run_id in points for run in runs):
+            return [{"point": points[run.run_id]} for run in runs]
     return [{name: own[name] for name in names} for own in settings]
 
 

@@ -1,7 +1,7 @@
 """`train`: checking new runs, starting them, and handing them on."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -151,7 +151,19 @@ def _checked(
         check_declarations(env)
         options.last_iteration(agent, iterations_for(agent, steps))  # refuses a bad stop_at
     copies = {key: detached(env) for key, env in {id(x.env): x.env for x in planned}.items()}
-    return [x._replace(env=copies[id(x.env)], seed=checked_seed(x.seed)) for x in planned]
+    return [
+        PlannedRun(_unprivileged(agent, env), copies[id(env)], checked_seed(seed), place)
+        for agent, env, seed, place in planned
+    ]
+
+
+def _unprivileged(agent: Agent, env: Env) -> Agent:
+    """The agent, with an actor that is blind to what the environment offers to critics alone."""
+    hidden, space = getattr(env, "privileged_keys", ()), env.observation_space
+    is_offered = isinstance(space, Mapping) and any(key in space for key in hidden)
+    if not is_offered or getattr(agent, "actor_obs", None) != ():
+        return agent
+    return agent.replace(actor_obs=tuple(key for key in space if key not in hidden))
 
 
 def warn_of_a_presets_task(agent: Agent, env: Env) -> None:

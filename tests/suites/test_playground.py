@@ -50,7 +50,7 @@ class Privileged(Balance):
 
 def test_only_the_critic_is_privileged_and_every_episode_starts_afresh():
     env = oc.Playground(Privileged(False, False, config_overrides={"impl": "jax"}))
-    agent = oc.PPO(num_envs=2, rollout_steps=2, minibatches=1, hidden=(4,), actor_obs=("state",))
+    agent = oc.PPO(num_envs=2, rollout_steps=2, minibatches=1, hidden=(4,))
     first, second = (oc.train(agent, env, steps) for steps in (4, 8))
     assert second.metrics["length"].tolist() == [1, 1]
     starts = np.concatenate([run.state.episodes.obs["state"] for run in (first, second)])

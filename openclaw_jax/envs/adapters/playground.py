@@ -23,8 +23,8 @@ _DRAWN = "randomized_model"  # the key in a state's `info` of what the randomise
 class Playground(Physics):
     """A MuJoCo Playground task. Every episode has a starting state of its own.
 
-    With `PPO(actor_obs=("state",))`, only the critic sees "privileged_state". A NaN in the physics
-    ends the episode, and sets the metric `physics_nan`.
+    Only the critic sees "privileged_state", unless the agent's `actor_obs` names it. A NaN in the
+    physics ends the episode, and sets the metric `physics_nan`.
 
     Args:
         source: A registered name, or an environment without wrappers.
@@ -40,6 +40,7 @@ class Playground(Physics):
 
     library = "playground"
     costly_reset = True
+    privileged_keys = ("privileged_state",)
     if_not_stored: ClassVar[dict[str, Any]] = {"impl": "jax"}
     randomize: Any = False
 
