@@ -70,7 +70,7 @@ class Argument:
         if typing.get_origin(hint) is Annotated:
             hint, self.option = typing.get_args(hint)
         self.is_positional = isinstance(self.option, Positional)
-        self.is_switch = hint is bool
+        self.is_switch = hint in (bool, bool | None)
         self._types = _alternatives(hint)
         self.takes_several = typing.get_origin(self._types[0]) is tuple
         if self.takes_several:
