@@ -8,13 +8,17 @@ JAX to work through on the calling thread. The results are the same, bit for bit
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
+import jax.extend
 import jaxlib.version
 
+from openclaw_jax.core.pytree import structure_of
 from openclaw_jax.execution.programs import equations
 
+T = TypeVar("T")
 # JAX keeps a call on the calling thread if it estimates fewer operations than this.
 _MOST_OPERATIONS = 200_000
 # For each primitive, a bound on that estimate for one real matrix, in cubes of its longest side.
@@ -30,6 +34,14 @@ def may_deadlock(jaxpr: Any) -> bool:
     """Whether a program has a call that JAX would hand to its pool of threads."""
     is_affected = jaxlib.version.__version_info__ < (0, 11, 2)
     return is_affected and any(_block_size(equation) for equation, _ in equations(jaxpr))
+
+
+def call_in_blocks(function: Callable[[], T]) -> T:
+    """`function()`, for a program that the user compiles."""
+    if jax.default_backend() != "cpu":
+        return function()
+    jaxpr, types = jax.make_jaxpr(function, return_shape=True)()
+    return structure_of(types).unflatten(jax.extend.core.jaxpr_as_fun(in_blocks(jaxpr))())
 
 
 def in_blocks(value: Any) -> Any:

@@ -22,6 +22,7 @@ from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.multi_agent import count_agents
+from openclaw_jax.execution import lapack
 from openclaw_jax.execution.report import Report, make_report
 from openclaw_jax.wrappers.several_agents import WorldState
 
@@ -104,7 +105,9 @@ def advance(
     length = whole_number("iterations", iterations, low=0, example=10)
 
     def run(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Report]:
-        return jax.lax.scan(lambda state, _: iterate(agent, env, state), state, length=length)
+        return lapack.call_in_blocks(
+            lambda: jax.lax.scan(lambda state, _: iterate(agent, env, state), state, length=length)
+        )
 
     if agent.idle_iterations or env.costly_reset:
         state, report = with_reversible_loops(run, agent, env, state)

@@ -66,7 +66,8 @@ runs = [
     oc.train(agent, Linkages(), 65536, shards=2),
     *oc.sweep(agent, Linkages(), 65536, seeds=2),
 ]
-print(*[run.steps for run in runs], len(runs[0].evaluate(256)))
+state = jax.jit(lambda x: oc.advance(agent, Linkages(), x, 16)[0])(runs[0].state)
+print(*[run.steps for run in runs], int(state.clock.iteration), len(runs[0].evaluate(256)))
 """
 
 
@@ -75,7 +76,7 @@ print(*[run.steps for run in runs], len(runs[0].evaluate(256)))
 def test_physics_that_solves_linear_systems_trains_with_a_device_for_each_thread(monkeypatch):
     monkeypatch.setenv("PJRT_NPROC", "2")
     done = subprocess.run([sys.executable, "-c", LINKAGES], capture_output=True, timeout=300)
-    assert done.stdout.split() == [b"65536"] * 4 + [b"256"], done.stderr
+    assert done.stdout.split() == [b"65536"] * 4 + [b"32", b"256"], done.stderr
 
 
 ENDLESS = """
