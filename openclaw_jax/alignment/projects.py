@@ -14,7 +14,8 @@ def spelled_out(project: object) -> str:
     text = "" if project is None else str(project).strip().encode(errors="replace").decode()
     if "://" in text:
         return redacted(text)
-    return os.path.abspath(os.path.expanduser(text)) if text.startswith((".", "~")) else text
+    is_folder = text.startswith((".", "~")) or os.path.isabs(text)
+    return os.path.abspath(os.path.expanduser(text)) if is_folder else text
 
 
 def project_of(folder: object) -> str:

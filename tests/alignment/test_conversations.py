@@ -124,6 +124,11 @@ def run(command, **more):
     [
         [("what does partial do?",), ("Add a retry", EDIT), ("and format it", EDIT)],
         [("where is it?", run("grep -rn x . | head", exit_code=0)), ("Add a retry", EDIT)],
+        [
+            ("which branch?", run("git branch && node --version", exit_code=0)),
+            ("Add a retry", EDIT),
+        ],
+        [("Add a retry",), ("Perfect, let's do it. Thank you", EDIT)],
         [("hello",), ("Add a retry",), ("Yes, go ahead!", EDIT)],
         [("Add a retry",), ("好的", run("sed -i s/a/b/ c.py", exit_code=0)), ("more", EDIT)],
         [("Add a retry", run("ls", exit_code=0)), ("never mind",)],

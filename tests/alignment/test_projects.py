@@ -148,6 +148,10 @@ def test_the_third_format_opens(tmp_path):
         ("use pnpm for the web app", "use npm for the docs", "both"),
         ("use pnpm", "use pytest", "both"),
         ("use C", "use C++", "both"),
+        ("ask before you merge", "ask before you rebase", "both"),
+        ("I write the tests", "you write the tests", "both"),
+        ("run unit tests", "run only unit tests", "both"),
+        ("I prefer pnpm", "use only npm", "new"),
         ("test before you commit", "commit before you test", "both"),
         ("keep port 80 open", "keep port 443 open", "both"),
     ],
@@ -167,3 +171,9 @@ def test_a_projects_preference_overrules_a_general_one_only_there(engine):
         [habit] = engine.on_task_start({"project": project})["standing_preferences"]
         assert habit["text"] == text
     assert "replaced" not in json.dumps(engine.standing_preferences())
+
+
+def test_a_folder_is_the_same_scope_with_a_final_slash(engine, tmp_path):
+    engine.remember("use pnpm", project=f"{tmp_path}/")
+    engine.remember("use npm", project=str(tmp_path))
+    assert [x["text"] for x in engine.standing_preferences()] == ["use npm"]

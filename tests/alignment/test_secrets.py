@@ -70,6 +70,13 @@ passwordProd=§
 token=§
 my github token is §
 log in with user bob and password § please
+API_KEY_SENDGRID=§
+PASSWORD_ADMIN=§
+DB_PASSWORD ?= §
+Kennwort: §
+keytool -storepass §
+ConvertTo-SecureString "§" -AsPlainText
+my password\u00a0is\u00a0§
 Mein Passwort ist §""".splitlines()
 # In these, it must look like a password.
 MADE_UP = """\
@@ -88,6 +95,14 @@ Authorization: §
 root:§@db.example.com
 aws configure set aws_secret_access_key §
 I forgot to send the password, it's §
+define('DB_PASSWORD', '§');
+requests.get(url, auth=("bob", "§"))
+<add key="DbPassword" value="§"/>
+gh secret set DB_PASSWORD --body §
+the password has been changed to §
+I changed the password, the new one is §
+here is the token you need: §
+use bob@example.com / § to log in
 账号admin密码§
 token是§
 密码我改成了 §
@@ -146,6 +161,17 @@ add Bearer token authentication
 send an Authorization: Bearer header
 the monkey is b4n4n4s
 install sk-learn and set npm_config_cache
+set eos_token="</s>" and max_token=512
+use key=jax.random.PRNGKey(0) for tests
+the primary key is user_id2
+make the tests pass: test_login2 fails
+pass n_jobs=4 to the search
+fetch http://[::1]:8080/users/@me
+the key is Ctrl+Shift+P
+set the session token to expire after an hour
+the password is bcrypt hashed
+required = ["password", "email"]
+passwordFile=secrets1
 修复密码重置页面
 密码是错的时候显示提示
 密码用bcrypt加密

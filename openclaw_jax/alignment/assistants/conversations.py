@@ -38,7 +38,10 @@ _TALK, _READING, _CHANGE = range(3)
 _ASSENT = re.compile(
     r"(?:\b(?:yes|yeah|yep|y|ok|okay|sure|fine|good|great|please|thanks|go|ahead|on|for|do|it|that"
     r"|sounds|looks|lgtm|proceed|continue|approved|option|the|first|second|one|\d|[abc])\b"
-    r"|好的?|是的?|可以|行|对|嗯|继续|开始|做|吧|请|\W)*+",
+    r"|\b(?:yup|k|alright|all|right|perfect|cool|nice|agreed|exactly|correct|thank|you|let['’]?s"
+    r"|to|me|make|so|fix|apply|implement|try|again|keep|going|carry|both|this|them|those|with|then"
+    r"|and|now|works|plan|ja|bitte|gerne|oui|s[ií]|да)\b"
+    r"|好的?|是的?|可以|没问题|就这样|谢谢|行|对|嗯|继续|开始|做|改|吧|请|\W)*+",
     re.IGNORECASE,
 )
 

@@ -21,7 +21,10 @@ _TESTS = re.compile(
 )
 _LOOKING = re.compile(
     r"(?:cd|ls|cat|head|tail|grep|rg|wc|pwd|tree|which|sort|nl|sed -n|find(?!.* -(?:delete|exec))"
-    r"|git (?:status|log|diff|show|blame|grep|ls-files))(?: (?:[^>]|>(?=/dev/null|&))*)?"
+    r"|echo|jq|stat|du|df|file|diff|cut|uniq|fd|dir|type|date|whoami|\S+ --(?:version|help)"
+    r"|Get-\w+|Select-String|gh (?:pr|issue|run) (?:view|list|diff|checks)"
+    r"|git(?: -C \S+| --no-pager)* (?:status|log|diff|show|blame|grep|ls-files|rev-parse|remote -v"
+    r"|branch(?: -[arv]+| --show-current| --list)*$))(?: (?:[^>]|>(?=/dev/null|&))*)?"
 )
 _IN_A_SHELL = re.compile(r"\S*\b(?:ba|z|da)?sh -l?c ")
 _WRAPPERS = re.compile(r"^(?:time |env |timeout \S+ |\w+=\S* )+")

@@ -142,7 +142,9 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
     ) -> Fields:
         """Call when the person states a lasting habit. Give it in their own words."""
         scopes = {"project": project, "technology": technology, "task_type": task_type}
-        return ask(lambda engine: engine.remember(text, **scopes))
+        return ask(
+            lambda engine: engine.remember(text, **{k: x or None for k, x in scopes.items()})
+        )
 
     @server.tool(annotations=reads)
     def preferences(project: Project = None) -> Fields:

@@ -5,6 +5,7 @@ header or a command (`places.py`), or because of how it looks (`looks.py`). dete
 vendors' tokens look. Its other rules are made for source code, and miss most of what people write.
 """
 
+import re
 from typing import Any
 
 from openclaw_jax.alignment.redaction import looks, names, places
@@ -18,8 +19,8 @@ def redacted(text: str) -> str:
     >>> redacted("set DB_PASSWORD=hunter2, and fix the password form")
     'set DB_PASSWORD=[secret], and fix the password form'
     """
-    parts, done = [], 0
-    for start, end in sorted([*names.spans(text), *places.spans(text), *looks.spans(text)]):
+    parts, done, plain = [], 0, re.sub("[\u00a0\u2000-\u200a\u202f]", " ", text)
+    for start, end in sorted([*names.spans(plain), *places.spans(plain), *looks.spans(plain)]):
         if start >= done:
             parts += [text[done:start], HIDDEN]
         done = max(done, end)

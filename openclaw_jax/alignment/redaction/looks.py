@@ -17,7 +17,7 @@ REFERENCE = (
     r"\$[{(].*|(?-i:\$[A-Z_]+)|%\w+%|\{\{.*|\{\w*\}?|<[\w -]*>?|\[secret\].*|[*.…=]*|xxx+"
     r"|(?:os|process|env|self|this|settings|config|secrets|args|req|request|user)\.[a-z_].*"
     r"|[a-z_.]+[(\[](?:[\"'].*|[a-z_.]*[)\]]?)|true|false|none|null|nil|undefined|str|string|int"
-    r"|bool|yes|no|token|include|same-origin"
+    r"|bool|yes|no|token|include|same-origin|[a-z_]+(?:\.[a-z_]+)+\(.*"
 )
 # What has digits or signs and is still no password: a file, a version, a standard, an amount.
 TECHNICAL = (
@@ -28,6 +28,7 @@ TECHNICAL = (
     r"|\d{1,4}-?(?:[a-z]{1,2}|(?:bit|byte|char|character|digit|min|minute|sec|second|hour|day)s?)"
     r"|--?[a-z].*|(?:sha|md|aes|rsa|[hrep]s|ed|x|utf|base|oauth|argon|pbkdf|pkcs|tls|https?|ipv"
     r"|u?int|float|python|node|uuid|rfc|iso|varchar|auth|fido|chacha)[v(#-]?\d+[a-z]{0,2}(?:-\w+)*"
+    r"|(?:(?:ctrl|cmd|alt|shift)\+)+\w+"
 )
 _WORD = r"[A-Z]?(?=.*[aeiouy])[a-z]{2,10}|By|Id|Or|To|Of|In|On|As|Is|At"
 _CHECKSUM = r"sha\d|md5|commit|hash|checksum|digest|revision|trace|\bid\b"

@@ -17,7 +17,7 @@ from openclaw_jax.alignment.redaction.looks import (
 # value must also look like a password.
 _SURE = (
     r"pass(?:words?|wd|wort|phrase|code)|(?:seed|recovery) phrase|pwd|secret|credentials?|creds"
-    r"|(?<![a-z])pw"
+    r"|(?<![a-z])(?:pw|senha)|pasword|passowrd|kennwort|wachtwoord|(?:require|store|key)pass"
     r"|(?:api|access|private|secret|licen[sc]e|signing|encryption|master|account|app|auth)[ _-]?key"
     r"|(?:api|access|auth|refresh|bearer|bot|session)[ _-]?token|contraseña|mot de passe"
     r"|密码|密碼|口令|密钥|秘钥|密鑰|金鑰|私钥|令牌|凭证|授权码|パスワード|비밀번호|[Пп]ароль"
@@ -30,14 +30,20 @@ _NAME = (
     rf"(?:(?P<sure>{_SURE})|{_UNSURE})"
     r"(?:(?<![ -~])|(?P<tail>\d?(?:[_-][a-z0-9]{1,20}|(?-i:[A-Z][a-z]{1,20})){0,3}+)(?![a-z_]))"
 )
+# A database's keys, a language model's tokens and tests that pass have nothing to do with secrets.
+_HARMLESS = (
+    r"(?:(?:primary|foreign|sort|cache|partition|i18n|translation|dict|rng)[ _-]?key"
+    r"|(?:eos|bos|pad|unk|sep|cls|mask|max|design)[ _-]?token\w*|tests? pass)"
+)
 _SURE_IN_FULL = (
-    r"(?-i:(?![A-Z_]*(?:PRIMARY|FOREIGN|SORT|CACHE|PARTITION|PUBLIC|BYPASS))"
+    r"(?-i:(?![A-Z_]*(?:PUBLIC|BYPASS))"
     r"[A-Z0-9_]*(?:TOKEN|PASS|_KEY|_PAT|_AUTH)(?:_\w+)?)|--(?:token|pass)"
     r"|(?:db|user|admin|smtp|mail)[_-]?pass|(?:github|gitlab|slack|npm|hf)[_-]token"
 )
 # The last part of the name of a setting about a secret, such as PASSWORD_MIN_LENGTH.
 _ABOUT = (
-    r".*(?:file|path|dir|url|uri|name|id|type|len|length|size|count|limit|ttl|expiry|timeout"
+    r".*(?:[_-]|(?-i:(?=[A-Z][a-z])))(?:file|user|min|max)?"
+    r"(?:file|path|dir|url|uri|name|id|type|len|length|size|count|limit|ttl|expiry|timeout"
     r"|min|max|field|input|header|prefix|policy|regex|enabled|required|reset|stdin|env|mode|method"
     r"|ref|seconds|minutes|days|rounds|strength|form|page|manager|lifetime|endpoint)"
 )
@@ -55,6 +61,7 @@ _DESCRIBING = (
     r"|plain(?:text)?|cleartext|same|different|old|new|stale|public|private|present|absent|unique"
     r"|random|part|just|less|more|over|under|inside|below|above|add|fix|make|show|use|check|remove"
     r"|sensitive|important|necessary|simple|easy|hard|ready|due|about|somewhere|none|hashed"
+    r"|expire|come|have|require|accept|allow|opaque|jwt|pem|[bs]crypt"
 )
 # What can follow "password" in the name of a feature.
 _FEATURE = (
@@ -76,12 +83,15 @@ def spans(text: str) -> Iterator[Span]:
     for name in names:
         before, end = text[max(0, name.start() - 60) : name.start()], name.end()
         in_full = rule(r"[^\w-]").split(before)[-1] + name[0]
+        if rule(rf"(?<![a-z]){_HARMLESS}\Z").search(before + name[0]):
+            continue
         sure = bool(name["sure"]) or is_a(_SURE_IN_FULL, in_full)
         yield from _assigned(text, end, before, in_full, sure)
         is_mine = rule(r"\b(?:(?:my|our) (?:\w+ )?|(?:github|gitlab|slack|npm|pypi) )token$")
         is_code = re.match(r"[A-Z][a-z]", name["tail"] or "")  # "PasswordForm is slow"
         is_told = (sure and not is_code) or bool(is_mine.search(before + name[0]))
         yield from _told(text, end, before, is_told)
+        yield from _told_later(text, end) if is_told or name[0] == "token" else ()
         yield from _beside(text, end) if name[0] != "pin" else ()
         if not text.isascii():
             yield from _told_in_chinese(text, end, sure)
@@ -91,7 +101,9 @@ def spans(text: str) -> Iterator[Span]:
 
 def _assigned(text: str, end: int, before: str, name: str, sure: bool) -> Iterator[Span]:
     """The value after `=`, a colon, or a space as in a flag."""
-    sign = r"""["'\]*`]{0,2}[ \t]{0,9}(?:: *str\w* *=|:=|[=-]>|={1,3}|[:：＝|])(?:\*\*)?\s{0,9}"""
+    sign = (
+        r"""[\\"'\]*`]{0,2}[ \t]{0,9}(?:: *str\w* *=|[:?]=|[=-]>|={1,3}|[:：＝|])(?:\*\*)?\s{0,9}"""
+    )
     if not (match := rule(rf"(?P<sign>{sign}|[ \t]{{1,9}}){VALUE}").match(text, end)):
         return
     value, sign = value_of(match), match["sign"].strip()
@@ -102,6 +114,9 @@ def _assigned(text: str, end: int, before: str, name: str, sure: bool) -> Iterat
     is_wordy = is_a(_LINKING, value.text) or is_a(_DESCRIBING, value.text)
     if is_a("pin|otp", name) and not sure:
         yield from [value.span] if is_a(r"\d{4,}", value.text) else []
+        return
+    is_argument = rule(r" (?:to|as|into|through|along|down)\b").match(text, match.end())
+    if is_a("pass", name) and not sign and is_argument:  # as in "pass n_jobs=4 to the search"
         return
     if "=" in sign:
         sure |= sign == match["sign"] and is_a(r"\w*token|pass", name)
@@ -151,6 +166,17 @@ def _told(text: str, end: int, before: str, sure: bool) -> Iterator[Span]:
             yield value.start, max(value.span[1], value.start + len(phrase))
 
 
+def _told_later(text: str, end: int) -> Iterator[Span]:
+    """The value further on in the sentence, as in "the password has been changed to a1b2c3d4"."""
+    rest = re.split(r"[.!?;] |\n", text[end : end + 70])[0]
+    link = r"(?:\b(?:is|was|(?:changed|set|updated|reset) to)|:) (?:now |currently )?"
+    for found in rule(link).finditer(text, end, end + len(rest)):
+        if match := rule(VALUE).match(text, found.end()):
+            value = value_of(match)
+            if len(value.text) >= 7 and value.is_made_up and not re.search(r"[_.=/(]", value.text):
+                yield value.span
+
+
 def _phrase(text: str, start: int) -> str:
     """The words from here up to a punctuation mark or a linking word."""
     found = rule(rf"(?:(?!(?:{_LINKING})(?![\w-]))[a-z][\w'-]*+ ?){{1,24}}").match(text, start)
@@ -172,10 +198,11 @@ def _told_in_chinese(text: str, end: int, sure: bool) -> Iterator[Span]:
 
 
 def _beside(text: str, end: int) -> Iterator[Span]:
-    """The value in "密码abc123", "login admin / a1b2c3" or "the password, it's a1b2c3"."""
-    after_a_user = r"(?: +(?:is|are))?[:： 是]+[\w.@-]+ ?[/:] ?"
+    """The value in "密码abc123", "login admin / a1b2c3" or `define("PASSWORD", "a1b2c3")`."""
+    after_a_user = r"(?: +(?:is|are))?[:： 是]+[\w.@-]+ ?[/:] ?| are [\w.@-]+ and "
+    in_code = r"""(?:["'](?:, *| value=)|=?\((?:["'][^"']{1,99}["'], *)?)(?=["'])| --body """
     link = rf"(?<![ -~])|{after_a_user}| +[-–—] +|\n| \(|[,?]? it(?:['’]?s| is) "
-    match = rule(rf"(?:{link})(?=\w){VALUE}").match(text, end)
+    match = rule(rf"(?:(?:{link})(?=\w)|{in_code}){VALUE}").match(text, end)
     if match and (value := value_of(match)).is_made_up:
         yield value.span
 

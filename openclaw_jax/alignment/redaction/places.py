@@ -10,7 +10,7 @@ _ARGUMENTS = r"\b[^\n|;&]{0,200}?"
 _CERTAIN = {
     "private": r"(?P<value>-{0,5}BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[\s\S]*?(?:END [A-Z0-9 ]+-+|\Z))",
     "putty": r"(?P<value>PuTTY-User-Key-File[\s\S]*?(?:Private-MAC: \w+|\Z))",
-    "://.*@": r"://[^\s:/]{0,100}:(?!\d{1,5}[/?#])(?P<value>[^\s,]{1,300})@",
+    "://.*@": r"://[^\s:/\[]{0,100}:(?!\d{1,5}[/?#])(?P<value>[^\s,]{1,300})@",
     # A text that was cut short can end before the @.
     "://": r"://[\w%+-]{0,100}:(?!\d{1,5}\b|port\b)(?P<value>[^\s/@]{1,300})\Z",
     "@": r"\w:(?P<value>[^\s:]{1,100})@(?:tcp|unix)\(",
@@ -28,6 +28,8 @@ _CERTAIN = {
     "-u|-a": rf"\b(?:curl|wget|http){_ARGUMENTS} (?:-u|--user|-a|--auth)[ =]?[\"']?[^\s:]{{0,99}}:"
     r"(?P<value>[^\s\"']+)",
     "echo": rf"\becho (?:-n )?{VALUE} *\| *(?:sudo -S|chpasswd|[^\n|]{{0,200}}--password-stdin)",
+    "sqlplus": r"\bsqlplus +\w+/(?P<value>[^\s@]+)",
+    "securestring": rf"\bConvertTo-SecureString +(?:-String +)?(?!-){VALUE}",
     "identified": rf"\bidentified (?:with \w+ )?by (?=[\"']){VALUE}",
     "</": r"<\w{0,20}(?:password|secret|token|apikey)>(?P<value>[^<\n]{1,300})</",
     # Tokens with a well-known start, which count even if they were cut short.
@@ -40,6 +42,7 @@ _LIKELY = {
     "https:": r"https://(?P<value>[^\s:/@]{8,300})@",
     "bearer": rf"\bbearer +{VALUE}",
     "@": r"\b[\w.]{1,40}:(?P<value>[^\s@/:]{1,99})@(?!sha\d|\d+\.\d+(?:\.\d+)?\b(?!\.))\w",
+    "@.*/": rf"\w@[\w.-]+\.[a-z]+ / {VALUE}",
     "as|with": r"\b(?:(?:log|sign) ?in|ssh|ftp) (?:as|with) [\w.@-]+(?: ?[/:] ?| with | and )"
     + VALUE,
 }

@@ -58,6 +58,8 @@ _TO_VERSION_3 = (
     "technologies = redacted_json(technologies)",
     "UPDATE standing_preferences SET text = redacted(text), technology = redacted(technology)",
     "UPDATE standing_preferences SET project = redacted(project) WHERE project LIKE '%://%'",
+    "UPDATE outcomes SET workflow = redacted(workflow)",
+    "UPDATE OR REPLACE totals SET name = redacted(name) WHERE kind = 'workflow'",
     "UPDATE conversations SET state = redacted_json(state)",
     "UPDATE notes SET value = redacted_json(value)",
     "PRAGMA user_version = 3",

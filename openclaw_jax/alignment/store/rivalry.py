@@ -28,8 +28,9 @@ _REJECTED = (
 )
 _NEGATION = r"\b(?:don['’]?t|do not|never|not|no longer|no|avoid|stop)\b|不要|不再|[别不]"
 _FILLER = (
-    r"\b(?:always|please|the|a|an|i|we|you|should|must|use|using|prefer|switch to|from now on|now"
-    r"|only|instead|actually|here|(?:in|for) this (?:repo|repository|project))\b"
+    r"\b(?:always|please|the|a|an|we|you|should|must|use(?: only)?|using|prefer|switch to"
+    r"|from now on|now|i(?= (?:always |now |only )?(?:use|prefer))|only(?= use|\W*$)"
+    r"|instead|actually|here|(?:in|for) this (?:repo|repository|project))\b"
     r"|总是|一律|始终|以后|现在|这里|这个项目|使用|改用|[请用要]"
 )
 # A number is a choice only in these phrases. Elsewhere, "port 80" and "port 443" can both hold.
@@ -67,4 +68,6 @@ def _reading(text: str) -> tuple[str, list[int]]:
 
 @functools.lru_cache(256)
 def _topic(words: str) -> list[str]:
+    """The words, with each choice replaced by its kind. "Before you merge" chooses nothing."""
+    words = re.sub(r"\b(before|after|when|if|without) ", r"\1_", words)
     return [_GROUP.get(word, word) for word in re.sub(_AMOUNT, "<number>", words).split()]
