@@ -13,7 +13,7 @@ _WORDS = (
     r"|summe|gesamt\w*|ergebnis|mittelwert|quelle|totale|totaal|somme|moyenne|suma|итого|всего"
     r"|合計|総計|合计|总计"
 )
-_MENTION = re.compile(rf"\b(?:{_WORDS})\b", re.IGNORECASE)
+_MENTION = re.compile(rf"\b(?:{_WORDS}|exported|generated|printed)\b", re.IGNORECASE)
 _LABEL = re.compile(rf"(?:grand |overall )?(?:{_WORDS})(?: général| general)?[ :.]*", re.IGNORECASE)
 _UNIT = re.compile(r"[-–—]?|[(\[].*[)\]]")
 _FIGURE = re.compile(r"[-+\d.,\s]*")

@@ -333,3 +333,22 @@ def test_training_refuses_a_users_file_before_it_pretrains(name, unfinished, tmp
     printed = capsys.readouterr().err
     assert (name in printed, "pretraining" in printed) == (True, False)
     assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize("form", ["{}/5", "{} stars", '="{}"'])
+def test_ratings_may_name_their_scale(form, films, tmp_path):
+    rows = [(u, n, rating and form.format(rating), time) for u, n, rating, time in RATINGS[1:]]
+    assert same(prepared(write_ratings(tmp_path / "a", [RATINGS[0], *rows])), films)
+
+
+@pytest.mark.parametrize("mark", [-1, -99, "-"])
+def test_a_mark_for_no_rating_is_no_part_of_the_scale(mark, films, tmp_path):
+    rows = [*RATINGS, ("1", 20, mark, 10_000)]
+    assert same(prepared(write_ratings(tmp_path / "a", rows)), films)
+
+
+def test_ids_that_have_lost_their_leading_zeros_are_still_found(tmp_path):
+    padded = [FILMS[0], *((f"{n:02}", *rest) for n, *rest in FILMS[1:])]
+    c = prepared(write_ratings(tmp_path / "a", films=padded), min_rating=2)
+    assert len(c.interactions) == 90
+    assert "07" in c.items

@@ -22,6 +22,7 @@ _NO_RATING = re.compile(
     r"avg|average|mean|count|num|total|date|time|(ed|ing)at$|id$|plays|views|visits|quantity|qty"
     r"|price|amount|weight|hour|day|month|fold|rank|position"
 )
+_SCALE = re.compile(r"(/ ?\d+|out of \d+( stars)?|stars?|%)$")  # as in 4/5
 _SMALL_NUMBER = re.compile(r"-?(\d([.,]\d+)?|10([.,]0+)?)")
 
 
@@ -44,17 +45,20 @@ def judge(table: Table, keys: Sequence[str], options: Ratings) -> Judged:
         times = None if times is None else times[latest]
         nothing, repeats = table.only([False] * len(latest)), int((~latest).sum())
         return Judged(table.only(latest.tolist()), nothing, times, None, None, {"repeats": repeats})
-    rated = table.only([text.casefold() not in BLANK for text in table.cells["rating"]])
+    rated = table.only([text.casefold() not in (*BLANK, "-") for text in table.cells["rating"]])
     if not rated.rows:
         raise InputError(
             f"{table.path} has nothing in its column {table.headings['rating']}. If every row "
             f"counts as liking, give {table.advice('rating_column', 'none')}."
         )
-    values, times = _values(rated), read_times(rated, options)
+    values = _values(rated)
+    if (mark := _mark_of_unrated(values)) is not None:
+        rated, values = rated.only((values != mark).tolist()), values[values != mark]
+    times = read_times(rated, options)
     least, latest = _least_liked(rated, values, options.min_rating), _is_latest(rated, keys, times)
     liked, disliked = latest & (values >= least), latest & (values < least)
     dropped = {
-        "blank": len(table.rows) - len(rated.rows),
+        "blank" if mark is None else f"blank or marked {mark:g}": len(table.rows) - len(rated.rows),
         "replaced by the same user's later rating": int((~latest).sum()),
         f"below {least:g}": int(disliked.sum()),
     }
@@ -117,7 +121,18 @@ def _values(table: Table) -> np.ndarray:
     texts = table.cells["rating"]
     if all(text.casefold() in _WORDS for text in set(texts)):
         return np.array([_WORDS[text.casefold()] for text in texts])
+    scales = {found and found[0].replace(" ", "") for found in map(_SCALE.search, set(texts))}
+    if len({x.removesuffix("s") for x in scales if x}) == 1:
+        plain = [_SCALE.sub("", text).strip() for text in texts]
+        table = dataclasses.replace(table, cells=table.cells | {"rating": plain})
     return np.array(table.numbers("rating"))
+
+
+def _mark_of_unrated(values: np.ndarray) -> float | None:
+    """A number such as -1 or -99 that stands alone, well below a scale without negative ratings."""
+    lowest, *scale = np.unique(values).tolist()
+    stands_alone = len(scale) > 2 and lowest < 0 <= scale[0] and lowest < scale[0] - 1
+    return lowest if stands_alone and lowest % 1 == 0 else None
 
 
 def _least_liked(table: Table, values: np.ndarray, asked: float | None) -> float:

@@ -20,7 +20,9 @@ from openclaw_jax.recommender.data.reading import LIMIT_MB, find_table, naming_o
 from openclaw_jax.recommender.data.spelling import respelled
 
 _NO_ATTRIBUTE = (*BLANK, "(no genres listed)")
-_SET, _UNSET = {"1", "true", "yes", "x", "t", "y"}, {"0", "false", "no", "f", "n", *BLANK}
+# Spreadsheets save truth values in their own language.
+_SET = {"1", "true", "yes", "x", "t", "y", "✓", "✔", "wahr", "vrai", "verdadero", "vero", "waar"}
+_UNSET = {"0", "false", "no", "f", "n", "falsch", "faux", "falso", "onwaar", *BLANK}
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # MovieLens's older downloads have no headers. They are known by the names of their files.
 _RECORD = re.compile(r"^\d+(?P<delimiter>\t|::|\|)", re.MULTILINE)

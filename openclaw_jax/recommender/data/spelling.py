@@ -49,12 +49,23 @@ def respelled(tables: Mapping[str, Table]) -> tuple[dict[str, Table], list[str]]
             spelling[text] = chosen.setdefault(
                 key, key if key.isdecimal() else without_controls(text)
             )
+        for text, twin in _padded_twins(spelling.keys() - listed, listed).items():
+            spelling[text] = spelling[twin]
         for name, column in places:
             cells[name][column] = list(map(spelling.__getitem__, cells[name][column]))
     for own in cells.values():
         if "name" in own:
             own["name"] = list(map(without_controls, own["name"]))
     return {name: dataclasses.replace(x, cells=cells[name]) for name, x in tables.items()}, notes
+
+
+def _padded_twins(unlisted: Collection[str], listed: Collection[str]) -> dict[str, str]:
+    """The one listed id that each of these is but for leading zeros, which spreadsheets drop."""
+    by_number = collections.defaultdict(list)
+    for text in filter(str.isdecimal, listed if unlisted else ()):
+        by_number[text.lstrip("0")].append(text)
+    found = {text: by_number.get(text.lstrip("0"), []) for text in filter(str.isdecimal, unlisted)}
+    return {text: twins[0] for text, twins in found.items() if len(twins) == 1}
 
 
 def _problem(text: str) -> str:

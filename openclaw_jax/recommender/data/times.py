@@ -30,7 +30,7 @@ def read_times(table: Table, options: Ratings) -> np.ndarray | None:
     if days and _CLOCK.fullmatch(texts[0]):
         texts = [f"{day} {clock}" for day, clock in zip(days[0], texts, strict=True)]
     try:
-        if re.fullmatch(r"[\d\s,]+(\.\d*)?([eE]\+?\d+)?", texts[0]):
+        if re.fullmatch(r"[\d\s,]+(\.\d*)?([eE]\+?\d+)?|\d+(\.\d{3}){2,}", texts[0]):
             return np.array(table.numbers("time"))
         day_first = _is_day_first(table, texts, options.date_order)
         seconds = list(map(functools.cache(lambda text: _seconds(text, day_first)), texts))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import functools
+import itertools
 import re
 import zoneinfo
 from typing import Literal
@@ -21,6 +22,14 @@ _ENDING = re.compile(
 )
 # The end of a cell that names an interval, as 07:00-07:15 does.
 _UNTIL = re.compile(r"(?<=:\d\d) ?(?:-|–|to) ?\d{1,2}:\d\d(?::\d\d)?$")
+# Other languages' ways to write a time of day, and what each stands for.
+_SPELLINGS = {
+    r"(?:上午|午前|오전) ?([\d:]+)$": r" \1 am",
+    r"(?:下午|午後|오후) ?([\d:]+)$": r" \1 pm",
+    r"\b([ap])\. m\.$": r"\1m",
+    r" (?<=\d )(\d\d?)[.h](\d\d)$": r" \1:\2",
+    r" (?<=\d{4} )(\d\d?)\.(\d\d)\.(\d\d)$": r" \1:\2:\3",
+}
 _UTC = ("z", "utc", "gmt")
 _SPREADSHEET_EPOCH = dt.datetime(1899, 12, 30)
 
@@ -97,7 +106,10 @@ def _year_first(text: str) -> dt.datetime | None:
 
 def _plain(cells: list[str]) -> list[str]:
     """A column in lower case, with the start of each interval that is written as a range."""
-    texts = [" ".join(cell.lower().split()) for cell in cells]
+    lines = "".join(" ".join(cell.lower().split()) + "\n" for cell in cells)
+    for spelling, plain in _SPELLINGS.items():
+        lines = re.sub(spelling, plain, lines, flags=re.MULTILINE)
+    texts = [line.strip() for line in lines.splitlines()]
     # An offset from UTC looks the same, but takes hardly more than two values.
     ends = {found[0] for text in set(texts) if (found := _UNTIL.search(text))}
     return [_UNTIL.sub("", text) for text in texts] if len(ends) > 3 else texts
@@ -120,9 +132,15 @@ def _clocks(cells: list[str]) -> list[tuple[str, str | None]]:
     """The time of day and the zone in each cell of a column of times."""
     texts = _plain(cells)
     has_no_colons = any(re.fullmatch(r"\d{3,4}", text) for text in set(texts))
+    # 7.30 is a time of day. Decimal hours, such as 7.50, and shares of a day have other endings.
+    endings = {text.partition(".")[2][:3].rstrip(".") for text in texts if text[:1].isdigit()}
+    has_dots = endings == {"00"} or ({"00", "30"} <= endings and max(endings) < "60")
+    has_dots &= not any(":" in text for text in texts)
 
     @functools.cache
     def read(text: str) -> tuple[str, str | None]:
+        if has_dots:
+            return text.replace(".", ":"), None
         if has_no_colons and re.fullmatch(r"\d{1,4}", text):
             return f"{int(text) // 100}:{int(text) % 100:02}", None
         if re.fullmatch(r"0[.,]\d+", text):  # a spreadsheet's share of a day
@@ -168,6 +186,53 @@ def _check_year_is_last(table: Table, texts: list[str], order: str) -> None:
             )
 
 
+def _filled_down(dates: list[str], clocks: list[str]) -> list[str]:
+    """If only each day's first row has a date, that date for the later times below it."""
+    if 2 * dates.count("") <= len(dates):
+        return dates
+    filled = dates[:1]
+    for date, pair in zip(dates[1:], itertools.pairwise(map(read_clock, clocks)), strict=True):
+        before, now = pair
+        is_later = before is not None and now is not None and before <= now
+        filled.append(date or filled[-1] * is_later)
+    return filled
+
+
+def _swapped_back(days: list[dict[str, dt.datetime]]) -> list[dict[str, dt.datetime]]:
+    """Undo what a spreadsheet of another country does to dates such as 12/03/2024.
+
+    It stores those up to the 12th with day and month swapped, and leaves the others as text. They
+    are swapped back if that brings the dates of neighbouring rows closer together.
+    """
+    stored = {day["any"] for day in days if "any" in day}
+    typed = {frozenset(day) for day in days if day and "any" not in day}
+    if not stored or max(x.day for x in stored) > 12 or list(map(len, typed)) != [1]:
+        return days
+    back = {x: {"any": x.replace(month=x.day, day=x.month)} for x in stored}
+    swapped = [back[day["any"]] if "any" in day else day for day in days]
+
+    def jumps(column: list[dict[str, dt.datetime]]) -> int:
+        dates = (date for day in column for date in day.values())
+        return sum(abs(a - b).days for a, b in itertools.pairwise(dates))
+
+    return min(days, swapped, key=jumps)
+
+
+def _with_closing_midnights(
+    times: list[dt.datetime | InputError],
+) -> list[dt.datetime | InputError]:
+    """If every 00:00 is the last row of its date and follows the evening, it stands for 24:00."""
+    stamps = [x for x, _ in itertools.groupby(times) if isinstance(x, dt.datetime)]
+    midnights, day = set(), dt.timedelta(days=1)
+    for at, stamp in enumerate(stamps):
+        if stamp.time() == dt.time():
+            follows = at > 0 and stamps[at - 1].date() == stamp.date() and stamps[at - 1].hour == 23
+            if not follows or any(x.date() == stamp.date() for x in stamps[at + 1 : at + 2]):
+                return times
+            midnights.add(stamp)
+    return [x + day if isinstance(x, dt.datetime) and x in midnights else x for x in times]
+
+
 def read_times(
     table: Table, order: DateOrder | None, usual: DateOrder | None, time_zone: str | None
 ) -> list[dt.datetime | InputError]:
@@ -189,7 +254,8 @@ def read_times(
         dates.append(date)
         clocks.append("0" if clock is None else clock)
         zones.append(zone or headed_zone)
-    days = list(map(_readings, dates))
+    dates = _filled_down(dates, clocks) if apart else dates
+    days = _swapped_back(list(map(_readings, dates)))
 
     told = (key for day in days if len(day) == 1 for key in day if key != "any")
     has_dots = any(re.match(r"\d+\.\s*\d+\.", text) for text in texts[:1])
@@ -234,4 +300,4 @@ def read_times(
         in_utc = (date + since_midnight - offset).replace(tzinfo=dt.UTC)
         return in_utc.astimezone(road).replace(tzinfo=None)
 
-    return [read(index) for index in range(len(texts))]
+    return _with_closing_midnights([read(index) for index in range(len(texts))])

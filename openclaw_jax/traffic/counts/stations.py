@@ -3,6 +3,7 @@
 A long table has a column of stations' names. A wide one has a column for each station.
 """
 
+import collections
 import dataclasses
 import datetime as dt
 import functools
@@ -22,7 +23,7 @@ from openclaw_jax.traffic.counts.options import CountOptions
 
 LIMIT_MB = 20
 _LANE_TYPES = {"ML": "the mainline", "OR": "an on-ramp", "FR": "an off-ramp"}  # PeMS's
-_ALL_LANES = ("total", "all", "sum", "all lanes")
+_ALL_LANES = ("total", "all", "sum", "all lanes", "combined", "both")
 # These columns count as left out, unless they come to matter.
 _MINOR = ("observed", "lane", "direction", "maybe_ramp", "ramp")
 _PEMS_CLEARINGHOUSE = Headerless(
@@ -214,11 +215,27 @@ class CountFile:
         if not self._repeats_a_time(lanes.values()):
             return Station(name, tuple(self._part(rows, x, speeds, False) for x in columns))
         self._used_columns.add("lane")
-        if total := next((x for lane, x in lanes.items() if name_key(lane) in _ALL_LANES), None):
+        if total := self._total_of(lanes, columns[0]):
             return Station(name, tuple(self._part(total, x, speeds, False) for x in columns))
         self.notes.append(f"The lanes {listing(list(lanes))} of {name} are added up.")
         parts = (self._part(own, x, speeds, True) for own in lanes.values() for x in columns)
         return Station(name, tuple(parts))
+
+    def _total_of(self, lanes: dict[str, list[int]], column: str) -> list[int] | None:
+        """The rows that sum up the other lanes, by their name or, as for lane 0, their counts."""
+        for lane, rows in lanes.items():
+            if name_key(lane) in _ALL_LANES:
+                return rows
+        unnumbered = [rows for lane, rows in lanes.items() if not re.search("[1-9]", lane)]
+        if len(unnumbered) != 1 or len(lanes) < 3:
+            return None
+        [own], counts = unnumbered, self.table.numbers_or_nan(column)
+        every_lane: dict[object, float] = collections.defaultdict(float)
+        for row in itertools.chain(*lanes.values()):
+            every_lane[self._times[row]] += counts[row]
+        counted = [row for row in own if counts[row] > 0]
+        sums = sum(every_lane[self._times[row]] == 2 * counts[row] for row in counted)
+        return own if 2 * sums > len(counted) else None
 
     def _part(self, rows: list[int], counts: str, speeds: str, is_lane: bool) -> Part:
         sources = {name: name for name in ("date_time", "time", "holiday", "observed")}
