@@ -19,9 +19,7 @@ from openclaw_jax.io.text import without_controls
 PathLike = str | os.PathLike[str]
 _FORMULA = re.compile(r"'*[=+@\t\r-]")
 # A table holds too few words for chardet to choose among all encodings.
-_USUAL_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be cp1252 cp932 gb18030"
-# Cyrillic is a candidate only with a word that has no Latin letter. If not, München can be misread.
-_FOREIGN_WORD = re.compile(rb"[\x80-\xff](?<![A-Za-z\x80-\xff].)[\x80-\xff]++(?![A-Za-z])")
+_USUAL_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be cp1252 cp1251 cp932 gb18030"
 
 
 @contextlib.contextmanager
@@ -103,13 +101,12 @@ def decode_text(
     """
     import chardet
 
-    may_be_cyrillic = not content.isascii() and bool(_FOREIGN_WORD.search(content))
     found = (
         encoding
         or chardet.detect(
             content,
             max_bytes=len(content) + 1,
-            include_encodings=_USUAL_ENCODINGS.split() + ["cp1251"] * may_be_cyrillic,
+            include_encodings=_USUAL_ENCODINGS.split(),
             no_match_encoding=None,
             compat_names=False,
         )["encoding"]

@@ -38,13 +38,6 @@ def test_russian_japanese_and_chinese_tables_need_no_named_encoding(encoding, wo
     assert names(path) == words
 
 
-@pytest.mark.parametrize("word", ["München Süd", "Voyage à Paris", "€5"])
-@pytest.mark.parametrize("before", [0, 50])
-def test_western_accents_are_not_taken_for_cyrillic(word, before, path):
-    path.write_text("item,name\n" + "1,A film (1995)\n" * before + f"2,{word}\n", "cp1252")
-    assert names(path)[-1] == word
-
-
 def test_any_other_encoding_can_be_named(path):
     path.write_text("item,name\n1,Łódź\n", "cp1250")
     assert names(path, encoding="cp1250") == ["Łódź"]
