@@ -91,6 +91,8 @@ class Recipe:
             preset = preset_tables.starting_point(agent, env, name, released=released)
         self.preset = preset.name
         self.preset_note = preset_tables.preset_note(agent, env, preset.name)
+        if name is not None and preset.name is None and given.agent:  # as in a tuned settings file
+            self.preset_note = f"{agent} on {env} takes the given settings, and no preset."
         self.notes: list[str] = []
         self.steps, self.seeds = options.get("steps", preset.steps), seeds_of(options)
         self.shards = whole_number("shards", options.get("shards", 1), example=2)

@@ -28,7 +28,7 @@ def check_replaceable(*paths: PathLike) -> None:
         if os.path.isdir(path):
             raise InputError(f"{path} is a folder. Name a file, such as {_unused_file(path)}.")
         marks = _listed(path.parent).get(path.name, [])
-        if os.path.exists(path) and not _has_one_of(path, {_EMPTY, *marks}):
+        if os.path.lexists(path) and not _has_one_of(path, {_EMPTY, *marks}):
             origin = "has changed since" if set(marks) - {_EMPTY} else "exists, with no record that"
             raise InputError(
                 f"{path} {origin} openclaw_jax wrote it, so it is not replaced. Move or delete it, "

@@ -19,31 +19,14 @@ from openclaw_jax.serving.policy_file import packed
 
 _OPSET, _IR_VERSION = 18, 9
 _ELEMENTWISE = {
-    **{
-        n: n.capitalize()
-        for n in ("add", "sub", "mul", "div", "max", "min", "neg", "abs", "exp", "log")
-    },
-    **{
-        n: n.capitalize()
-        for n in (
-            "tanh",
-            "sqrt",
-            "floor",
-            "ceil",
-            "erf",
-            "sin",
-            "cos",
-            "tan",
-            "atan",
-            "sign",
-            "pow",
-        )
-    },
-    **{"and": "And", "or": "Or", "not": "Not", "logistic": "Sigmoid", "eq": "Equal"},
+    **{n: n.capitalize() for n in ("add", "sub", "mul", "div", "max", "min", "neg", "abs", "sign")},
+    **{n: n.capitalize() for n in ("exp", "log", "sqrt", "pow", "floor", "ceil", "erf", "tanh")},
+    **{n: n.capitalize() for n in ("sin", "cos", "tan", "asin", "acos", "atan", "asinh", "atanh")},
+    **{"logistic": "Sigmoid", "eq": "Equal"},
     **{"gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual"},
     **dict.fromkeys(("stop_gradient", "copy"), "Identity"),
 }
-_REDUCTIONS = {"sum": "Sum", "max": "Max", "min": "Min", "or": "Max", "and": "Min"}
+_REDUCTIONS = {"sum": "Sum", "max": "Max", "min": "Min", "or": "Max", "and": "Min", "prod": "Prod"}
 _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat")
 Value = str | np.ndarray  # the name of a node's output, or a constant
 
@@ -76,7 +59,10 @@ def to_onnx(
     )
     helper.set_model_props(model, {name: str(fact) for name, fact in facts.items()})
     model.doc_string = facts.get("note", "")
-    onnx.checker.check_model(model)
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except onnx.shape_inference.InferenceError as error:  # no runtime would open the file
+        raise _unsupported(f"an operation on an unusual type ({str(error).strip()})") from error
     return model.SerializeToString()
 
 
@@ -133,7 +119,7 @@ class _Graph:
     def shape(self, sizes: Sequence[Any]) -> Value:
         fixed, grows = (
             np.array(_at_batch_of_one(sizes), np.int64),
-            [not isinstance(x, int) for x in sizes],
+            [not isinstance(x, int | np.integer) for x in sizes],
         )
         return (
             self.op("Where", np.array(grows), self.op("Mul", fixed, self._batch), fixed)
@@ -195,7 +181,7 @@ class _Graph:
             return op("Cast", op(_ELEMENTWISE[name], *wide), to=_type(out.dtype))
         if name in _ELEMENTWISE:
             return op(_ELEMENTWISE[name], *x)
-        if name.removeprefix("reduce_") in _REDUCTIONS:
+        if name.startswith("reduce_") and name[7:] in _REDUCTIONS:
             kind, axes = f"Reduce{_REDUCTIONS[name[7:]]}", np.array(p["axes"], np.int64)
             operand = op("Cast", x[0], to=_type(np.int32)) if out.dtype == bool else x[0]
             return op(
@@ -203,9 +189,13 @@ class _Graph:
                 op(kind, operand, axes, keepdims=0, noop_with_empty_axes=1),
                 to=_type(out.dtype),
             )
+        if name == "select_n" and equation.invars[0].aval.dtype != bool:  # as from `lax.cond`
+            x = op("Cast", x[0], to=_type(bool)), *x[1:]
         match name:
             case "convert_element_type":
                 return op("Cast", x[0], to=_type(out.dtype))
+            case "and" | "or" | "xor" | "not":
+                return op(("" if out.dtype == bool else "Bitwise") + name.capitalize(), *x)
             case "ne":
                 return op("Not", op("Equal", *x))
             case "rsqrt":
@@ -229,12 +219,20 @@ class _Graph:
                 return op("Mod", *x, fmod=1)
             case "round" if p["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
                 return op("Round", x[0])
+            case "round":
+                return op("Mul", op("Sign", x[0]), op("Floor", op("Add", op("Abs", x[0]), one / 2)))
+            case "cumsum":
+                return op("CumSum", x[0], np.array(p["axis"], np.int64), reverse=int(p["reverse"]))
+            case "pad" if not any(inner for *_, inner in p["padding_config"]):
+                sides = [sizes[end] for end in (0, 1) for sizes in p["padding_config"]]
+                return op("Pad", x[0], self.shape(sides), x[1])
+            case "scatter" | "scatter-add" | "scatter-mul" if not isinstance(x[1], str):
+                return self._scatter(equation, *x)
             case "atan2":
                 return self._angle(x[0], x[1], one)
-            case "argmax":
-                return op(
-                    "Cast", op("ArgMax", x[0], axis=p["axes"][0], keepdims=0), to=_type(out.dtype)
-                )
+            case "argmax" | "argmin":
+                index = op(f"Arg{name[3:].capitalize()}", x[0], axis=p["axes"][0], keepdims=0)
+                return op("Cast", index, to=_type(out.dtype))
             case "reshape" | "squeeze" | "expand_dims" if (
                 p.get("dimensions") is None or name != "reshape"
             ):
@@ -354,6 +352,25 @@ class _Graph:
         picked = equation.primitive.bind(places.astype(np.float32), indices, **params)
         rows = self.op("Reshape", operand, self.shape((source[0], places.size)))
         return self.op("Gather", rows, np.asarray(picked[0], np.int64), axis=1)
+
+    def _scatter(self, equation: Any, operand: Value, indices: Value, updates: Value) -> Value:
+        """`x.at[...]` with constant indices. Scattering a range finds where each update goes."""
+        whole, _, part = (x.aval.shape for x in equation.invars)
+        if not all(shape and str(shape[0]) == "batch" for shape in (whole, part)):
+            raise _unsupported("indexing across the batch")
+        places = np.arange(np.prod(part[1:], dtype=int), dtype=np.int32).reshape(1, *part[1:])
+        empty, numbers = (
+            np.full((1, *whole[1:]), -1, np.int32),
+            equation.params["dimension_numbers"],
+        )
+        found = np.asarray(jax.lax.scatter(empty, indices, places, numbers), np.int64)[0]
+        if (found >= 0).sum() != places.size:
+            raise _unsupported("repeated indices, or ones out of range")
+        rows = self.op("Reshape", updates, self.shape((part[0], places.size)))
+        new = self.op("Gather", rows, np.maximum(found, 0), axis=1)
+        if kind := equation.primitive.name.partition("-")[2]:
+            new = self.op(kind.capitalize(), operand, new)
+        return self.op("Where", found >= 0, new, operand)
 
 
 def _needed_equations(jaxpr: Any) -> list[Any]:

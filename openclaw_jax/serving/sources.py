@@ -1,6 +1,7 @@
 """Reading a policy and its wrappers from a run, a run's folder or a policy file."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from openclaw_jax.serving.policy_file import FORMAT_VERSION, Stored, policy_in
 from openclaw_jax.storage import manifest, run_folder, stored_conversions, tensor_file
 from openclaw_jax.storage.stored_conversions import Unstored, are_alike
 from openclaw_jax.storage.stored_spaces import rebuild_spec
-from openclaw_jax.training.checkpoint import warn_of_lost_best, wrappers_to_serve
+from openclaw_jax.training.checkpoint import best_step, wrappers_to_serve
 from openclaw_jax.training.run import load
 from openclaw_jax.training.snapshot import Snapshot
 from openclaw_jax.training.standing import Standing, chosen, keeps_best, whole_run
@@ -74,11 +75,16 @@ def _standing_in(record: dict[str, Any]) -> Any:
 
 def _checkpoint_in(folder: Path, checkpoint: str) -> tuple[Path, Standing]:
     standing = Standing.of_record(record := run_folder.read_manifest(folder))
-    if checkpoint == "best" and keeps_best(folder):
-        steps = run_folder.read_manifest(folder / run_folder.BEST)["steps"]
-        return folder / run_folder.BEST, standing._replace(checkpoint="best", steps=steps)
-    if checkpoint == "best":
-        warn_of_lost_best(record, folder)
+    if keeps_best(folder):
+        if checkpoint == "best":
+            steps = run_folder.read_manifest(folder / run_folder.BEST)["steps"]
+            return folder / run_folder.BEST, standing._replace(checkpoint="best", steps=steps)
+    elif best_step(record) == record["steps"]:
+        return folder, standing.as_kept_best()
+    elif record.get("scores") and checkpoint == "best":
+        warnings.warn(
+            f"The best checkpoint in {folder} is lost, so this is the last.", stacklevel=4
+        )
     return folder, standing
 
 

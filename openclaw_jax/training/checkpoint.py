@@ -115,8 +115,11 @@ def _write_best(run: Snapshot, folder: Path) -> None:
     """Save the best state. It is written before the run, so a kill never leaves it behind."""
     held, best = _manifest(folder / BEST), folder / BEST
     if run.best is not None:
-        stored = (held.get("run_id"), held.get("steps")) == (run.run_id, run.best.steps)
-        if not stored or not (best / run_folder.METRICS).exists():
+        stored = [held.get(name) for name in ("run_id", "steps", "diverged")]
+        if (
+            stored != [run.run_id, run.best.steps, run.diverged]
+            or not (best / run_folder.METRICS).exists()
+        ):
             check_best_is_free(run, folder)
             write(dataclasses.replace(run.best, run_id=run.run_id), best, overwrite=True)
     elif held and run.run_id != held["run_id"] == _stored_id(folder):  # which is being overwritten
@@ -144,6 +147,8 @@ def read(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) 
     if not run.evaluations or (is_at_its_best(run) and not best.exists()):
         return run
     try:
+        if _stored_id(best) not in (None, _stored_id(best.parent)):
+            raise InputError(f"{best} holds another run.")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the same as those about the run itself
             return dataclasses.replace(run, best=_read_one(kind, best, run.agent, run.env))
@@ -156,13 +161,10 @@ def read(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) 
         return run
 
 
-def warn_of_lost_best(record: dict[str, Any], folder: Path) -> None:
-    """Warn if a stored run whose best checkpoint is missing was better earlier."""
+def best_step(record: dict[str, Any]) -> int | None:
+    """The step of a stored run's best evaluation, if it has had any."""
     sign, scores = sign_of(record["score"]["direction"]), record.get("scores")
-    if scores and max(scores, key=lambda pair: sign * pair[1])[0] != record["steps"]:
-        warnings.warn(
-            f"The best checkpoint in {folder} is lost, so this is the last.", stacklevel=5
-        )
+    return max(scores, key=lambda pair: sign * pair[1])[0] if scores else None
 
 
 def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) -> R:
@@ -175,13 +177,14 @@ def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | N
     if env is not None and layers(env):
         _check_no_wrapper_is_lost(record, rebuilt_env, folder)
     rebuilt_agent = manifest.rebuild(record["agent"], "agent", tensors, agent)
+    is_same_run = True
     for role, given, used in (("agent", agent, rebuilt_agent), ("env", env, rebuilt_env)):
         is_users = given is not None or registry.is_users_name(record[role]["name"])
         if is_users and (changed := manifest.differences(record[role], used, role)):
             warnings.warn(
                 f"The {role} differs from the stored one: {'; '.join(changed)}.", stacklevel=4
             )
-            record["run_id"] = uuid.uuid4().hex  # a fork, which must not overwrite its siblings
+            is_same_run = False
     sizes = record["steps_per_iteration"], rebuilt_agent.steps_per_iteration
     if sizes[0] != sizes[1]:
         raise _misfit(folder, "num_envs × rollout_steps", *sizes)
@@ -193,7 +196,7 @@ def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | N
     types = state_types(rebuilt_agent, rebuilt_env)
     fit_hook_changes(tensors, types.env_changes, rebuilt_env)
     state = _state(types, tensors, folder, loosely)
-    return kind(
+    run = kind(
         agent=rebuilt_agent,
         env=rebuilt_env,
         state=state.replace(env_changes=state.env_changes | kept),
@@ -203,6 +206,23 @@ def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | N
         evaluations=tuple(map(tuple, record.get("scores", ()))),
         stopped=record.get("stopped"),
     )
+    if env is not None and (origin := _changed_code(record, tensors, run)):
+        warnings.warn(
+            f"The env differs from the stored one: its {origin} gives other results.", stacklevel=4
+        )
+        is_same_run = False
+    # A fork gets its own id, so that it does not overwrite its siblings.
+    return run if is_same_run else dataclasses.replace(run, run_id=uuid.uuid4().hex)
+
+
+def _changed_code(record: dict[str, Any], tensors: manifest.Tensors, run: Snapshot) -> str | None:
+    """A wrapper whose code no longer does to observations or actions what it did in training."""
+    entries = [entry for entry in record.get("conversions", ()) if "sample" in entry]
+    given = conversions_of(run.current_env) if entries else ()
+    for stored in stored_conversions.rebuild(entries, tensors):
+        if not any(stored_conversions.are_alike(stored, one) for one in given):
+            return stored.origin
+    return None
 
 
 def _check_no_wrapper_is_lost(record: dict[str, Any], env: Env, folder: PathLike) -> None:

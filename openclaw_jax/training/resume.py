@@ -15,6 +15,7 @@ from openclaw_jax.training.monitor import is_at_its_best
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.progress import Progress
 from openclaw_jax.training.snapshot import R
+from openclaw_jax.training.standing import check_is_no_best
 
 
 def resume_runs(
@@ -34,6 +35,7 @@ def resume_runs(
     with options.in_effect():
         for i, place in enumerate(places or () if options.leads else ()):
             folders.check_not_in_use(place)
+            check_is_no_best(place)
             run_folder.check_free(place, runs[i].run_id, runs[i].steps)
             options.check_files(place)
             checkpoint.check_best_is_free(runs[i], place)

@@ -19,7 +19,7 @@ from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.resume import resume_runs
 from openclaw_jax.training.snapshot import Snapshot
-from openclaw_jax.training.standing import Standing
+from openclaw_jax.training.standing import Standing, check_is_no_best
 
 
 class Run(Snapshot):
@@ -73,6 +73,8 @@ class Run(Snapshot):
         with folders.hold(Path(folder)):
             if not overwrite:
                 run_folder.check_free(folder, self.run_id, self.steps)
+                if Standing.of(self).checkpoint != "best":
+                    check_is_no_best(Path(folder))
             run_folder.check_files(Path(folder), run_folder.COPIES)
             run = self if replay else self._without_replay()
             checkpoint.write(run, Path(folder), overwrite=overwrite)

@@ -40,6 +40,11 @@ class Snapshot:
     best: Any = None  # the run at its best evaluation, of this same class
     stopped: str | None = None  # why the monitor ended it early
 
+    def __post_init__(self) -> None:
+        # The best checkpoint may be served or saved alone, and must then tell of a divergence too.
+        if self.best is not None and self.best.diverged != self.diverged:
+            object.__setattr__(self, "best", dataclasses.replace(self.best, diverged=self.diverged))
+
     @property
     def iterations(self) -> int:
         """Iterations completed."""

@@ -34,8 +34,7 @@ class Standing(NamedTuple):
         """That of a run's own state."""
         facts = ("diverged", "stopped", "steps", "budget")
         own = cls.of_record({name: getattr(run, name) for name in facts})
-        is_kept_best = run.best is None and is_at_its_best(run)  # so it was not the end of training
-        return own._replace(state="finished") if is_kept_best and not run.diverged else own
+        return own.as_kept_best() if run.best is None and is_at_its_best(run) else own
 
     @classmethod
     def of_record(cls, record: dict[str, Any]) -> "Standing":
@@ -44,6 +43,11 @@ class Standing(NamedTuple):
         state = "stopped early" if record.get("stopped") else state
         state = "diverged" if record["diverged"] else state
         return cls(state, "last", record["steps"], record["budget"])
+
+    def as_kept_best(self) -> "Standing":
+        """That of a best checkpoint apart from its run, whose step was not the end of training."""
+        state = self.state if self.state == "diverged" else "finished"
+        return self._replace(state=state, checkpoint="best")
 
     @property
     def note(self) -> str:
@@ -95,6 +99,15 @@ def whole_run(path: PathLike, checkpoint: str) -> tuple[Path, str]:
         if place.name == run_folder.BEST and keeps_best(place.parent):
             return place.parent, "best"
     return folder, checkpoint
+
+
+def check_is_no_best(folder: Path) -> None:
+    """Refuse to put a later state into the `best/` of a run, which would serve it as its best."""
+    if (whole := whole_run(folder, "last")[0]) != folder:
+        raise InputError(
+            f"{folder} is the best checkpoint of {whole}, and a later state would replace it. "
+            "Resume that run, or copy the checkpoint to another folder and resume the copy."
+        )
 
 
 def keeps_best(folder: Path) -> bool:

@@ -152,3 +152,10 @@ def test_the_compilation_cache_heals(tmp_path):
     (tmp_path / "my-cache").write_text("not JAX's")
     remove_damaged_entries(tmp_path)
     assert sorted(path.name[:9] for path in tmp_path.glob("*-cache")) == ["jit_whole", "my-cache"]
+
+
+def test_a_link_is_kept_even_if_its_file_is_missing(tmp_path):
+    (link := tmp_path / "current.onnx").symlink_to("elsewhere.onnx")
+    with pytest.raises(oc.InputError, match="so it is not replaced"):
+        guard.write_file(link, b"policy")
+    assert link.is_symlink()

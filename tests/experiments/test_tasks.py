@@ -370,3 +370,9 @@ def test_the_same_command_finishes_what_a_release_began_with_its_preset(tmp_path
         recipe(f"{line} --gamma 0.5").train(tmp_path)
     [run] = recipe(line).train(tmp_path)
     assert (run.steps, run.agent, run.env) == (16, began.agent, began.env)
+
+
+def test_given_settings_are_not_called_untuned_defaults():
+    words = "a2c Pendulum-v1 --preset none"
+    assert "default settings" in recipe(words).preset_note
+    assert "the given settings" in recipe(f"{words} {SMALL}").preset_note

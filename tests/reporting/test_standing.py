@@ -186,3 +186,29 @@ def test_a_users_file_is_refused_before_anything_is_drawn(run, tmp_path, monkeyp
         with pytest.raises(oc.InputError, match="not replaced"):
             write(tmp_path / name)
         assert (tmp_path / name).read_text() == "mine"
+
+
+def test_the_best_checkpoint_alone_says_what_it_is(run, diverged, tmp_path):
+    assert oc.load_policy(run.best).standing == ("finished", "best", 64, 128)
+    run.save(tmp_path / "run")
+    shutil.copytree(tmp_path / "run/best", tmp_path / "sound")
+    assert oc.load_policy(tmp_path / "sound").standing == ("finished", "best", 64, 128)
+    dataclasses.replace(run, diverged="Training reached NaN.").save(tmp_path / "run")
+    shutil.copytree(tmp_path / "run/best", tmp_path / "broken")
+    for source in (diverged.best, tmp_path / "broken"):
+        with pytest.warns(RuntimeWarning, match="diverged"):
+            assert oc.load_policy(source).standing == ("diverged", "best", 64, 128)
+
+
+def test_no_other_state_passes_for_the_best(run, tmp_path, capsys):
+    run.save(tmp_path)
+    best = tmp_path / "best"
+    assert main(["train", "--resume", str(best)]) == 2
+    assert "is the best checkpoint of" in capsys.readouterr().err
+    for call in (lambda: run.best.resume(out=best), lambda: run.save(best)):
+        with pytest.raises(oc.InputError, match="is the best checkpoint of"):
+            call()
+    assert oc.load(tmp_path).best.steps == 64
+    dataclasses.replace(run.best, run_id="other").save(best, overwrite=True)
+    with pytest.warns(UserWarning, match="holds another run"):
+        assert oc.load(tmp_path).best is None
