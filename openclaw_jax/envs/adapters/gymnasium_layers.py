@@ -4,6 +4,7 @@ Those processes import this module, so it must not import JAX.
 """
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,6 +23,8 @@ def layers(env: Any) -> list[Any]:
 class Patches:
     """Attributes that are set on an environment's objects while the library plays in it.
 
+    Copies are made without them, so an environment can look ahead in a copy of itself.
+
     Attributes:
         owner: What plays in it.
     """
@@ -30,6 +33,16 @@ class Patches:
         self.owner = owner
         self._changes: list[tuple[Any, str, list[Any]]] = []
         self.set(layers(env)[0], _PATCHES, self)
+        for layer in layers(env):
+            self.set(layer, "__reduce_ex__", functools.partial(self._reduced, layer))
+
+    def __deepcopy__(self, memo: Any) -> "Patches":
+        return self
+
+    def _reduced(self, layer: Any, protocol: int) -> Any:
+        with self.lifted():
+            parts = layer.__reduce_ex__(protocol)
+            return tuple(dict(x) if x is vars(layer) else x for x in parts)
 
     @staticmethod
     def on(env: Any) -> "Patches | None":
@@ -40,7 +53,9 @@ class Patches:
         """Set an instance attribute until `undo`."""
         own = vars(thing)
         self._changes.append((thing, name, [own[name]] if name in own else []))
-        own[name] = value
+        # Unlike a method, a function is not copied with the attributes that a snapshot saves.
+        is_bound = inspect.ismethod(value) or isinstance(value, functools.partial)
+        own[name] = (lambda *args, **kwargs: value(*args, **kwargs)) if is_bound else value
 
     def undo(self) -> None:
         """Put back what was there."""
