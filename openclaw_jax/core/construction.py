@@ -14,9 +14,18 @@ import numpy as np
 
 from openclaw_jax.core.identity import value_key
 from openclaw_jax.core.pytree import structure_of
+from openclaw_jax.core.replaying import (
+    RandomState,
+    as_compared,
+    drawing_from,
+    has_drawn_since,
+    random_state,
+    snapshot,
+)
 
 _NUMBERS = (int, float, np.generic, np.ndarray, jax.Array)
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+SELF = "self"  # what a node's own methods are bound to while they are apart from it
 _is_stored = contextvars.ContextVar("is_stored", default=False)
 
 
@@ -31,6 +40,7 @@ class Origin:
         held: Attributes that are no arguments, and keep their values when it runs again.
         key: Tells apart nodes whose attributes agree, but which would derive different ones.
         derived: For each setting that has been examined, the attributes derived from it.
+        drew_from: The state of the global generators, if the constructor drew from them.
     """
 
     given: dict[str, Any]
@@ -39,6 +49,7 @@ class Origin:
     held: frozenset[str] = frozenset()
     key: Any = None
     derived: dict[Any, frozenset[str]] = dataclasses.field(default_factory=dict)
+    drew_from: RandomState | None = None
 
 
 @contextlib.contextmanager
@@ -65,20 +76,29 @@ def record_calls(cls: Any) -> None:
     """Make the constructor of a class of nodes leave an `Origin` in each."""
     for name, recording in (("__init__", _recording_init), ("__post_init__", _recording_post_init)):
         method = getattr(cls, name, None)
-        # `dataclass` writes no __init__ for a class that has one, so an inherited one stays so.
-        is_data = dataclasses.is_dataclass(cls) or inspect.get_annotations(cls)
-        is_own = name in vars(cls) or name != "__init__" or not is_data
-        if inspect.isfunction(method) and is_own and not hasattr(method, "records"):
-            recorder: Any = functools.wraps(method)(recording(cls, method))
-            recorder.records = True
-            setattr(cls, name, recorder)
+        if not inspect.isfunction(method) or hasattr(method, "records"):
+            continue
+        owner = cls
+        if name == "__init__" and name not in vars(cls):
+            # `dataclass`, which may follow, writes no __init__ for a class that has one.
+            if dataclasses.is_dataclass(cls) or method.__module__ == "typing":
+                continue
+            if inspect.get_annotations(cls):
+                owner = _owner(cls, name)  # a mixin
+        recorder: Any = functools.wraps(method)(recording(owner, method))
+        recorder.records = True
+        setattr(owner, name, recorder)
 
 
 def _recording_init(cls: type, init: Callable[..., None]) -> Callable[..., None]:
     def recorder(node: Any, /, *args: Any, **kwargs: Any) -> None:
+        kind = type(node)
+        if not hasattr(kind, "_origin") or cls is not _owner(kind, "__init__"):
+            return init(node, *args, **kwargs)
+        given = _by_name(kind, args, kwargs)
+        given, state = (given, None) if is_ours(kind) else (snapshot(given), random_state())
         init(node, *args, **kwargs)
-        if _is_outermost(cls, node, "__init__"):
-            _remember(node, _by_name(type(node), args, kwargs))
+        return _remember(node, given, state)
 
     return recorder
 
@@ -87,27 +107,29 @@ def _recording_post_init(cls: type, post_init: Callable[..., None]) -> Callable[
     def recorder(node: Any, /, *args: Any) -> None:
         kind: Any = type(node)
         needs_none = is_ours(kind) or hasattr(kind.__init__, "records")
-        if needs_none or not _is_outermost(cls, node, "__post_init__"):
+        if needs_none or cls is not _owner(kind, "__post_init__"):
             return post_init(node, *args)
         fields = {field.name for field in dataclasses.fields(kind)}
         rest = iter(args)  # the values of any `InitVar`
         names = [name for name in kind.__dataclass_fields__ if name in parameters(kind)]
         given = {name: getattr(node, name) if name in fields else next(rest) for name in names}
+        given, state = snapshot(given), random_state()
         post_init(node, *args)
         # The library's own settings hold what it has read from their files.
         ours = [x for x in kind.__mro__ if is_ours(x) and dataclasses.is_dataclass(x)]
         read = {field.name for base in ours for field in dataclasses.fields(base)}
-        return _remember(node, given | {name: getattr(node, name) for name in read & given.keys()})
+        given |= {name: getattr(node, name) for name in read & given.keys()}
+        return _remember(node, given, state)
 
     return recorder
 
 
-def _is_outermost(cls: type, node: Any, method: str) -> bool:
-    """Whether this class's method is the one that was called, and not reached through `super`."""
-    return cls is next(base for base in type(node).__mro__ if method in vars(base))
+def _owner(cls: type, method: str) -> type:
+    """The class whose method is called first. The others are reached through `super`."""
+    return next(base for base in cls.__mro__ if method in vars(base))
 
 
-def _remember(node: Any, given: dict[str, Any]) -> None:
+def _remember(node: Any, given: dict[str, Any], state: RandomState | None) -> None:
     own, kept = vars(node), {}
     for inherited in [] if is_ours(type(node)) else list(_signatures(type(node)))[1:]:
         defaults = {p.name: p.default for p in inherited if isinstance(p.default, float)}
@@ -122,9 +144,11 @@ def _remember(node: Any, given: dict[str, Any]) -> None:
     examples = {name: _untraced(x) for name, x in given.items()}
     # The other arguments matter inside a compiled program only if it can change a number.
     matters = any(isinstance(x, float) or hasattr(x, "_origin") for x in examples.values())
-    others = {name: examples[name] for name in lost.keys() - numbers.keys() if matters}
+    others = {k: as_compared(examples[k]) for k in lost.keys() - numbers.keys() if matters}
     made = {name: x for name, x in own.items() if not has_tracers(x)}
-    object.__setattr__(node, "_origin", Origin(examples, kept, made, key=value_key(others)))
+    drew_from = state if state and has_drawn_since(state) else None
+    origin = Origin(examples, kept, made, key=value_key(others), drew_from=drew_from)
+    object.__setattr__(node, "_origin", origin)
     object.__setattr__(node, "_unkept", numbers)
 
 
@@ -186,16 +210,21 @@ def arguments(node: Any) -> dict[str, Any]:
     return found
 
 
-def construct(cls: Any, given: Mapping[str, Any], held: Mapping[str, Any]) -> Any:
-    """`cls(**given)`, where the constructor finds the attributes `held` and cannot change them."""
-    named = dict(given)
+def construct(like: Any, given: Mapping[str, Any], held: Mapping[str, Any]) -> Any:
+    """A node of the class of `like`, made from these arguments and the same random numbers.
+
+    The constructor finds the attributes `held`, and cannot change them.
+    """
+    cls = type(like)
+    named = dict(given) if is_ours(cls) else snapshot(dict(given))
     first = next(_signatures(cls), [])
     kinds = _POSITIONAL if "*" in named else _POSITIONAL[:1]
     args = [named.pop(p.name) for p in first if p.kind in kinds] + list(named.pop("*", ()))
     node = cls.__new__(cls, *args, **named)
     vars(node).update(held)
     object.__setattr__(node, "_held", frozenset(held))
-    with jax.ensure_compile_time_eval():  # so that only what depends on a traced value is traced
+    # Only what depends on a traced value is to be traced.
+    with jax.ensure_compile_time_eval(), drawing_from(like._origin and like._origin.drew_from):
         node.__init__(*args, **named)
     object.__setattr__(node, "_held", frozenset())
     vars(node).update(held)
@@ -208,6 +237,19 @@ def holding(node: Any, names: Any) -> Any:
         origin = dataclasses.replace(node._origin, held=node._origin.held.union(names))
         object.__setattr__(node, "_origin", origin)
     return node
+
+
+def rebound(values: Mapping[str, Any], old: Any, new: Any) -> dict[str, Any]:
+    """Attributes, in which each method of `old` has become that of `new`."""
+    return {
+        name: types.MethodType(x.__func__, new) if inspect.ismethod(x) and x.__self__ is old else x
+        for name, x in values.items()
+    }
+
+
+def unbound(node: Any) -> dict[str, Any]:
+    """A node's attributes. Those that are its own methods no longer refer to it."""
+    return rebound(vars(node), node, SELF)
 
 
 def cached_names(node: Any) -> list[str]:

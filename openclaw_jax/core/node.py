@@ -60,12 +60,18 @@ class Node:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if vars(cls).get("__slots__"):
+            raise InputError(
+                f"{cls.__name__} cannot have __slots__, since compiled programs get its attributes "
+                "from its __dict__. Remove __slots__ or slots=True."
+            )
         construction.record_calls(cls)
 
         def unflatten(aux: tuple[tuple[str, ...], _Static], leaves: Any) -> Node:
             traced, static = aux
             node = object.__new__(cls)
-            vars(node).update(static.values, **dict(zip(traced, leaves, strict=True)))
+            vars(node).update(construction.rebound(static.values, construction.SELF, node))
+            vars(node).update(zip(traced, leaves, strict=True))
             books = {"_origin": static.origin, "_unkept": vars(node).pop("_unkept", {})}
             books["_traced_names"] = tuple(name for name in traced if name != "_unkept")
             object.__setattr__(node, "_books", _BOOKKEEPING | books)
@@ -181,7 +187,8 @@ def _may_be_read(node: Node, value: Any) -> bool:
 
 def with_attributes(node: T, changes: Mapping[str, Any]) -> T:
     """A copy of a node with attributes changed or added, and nothing checked or derived."""
-    node, outdated = copy.copy(node), construction.cached_names(node)
+    old, node, outdated = node, copy.copy(node), construction.cached_names(node)
+    vars(node).update(construction.rebound(vars(node), old, node))
     for name in outdated:
         del vars(node)[name]
     vars(node).update(changes)
@@ -218,7 +225,7 @@ def holds_numbers(value: Any) -> bool:
 
 
 def _flatten(node: Node) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, ...], "_Static"]]:
-    values = attributes(node)
+    values = construction.unbound(node)
     traced = node._traced_names
     if traced is None:
         names = values.keys() - node._always_static

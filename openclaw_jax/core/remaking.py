@@ -7,7 +7,7 @@ other attributes from the numbers that change. One trial finds that out for each
 import contextlib
 import inspect
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -22,6 +22,7 @@ from openclaw_jax.core.construction import (
     is_ours,
     is_same,
     is_traced,
+    unbound,
 )
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.spaces import Space
@@ -44,18 +45,24 @@ def made_again(node: Any, changes: Mapping[str, Any]) -> Any:
     passed = {name: x for name, x in changes.items() if node._takes(name)}
     held = _held(node)
     holds = {name: x for name, x in changes.items() if name not in passed and is_scalar(x)}
-    new = construct(kind, given | passed, held | holds)
+    new = construct(node, given | passed, held | holds)
     origin = node._origin or Origin(given, {name: name for name in given}, {})
+    # A user's constructor may give something else this time: it may read a file, say.
+    is_edited = is_ours(kind) or not all(is_same(x, origin.given.get(k)) for k, x in given.items())
+    expected = origin.made if is_edited else vars(new)
     since = [
         name
         for name, x in own.items()
         if name not in (*origin.kept.values(), *changes, *cached_names(node))
-        if name not in origin.made or not is_same(x, origin.made[name])
+        if name not in origin.made or not is_same(x, expected.get(name))
     ]
-    before = vars(construct(kind, given, held)) if vars(new).keys() & since else {}
+    before = vars(construct(node, given, held)) if vars(new).keys() & since else {}
     for name in since:
         if is_same(before.get(name), vars(new).get(name)):  # so the changes have no part in it
             vars(new)[name] = own[name]
+    for name, attribute in origin.kept.items():  # the caller's object, not the constructor's copy
+        if name not in passed and is_same(own[attribute], vars(new).get(attribute)):
+            vars(new)[attribute] = own[attribute]
     vars(new).update({name: x for name, x in changes.items() if name not in passed})
     return new
 
@@ -106,6 +113,11 @@ def derived_from(node: Any, name: str, value: Any, tries: Iterable[Any] = ()) ->
     return origin.derived[name, changed]
 
 
+def is_derived(node: Any, name: str) -> bool:
+    """Whether an attribute has been found to derive from one of the node's settings."""
+    return node._origin is not None and any(name in x for x in node._origin.derived.values())
+
+
 def _find_derived(
     node: Any, name: str, value: Any, changed: tuple[Any, ...], tries: tuple[Any, ...]
 ) -> frozenset[str]:
@@ -117,10 +129,13 @@ def _find_derived(
     example = {path: _example(x, known.get(path)) for path, x in leaves.items()}
     itself = origin.kept.get(name, name)
 
-    def attributes_with(numbers: Iterable[Any]) -> dict[str, Any]:
+    def tried_with(numbers: Iterable[Any]) -> tuple[Any, dict[str, Any]]:
         own = example | dict(zip(changed, numbers, strict=True))
         tried = jax.tree.unflatten(jax.tree.structure(value), own.values())
-        made = vars(_constructed(node, settings | {name: tried}))
+        return tried, unbound(_constructed(node, settings | {name: tried}))
+
+    def attributes_with(numbers: Iterable[Any]) -> dict[str, Any]:
+        tried, made = tried_with(numbers)
         # An attribute that only keeps the setting is not derived from it.
         return {k: x for k, x in made.items() if k != itself or not is_same(x, tried)}
 
@@ -131,7 +146,8 @@ def _find_derived(
             lambda *x: found.update(k for k, y in attributes_with(x).items() if is_traced(y)),
             *usual,
         )
-        return frozenset(found)
+        if is_ours(type(node)) or not _tells_numbers_apart(lambda x: tried_with(x)[1], usual):
+            return frozenset(found)
 
     # The constructor needs Python's numbers, perhaps only to check them. See what others change.
     results, failure = [], None
@@ -148,7 +164,7 @@ def _find_derived(
     first, again, *others = results
     found = {k for x in others for k in x.keys() | first if not is_same(x.get(k), first.get(k))}
     found -= {k for k in first if not is_same(first[k], again.get(k))}  # drawn at random
-    found -= {k for k in found if _are_unused_bounds(node, k, results)}
+    found -= {k for k in found if _is_only_descriptive(node, k, results)}
     if found:
         raise _cannot_follow(node, [name], found)
     return frozenset()
@@ -156,7 +172,7 @@ def _find_derived(
 
 def _constructed(node: Any, settings: Mapping[str, Any]) -> Any:
     given = {name: x for name, x in settings.items() if name == "*" or node._takes(name)}
-    return construct(type(node), given, {k: x for k, x in settings.items() if k not in given})
+    return construct(node, given, {k: x for k, x in settings.items() if k not in given})
 
 
 def _held(node: Any) -> dict[str, Any]:
@@ -192,11 +208,27 @@ def _nearby(numbers: list[Any]) -> Iterator[list[Any]]:
         yield [x if x.ndim else x.item() for x in moved]
 
 
-def _are_unused_bounds(node: Any, name: str, results: list[dict[str, Any]]) -> bool:
-    """Whether it is a space of one shape in all `results`, and only the constructor names it."""
-    spaces = [jax.tree.leaves(made.get(name)) for made in results]
-    if not all(isinstance(x, Space) for own in spaces for x in own):
+def _tells_numbers_apart(make: Callable[[list[Any]], dict[str, Any]], numbers: list[Any]) -> bool:
+    """Whether a constructor treats Python's numbers and arrays differently, as by `np.isscalar`."""
+    with jax.ensure_compile_time_eval():
+        arrays = [jax.numpy.asarray(x) for x in numbers]
+    first, again, other = (
+        {k: x for k, x in made.items() if is_number(x) and not is_traced(x)}
+        for made in map(make, (numbers, numbers, arrays))
+    )
+    return any(
+        np.shape(x) != np.shape(other[k]) or not np.allclose(x, other[k], 1e-3, 1e-5, True)
+        for k, x in first.items()
+        if k in other and is_same(x, again.get(k))
+    )
+
+
+def _is_only_descriptive(node: Any, name: str, results: list[dict[str, Any]]) -> bool:
+    """Whether only the constructor names it, and it is a label or a space that keeps its shape."""
+    values = [jax.tree.leaves(made.get(name)) for made in results]
+    if not all(isinstance(x, Space | str) for own in values for x in own):
         return False
+    spaces = [[x for x in own if isinstance(x, Space)] for own in values]
     forms = {tuple((x.shape, str(getattr(x, "sizes", ""))) for x in own) for own in spaces}
     return len(forms) == 1 and not users_code_names(type(node), name)
 

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, Literal, Self
 import jax
 import jax.numpy as jnp
 
+from openclaw_jax.core.construction import unbound
 from openclaw_jax.core.errors import InputError, MissingMethodError, unknown
 from openclaw_jax.core.identity import value_key
 from openclaw_jax.core.leaf_paths import same_types
-from openclaw_jax.core.node import Node, as_if_traced, attributes, holds_numbers, with_attributes
+from openclaw_jax.core.node import Node, as_if_traced, holds_numbers, with_attributes
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Action, PyTree, is_numeric, strongly_typed
+from openclaw_jax.core.remaking import is_derived
 from openclaw_jax.core.spec import Spec
 
 NO_LIMIT = 100_000  # steps, after which another library's environment without a limit is truncated
@@ -149,7 +151,7 @@ def call_hook(
     ended: jax.Array | int = 0,
 ) -> dict[str, PyTree]:
     """Call `after_episodes` and `between_iterations`; return all attributes replaced so far."""
-    hook, before = f"{type(env).__name__}.between_iterations", attributes(env)
+    hook, before = f"{type(env).__name__}.between_iterations", unbound(env)
     with as_if_traced():
         after = env.after_episodes(jnp.asarray(ended, jnp.int32))
         if type(after) is type(env):
@@ -159,7 +161,7 @@ def call_hook(
     if type(after) is not type(env):
         raise InputError(f"{hook} returned {after!r}. It must return self, or self.replace(...).")
     changes = {}
-    for name, value in attributes(after).items():
+    for name, value in unbound(after).items():
         old = before.get(name)
         if value is old or (
             not holds_numbers(value)
@@ -167,6 +169,11 @@ def call_hook(
             and value_key(value) == value_key(old)
         ):
             continue
+        if is_derived(after, name) and not holds_numbers(value):
+            raise InputError(
+                f"{hook} replaces a number that {name} holds too, and {name} is fixed when "
+                "training compiles. Make it in reset or step, and not in the constructor."
+            )
         if name == "max_steps" or not all(map(is_numeric, jax.tree.leaves(value))):
             raise InputError(
                 f"{hook} replaces {name}, which is fixed when training compiles. It can replace "

@@ -75,6 +75,8 @@ class Wrapper(Env):
         Each goes to the outermost layer that has it. The layers around that one are made again,
         since their spaces and time limits may derive from it.
         """
+        if changes.get("env") is self.env:
+            del changes["env"]  # the constructor may make its own, from the other changes
         own = {name: x for name, x in changes.items() if self._owns(name)}
         inner = {name: x for name, x in changes.items() if name not in own}
         if changes_only_numbers(self, changes):
