@@ -210,9 +210,9 @@ def test_a_sweep_equals_separate_runs(case):
 def test_seeds_floats_and_budgets_share_one_program(case, compilations):
     first = oc.train(case.agent, case.env(stakes=1.0), case.steps(12))
     compilations.clear()
-    other = oc.train(
-        case.agent.replace(learning_rate=0.5, gamma=1), case.env(stakes=2.0), case.steps(20), seed=1
-    )
+    rate = "critic_learning_rate" if isinstance(case.agent, oc.TRPO) else "learning_rate"
+    changed = case.agent.replace(**{rate: 0.5}, gamma=1)
+    other = oc.train(changed, case.env(stakes=2.0), case.steps(20), seed=1)
     # A user's environment is traced again, to see whether its code has changed.
     assert [event for event in compilations if "trace" not in event] == []
     assert np.nanmin(other.metrics["reward"]) < np.nanmin(first.metrics["reward"])

@@ -87,7 +87,7 @@ def test_the_recommender_sees_the_same_with_all_rows_and_all_resets_at_once(monk
             return jnp.zeros((4, *env.action_space.shape)), memory, ()
 
         def update(self, state, key, rollout, clock):
-            return state, {"seen": rollout.obs["summary"], "local": rollout.obs["local"]}
+            return state, {name: rollout.obs[name].mean() for name in ("summary", "local")}
 
         def policy(self, state):
             return state
