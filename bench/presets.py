@@ -49,14 +49,14 @@ def outcome(agent_name: str, preset: str, limit: int) -> str:
     return f"skipped: {message}" if "pip install" in message else f"FAILED: {message}"
 
 
-def main(only: tyro.conf.Positional[tuple[str, ...]] = (), limit: int = 300) -> None:
+def main(only: tyro.conf.Positional[tuple[str, ...]] = (), limit: int = 900) -> None:
     """Print a line for each preset, and fail if one does not end well.
 
     A preset whose suite is not installed is skipped. Run this with `.envs/suites/bin/python` too.
 
     Args:
         only: Take the presets whose line, such as "ppo brax", holds one of these texts.
-        limit: The seconds that one command may take.
+        limit: The seconds that one command may take. The preset for accelerators is slow on a CPU.
     """
     failed = False
     for agent in registry.AGENTS:
