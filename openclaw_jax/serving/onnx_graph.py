@@ -359,11 +359,11 @@ class _Graph:
         if not all(shape and str(shape[0]) == "batch" for shape in (whole, part)):
             raise _unsupported("indexing across the batch")
         places = np.arange(np.prod(part[1:], dtype=int), dtype=np.int32).reshape(1, *part[1:])
-        empty, numbers = (
-            np.full((1, *whole[1:]), -1, np.int32),
-            equation.params["dimension_numbers"],
-        )
-        found = np.asarray(jax.lax.scatter(empty, indices, places, numbers), np.int64)[0]
+        empty = np.full((1, *whole[1:]), -1, np.int32)
+        numbers = equation.params["dimension_numbers"]
+        found = np.asarray(jax.lax.scatter(empty, np.asarray(indices), places, numbers), np.int64)[
+            0
+        ]
         if (found >= 0).sum() != places.size:
             raise _unsupported("repeated indices, or ones out of range")
         rows = self.op("Reshape", updates, self.shape((part[0], places.size)))
