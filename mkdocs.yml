@@ -31,6 +31,7 @@ nav:
       - training.md
       - agents.md
       - changing.md
+      - critics.md
       - environments.md
       - wrappers.md
       - adapters.md
@@ -41,7 +42,14 @@ nav:
       - serving.md
       - migrating.md
   - Baselines:
-      [baselines.md, baselines-minatar.md, baselines-brax.md, baselines-lander.md, baselines-classic.md]
+      - baselines.md
+      - baselines-minatar.md
+      - baselines-dqn.md
+      - baselines-mujoco.md
+      - baselines-brax.md
+      - baselines-goals.md
+      - baselines-lander.md
+      - baselines-classic.md
   - Applications:
       - Workflow alignment: [alignment.md, alignment-interface.md, alignment-method.md]
       - Traffic: [traffic.md, corridor.md, counts.md, sumo.md]

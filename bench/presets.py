@@ -18,6 +18,8 @@ TASKS = {
     "textbook": "Pendulum-v1",
     "minatar": "gymnax:Breakout-MinAtar",
     "brax": "brax:hopper",
+    "mujoco": "envpool:Hopper-v4",
+    **dict.fromkeys(("cpu", "gpu", "paper"), "Pendulum-v1"),
     "territory-accelerator": "Territory-OpenDuel-v0",
 }
 
@@ -26,7 +28,7 @@ def outcome(agent_name: str, preset: str, limit: int) -> str:
     """Train for two iterations after any warm-up. All else is as the command's defaults have it."""
     agent, _ = oc.preset(agent_name, preset)
     steps = (agent.idle_iterations + 2) * agent.steps_per_iteration
-    task = TASKS.get(preset, preset.partition("/")[0])
+    task = TASKS.get(name := preset.partition("/")[0], name)
     words = [
         COMMAND,
         "train",

@@ -1,5 +1,6 @@
 """The rows of the baselines, each with the figure that others have published for it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -10,6 +11,7 @@ class Published(NamedTuple):
 
 CARTPOLE, ACROBOT, PENDULUM = "CartPole-v1", "Acrobot-v1", "Pendulum-v1"
 CAR, LANDER = "MountainCarContinuous-v0", "gymnasium:LunarLanderContinuous-v3"
+CHEETAH, WALKER, ARM = "envpool:HalfCheetah-v4", "envpool:Walker2d-v4", "ArmReach-v0"
 
 # RL Baselines3 Zoo's benchmark.md: one greedy run each.
 ZOO = {
@@ -41,13 +43,20 @@ GYMNAX = {
     "gymnax:Freeway-MinAtar": 58,
     "gymnax:SpaceInvaders-MinAtar": 131,
 }
+# Means over the result files that the authors of FlashSAC, XQC and SimbaV2 publish.
+MUJOCO = {
+    ("flashsac", CHEETAH): Published(9815, 100_000),
+    ("sac", CHEETAH): Published(6156, 100_000),
+    ("flashsac", WALKER): Published(3299, 100_000),
+    ("sac", WALKER): Published(690, 100_000),
+}
 BRAX_TASKS = ("inverted_pendulum", "inverted_double_pendulum", "reacher", "hopper")
 
 
 class Family(NamedTuple):
     """Rows that are recorded in the same way."""
 
-    rows: list[tuple[str, str]]  # agent and task
+    rows: Sequence[tuple[str, ...]]  # agent, task, and perhaps a preset of its own
     preset: str | None  # None for the task's own
     seeds: int
     episodes: int
@@ -59,6 +68,11 @@ FAMILIES = {
     "minatar": Family(
         [(a, task) for task in GYMNAX for a in ("ppo", "pqn")], "minatar", 3, 128, {}
     ),
+    "dqn": Family(
+        [("dqn", task, x) for task in GYMNAX for x in ("minatar", "minatar/plain")], None, 3, 128, {}
+    ),
+    "mujoco": Family(list(MUJOCO), None, 3, 20, {}),
+    "goals": Family([("sac", ARM, ARM), ("sac", ARM, f"{ARM}/plain")], None, 5, 1000, {}),
     "brax": Family(
         [(agent, f"brax:{task}") for task in BRAX_TASKS for agent in ("ppo", "sac")],
         "brax",

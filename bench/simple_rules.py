@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import tyro
 from gymnasium.envs.box2d.lunar_lander import LunarLander, heuristic
-from published import ACROBOT, CAR, CARTPOLE, FAMILIES, LANDER, PENDULUM
+from published import ACROBOT, ARM, CAR, CARTPOLE, FAMILIES, LANDER, PENDULUM
 from speed import header, row
 
 import openclaw_jax as oc
@@ -51,7 +51,17 @@ def follow_the_ball(obs: jax.Array) -> jax.Array:
     return jnp.select([ahead < paddle, ahead > paddle], [1, 2], 0)
 
 
+def reach(obs: dict[str, jax.Array]) -> jax.Array:
+    """Turn each joint towards the angle that the arm's geometry gives for the goal."""
+    x, y, up = obs["desired_goal"]
+    out = jnp.sign(x) * jnp.hypot(x, y)
+    elbow = -2 * jnp.arccos(jnp.minimum(jnp.hypot(out, up), 1))
+    wanted = jnp.stack([jnp.arctan(y / x), jnp.arctan2(up, out) - elbow / 2, elbow])
+    return ((wanted - obs["observation"]) / 0.15).clip(-1, 1)
+
+
 RULES = {
+    ARM: reach,
     CARTPOLE: lambda obs: (obs @ jnp.array([0.05, 0.1, 1, 0.5]) > 0).astype(int),
     ACROBOT: lambda obs: jnp.where(obs[5] - obs[4] > 0, 2, 0),
     PENDULUM: swing_up,
@@ -77,7 +87,7 @@ def main(families: tyro.conf.Positional[tuple[str, ...]] = tuple(FAMILIES)) -> N
     """The constant action is the best one, or for continuous actions, 0."""
     header("Task", "Random", "Constant action", "Rule")
     for family in map(FAMILIES.get, families):
-        for task in dict.fromkeys(task for _, task in family.rows):
+        for task in dict.fromkeys(task for _, task, *_ in family.rows):
             env = oc.make_env(task, **family.env_settings)
             spec, space = spec_of(env), env.action_space
             is_box = isinstance(space, oc.Box)

@@ -1,9 +1,11 @@
 from . import learning as learning
 from . import wrappers as wrappers
 from .agents.a2c import A2C as A2C
+from .agents.actor_critic_policy import Values as Values
 from .agents.architecture import Architecture as Architecture
 from .agents.base import Agent as Agent
 from .agents.dqn import DQN as DQN
+from .agents.flash_sac import FlashSAC as FlashSAC
 from .agents.mappo import IPPO as IPPO
 from .agents.mappo import MAPPO as MAPPO
 from .agents.neural import Prediction as Prediction

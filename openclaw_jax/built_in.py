@@ -12,6 +12,10 @@ AGENTS = {
         "agents.sac:SAC",
         "Soft actor-critic; bounded continuous, or Discrete actions and masks",
     ),
+    "flashsac": (
+        "agents.flash_sac:FlashSAC",
+        "SAC that learns from fewer steps; bounded continuous or MultiDiscrete actions",
+    ),
     "pqn": ("agents.pqn:PQN", "Q-learning without replay; Discrete actions, masks, memory"),
     "ippo": ("agents.mappo:IPPO", "PPO for several agents that share a policy"),
     "mappo": ("agents.mappo:MAPPO", "The same, with a critic that sees the whole world"),
@@ -35,6 +39,7 @@ ENVS = {
         "envs.mountain_car:MountainCarContinuous",
         "Rock out of a valley; continuous",
     ),
+    "ArmReach-v0": ("envs.arm_reach:ArmReach", "Reach a goal with a sparse reward; continuous"),
     "Alignment-v1": ("alignment.simulation.env:Alignment", "Suit a simulated user; 4 choices"),
     "Traffic-v0": ("traffic.model.env:Traffic", "Freeway speed limits; 3 zones of 9 levels"),
     "Corridor-v0": (
@@ -89,7 +94,11 @@ SCENES = {
     "Traffic-v0": "traffic.control.scene:freeway",
 }
 
-FAMILIES = {"minatar": "gymnax:*-MinAtar", "brax": "brax:*"}
+FAMILIES = {
+    "minatar": "gymnax:*-MinAtar",
+    "brax": "brax:*",
+    "mujoco": "*:Ant-v*|*:HalfCheetah-v*|*:Hopper-v*|*:Humanoid-v*|*:Walker2d-v*",
+}
 
 PACKAGES_WITH_PRESETS = ("agents", "alignment", "traffic", "recommender", "territory")
 

@@ -5,12 +5,34 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.neural import NeuralPolicy
-from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, leading_size
-from openclaw_jax.core.record import static_field
+from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, PyTree, leading_size
+from openclaw_jax.core.record import Record, static_field
 from openclaw_jax.learning.distributions import Distribution, distribution_over, standard_noise
 from openclaw_jax.learning.heads import Outputs, run_network
 from openclaw_jax.learning.normalization import Moments
 from openclaw_jax.learning.recurrence import Sequences
+from openclaw_jax.learning.stateful import statistics_of, with_statistics
+
+
+class Values(Record):
+    """What a critic of states gives. `advantages_from` gets it with leading axes `[T, B]`.
+
+    Attributes:
+        value: V(obs).
+        estimate: What the agent's `value_head` made that from.
+        heads: The outputs of `critic_heads` by name, each with a last axis of its size.
+    """
+
+    value: jax.Array
+    estimate: PyTree
+    heads: dict[str, jax.Array]
+
+    @classmethod
+    def of(cls, outputs: Outputs) -> "Values":
+        """From the result of `run_critic`."""
+        return cls(
+            *jax.tree.map(lambda x: x[:, 0], (outputs.main, outputs.estimate)), outputs.heads
+        )
 
 
 class ActorCriticPolicy(NeuralPolicy):
@@ -25,6 +47,7 @@ class ActorCriticPolicy(NeuralPolicy):
     actor_network: nn.Module = static_field()
     critic_network: nn.Module = static_field()
     shared_torso: bool = static_field()
+    squash: bool = static_field(default=False)
 
     def run_actor(
         self,
@@ -36,23 +59,43 @@ class ActorCriticPolicy(NeuralPolicy):
         """π(· | obs) for observations `[N, ...]`, and all that the actor's network gives."""
         inputs = self.encoder(obs, self.actor_keys)
         outputs = run_network(self.actor_network, self.actor["network"], inputs, sequences, key)
-        log_std = self.actor.get("log_std")
-        return distribution_over(
-            self.spec.action_space, outputs.main, log_std, action_mask
-        ), outputs
+        space, log_std = self.spec.action_space, self.actor.get("log_std")
+        return distribution_over(space, outputs.main, log_std, action_mask, self.squash), outputs
+
+    def run_actor_to_learn(
+        self,
+        acted: Params,
+        obs: Obs,
+        action_mask: jax.Array | None,
+        sequences: Sequences | None,
+        key: Key,
+    ) -> tuple[Distribution, Outputs]:
+        """`run_actor` in a gradient step, given the actor's parameters when it `acted`.
+
+        An actor with statistics runs as it did then. A minibatch's own statistics would change π,
+        and the losses would take that for the effect of learning. They only go into the outputs.
+        """
+        pi, outputs = self.run_actor(obs, action_mask, sequences, key)
+        if outputs.statistics is None:
+            return pi, outputs
+        acting = self.replace(actor=with_statistics(self.actor, statistics_of(acted)))
+        pi, unmoved = acting.run_actor(obs, action_mask, sequences)
+        return pi, unmoved.replace(statistics=outputs.statistics)
 
     def run_critic(
         self, obs: Obs, sequences: Sequences | None = None, key: Key | None = None
     ) -> Outputs:
         """V(obs) as the main output `[N, 1]`, in units of `reward_scale`."""
         if self.shared_torso:
-            return self.run_value_head(self.run_actor(obs, None, sequences, key)[1])
-        return run_network(self.critic_network, self.critic, self.encoder(obs), sequences, key)
+            return self.run_value_head(self.run_actor(obs, None, sequences, key)[1], key)
+        outputs = run_network(self.critic_network, self.critic, self.encoder(obs), sequences, key)
+        return self.value_head.read(outputs)
 
-    def run_value_head(self, actor_outputs: Outputs) -> Outputs:
+    def run_value_head(self, actor_outputs: Outputs, key: Key | None = None) -> Outputs:
         """`run_critic` with a shared torso, from the features that the actor has computed."""
-        value = run_network(self.critic_network, self.critic, actor_outputs.features).main
-        return actor_outputs.replace(main=value)
+        own = run_network(self.critic_network, self.critic, actor_outputs.features, key=key)
+        heads = actor_outputs.heads | own.heads
+        return self.value_head.read(own).replace(heads=heads, memory=actor_outputs.memory)
 
     @property
     def reward_scale(self) -> jax.Array | float:

@@ -4,7 +4,8 @@ They were tuned on seeds from 100 up; bench/baselines.py records them on seeds f
 is a whole number of iterations, so that no run is rounded up beyond the published one.
 """
 
-from openclaw_jax.agents.presets import NORMALIZED, tuned
+from openclaw_jax.agents.presets import NORMALIZED, retuned, tuned
+from openclaw_jax.core.preset_tables import Preset
 
 LANDER = "gymnasium:LunarLanderContinuous-v3"
 
@@ -26,8 +27,43 @@ _ROCKING = dict(gamma=0.999, noise_correlation=0.9)
 _TRPO = dict(num_envs=8, epochs=10, learning_rate=3e-3, normalize_reward=True)
 _A2C = dict(critic_learning_rate=5e-3, normalize_reward=True)
 _DQN = dict(batch_size=128, dueling=True, normalize_obs=True, target_period=50)
+_REACHING = dict(
+    num_envs=16,
+    updates_per_iteration=4,
+    gamma=0.95,
+    learning_rate=2e-3,
+    temperature=0.1,
+    normalize_obs=True,
+)
+_FLASH_PAPER = dict(
+    hidden=(128, 128),
+    critic_hidden=(256, 256),
+    batch_size=512,
+    learning_rate=3e-4,
+    schedule_floor=0.5,
+    tau=0.01,
+    temperature=0.01,
+    warmup_steps=10_000,
+    replay_capacity=1_000_000,
+)
+_FLASH_GPU = dict(
+    num_envs=1024,
+    batch_size=2048,
+    updates_per_iteration=2,
+    n_step=3,
+    warmup_steps=100_000,
+    replay_capacity=10_000_000,
+)
 
 PRESETS = {
+    "flashsac": {
+        "cpu": Preset(100_000, dict(warmup_steps=5000)),
+        "mujoco": Preset(100_000, dict(warmup_steps=5000, n_step=3)),
+        # A robot that cannot fall gains nothing from longer returns.
+        "envpool:HalfCheetah-v4": Preset(100_000, dict(warmup_steps=5000)),
+        "paper": Preset(1_000_000, _FLASH_PAPER),
+        "gpu": Preset(50_000_896, _FLASH_PAPER | _FLASH_GPU),
+    },
     "ppo": {
         # Advantages are not standardised: once a policy stalls, standardised ones would outweigh
         # the entropy bonus and keep it stalled.
@@ -170,6 +206,12 @@ PRESETS = {
         ),
     },
     "sac": {
+        # CleanRL's settings.
+        "mujoco": Preset(
+            100_000, dict(critic_learning_rate=1e-3, warmup_steps=5000), formerly="none"
+        ),
+        "ArmReach-v0": tuned(100_000, _SMALL, _REACHING, hindsight=True),
+        "ArmReach-v0/plain": tuned(100_000, _SMALL, _REACHING),
         "brax": tuned(
             100_000,
             _SMALL,

@@ -16,6 +16,8 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.experience import Transition
 from openclaw_jax.core.pytree import Action, PyTree
 from openclaw_jax.core.spaces import Box, Space
+from openclaw_jax.learning.distributions import BoundedGaussian
+from openclaw_jax.learning.unit_actions import to_unit
 
 _collected: contextvars.ContextVar[Any] = contextvars.ContextVar("collected", default=None)
 
@@ -69,10 +71,17 @@ def merged(space: Space, action: jax.Array, sent: jax.Array, kept: jax.Array, ne
     return jnp.where(same, kept, new.reshape(kept.shape).astype(kept.dtype))
 
 
-def as_drawn(space: PyTree, rollout: Transition, drawn: Action) -> Action:
-    """A rollout's actions in the form of those that were `drawn`: flat, and counted from 0."""
+def as_drawn(space: PyTree, rollout: Transition, drawn: Action, squash: bool) -> Action:
+    """A rollout's actions in the form of those that were `drawn`: flat, and counted from 0.
+
+    With `squash`, a Box's are taken from before tanh.
+    """
 
     def convert(part: Any, action: jax.Array, kept: jax.Array) -> jax.Array:
+        if isinstance(part, Box) and squash:
+            sent = BoundedGaussian(kept, kept, part).to_env(kept)
+            inside = jnp.clip(to_unit(part, action), -0.999, 0.999)  # a bound has no density
+            return merged(part, action, sent, kept, jnp.arctanh(inside))
         if isinstance(part, Box):
             return merged(part, action, part.nearest(kept.reshape(action.shape)), kept, action)
         return part.to_index(action).astype(kept.dtype)

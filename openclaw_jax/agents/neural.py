@@ -1,5 +1,6 @@
 """What all built-in agents share: their networks, their optimiser, and what their losses see."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Literal
@@ -22,6 +23,7 @@ from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.heads import Outputs
+from openclaw_jax.learning.losses import regression_loss
 from openclaw_jax.learning.networks import (
     MLP,
     Activation,
@@ -34,7 +36,9 @@ from openclaw_jax.learning.networks import (
 from openclaw_jax.learning.normalization import Encoder
 from openclaw_jax.learning.optimizers import Optimizer, OptimizerFactory, OptimizerName
 from openclaw_jax.learning.precision import Precision
+from openclaw_jax.learning.q_values import action_value
 from openclaw_jax.learning.schedules import ScheduleName, restarted_progress, schedule_factor
+from openclaw_jax.learning.value_heads import ValueHead
 
 _STALLED = 1e-3  # at this share of its initial rate, a run has stopped learning
 
@@ -50,10 +54,12 @@ class Prediction(Record):
         key: For any randomness in the loss.
         outputs: The main head `[N, outputs]`: logits, means, or every action's Q.
         features: The torso's last layer `[N, features]`.
-        heads: The outputs of `auxiliary_heads` by name, each `[N, size]`.
+        heads: The outputs of `auxiliary_heads`, or a critic's of `critic_heads`, by name: each
+            `[N, size]`.
         distribution: An actor's π(· | obs), with `log_prob(action)`, `entropy()` and `mode()`.
         value: `[N]`. A critic's V(obs), or its Q of the batch's action. In the actor loss of TD3
             and SAC, the critics' Q of the action that the actor would take.
+        estimate: What a critic's `value_head` made that value from, each leaf `[N, ...]`.
         log_prob: `[N]`. In SAC's actor loss, the log probability of that action.
         temperature: In SAC's actor loss, the current α.
     """
@@ -67,11 +73,36 @@ class Prediction(Record):
     value: Any = None
     log_prob: Any = None
     temperature: Any = None
+    estimate: Any = None
 
     @classmethod
     def of(cls, policy: Policy, key: Key, outputs: Outputs, **more: Any) -> "Prediction":
         """The prediction that a network's outputs make. `more` fills the optional fields."""
         return cls(policy, key, outputs.main, outputs.features, outputs.heads, **more)
+
+    @classmethod
+    def of_critic(
+        cls, policy: Policy, key: Key, outputs: Outputs, action: jax.Array | None = None
+    ) -> "Prediction":
+        """The same for a critic. If it values every action, `action` says which was taken."""
+
+        def taken(x: jax.Array) -> jax.Array:
+            return x[:, 0] if action is None else action_value(x, action)
+
+        value, estimate = jax.tree.map(taken, (outputs.main, outputs.estimate))
+        return cls.of(policy, key, outputs, value=value, estimate=estimate)
+
+    def value_loss(self, target: PyTree, huber_delta: ArrayLike | None = None) -> jax.Array:
+        """A critic's loss for each sample `[N]`: its `value_head`'s own, or else a regression."""
+        head = self.policy.value_head
+        if not head.regresses:
+            return head.loss(self.estimate, target)
+        if not hasattr(target, "shape"):
+            raise InputError(
+                f"The targets are a {type(target).__name__}, and the usual loss needs an array. "
+                "Override critic_loss, or the loss of the agent's value_head."
+            )
+        return regression_loss(self.value, target, huber_delta)
 
 
 class NeuralPolicy(Policy):
@@ -80,6 +111,9 @@ class NeuralPolicy(Policy):
     encoder: Encoder
     actor_keys: tuple[str, ...] = static_field(default=(), kw_only=True)  # none means all
     memory_size: int = static_field(default=0, kw_only=True)
+    value_head: ValueHead = dataclasses.field(
+        default_factory=ValueHead, kw_only=True, metadata={"exact": True}
+    )
 
     @property
     def acting_spec(self) -> Spec:
@@ -248,7 +282,7 @@ class NeuralAgent(OptimizingAgent):
         if isinstance(self.network, nn.Module):
             return self.network
         if isinstance(self.network, type) and issubclass(self.network, nn.Module):
-            raise InputError(f"network must be an instance. Try {self.network.__name__}().")
+            raise InputError(f"A network must be an instance. Try {self.network.__name__}().")
         if callable(self.network):
             from openclaw_jax.learning.nnx_torso import NNXTorso  # NNX is slow to import
 
@@ -277,10 +311,25 @@ class NeuralAgent(OptimizingAgent):
         """
         return {}
 
+    def value_head(self) -> ValueHead:
+        """Override it to give the critic's estimates another form, such as `learning.Atoms`."""
+        return ValueHead()
+
+    def make_value_head(self) -> ValueHead:
+        """`value_head`, checked."""
+        if not isinstance(head := self.value_head(), ValueHead):
+            raise InputError(
+                f"value_head must return an instance of learning.ValueHead, got {head!r}. "
+                "Try learning.Quantiles(8)."
+            )
+        head.validate()
+        return head
+
     def init_extras(self, key: Key, spec: Spec) -> PyTree:
         """Override it to keep arrays of your own in `state.extras`, such as counts of visits.
 
-        They are saved, swept and resumed with the run. Change them in `update`.
+        They are saved, swept and resumed with the run. Change them in `update`; a loss finds them
+        in `batch.extras`.
         """
         return ()
 

@@ -1,6 +1,7 @@
 """What the off-policy agents share: replay, warm-up, and the loop of gradient updates."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,13 +10,22 @@ import numpy as np
 import optax
 
 from openclaw_jax.agents.edits import checked_action, is_unedited
-from openclaw_jax.agents.neural import NeuralAgent
+from openclaw_jax.agents.exploration import ExploringAgent
+from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.differentiation import needs_fixed_loops
 from openclaw_jax.core.errors import InputError, MissingMethodError
-from openclaw_jax.core.experience import Average, Clock, Diagnostics, Transition, check_metrics
+from openclaw_jax.core.experience import (
+    WRONG_GOAL_REWARDS,
+    Average,
+    Clock,
+    Diagnostics,
+    Metrics,
+    Transition,
+    check_metrics,
+)
 from openclaw_jax.core.loops import repeat_unless
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Key, Obs, Params, PyTree, zeros_like
@@ -23,6 +33,8 @@ from openclaw_jax.core.record import Lockstep, Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spec import Spec
+from openclaw_jax.learning import hindsight
+from openclaw_jax.learning.hindsight import GoalReward
 from openclaw_jax.learning.networks import Activation
 from openclaw_jax.learning.replay_buffer import Priorities
 from openclaw_jax.learning.transition_replay import TransitionReplay
@@ -54,10 +66,13 @@ class OffPolicyState(Record):
     priorities: Priorities | None
     phase: Phase
     extras: PyTree  # from `init_extras`
+    goal_vote: jax.Array | None = None  # with hindsight: above 0 if goals end their episodes
 
 
 class ReplayBatch(Record):
-    """Replayed transitions, as the losses of DQN, TD3 and SAC see them. Each is `[N, ...]`.
+    """Replayed transitions, as the losses of the agents with replay see them.
+
+    Each field but `extras` is `[N, ...]`.
 
     Attributes:
         obs: As the environment gave it. `prediction.policy.encoder(obs)` is the networks' input.
@@ -68,7 +83,8 @@ class ReplayBatch(Record):
         next_obs: The observation after those steps. It means nothing after termination.
         next_action_mask: The legal actions in `next_obs`, or None.
         weight: The importance weight, which corrects for prioritised sampling.
-        target: What `targets` gave, on which the critic regresses.
+        target: What `targets` gave, on which the critic regresses. It may be any pytree.
+        extras: The agent's own arrays, from `init_extras`.
     """
 
     obs: Obs
@@ -80,9 +96,10 @@ class ReplayBatch(Record):
     next_action_mask: jax.Array | None
     weight: jax.Array | float = 1.0
     target: Any = None
+    extras: PyTree = ()
 
 
-class OffPolicyAgent(NeuralAgent):
+class OffPolicyAgent(ExploringAgent):
     """Stores each rollout, then learns from replayed batches.
 
     A new algorithm implements `init_learner`, `stored_action`, `act` and `learn`.
@@ -112,6 +129,15 @@ class OffPolicyAgent(NeuralAgent):
         0.4, "β of importance weights; rises to 1 over the budget.", high=1
     )
     tau: float = setting(0.005, "Share of the way that targets move; 1 copies.", above=0, high=1)
+    hindsight: bool | Callable[..., Any] = setting(
+        False,
+        "Replay transitions with goals that their episodes reached later (HER). True takes the "
+        "reward to be 0 at the goal and else −1; in Python, give any function of the achieved and "
+        "the desired goal.",
+        static=True,
+    )
+    hindsight_share: float = setting(0.8, "Share of replayed transitions with such a goal.", high=1)
+    goal_tolerance: float = setting(0.05, "With hindsight=True, the distance that counts as there.")
 
     def validate(self) -> None:
         least = max(self.steps_per_iteration, self.n_step * self.num_envs)
@@ -122,9 +148,15 @@ class OffPolicyAgent(NeuralAgent):
             )
 
     def unused_settings(self, spec: Spec) -> dict[str, Unused]:
-        uniform = Unused("without prioritized=True", "prioritized")
-        names = () if self.prioritized else ("priority_alpha", "priority_beta")
-        return super().unused_settings(spec) | dict.fromkeys(names, uniform)
+        unused = super().unused_settings(spec)
+        if not self.prioritized:
+            uniform = Unused("without prioritized=True", "prioritized")
+            unused |= {"priority_alpha": uniform, "priority_beta": uniform}
+        if not self.hindsight:
+            unused["hindsight_share"] = Unused("without hindsight", "hindsight")
+        if self.hindsight is not True:
+            unused["goal_tolerance"] = Unused("without hindsight=True", "hindsight")
+        return unused
 
     def check_agent_count(self, count: int | None) -> None:
         if count is not None:
@@ -186,7 +218,32 @@ class OffPolicyAgent(NeuralAgent):
 
     def update_target(self, target: Params, params: Params) -> Params:
         """The Polyak average (1 − τ) target + τ params; exactly `params` for τ = 1."""
-        return optax.incremental_update(params, target, self.tau)
+
+        def moved(old: jax.Array, new: jax.Array) -> Any:
+            is_count = not jnp.issubdtype(new.dtype, jnp.floating)  # among a network's statistics
+            return new if is_count else optax.incremental_update(new, old, self.tau)
+
+        return jax.tree.map(moved, target, params)
+
+    def td_error(self, prediction: Prediction, batch: ReplayBatch, metrics: Metrics) -> jax.Array:
+        """Each sample's priority `[N]`: |Q − target|, or its loss if a target is not one number."""
+        shape = prediction.value.shape
+        if getattr(batch.target, "shape", None) == shape:
+            return jnp.abs(prediction.value - batch.target)
+        if jnp.shape(metrics.get("critic_loss", 0)) == shape:
+            return jnp.abs(metrics["critic_loss"])
+        if self.prioritized:
+            raise InputError(
+                "A target is not one number, so prioritized=True needs each sample's loss. Let "
+                "critic_loss return it as the metric 'critic_loss', or try prioritized=False."
+            )
+        return jnp.zeros(shape)
+
+    @property
+    def _goal_reward(self) -> GoalReward:
+        if callable(self.hindsight):
+            return self.hindsight
+        return functools.partial(hindsight.sparse_reward, tolerance=self.goal_tolerance)
 
     def policy(self, state: OffPolicyState) -> Policy:
         return state.learner.policy
@@ -203,26 +260,23 @@ class OffPolicyAgent(NeuralAgent):
         mask = jnp.zeros((*shape, spec.mask_size), bool) if spec.masked else None
         action, reward = jnp.zeros(shape + stored.shape, stored.dtype), flag.astype(jnp.float32)
         rollout = Transition(obs, mask, action, reward, obs, mask, flag, flag, ())
+        if self.hindsight:
+            hindsight.check_goals(spec.observation_space, self._goal_reward)
+        sizes = self.replay_capacity, self.replay_spare
         return OffPolicyState(
             self.init_learner(key, spec),
-            TransitionReplay.create(rollout, self.replay_capacity, self.replay_spare),
+            TransitionReplay.create(rollout, *sizes, whole_episodes=bool(self.hindsight)),
             Priorities.create(self.replay_capacity) if self.prioritized else None,
             Phase(jnp.int32(0)),
             self.init_extras(draws.split(key, 8)[-1], spec),
+            jnp.float32(0) if self.hindsight else None,
         )
 
     def update(
         self, state: OffPolicyState, key: Key, rollout: Transition, clock: Clock
     ) -> tuple[OffPolicyState, Diagnostics]:
-        priorities, policy = state.priorities, state.learner.policy
-        if priorities is not None:
-            priorities = priorities.add(state.replay.steps.next_slots(rollout.reward.size))
-        action, space = rollout.extras, policy.spec.action_space
-        if not is_unedited(action=rollout.action):
-            edited = rollout.replace(action=checked_action(space, rollout))
-            action = self.replayed_action(space, edited)
-        replay = state.replay.add(rollout.replace(action=action))
-        policy = policy.replace(encoder=policy.encoder.update(rollout.obs))
+        state, stored = self._store(state, rollout)
+        replay = state.replay
         factor = self.rate_factor(clock)
         # Draw for the whole iteration at once: each update gets a key and one uint32 per sample.
         bits = draws.bits(key, (self.updates_per_iteration, 2 + self.batch_size))
@@ -231,7 +285,7 @@ class OffPolicyAgent(NeuralAgent):
         def once(
             bits: jax.Array, learner: Learner, priorities: Priorities | None, phase: Phase
         ) -> Any:
-            slots, batch = self._sample(replay, priorities, bits[2:], clock)
+            slots, batch = self._sample(state, priorities, bits[2:], clock)
             phase = phase.next(self.target_interval)
             key = draws.as_keys(bits[:2])
             learner, error, diagnostics = self.learn(
@@ -249,7 +303,7 @@ class OffPolicyAgent(NeuralAgent):
             learning, diagnostics = once(bits[index], *carry[0])
             return learning, jax.tree.map(jnp.add, carry[1], diagnostics)
 
-        learning = (state.learner.replace(policy=policy), priorities, state.phase)
+        learning = (state.learner, state.priorities, state.phase)
         nothing = jax.tree.map(jnp.zeros_like, once.eval_shape(bits[0], *learning)[1])
         start, turns = (learning, nothing), self.updates_per_iteration
         repeat = functools.partial(jax.lax.fori_loop, 0, turns, step)
@@ -260,19 +314,54 @@ class OffPolicyAgent(NeuralAgent):
         else:
             learning, diagnostics = repeat_unless(self.warming_up(clock), turns, step, start)
         learner, priorities, phase = learning
-        state = state.replace(learner=learner, replay=replay, priorities=priorities, phase=phase)
-        return state, diagnostics | {"learning_rate": self.learning_rate * factor}
+        state = state.replace(learner=learner, priorities=priorities, phase=phase)
+        return state, diagnostics | stored | {"learning_rate": self.learning_rate * factor}
+
+    def _store(self, state: OffPolicyState, rollout: Transition) -> tuple[OffPolicyState, Metrics]:
+        """Add a rollout to the replay, and to the moments of observations."""
+        priorities, policy, metrics = state.priorities, state.learner.policy, {}
+        if priorities is not None:
+            priorities = priorities.add(state.replay.steps.next_slots(rollout.reward.size))
+        action, space = rollout.extras, policy.spec.action_space
+        if not is_unedited(action=rollout.action):
+            edited = rollout.replace(action=checked_action(space, rollout))
+            action = self.replayed_action(space, edited)
+        encoder = policy.encoder.update(rollout.obs)
+        if state.goal_vote is not None:
+            metrics[WRONG_GOAL_REWARDS], vote = hindsight.compare(self._goal_reward, rollout)
+            state = state.replace(goal_vote=state.goal_vote + vote)
+            # Achieved goals will stand where the desired ones do, which may hardly vary.
+            reached = rollout.next_obs[hindsight.ACHIEVED]
+            encoder = encoder.update(hindsight.with_goal(rollout.obs, reached))
+        return state.replace(
+            learner=state.learner.replace(policy=policy.replace(encoder=encoder)),
+            replay=state.replay.add(rollout.replace(action=action)),
+            priorities=priorities,
+        ), metrics
 
     def _sample(
-        self, replay: TransitionReplay, priorities: Priorities | None, bits: jax.Array, clock: Clock
+        self, state: OffPolicyState, priorities: Priorities | None, bits: jax.Array, clock: Clock
     ) -> tuple[jax.Array, ReplayBatch]:
+        replay = state.replay
         weight: jax.Array | float = 1.0
         if priorities is None:
             slots = replay.steps.uniform_slots(bits)
         else:
             beta = self.priority_beta + (1 - self.priority_beta) * clock.progress
             slots, weight = priorities.sample(bits, beta=beta)
-        drawn, discount = replay.get(slots, n_step=self.n_step, gamma=self.gamma)
+        if state.goal_vote is None:
+            drawn, discount = replay.get(slots, n_step=self.n_step, gamma=self.gamma)
+        else:
+            drawn, discount = hindsight.relabelled(
+                replay,
+                slots,
+                draws.uniform(draws.as_keys(bits[np.array([0, -1])]), (2, len(slots))),
+                self._goal_reward,
+                share=self.hindsight_share,
+                goal_ends=state.goal_vote > 0,
+                gamma=self.gamma,
+                n_step=self.n_step,
+            )
         drawn = over_shards(drawn)
         return slots, ReplayBatch(
             drawn.obs,
@@ -283,4 +372,5 @@ class OffPolicyAgent(NeuralAgent):
             drawn.next_obs,
             drawn.next_action_mask,
             weight,
+            extras=state.extras,
         )

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
-from openclaw_jax.agents.actor_critic_policy import ActorCriticPolicy
+from openclaw_jax.agents.actor_critic_policy import ActorCriticPolicy, Values
 from openclaw_jax.agents.architecture import Architecture
+from openclaw_jax.agents.critics import ActorCriticAgent
 from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.rollouts import Acted, RolloutAgent, RolloutBatch
 from openclaw_jax.agents.unused import Unused
@@ -29,12 +29,11 @@ from openclaw_jax.learning.distributions import (
     output_size,
     standard_noise,
 )
-from openclaw_jax.learning.heads import init_params, memory_size, run_network
-from openclaw_jax.learning.losses import regression_loss
+from openclaw_jax.learning.heads import Outputs
 from openclaw_jax.learning.minibatches import Minibatches, run_epochs
-from openclaw_jax.learning.normalization import Moments
-from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
+from openclaw_jax.learning.optimizers import OptimizerState
 from openclaw_jax.learning.recurrence import Sequences
+from openclaw_jax.learning.stateful import with_statistics
 
 # What gradient steps give: the parameters and the optimisers' states, each by the name of their
 # network ("actor" or "critic"), and the metrics.
@@ -64,7 +63,7 @@ class ActingMemory(Record):
     network: jax.Array | None  # the memory of a recurrent actor
 
 
-class OnPolicyAgent(RolloutAgent):
+class OnPolicyAgent(RolloutAgent, ActorCriticAgent):
     """Acts by the current policy, and estimates advantages with a critic.
 
     Override `actor_loss`, `critic_loss` or `advantages` to change an algorithm, and `update` to
@@ -79,14 +78,11 @@ class OnPolicyAgent(RolloutAgent):
     )
     shared_torso: bool = setting(False, "Let the critic be a head on the actor's torso.")
     critic_weight: float = setting(0.5, "With a shared torso, the weight of the critic's loss.")
-    actor_obs: tuple[str, ...] = setting(
-        (), "The only keys of a dict observation that the actor sees. The critic sees all."
-    )
     gae_lambda: float = setting(0.95, "λ of generalised advantage estimation.", high=1)
     entropy_bonus: float = setting(0.0, "Weight of the policy's entropy in its objective.")
-    critic_learning_rate: float | None = setting(None, "The critic's rate, if not learning_rate.")
-    critic_max_grad_norm: float | None = setting(None, "The critic's own norm limit.", above=0)
     normalize_reward: bool = setting(False, "Divide rewards by the running spread of returns.")
+    initial_std: float = setting(1.0, "The Gaussian's standard deviation at first.", above=0)
+    squash: bool = setting(False, "Keep actions within bounds by tanh, in place of clipping them.")
     noise_correlation: float = setting(
         0.0, "Correlation of Gaussian exploration noise between consecutive steps.", below=1
     )
@@ -116,8 +112,11 @@ class OnPolicyAgent(RolloutAgent):
         unused = super().unused_settings(spec)
         if not self.shared_torso:
             unused["critic_weight"] = Unused("without shared_torso=True", "shared_torso")
+        elif self.critic_network is None:
+            unused.pop("critic_hidden", None)
         if not continuous_size(spec.action_space):
-            unused["noise_correlation"] = Unused("when no action is continuous")
+            gaussian = "noise_correlation", "initial_std", "squash"
+            unused |= dict.fromkeys(gaussian, Unused("when no action is continuous"))
         if self.rollout_steps == 1:
             unused["gae_lambda"] = Unused("with rollout_steps=1", "rollout_steps", is_usual=True)
         return unused
@@ -129,47 +128,23 @@ class OnPolicyAgent(RolloutAgent):
 
     def check(self, spec: Spec) -> None:
         self.make_architecture().check(spec)
+        for space in jax.tree.leaves(spec.action_space):
+            if self.squash and isinstance(space, Box) and not space.bounded:
+                raise InputError(f"squash needs finite bounds, got {space}. Try squash=False.")
 
     def training_env(self, env: Any) -> Any:
         return self.make_architecture().training_env(env)
 
-    def make_critic_optimizer(self, factor: ArrayLike = 1.0) -> Optimizer:
-        """`make_optimizer` with the critic's rate and norm limit."""
-        optimizer = self.make_optimizer(factor, self.critic_learning_rate)
-        return optimizer.replace(max_grad_norm=self.critic_max_grad_norm)
-
     def init(self, key: Key, spec: Spec) -> OnPolicyState:
-        architecture = self.make_architecture()
-        encoder = architecture.encoder(spec)
-        spec, obs = encoder.spec, encoder.spec.zero_obs(1)
-        actor_network, critic_network = architecture.networks(spec)
         actor_key, critic_key, extras_key = draws.split(key, 3)
-        inputs, outputs = encoder(obs, self.actor_obs), output_size(spec.action_space)
-        actor = {"network": init_params(actor_network, actor_key, inputs, outputs)}
-        if size := continuous_size(spec.action_space):
-            actor["log_std"] = jnp.zeros(size, jnp.float32)
-        critic_inputs = encoder(obs)
-        if self.shared_torso:
-            critic_inputs = run_network(actor_network, actor["network"], critic_inputs).features
-        policy = ActorCriticPolicy(
-            spec,
-            encoder,
-            actor,
-            critic=init_params(critic_network, critic_key, critic_inputs, 1),
-            return_moments=Moments.create() if self.normalize_reward else None,
-            actor_network=actor_network,
-            critic_network=critic_network,
-            shared_torso=self.shared_torso,
-            actor_keys=self.actor_obs,
-            memory_size=memory_size(actor_network),
-        )
+        policy = self.make_architecture().init_policy(actor_key, critic_key, spec)
         return OnPolicyState(
             policy,
             actor_optimizer=self.make_optimizer().init(policy.actor),
             critic_optimizer=self.make_critic_optimizer().init(policy.critic),
             running_return=jnp.zeros(self.num_envs, jnp.float32) if self.normalize_reward else None,
-            critic_memory=self.empty_memory(critic_network),
-            extras=self.init_extras(extras_key, spec),
+            critic_memory=self.empty_memory(policy.critic_network),
+            extras=self.init_extras(extras_key, policy.spec),
         )
 
     def init_memory(self, spec: Spec) -> ActingMemory:
@@ -211,7 +186,7 @@ class OnPolicyAgent(RolloutAgent):
         action = pi.from_noise(noise)
         value = None
         if self.shared_torso and self.recurrent is None:
-            value = state.policy.run_value_head(outputs).main[:, 0]
+            value = Values.of(state.policy.run_value_head(outputs))
         acted = Acted(action, pi.log_prob(action), memory.network, first, value)
         return pi.to_env(action), ActingMemory(kept, outputs.memory), acted
 
@@ -236,13 +211,19 @@ class OnPolicyAgent(RolloutAgent):
         )
         return advantage, advantage + value
 
+    def advantages_from(
+        self, state: OnPolicyState, rollout: Transition, now: Values, later: Values
+    ) -> tuple[jax.Array, PyTree]:
+        """`advantages`, given all that the critic says of `obs` and of `next_obs`."""
+        return self.advantages(rollout, now.value, later.value)
+
     def actor_loss(self, prediction: Prediction, batch: RolloutBatch) -> tuple[jax.Array, Metrics]:
         """The number that the actor minimises, and metrics whose means are logged."""
         raise MissingMethodError(self, "actor_loss", "OnPolicyAgent")
 
     def critic_loss(self, prediction: Prediction, batch: RolloutBatch) -> tuple[jax.Array, Metrics]:
         """The number that the critic minimises, and metrics whose means are logged."""
-        loss = batch.weighted(regression_loss(prediction.value, batch.target))
+        loss = batch.weighted(prediction.value_loss(batch.target))
         return loss.mean(), {"critic_loss": loss}
 
     def update(
@@ -277,13 +258,13 @@ class OnPolicyAgent(RolloutAgent):
 
         def value_of(observed: PyTree, sequences: Sequences | None) -> PyTree:
             outputs = policy.run_critic(observed[0], sequences)
-            return outputs.main[:, 0], outputs.memory
+            return Values.of(outputs), outputs.memory
 
-        value, next_value, memory = self.values_of(value_of, rollout, sequences.get("critic"))
+        now, later, memory = self.values_of(value_of, rollout, sequences.get("critic"))
         if state.critic_memory is not None:
             state = state.replace(critic_memory=memory)
-        advantage, target = self.advantages(rollout, value, next_value)
-        batch = self.make_batch(rollout, value, advantage, target, sequences)
+        advantage, target = self.advantages_from(state, rollout, now, later)
+        batch = self.make_batch(rollout, now.value, advantage, target, sequences)
         if rollout.extras.action is not drawn:
             batch = self._with_log_probs(policy, batch, self._flatten(drawn))
         return state, batch
@@ -324,19 +305,21 @@ class OnPolicyAgent(RolloutAgent):
             stop: Ends the steps early; see `learning.run_epochs`.
         """
 
-        def loss(params: Params, batch: RolloutBatch, key: Key) -> tuple[jax.Array, Metrics]:
-            batch = batch.ungrouped().standardized() if standardize else batch.ungrouped()
+        def loss(params: Params, batch: RolloutBatch, key: Key) -> tuple[Any, Metrics, Params]:
+            batch = batch.ungrouped().replace(extras=state.extras)
+            batch = batch.standardized() if standardize else batch
             policy, sequences = state.policy.replace(**params), batch.sequences.get("actor")
-            pi, outputs = policy.run_actor(batch.obs, batch.action_mask, sequences, key)
+            pi, outputs = policy.run_actor_to_learn(
+                state.policy.actor, batch.obs, batch.action_mask, sequences, key
+            )
             prediction = Prediction.of(policy, key, outputs, distribution=pi)
             total, metrics = self.actor_loss(prediction, batch)
             check_metrics(metrics, len(batch.reward))
+            moved = {"actor": with_statistics(policy.actor, outputs.statistics)}
             if not self.shared_torso:
-                return total, metrics
-            outputs = policy.run_value_head(outputs)
-            prediction = Prediction.of(policy, key, outputs, value=outputs.main[:, 0])
-            critic_loss, critic_metrics = self._critic_loss(prediction, batch)
-            return total + self.critic_weight * critic_loss, metrics | critic_metrics
+                return total, metrics, moved
+            critic = self._critic_loss(policy, key, policy.run_value_head(outputs, key), batch)
+            return total + self.critic_weight * critic[0], metrics | critic[1], moved | critic[2]
 
         factor = self.rate_factor(clock)
         optimizers = {"actor": self.make_optimizer(factor)}
@@ -355,20 +338,22 @@ class OnPolicyAgent(RolloutAgent):
         if self.shared_torso:
             return {}, {}, {}
 
-        def loss(params: Params, batch: RolloutBatch, key: Key) -> tuple[jax.Array, Metrics]:
+        def loss(params: Params, batch: RolloutBatch, key: Key) -> tuple[Any, Metrics, Params]:
             policy, batch = state.policy.replace(**params), batch.ungrouped()
             outputs = policy.run_critic(batch.obs, batch.sequences.get("critic"), key)
-            prediction = Prediction.of(policy, key, outputs, value=outputs.main[:, 0])
-            return self._critic_loss(prediction, batch)
+            return self._critic_loss(policy, key, outputs, batch.replace(extras=state.extras))
 
         optimizers = {"critic": self.make_critic_optimizer(self.rate_factor(clock))}
         params, states = state.parts("critic")
         return run_epochs(loss, params, optimizers, states, batch.grouped(), order)
 
-    def _critic_loss(self, prediction: Prediction, batch: RolloutBatch) -> tuple[Any, Metrics]:
+    def _critic_loss(
+        self, policy: ActorCriticPolicy, key: Key, outputs: Outputs, batch: RolloutBatch
+    ) -> tuple[Any, Metrics, Params]:
+        prediction = Prediction.of_critic(policy, key, outputs)
         loss, metrics = self.make_architecture().critic_loss(prediction, batch)
         check_metrics(metrics, len(batch.reward))
-        return loss, metrics
+        return loss, metrics, {"critic": with_statistics(policy.critic, outputs.statistics)}
 
     def finish(
         self,
@@ -380,9 +365,10 @@ class OnPolicyAgent(RolloutAgent):
     ) -> tuple[OnPolicyState, Metrics]:
         """The state with the new weights and observation moments, and the update's metrics."""
         params, states, metrics = (a | c for a, c in zip(actor, critic, strict=True))
-        metrics["explained_variance"] = returns.explained_variance(
-            batch.value, batch.target, where=batch.active
-        )
+        if getattr(batch.target, "shape", None) == batch.value.shape:
+            metrics["explained_variance"] = returns.explained_variance(
+                batch.value, batch.target, where=batch.active
+            )
         # The observation moments are updated last, so that learning and acting normalise alike.
         encoder = state.policy.encoder.update(rollout.obs, rollout.active)
         optimizers = {f"{name}_optimizer": new for name, new in states.items()}

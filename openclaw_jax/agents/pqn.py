@@ -13,13 +13,13 @@ from openclaw_jax.core.pytree import Action, Key, Params, PyTree
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
-from openclaw_jax.learning.losses import regression_loss
 from openclaw_jax.learning.minibatches import run_epochs
 from openclaw_jax.learning.networks import Activation
 from openclaw_jax.learning.optimizers import OptimizerState
 from openclaw_jax.learning.q_values import action_value, greedy_action
 from openclaw_jax.learning.recurrence import Sequences
 from openclaw_jax.learning.returns import gae
+from openclaw_jax.learning.stateful import with_statistics
 
 
 class PQNState(Record):
@@ -66,20 +66,23 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
 
     def init(self, key: Key, spec: Spec) -> PQNState:
         network_key, extras_key = draws.split(key, 2)
-        network = self.headed(self.output_count(spec), 0.1, self.auxiliary_heads(spec))
+        network = self.headed(
+            self.torso(), self.output_count(spec), 0.1, self.auxiliary_heads(spec)
+        )
         policy = self.init_policy(network_key, spec, network)
         optimizer = self.make_optimizer().init(policy.params)
         return PQNState(policy, optimizer, self.init_extras(extras_key, spec))
 
     def init_memory(self, spec: Spec) -> jax.Array | None:
-        return self.empty_memory(self.headed(self.output_count(spec), 0.1))
+        return self.empty_memory(self.headed(self.torso(), self.output_count(spec), 0.1))
 
     def act(
         self, state: PQNState, memory: jax.Array | None, noise: jax.Array, view: View, clock: Clock
     ) -> tuple[Action, jax.Array | None, Acted]:
         sequences = None if memory is None else Sequences.of_one_step(memory, view.first)
         outputs = state.policy.run(view.obs, sequences)
-        index = self.explore(outputs.main, view.action_mask, noise, self.epsilon(clock))
+        epsilon = self.epsilon(clock) * self.exploration_shares()
+        index = self.explore(outputs.main, view.action_mask, noise, epsilon)
         value = action_value(outputs.main, greedy_action(outputs.main, view.action_mask))
         acted = Acted(index, None, memory, None if memory is None else view.first, value)
         return state.policy.spec.action_space.from_index(index), outputs.memory, acted
@@ -94,7 +97,7 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
 
     def critic_loss(self, prediction: Prediction, batch: RolloutBatch) -> tuple[jax.Array, Metrics]:
         """The number that the Q network minimises, and metrics whose means are logged."""
-        loss = batch.weighted(regression_loss(prediction.value, batch.target, self.huber_delta))
+        loss = batch.weighted(prediction.value_loss(batch.target, self.huber_delta))
         return loss.mean(), {"critic_loss": loss, "q_value": batch.weighted(prediction.value)}
 
     def update(
@@ -110,16 +113,18 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
         value, next_value, _ = self.values_of(value_of, rollout, sequences.get("critic"))
         target = self.targets(rollout, value, next_value)
 
-        def loss(params: Params, batch: RolloutBatch, key: Key) -> tuple[jax.Array, Metrics]:
+        def loss(
+            params: Params, batch: RolloutBatch, key: Key
+        ) -> tuple[jax.Array, Metrics, Params]:
             policy = state.policy.replace(params=params["critic"])
             outputs = policy.run(batch.obs, batch.sequences.get("critic"), key)
-            taken = action_value(outputs.main, batch.action)
-            prediction = Prediction.of(policy, key, outputs, value=taken)
-            total, metrics = self.critic_loss(prediction, batch)
-            check_metrics(metrics, len(taken))
-            return total, metrics
+            prediction = Prediction.of_critic(policy, key, outputs, batch.action)
+            total, metrics = self.critic_loss(prediction, batch.replace(extras=state.extras))
+            check_metrics(metrics, len(batch.reward))
+            return total, metrics, with_statistics(params, outputs.statistics)
 
-        batch = self.make_batch(rollout, value, target - value, target, sequences)
+        advantage = target - value if getattr(target, "shape", None) == value.shape else None
+        batch = self.make_batch(rollout, value, advantage, target, sequences)
         optimizer = self.make_optimizer(self.rate_factor(clock))
         params, states, metrics = run_epochs(
             loss,

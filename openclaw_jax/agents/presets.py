@@ -14,6 +14,11 @@ def tuned(steps: int, *shared: dict[str, Any], **settings: Any) -> Preset:
     return Preset(steps, {"schedule": "linear", "schedule_floor": 0.02, **merged})
 
 
+def retuned(released: Preset, steps: int | None = None, **changes: Any) -> Preset:
+    """A preset with other settings than it was released with. Work begun with those can finish."""
+    return Preset(steps or released.steps, released.settings | changes, formerly=released)
+
+
 NORMALIZED = dict(normalize_obs=True, normalize_reward=True)
 _ROCKING = dict(gamma=0.999, noise_correlation=0.8)  # for rocking the mountain car uphill
 _TEXTBOOK = dict(

@@ -4,7 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.agents.neural import NeuralAgent, NeuralPolicy, certain
+from openclaw_jax.agents.exploration import ExploringAgent
+from openclaw_jax.agents.neural import NeuralPolicy, certain
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
@@ -30,10 +31,11 @@ class QPolicy(NeuralPolicy):
     def run(self, obs: Obs, sequences: Sequences | None = None, key: Key | None = None) -> Outputs:
         """Q(obs, ·) as the main output `[N, actions]`. If dueling, that is V + A − mean A."""
         outputs = run_network(self.network, self.params, self.encoder(obs), sequences, key)
-        if not self.dueling:
-            return outputs
-        value, advantages = outputs.main[:, :1], outputs.main[:, 1:]
-        return outputs.replace(main=value + advantages - advantages.mean(1, keepdims=True))
+        if self.dueling:
+            rows = outputs.main.reshape(len(outputs.main), -1, self.value_head.size)
+            value, advantages = rows[:, :1], rows[:, 1:]
+            outputs = outputs.replace(main=value + advantages - advantages.mean(1, keepdims=True))
+        return self.value_head.read(outputs)
 
     def best_value(
         self, obs: Obs, action_mask: jax.Array | None, sequences: Sequences | None
@@ -53,7 +55,7 @@ class QPolicy(NeuralPolicy):
         return self.best_value(obs, action_mask, None)[0]
 
 
-class EpsilonGreedyAgent(NeuralAgent):
+class EpsilonGreedyAgent(ExploringAgent):
     """Learns a Q for each Discrete action, and explores by sometimes taking a random legal one."""
 
     dueling: bool = setting(False, "Learn Q as a state value plus advantages.")
@@ -77,18 +79,26 @@ class EpsilonGreedyAgent(NeuralAgent):
         unused = super().unused_settings(spec)
         if is_concrete(self.epsilon_fraction) and self.epsilon_fraction == 0:
             unused["epsilon_start"] = Unused("with epsilon_fraction=0", "epsilon_fraction", True)
+        if not self.make_value_head().regresses:
+            unused["huber_delta"] = Unused("when the value_head has a loss of its own")
         return unused
 
     def output_count(self, spec: Spec) -> int:
         """The size of the network's main head."""
-        return spec.mask_size + 1 if self.dueling else spec.mask_size
+        return (spec.mask_size + self.dueling) * self.make_value_head().size
 
     def init_policy(self, key: Key, spec: Spec, network: nn.Module) -> QPolicy:
         """A policy with new weights."""
         encoder = self.make_encoder(spec)
         params = init_params(network, key, encoder(spec.zero_obs(1)))
         return QPolicy(
-            spec, encoder, params, network, self.dueling, memory_size=memory_size(network)
+            spec,
+            encoder,
+            params,
+            network,
+            self.dueling,
+            memory_size=memory_size(network),
+            value_head=self.make_value_head(),
         )
 
     def epsilon(self, clock: Clock) -> jax.Array:

@@ -43,11 +43,14 @@ from openclaw_jax.learning.recurrence import Cell, Recurrent, Sequences
 _BLOCK_SAMPLES, _BLOCK_NUMBERS = 2**10, 2**15
 
 # Maps observations with their action masks, and any sequences, to values and memories.
-ValueFunction = Callable[[tuple[Obs, jax.Array | None], Sequences | None], tuple[jax.Array, Any]]
+# A value may be a pytree.
+ValueFunction = Callable[[tuple[Obs, jax.Array | None], Sequences | None], tuple[PyTree, Any]]
 
 
 class RolloutBatch(Record):
-    """Samples of a rollout, as the losses of PPO, A2C, TRPO and PQN see them. Each is `[N, ...]`.
+    """Samples of a rollout, as the losses of PPO, A2C, TRPO and PQN see them.
+
+    Each field but `sequences` and `extras` is `[N, ...]`.
 
     Attributes:
         obs: As the environment gave it. `prediction.policy.encoder(obs)` is the networks' input.
@@ -60,9 +63,10 @@ class RolloutBatch(Record):
         truncated: Whether the episode was cut off, as by a time limit.
         value: The critic's estimate before this update.
         advantage: Standardised, as `advantage_normalization` says.
-        target: The λ-return, on which the critic regresses.
+        target: What the critic regresses on: the λ-return, or any pytree of your own.
         sequences: For each recurrent network, by name, how the samples form sequences.
         active: False for the steps of an agent that had already finished. None with one agent.
+        extras: In a loss, the agent's own arrays, from `init_extras`.
     """
 
     obs: Obs
@@ -74,10 +78,11 @@ class RolloutBatch(Record):
     terminated: jax.Array
     truncated: jax.Array
     value: jax.Array
-    advantage: jax.Array
-    target: jax.Array
+    advantage: Any
+    target: PyTree
     sequences: dict[str, Sequences]
     active: jax.Array | None = None
+    extras: PyTree = ()
 
     def weighted(self, x: jax.Array) -> jax.Array:
         """Numbers `[N]`, scaled so that their mean is that of the active samples alone."""
@@ -107,8 +112,8 @@ class RolloutBatch(Record):
 
     def map_samples(self, function: Callable[[jax.Array], jax.Array]) -> "RolloutBatch":
         """Apply a function to every array that has a row for each sample."""
-        mapped = jax.tree.map(function, self.replace(sequences={}))
-        return mapped.replace(sequences=self.sequences)
+        mapped = jax.tree.map(function, self.replace(sequences={}, extras=()))
+        return mapped.replace(sequences=self.sequences, extras=self.extras)
 
 
 class Acted(Record):
@@ -118,7 +123,7 @@ class Acted(Record):
     log_prob: jax.Array | None
     memory: jax.Array | None  # of a recurrent policy, before this step
     first: jax.Array | None  # for a recurrent policy, whether this step starts an episode
-    value: jax.Array | None = None  # the observation's value, if acting computes it anyway
+    value: PyTree = None  # the observation's value, if acting computes it anyway
 
     def sequences(self, memory: jax.Array | None = None) -> Sequences:
         """One sequence per environment, which starts from `memory` or else from the stored one."""
@@ -134,14 +139,14 @@ class RolloutAgent(NeuralAgent):
     memory_size: int = setting(64, "Width of the recurrent layer.", high=65_536)
 
     def headed(
-        self, outputs: int, gain: float, heads: Mapping[str, int] | None = None
+        self, torso: nn.Module, outputs: int, gain: float, heads: Mapping[str, int] | None = None
     ) -> nn.Module:
-        """The torso and any recurrent layer, with a main head and auxiliary ones."""
+        """A torso and any recurrent layer, with a main head and auxiliary ones."""
         layer = None
         if self.recurrent is not None:
             layer = Recurrent(self.recurrent, self.memory_size, parent=None)
         auxiliary = tuple((heads or {}).items())
-        return Headed(self.torso(), outputs, gain, layer, auxiliary, self.precision, parent=None)
+        return Headed(torso, outputs, gain, layer, auxiliary, self.precision, parent=None)
 
     def empty_memory(self, network: nn.Module) -> jax.Array | None:
         """A network's memory in each environment before the first step; None if it has none."""
@@ -167,7 +172,8 @@ class RolloutAgent(NeuralAgent):
                 "all its fields the same steps, as with jax.tree.map."
             )
         if not is_unedited(action=rollout.action):
-            acted = acted.replace(action=as_drawn(policy.spec.action_space, rollout, acted.action))
+            space, squash = policy.spec.action_space, getattr(policy, "squash", False)
+            acted = acted.replace(action=as_drawn(space, rollout, acted.action, squash))
         valued = ("obs", "action_mask", "next_obs", "next_action_mask", "terminated", "truncated")
         if not is_unedited(policy=policy, **{name: getattr(rollout, name) for name in valued}):
             acted = acted.replace(value=None)
@@ -190,7 +196,7 @@ class RolloutAgent(NeuralAgent):
 
     def values_of(
         self, value_of: ValueFunction, rollout: Transition, sequences: Sequences | None
-    ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+    ) -> tuple[PyTree, PyTree, jax.Array | None]:
         """The values of `obs` and of `next_obs`, each `[T, B]`, and the memory at the end.
 
         Each next observation is valued with its own episode's memory, even if the episode ends.
@@ -201,11 +207,13 @@ class RolloutAgent(NeuralAgent):
         if sequences is not None:
             value, memories = value_of(self._flatten(now), sequences)
             next_value, _ = value_of(self._flatten(later), Sequences.of_one_step(memories))
-            value, next_value = (x.reshape(envs, steps).T for x in (value, next_value))
+            value, next_value = jax.tree.map(
+                lambda x: x.reshape(envs, steps, *x.shape[1:]).swapaxes(0, 1), (value, next_value)
+            )
             return value, next_value, memories.reshape(envs, steps, -1)[:, -1]
 
         if (value := rollout.extras.value) is not None:
-            following = jnp.roll(value, -1, axis=0)
+            following = jax.tree.map(lambda x: jnp.roll(x, -1, axis=0), value)
             # The following step has valued the next observation, except after a truncation and at
             # the end of the rollout.
             is_cut = rollout.truncated.any(1).at[-1].set(True)
@@ -233,11 +241,17 @@ class RolloutAgent(NeuralAgent):
         self,
         rollout: Transition,
         value: jax.Array,
-        advantage: jax.Array,
-        target: jax.Array,
+        advantage: jax.Array | None,
+        target: PyTree,
         sequences: dict[str, Sequences],
     ) -> RolloutBatch:
         """All samples of a rollout, from arrays `[T, B]`."""
+        for x in jax.tree.leaves((advantage, target)):
+            if jnp.shape(x)[:2] != rollout.reward.shape:
+                raise InputError(
+                    f"An advantage or a target has the shape {jnp.shape(x)}. Its first axes must "
+                    f"be those of the rollout, {rollout.reward.shape}."
+                )
         batch = RolloutBatch(
             obs=rollout.obs,
             action_mask=rollout.action_mask,

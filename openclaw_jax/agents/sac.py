@@ -1,22 +1,23 @@
 """Soft actor-critic."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from openclaw_jax.agents.action_critic_policy import ActionCriticPolicy
+from openclaw_jax.agents.action_critics import ActionCriticAgent
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.off_policy import OffPolicyState, ReplayBatch
-from openclaw_jax.agents.twin_critics import TwinCriticAgent, TwinCriticPolicy, from_unit
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.experience import Clock, Diagnostics, Metrics, View
 from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, PyTree, leading_size
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
-from openclaw_jax.core.spaces import Box, Discrete
+from openclaw_jax.core.spaces import Discrete
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.distributions import (
     Categorical,
@@ -28,11 +29,10 @@ from openclaw_jax.learning.distributions import (
 from openclaw_jax.learning.heads import Outputs
 from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
 from openclaw_jax.learning.q_values import action_value, td_target
+from openclaw_jax.learning.unit_actions import from_unit, log_reach
 
-_LOG_STD_RANGE = (-20.0, 2.0)
 
-
-class SoftPolicy(TwinCriticPolicy):
+class SoftPolicy(ActionCriticPolicy):
     """A squashed Gaussian actor; for Discrete actions, a softmax."""
 
     def distribution(
@@ -42,21 +42,11 @@ class SoftPolicy(TwinCriticPolicy):
         if self.is_discrete:
             return Categorical.create(self.spec.action_space, outputs.main, action_mask)
         size = outputs.main.shape[1] // 2
-        log_std = jnp.clip(outputs.main[:, size:], *_LOG_STD_RANGE)
-        return SquashedGaussian(outputs.main[:, :size], log_std)
+        return SquashedGaussian(outputs.main[:, :size], self.log_std(outputs.main[:, size:]))
 
-    def expected(
-        self, pi: Categorical | SquashedGaussian, obs: Obs, key: Key
-    ) -> tuple[jax.Array, jax.Array]:
-        """The expectations under π of the lower critic's Q and of log π, each `[N]`.
-
-        They are exact for Discrete actions, and otherwise estimated from one drawn action.
-        """
-        if isinstance(pi, Categorical):
-            q = jnp.minimum(*self.twin_q(obs, None))
-            return (jnp.exp(pi.log_probs[:, 0]) * q).sum(1), -pi.entropy()
-        action, log_prob = pi.draw(draws.normal(key, pi.mean.shape))
-        return jnp.minimum(*self.twin_q(obs, action))[:, 0], log_prob
+    def log_std(self, outputs: jax.Array) -> jax.Array:
+        """The Gaussian's log standard deviations, from their outputs."""
+        return jnp.clip(outputs, -20, 2)
 
     def choose(
         self, memory: Memory, obs: Obs, action_mask: jax.Array | None, key: Key | None
@@ -72,35 +62,43 @@ class SoftPolicy(TwinCriticPolicy):
         if key is None:
             return from_unit(space, pi.mode()), jnp.zeros(count, jnp.float32), memory
         unit, log_prob = pi.draw(draws.normal(key, pi.mean.shape))
-        if isinstance(space, Box):  # the change of variables from [−1, 1] to the bounds
-            reach = space.high / 2 - space.low / 2
-            log_prob -= float(np.log(reach[reach > 0]).sum())
-        return from_unit(space, unit), log_prob, memory
+        return from_unit(space, unit), log_prob - log_reach(space), memory
 
     def value_batch(self, obs: Obs, action_mask: jax.Array | None) -> jax.Array:
         """The critics' mean Q of the greedy action. It includes the entropy still to be earned."""
         action = self.distribution(self.run_actor(obs), action_mask).mode()
-        first, second = self.twin_q(obs, action)
-        q = (first + second) / 2
+        q = self.q_values(obs, action).mean(0)
         return action_value(q, action) if self.is_discrete else q[:, 0]
+
+
+def _drawn(pi: Categorical | SquashedGaussian, key: Key) -> tuple[jax.Array | None, jax.Array]:
+    """An action and its log π. Critics value all Discrete actions, so those need only the mean."""
+    if isinstance(pi, Categorical):
+        return None, -pi.entropy()
+    return pi.draw(draws.normal(key, pi.mean.shape))
+
+
+def _expected(pi: Categorical | SquashedGaussian, q: jax.Array) -> jax.Array:
+    """The mean of Q under π `[N]`: exact for Discrete actions, and else that of the drawn one."""
+    return (jnp.exp(pi.log_probs[:, 0]) * q).sum(1) if isinstance(pi, Categorical) else q[:, 0]
 
 
 class SACLearner(Record):
     """The networks, the target critics, the temperature, and their optimisers."""
 
     policy: SoftPolicy
-    target_critics: tuple[Params, Params]
+    target_critics: tuple[Params, ...]
     log_temperature: jax.Array  # [1]
     actor_optimizer: OptimizerState
     critic_optimizers: tuple[OptimizerState, ...]
     temperature_optimizer: OptimizerState
 
 
-class SAC(TwinCriticAgent):
+class SAC(ActionCriticAgent):
     """SAC (Haarnoja et al. 2018) for a bounded Box or MultiDiscrete levels, and for Discrete
     actions with masks (Christodoulou 2019).
 
-    With the temperature α, both critics regress on
+    With the temperature α, the critics regress on
 
         r + γⁿ (minᵢ Qᵢ_target(s′, a′) − α log π(a′ | s′)),  a′ ~ π,
 
@@ -171,35 +169,41 @@ class SAC(TwinCriticAgent):
         learner = state.learner.replace(log_temperature=learned.learner.log_temperature)
         return state.replace(learner=learner)
 
-    def init_memory(self, spec: Spec) -> jax.Array | None:
+    def init_memory(self, spec: Spec) -> Memory:
         """The last step's Gaussian noise."""
         if isinstance(spec.action_space, Discrete):
             return None
         return jnp.zeros((self.num_envs, *self.stored_action(spec).shape), jnp.float32)
 
-    def draw(self, key: Key, spec: Spec) -> jax.Array:
+    def draw(self, key: Key, spec: Spec) -> PyTree:
         if isinstance(spec.action_space, Discrete):
             return standard_noise(key, spec.action_space, (self.num_envs,))
         return draws.normal(key, (self.num_envs, *self.stored_action(spec).shape))
 
     def act(
-        self, state: OffPolicyState, memory: Memory, noise: jax.Array, view: View, clock: Clock
+        self, state: OffPolicyState, memory: Memory, noise: PyTree, view: View, clock: Clock
     ) -> tuple[Action, Memory, jax.Array]:
         policy, at_random = state.learner.policy, self.acts_at_random(state, clock)
         pi = policy.distribution(policy.run_actor(view.obs), view.action_mask)
+        shares = jnp.reshape(self.exploration_shares(), (-1, 1))
         if isinstance(pi, Categorical):
-            index = pi.mixed_with_uniform(at_random.astype(jnp.float32)).from_noise(noise)
+            mixed = pi.mixed_with_uniform(at_random.astype(jnp.float32))
+            index = mixed.from_noise(shares[:, None] * noise)
             return pi.to_env(index), memory, index
         noise = correlate(memory, noise, view.first, self.noise_correlation)
-        unit = jnp.where(at_random, jax.lax.erf(noise / math.sqrt(2)), pi.draw(noise)[0])
+        unit = jnp.where(at_random, jax.lax.erf(noise / math.sqrt(2)), pi.draw(shares * noise)[0])
         return from_unit(policy.spec.action_space, unit), noise, unit
+
+    def next_action(self, learner: SACLearner, key: Key, batch: ReplayBatch) -> tuple[Any, Any]:
+        outputs = learner.policy.run_actor(batch.next_obs)
+        return _drawn(learner.policy.distribution(outputs, batch.next_action_mask), key)
 
     def targets(self, learner: SACLearner, key: Key, batch: ReplayBatch) -> jax.Array:
         """What Q(s, a) should be `[N]`."""
-        slow = learner.policy.replace(critics=learner.target_critics)
-        pi = slow.distribution(slow.run_actor(batch.next_obs), batch.next_action_mask)
-        q, log_prob = slow.expected(pi, batch.next_obs, key)
-        next_value = q - jnp.exp(learner.log_temperature) * log_prob
+        policy, (action, log_prob) = learner.policy, self.next_action(learner, key, batch)
+        _, q = self.run_target_critics(learner, key, batch, action)
+        pi = policy.distribution(policy.run_actor(batch.next_obs), batch.next_action_mask)
+        next_value = _expected(pi, q) - jnp.exp(learner.log_temperature) * log_prob
         return td_target(batch.reward, batch.discount, next_value)
 
     def actor_loss(self, prediction: Prediction, batch: ReplayBatch) -> tuple[jax.Array, Metrics]:
@@ -229,43 +233,31 @@ class SAC(TwinCriticAgent):
             learner = learner.replace(log_temperature=self._log_temperature)
         target_key, critic_key, actor_key, action_key = draws.split(key, 4)
         batch = batch.replace(target=self.targets(learner, target_key, batch))
-        learner, error, metrics = self.update_critics(learner, critic_key, batch, factor)
+        learner, error, metrics = self.update_critics(
+            learner, target_key, critic_key, batch, factor
+        )
         temperature = jnp.exp(learner.log_temperature[0])
 
-        def loss(actor: Params) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
-            policy = learner.policy.replace(actor=actor)
-            outputs = policy.run_actor(batch.obs, actor_key)
+        def assess(policy: SoftPolicy, outputs: Outputs) -> dict[str, Any]:
             pi = policy.distribution(outputs, batch.action_mask)
-            q, log_prob = policy.expected(pi, batch.obs, action_key)
-            prediction = Prediction.of(
-                policy,
-                actor_key,
-                outputs,
-                distribution=pi,
-                value=q,
-                log_prob=log_prob,
-                temperature=temperature,
-            )
-            total, metrics = self.actor_loss(prediction, batch)
-            return total, (-log_prob, metrics)
+            action, log_prob = _drawn(pi, action_key)
+            q = _expected(pi, self.actor_value(policy.q_values(batch.obs, action)))
+            return dict(distribution=pi, value=q, log_prob=log_prob, temperature=temperature)
 
-        grads, (entropy, actor_metrics) = jax.grad(loss, has_aux=True)(learner.policy.actor)
-        actor, optimizer, norm = self.make_optimizer(factor).step(
-            learner.policy.actor, grads, learner.actor_optimizer
-        )
-        learner = learner.replace(
-            policy=learner.policy.replace(actor=actor),
-            actor_optimizer=optimizer,
-            target_critics=self.update_target(learner.target_critics, learner.policy.critics),
-        )
-        if self.learn_temperature:
-            # The gradient of log α × (entropy − target) with respect to log α.
-            surplus = (entropy - self.entropy_target(learner.policy, batch)).mean(keepdims=True)
-            log_temperature, optimizer, _ = Optimizer("adam", self.learning_rate * factor).step(
-                learner.log_temperature, surplus, learner.temperature_optimizer
+        def update(learner: SACLearner) -> tuple[SACLearner, Metrics]:
+            learner, metrics, log_prob = self.update_actor(
+                learner, actor_key, batch, factor, assess
             )
-            learner = learner.replace(
-                log_temperature=log_temperature, temperature_optimizer=optimizer
-            )
-        measured = {"actor_grad_norm": norm, "entropy": entropy, "temperature": temperature}
-        return learner, error, actor_metrics | metrics | measured
+            if self.learn_temperature:
+                # The gradient of log α × (entropy − target) with respect to log α.
+                surplus = (-log_prob - self.entropy_target(learner.policy, batch)).mean()[None]
+                stepped, state, _ = Optimizer("adam", self.learning_rate * factor).step(
+                    learner.log_temperature, surplus, learner.temperature_optimizer
+                )
+                learner = learner.replace(log_temperature=stepped, temperature_optimizer=state)
+            return learner, metrics | {"entropy": -log_prob}
+
+        learner, actor_metrics = self.delayed(move_targets, update, learner)
+        targets = self.update_target(learner.target_critics, learner.policy.critics)
+        metrics |= {"temperature": temperature}
+        return learner.replace(target_critics=targets), error, {**actor_metrics, **metrics}

@@ -6,22 +6,25 @@ import math
 import jax
 import jax.numpy as jnp
 
+from openclaw_jax.agents.action_critic_policy import ActionCriticPolicy
+from openclaw_jax.agents.action_critics import ActionCriticAgent
 from openclaw_jax.agents.neural import Prediction, certain
 from openclaw_jax.agents.off_policy import OffPolicyState, ReplayBatch
-from openclaw_jax.agents.twin_critics import TwinCriticAgent, TwinCriticPolicy, from_unit
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
-from openclaw_jax.core.experience import Average, Clock, Diagnostics, Metrics, View, check_metrics
+from openclaw_jax.core.experience import Clock, Diagnostics, Metrics, View
 from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import is_concrete, setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.distributions import correlate
+from openclaw_jax.learning.heads import Outputs
 from openclaw_jax.learning.optimizers import OptimizerState
 from openclaw_jax.learning.q_values import td_target
+from openclaw_jax.learning.unit_actions import from_unit
 
 
-class DeterministicPolicy(TwinCriticPolicy):
+class DeterministicPolicy(ActionCriticPolicy):
     """An actor whose outputs pass through tanh."""
 
     def unit_action(self, obs: Obs) -> jax.Array:
@@ -36,8 +39,7 @@ class DeterministicPolicy(TwinCriticPolicy):
         return action, certain(action), memory
 
     def value_batch(self, obs: Obs, action_mask: jax.Array | None) -> jax.Array:
-        first, second = self.twin_q(obs, self.unit_action(obs))
-        return (first + second)[:, 0] / 2
+        return self.q_values(obs, self.unit_action(obs)).mean(0)[:, 0]
 
 
 class TD3Learner(Record):
@@ -45,15 +47,15 @@ class TD3Learner(Record):
 
     policy: DeterministicPolicy
     target_actor: Params
-    target_critics: tuple[Params, Params]
+    target_critics: tuple[Params, ...]
     actor_optimizer: OptimizerState
     critic_optimizers: tuple[OptimizerState, ...]
 
 
-class TD3(TwinCriticAgent):
+class TD3(ActionCriticAgent):
     """TD3 (Fujimoto et al. 2018), for a bounded Box, or by rounding for MultiDiscrete actions.
 
-    Both critics regress on r + γⁿ minᵢ Qᵢ_target(s′, clip(π_target(s′) + clip(noise))). Every
+    The critics regress on r + γⁿ minᵢ Qᵢ_target(s′, clip(π_target(s′) + clip(noise))). Every
     `policy_delay` updates, the actor takes a step up Q₁, and each target network moves a fraction
     `tau` of the way to its online network.
 
@@ -72,10 +74,6 @@ class TD3(TwinCriticAgent):
     target_noise: float = setting(0.2, "Standard deviation of the noise that smooths targets.")
     target_noise_clip: float = setting(0.5, "Limit on that noise.")
     saturation_penalty: float = setting(0.0, "Weight of the actor's squared output before tanh.")
-
-    @property
-    def target_interval(self) -> int:
-        return self.policy_delay
 
     def init_learner(self, key: Key, spec: Spec) -> TD3Learner:
         policy = self.init_policy(DeterministicPolicy, key, spec, self.stored_action(spec).size)
@@ -110,19 +108,29 @@ class TD3(TwinCriticAgent):
     ) -> tuple[Action, jax.Array, jax.Array]:
         policy = state.learner.policy
         noise = correlate(memory, noise, view.first, self.noise_correlation)
-        noisy = policy.unit_action(view.obs) + self.exploration_noise * noise
+        spread = self.exploration_noise * self.exploration_shares()
+        noisy = policy.unit_action(view.obs) + spread * noise
         uniform = jax.lax.erf(noise / math.sqrt(2))
         unit = jnp.clip(jnp.where(self.acts_at_random(state, clock), uniform, noisy), -1, 1)
         return from_unit(policy.spec.action_space, unit), noise, unit
 
+    def next_action(
+        self, learner: TD3Learner, key: Key, batch: ReplayBatch
+    ) -> tuple[jax.Array, jax.Array]:
+        action = learner.policy.replace(actor=learner.target_actor).unit_action(batch.next_obs)
+        noise = self.target_noise * draws.normal(key, action.shape)
+        noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
+        return jnp.clip(action + noise, -1, 1), certain(action)
+
     def targets(self, learner: TD3Learner, key: Key, batch: ReplayBatch) -> jax.Array:
         """What Q(s, a) should be `[N]`."""
-        slow = learner.policy.replace(actor=learner.target_actor, critics=learner.target_critics)
-        noise = self.target_noise * draws.normal(key, batch.action.shape)
-        noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
-        action = jnp.clip(slow.unit_action(batch.next_obs) + noise, -1, 1)
-        next_value = jnp.minimum(*slow.twin_q(batch.next_obs, action))[:, 0]
-        return td_target(batch.reward, batch.discount, next_value)
+        action, _ = self.next_action(learner, key, batch)
+        _, q = self.run_target_critics(learner, key, batch, action)
+        return td_target(batch.reward, batch.discount, q[:, 0])
+
+    def actor_value(self, q: jax.Array) -> jax.Array:
+        """The first critic's."""
+        return q[0]
 
     def actor_loss(self, prediction: Prediction, batch: ReplayBatch) -> tuple[jax.Array, Metrics]:
         """The number that the actor minimises, and metrics whose means are logged.
@@ -141,32 +149,18 @@ class TD3(TwinCriticAgent):
         move_targets: jax.Array,
     ) -> tuple[TD3Learner, jax.Array, Diagnostics]:
         batch = batch.replace(target=self.targets(learner, key, batch))
-        learner, error, metrics = self.update_critics(learner, key, batch, factor)
-        update = jax.jit(lambda learner: self._update_actor(learner, key, batch, factor))
-        nothing = jax.tree.map(jnp.zeros_like, update.eval_shape(learner)[1])
-        learner, actor_metrics = jax.lax.cond(
-            move_targets, update, lambda learner: (learner, nothing), learner
-        )
-        delayed = {name: Average(x, move_targets) for name, x in actor_metrics.items()}
-        return learner, error, {**delayed, **metrics}
+        learner, error, metrics = self.update_critics(learner, key, key, batch, factor)
 
-    def _update_actor(
-        self, learner: TD3Learner, key: Key, batch: ReplayBatch, factor: jax.Array
-    ) -> tuple[TD3Learner, Metrics]:
-        def loss(actor: Params) -> tuple[jax.Array, Metrics]:
-            policy = learner.policy.replace(actor=actor)
-            outputs = policy.run_actor(batch.obs, key)
-            q = policy.run_critic(policy.critics[0], batch.obs, jnp.tanh(outputs.main)).main
-            return self.actor_loss(Prediction.of(policy, key, outputs, value=q[:, 0]), batch)
+        def assess(policy: DeterministicPolicy, outputs: Outputs) -> Metrics:
+            q = policy.q_values(batch.obs, jnp.tanh(outputs.main))
+            return {"value": self.actor_value(q)[:, 0]}
 
-        grads, metrics = jax.grad(loss, has_aux=True)(learner.policy.actor)
-        check_metrics(metrics, self.batch_size)
-        actor, optimizer, norm = self.make_optimizer(factor).step(
-            learner.policy.actor, grads, learner.actor_optimizer
-        )
-        return learner.replace(
-            policy=learner.policy.replace(actor=actor),
-            actor_optimizer=optimizer,
-            target_actor=self.update_target(learner.target_actor, actor),
-            target_critics=self.update_target(learner.target_critics, learner.policy.critics),
-        ), jax.tree.map(jnp.mean, metrics | {"actor_grad_norm": norm})
+        def update(learner: TD3Learner) -> tuple[TD3Learner, Metrics]:
+            learner, metrics, _ = self.update_actor(learner, key, batch, factor, assess)
+            return learner.replace(
+                target_actor=self.update_target(learner.target_actor, learner.policy.actor),
+                target_critics=self.update_target(learner.target_critics, learner.policy.critics),
+            ), metrics
+
+        learner, actor_metrics = self.delayed(move_targets, update, learner)
+        return learner, error, {**actor_metrics, **metrics}

@@ -21,6 +21,7 @@ from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.distributions import Distribution
 from openclaw_jax.learning.optimizers import Optimizer
+from openclaw_jax.learning.stateful import trainable, with_statistics, with_trainable
 from openclaw_jax.learning.trust_region import conjugate_gradient, fisher_product, line_search
 
 
@@ -101,13 +102,12 @@ class TRPO(OnPolicyAgent):
         self, policy: ActorCriticPolicy, key: Key, batch: RolloutBatch, max_kl: jax.Array
     ) -> tuple[Params, Metrics]:
         """The actor's parameters after one trust-region step. Dropout stays off in it."""
-        params, unravel = ravel_pytree(policy.actor)
+        params, unravel = ravel_pytree(trainable(policy.actor))
+        observed = batch.obs, batch.action_mask, batch.sequences.get("actor")
 
         def predict(params: jax.Array) -> Prediction:
-            tried = policy.replace(actor=unravel(params))
-            pi, outputs = tried.run_actor(
-                batch.obs, batch.action_mask, batch.sequences.get("actor")
-            )
+            tried = policy.replace(actor=with_trainable(policy.actor, unravel(params)))
+            pi, outputs = tried.run_actor(*observed)
             return Prediction.of(tried, key, outputs, distribution=pi)
 
         def distribution(params: jax.Array) -> Distribution:
@@ -144,7 +144,8 @@ class TRPO(OnPolicyAgent):
             shrink=self.line_search_shrink,
             tries=self.line_search_steps,
         )
-        return unravel(params), {
+        stepped = predict(params).policy
+        return with_statistics(stepped.actor, stepped.run_actor(*observed, key)[1].statistics), {
             **jax.tree.map(jnp.mean, metrics),
             "kl": kl,
             "objective_gain": gain,
@@ -162,7 +163,7 @@ class TRPO(OnPolicyAgent):
         max_kl = self.max_kl * self.rate_factor(clock)
         order = self.shuffle(key, batch, self.epochs, self.minibatches)
         actor, critic = side_by_side(
-            lambda: self.step_actor(state.policy, key, batch, max_kl),
+            lambda: self.step_actor(state.policy, key, batch.replace(extras=state.extras), max_kl),
             lambda: self.fit_critic(state, batch, order, clock),
         )
         return self.finish(state, rollout, batch, ({"actor": actor[0]}, {}, actor[1]), critic)

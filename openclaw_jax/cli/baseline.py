@@ -25,6 +25,8 @@ class Arguments:
     """The algorithm, such as pqn."""
     env: Annotated[str, Positional("ENV")] = ""
     """The task, such as gymnax:Breakout-MinAtar."""
+    preset: str | None = None
+    """Which one, if the agent has several on the task, such as plain."""
     rerun: bool = False
     """Train it again with its recorded settings, and compare the two."""
     seeds: Annotated[tuple[int, ...], Option("N | SEED SEED ...")] = ()
@@ -44,9 +46,9 @@ def run(argv: Sequence[str]) -> None:
     if not arguments.rerun and (arguments.seeds or arguments.out):
         raise InputError("--seeds and --out are for training a baseline again. Add --rerun.")
     if arguments.env:
-        recorded = oc.baseline(arguments.agent, arguments.env)
+        recorded = oc.baseline(arguments.agent, arguments.env, arguments.preset)
         (_rerun if arguments.rerun else _show)(recorded, arguments)
-    elif arguments.agent or arguments.rerun:
+    elif arguments.agent or arguments.rerun or arguments.preset:
         raise InputError(
             "Name an agent and a task, as in `openclaw-jax baseline ppo Pendulum-v1 --rerun`."
         )

@@ -1,6 +1,7 @@
 """`openclaw-jax list`."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -43,7 +44,10 @@ def run(argv: Sequence[str]) -> None:
         "suites": list(ADAPTERS),
     }
     names = dict.fromkeys([*ENVS, *(name for table in presets.values() for name in table)])
-    labels = {family: f"{family} (for {pattern})" for family, pattern in FAMILIES.items()}
+    labels = {
+        family: f"{family} (for {re.sub(r'[|].*', ', ...', patterns)})"
+        for family, patterns in FAMILIES.items()
+    }
     budgets = [
         [
             labels.get(name, name),

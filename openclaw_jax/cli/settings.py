@@ -51,7 +51,7 @@ def from_flags(
 def _from_words(name: str, words: Sequence[str], hint: Any) -> Any:
     if hint in (bool, Any) and not words:
         return True
-    if len(words) != 1 and typing.get_origin(hint) is not tuple:
+    if len(words) != 1 and tuple not in map(typing.get_origin, (hint, *typing.get_args(hint))):
         raise InputError(f"{name} takes one value, got {' '.join(words) or 'none'}.")
     return from_text(" ".join(words), hint)
 

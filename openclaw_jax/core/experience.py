@@ -13,6 +13,8 @@ from openclaw_jax.core.record import Lockstep, Record
 Metrics = dict[str, jax.Array]
 # The loop's own columns, which no metric or diagnostic may be called.
 RESERVED = ("return", "length", "episodes", "reward", "steps", "evaluation")
+# The diagnostic that counts rewards which differ from those that hindsight would give.
+WRONG_GOAL_REWARDS = "wrong_goal_rewards"
 
 
 class Average(Record):

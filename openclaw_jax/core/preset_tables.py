@@ -25,15 +25,15 @@ class Preset(NamedTuple):
     Attributes:
         env_settings: The environment's settings in training, where they are not its defaults.
         wrappers: The wrappers around it from the innermost, each as its `name` and its arguments.
-        formerly: The preset that release 0.2.0 had under this name, for finishing its work;
-            "none" if it had none.
+        formerly: The preset that release 0.2.0 had under this name, or its name today, for
+            finishing its work; "none" if it had none.
     """
 
     steps: int
     settings: dict[str, Any]
     env_settings: Mapping[str, Any] = {}
     wrappers: Sequence[Mapping[str, Any]] = ()
-    formerly: str | None = None
+    formerly: "Preset | str | None" = None
 
 
 class Start(NamedTuple):
@@ -48,7 +48,8 @@ class Start(NamedTuple):
 
 # Each maps agents' names to their presets by name.
 PRESET_TABLES = Registry("table of presets")
-# For a preset that serves a whole family of tasks, the pattern of their names.
+# For a preset that serves a whole family of tasks, the pattern of their names. A bar
+# separates alternatives.
 FAMILIES: dict[str, str] = {}
 _users_presets: dict[str, dict[str, Preset]] = {}
 
@@ -115,7 +116,9 @@ def own_or_family(agent: str, env: str) -> str | None:
     """The name of the agent's preset for an environment: its own, else its family's, else None."""
     table = presets_of(agent)
     families = [
-        name for name, pattern in FAMILIES.items() if fnmatch.fnmatch(env.lower(), pattern.lower())
+        name
+        for name, patterns in FAMILIES.items()
+        if any(fnmatch.fnmatch(env.lower(), pattern) for pattern in patterns.lower().split("|"))
     ]
     return next(filter(None, (spelling(name, table) for name in (env, *families))), None)
 
@@ -166,8 +169,10 @@ def starting_point(agent: str, env: str, name: str | None, *, released: bool = F
     if found is None or (released and table[found].formerly == "none"):
         return Start(None, 100_000, {}, {}, ())
     if released:
-        found = table[found].formerly or found
-        return Start(found, table[found].steps, table[found].settings, {}, ())
+        former = table[found].formerly or found
+        if isinstance(former, str):
+            found, former = former, table[former]
+        return Start(found, former.steps, former.settings, {}, ())
     steps, settings, env_settings, wrappers, _ = table[found]
     tuned_on = found.partition("/")[0]
     if env and tuned_on != env and tuned_on in ENVS.entries:
@@ -207,8 +212,8 @@ def preset(agent: str, name: str) -> tuple[Any, int]:
     Args:
         agent: Such as "ppo".
         name: An environment's name, which stands for its family's preset if it has none of its
-            own. Or a family ("minatar", "brax"), "ENV/zoo" for RL Baselines3 Zoo's budget, or
-            "textbook" for the classic continuous-control settings.
+            own. Or a family ("minatar", "brax", "mujoco"), "ENV/zoo" for RL Baselines3 Zoo's
+            budget, or "textbook" for the classic continuous-control settings.
 
     >>> agent, steps = preset("ppo", "textbook")
     >>> agent.replace(epochs=5).hidden

@@ -236,7 +236,9 @@ def _is_only_descriptive(node: Any, name: str, results: list[dict[str, Any]]) ->
 def users_code_names(cls: type, name: str) -> bool:
     """Whether a method that a user has written for this class, bar its constructor, uses a name."""
     members = (x for base in cls.__mro__ if not is_ours(base) for x in vars(base).items())
-    methods = (getattr(x, "fget", x) for k, x in members if k not in ("__init__", "__post_init__"))
+    # A dataclass writes `__eq__` and `__hash__`, which name every field.
+    skipped = ("__init__", "__post_init__", "__eq__", "__hash__")
+    methods = (getattr(x, "fget", x) for k, x in members if k not in skipped)
     functions = (inspect.unwrap(x) for x in methods if callable(x))
     return any(inspect.isfunction(x) and _names(x.__code__, name) for x in functions)
 

@@ -138,7 +138,7 @@ def _checked(field: dataclasses.Field[Any], hint: Any, value: Any) -> Any:
         others = [typing.get_origin(other) or other for other in arguments[1:]]
         if (value is None and type(None) in others) or (callable(value) and Callable in others):
             return value
-        if Callable in others and not isinstance(value, str):
+        if Callable in others and not isinstance(value, str) and arguments[0] is not bool:
             raise InputError(f"{name} cannot be a {type(value).__name__}. {setting_help(field)}")
         if set(others) <= {type(None), Callable}:
             return _checked(field, arguments[0], value)

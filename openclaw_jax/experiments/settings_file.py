@@ -6,7 +6,7 @@ import os
 import re
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,7 +115,11 @@ def typable(kind: Any) -> dict[str, tuple[dataclasses.Field[Any], Any]]:
 
     if not declares_settings(kind):
         return {}
-    hints = typing.get_type_hints(kind)
+    # Text can switch on a setting that in Python also takes a function.
+    hints = {
+        name: bool if hint == bool | Callable[..., Any] else hint
+        for name, hint in typing.get_type_hints(kind).items()
+    }
     return {f.name: (f, hints[f.name]) for f in dataclasses.fields(kind) if simple(hints[f.name])}
 
 
@@ -130,6 +134,8 @@ def from_text(text: str, hint: Any) -> Any:
     if _has_choices(hint):
         word = text.lower().replace("-", "_")
         return None if word == "none" and type(None) in typing.get_args(hint) else word
+    if hint == tuple[int, ...] | None:
+        return None if text.lower() == "none" else from_text(text, tuple[int, ...])
     if hint == tuple[str, ...]:
         return tuple(re.findall(r"[^\s,]+", text))
     if {str, Path} & {hint, *typing.get_args(hint)}:

@@ -1,3 +1,4 @@
+from .distributions import BoundedGaussian as BoundedGaussian
 from .distributions import Categorical as Categorical
 from .distributions import Gaussian as Gaussian
 from .distributions import Joint as Joint
@@ -7,7 +8,9 @@ from .distributions import standard_noise as standard_noise
 from .heads import Outputs as Outputs
 from .losses import approximate_kl as approximate_kl
 from .losses import clipped_surrogate_loss as clipped_surrogate_loss
+from .losses import cross_entropy_loss as cross_entropy_loss
 from .losses import policy_gradient_loss as policy_gradient_loss
+from .losses import quantile_loss as quantile_loss
 from .losses import regression_loss as regression_loss
 from .minibatches import run_epochs as run_epochs
 from .minibatches import shuffled_minibatches as shuffled_minibatches
@@ -25,9 +28,14 @@ from .recurrence import Recurrent as Recurrent
 from .recurrence import Sequences as Sequences
 from .replay_buffer import Priorities as Priorities
 from .replay_buffer import Replay as Replay
+from .residual import ResidualNet as ResidualNet
+from .residual import unit_norms as unit_norms
 from .returns import explained_variance as explained_variance
 from .returns import gae as gae
 from .returns import n_step_return as n_step_return
 from .returns import running_returns as running_returns
 from .schedules import schedule_factor as schedule_factor
 from .transition_replay import TransitionReplay as TransitionReplay
+from .value_heads import Atoms as Atoms
+from .value_heads import Quantiles as Quantiles
+from .value_heads import ValueHead as ValueHead

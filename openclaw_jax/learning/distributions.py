@@ -16,6 +16,7 @@ from openclaw_jax.core import draws
 from openclaw_jax.core.pytree import Action, Key, PyTree, structure_of
 from openclaw_jax.core.record import Record, static_field
 from openclaw_jax.core.spaces import Box, Choices, choice_sizes
+from openclaw_jax.learning.unit_actions import from_unit, log_reach
 
 # The log probability of an illegal action. It is finite, so 0 * log 0 and its gradient are 0.
 _ILLEGAL = -1e30
@@ -181,13 +182,43 @@ class Gaussian(Record):
         return self.space.nearest(action.reshape(action.shape[:-1] + self.space.shape))
 
 
+class BoundedGaussian(Gaussian):
+    """A `Gaussian` whose draws u reach the environment as tanh u, stretched over the Box.
+
+    Actions are kept as u, since tanh rounds to ±1 and could not be undone. The density and the
+    entropy are those of the stretched action.
+
+    >>> pi = BoundedGaussian(jnp.zeros(1), jnp.zeros(1), Box(0.0, 4.0, (1,)))
+    >>> pi.to_env(jnp.array([[0.0], [20.0]])).tolist()
+    [[2.0], [4.0]]
+    """
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        """The log density of the action that u gives."""
+        return super().log_prob(action) - _log_slope(action).sum(-1) - log_reach(self.space)
+
+    def entropy(self) -> jax.Array:
+        """That of u, plus the mean of log(1 − tanh² u) by Gauss-Hermite quadrature."""
+        points, weights = np.polynomial.hermite_e.hermegauss(16)
+        u = self.mean[..., None] + jnp.exp(self.log_std)[..., None] * points.astype(np.float32)
+        squashing = (_log_slope(u) * (weights / weights.sum()).astype(np.float32)).sum((-2, -1))
+        return super().entropy() + squashing + log_reach(self.space)
+
+    def to_env(self, action: jax.Array) -> jax.Array:
+        """The action in the Box's shape, dtype and bounds."""
+        stretched = from_unit(self.space, jnp.tanh(action).reshape(-1, action.shape[-1]))
+        return stretched.reshape(action.shape[:-1] + self.space.shape)
+
+
+def _log_slope(u: jax.Array) -> jax.Array:
+    """log(1 − tanh² u), in a form that is exact also where tanh u rounds to ±1."""
+    return 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))
+
+
 class SquashedGaussian(Record):
     """a = tanh u for a normal u, as in SAC (Haarnoja et al. 2018). Actions lie in (−1, 1).
 
         log π(a) = log N(u) − Σ log(1 − tanh² u)
-
-    The correction is taken as 2 (log 2 − u − softplus(−2u)), which is exact also where tanh u
-    rounds to ±1.
 
     >>> action, log_prob = SquashedGaussian(jnp.zeros(1), jnp.zeros(1)).draw(jnp.zeros(1))
     >>> float(action[0]), round(float(log_prob), 3)
@@ -200,7 +231,7 @@ class SquashedGaussian(Record):
     def draw(self, normal: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The action that this noise gives, and its log density. Gradients pass through both."""
         u = self.mean + jnp.exp(self.log_std) * normal
-        correction = 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))
+        correction = _log_slope(u)
         return jnp.tanh(u), (-0.5 * normal**2 - self.log_std - _LOG_SQRT_2PI - correction).sum(-1)
 
     def mode(self) -> jax.Array:
@@ -257,6 +288,7 @@ def distribution_over(
     outputs: jax.Array,
     log_std: jax.Array | None = None,
     action_mask: jax.Array | None = None,
+    squash: bool = False,
 ) -> Distribution:
     """The distribution that a network's outputs define over any action space.
 
@@ -265,19 +297,21 @@ def distribution_over(
         outputs: `[..., output_size(space)]`: each part's logits or means, end to end.
         log_std: `[continuous_size(space)]`, if the space has a Box.
         action_mask: `[..., options]`: the masks of all choices, end to end.
+        squash: Whether tanh keeps actions within a Box, where otherwise they are clipped.
     """
     if isinstance(space, Choices):
         return Categorical.create(space, outputs, action_mask)
     if isinstance(space, Box):
         assert log_std is not None
-        return Gaussian(outputs, log_std, space)
+        return (BoundedGaussian if squash else Gaussian)(outputs, log_std, space)
     parts, choices, numbers = [], 0, 0  # how many of either kind of output have been used
     for part in jax.tree.leaves(space):
         size = output_size(part)
         own = outputs[..., choices + numbers : choices + numbers + size]
         if isinstance(part, Box):
             assert log_std is not None
-            parts.append(distribution_over(part, own, log_std[numbers : numbers + size]))
+            spread = log_std[numbers : numbers + size]
+            parts.append(distribution_over(part, own, spread, squash=squash))
             numbers += size
         else:
             mask = None if action_mask is None else action_mask[..., choices : choices + size]

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,6 +14,7 @@ from openclaw_jax.learning.layers import dense
 from openclaw_jax.learning.networks import flatten_features
 from openclaw_jax.learning.precision import Precision, call_with_precision
 from openclaw_jax.learning.recurrence import Recurrent, Sequences
+from openclaw_jax.learning.stateful import Stateful
 
 # A network has a random stream of this name only during gradient steps.
 _LEARNING = "learning"
@@ -28,6 +29,15 @@ class Outputs(Record):
     features: jax.Array | None  # [N, features]: what the heads read
     heads: dict[str, jax.Array]  # the auxiliary ones, each [N, its size]
     memory: jax.Array | None  # [N, memory]: after each step, if the network is recurrent
+    estimate: PyTree = None  # of a critic: what its `ValueHead` makes each value from
+    statistics: PyTree = None  # in a gradient step: the network's, after this batch
+
+
+class WithAction(NamedTuple):
+    """The inputs of a critic that values an action."""
+
+    obs: PyTree
+    action: jax.Array
 
 
 class Headed(nn.Module):
@@ -65,12 +75,36 @@ def memory_size(network: nn.Module) -> int:
 
 def call_torso(torso: nn.Module, inputs: PyTree) -> PyTree:
     """Call a bound module, telling it whether it is being trained if it asks."""
-    return torso(inputs, **training_flags(torso.__call__, torso.has_rng(_LEARNING)))
+    return call_as_asked(torso, inputs, torso.has_rng(_LEARNING))
 
 
-def training_flags(function: Callable[..., Any], training: bool) -> dict[str, bool]:
-    """The keyword arguments that tell a network's `__call__` whether it is being trained."""
-    asked = inspect.signature(function).parameters
+def call_as_asked(module: Any, inputs: PyTree, training: bool) -> PyTree:
+    """Call a user's module with the arguments that it declares.
+
+    A critic gets the observation and the action as two arguments. If it takes only one, it gets
+    them joined into one vector, or as a pair if the observation has an image.
+    """
+    flags, kind = _training_flags(module, training), type(module).__name__
+    _, *others = inspect.signature(module.__call__).parameters.values()
+    others = [x for x in others if x.kind == x.POSITIONAL_OR_KEYWORD and x.name not in _FLAGS]
+    needs_action = bool(others) and others[0].default is inspect.Parameter.empty
+    if not isinstance(inputs, WithAction):
+        if needs_action:
+            raise InputError(
+                f"The network {kind} takes {others[0].name!r} after the observation. Only a "
+                "critic_network of TD3, SAC or FlashSAC gets the action, if that is not Discrete. "
+                "Let it take the observation alone."
+            )
+        return module(inputs, **flags)
+    if needs_action or (others and others[0].name == "action"):
+        return module(*inputs, **flags)
+    if all(x.ndim <= 2 for x in jax.tree.leaves(inputs)):
+        return module(flatten_features(inputs), **flags)
+    return module(inputs, **flags)
+
+
+def _training_flags(module: Any, training: bool) -> dict[str, bool]:
+    asked = inspect.signature(module.__call__).parameters
     return {name: training == value for name, value in _FLAGS.items() if name in asked}
 
 
@@ -81,46 +115,60 @@ def run_network(
     sequences: Sequences | None = None,
     key: Key | None = None,
 ) -> Outputs:
-    """Apply a network. Dropout is active only in gradient steps, which give a `key`."""
+    """Apply a network.
+
+    Gradient steps give a `key`. Only then is dropout active, and only then does batch
+    normalisation use the batch's own statistics, and report new running ones.
+    """
     rngs = {"dropout": jax.random.key(0)} if key is None else {"dropout": key, _LEARNING: key}
     arguments = (inputs,) if sequences is None else (inputs, sequences)
-    with nn.intercept_methods(_switch_dropout):
-        result: Any = network.apply({"params": params}, *arguments, rngs=rngs)
-    return result if isinstance(result, Outputs) else Outputs(result, None, {}, None)
+    held = params if isinstance(params, Stateful) else Stateful(params, {})
+    with nn.intercept_methods(_switch_modes):
+        result, moved = network.apply(
+            {"params": held.params, **held.statistics},
+            *arguments,
+            rngs=rngs,
+            mutable=list(held.statistics),
+            **_training_flags(network, key is not None),
+        )
+    outputs = result if isinstance(result, Outputs) else Outputs(result, None, {}, None)
+    return outputs.replace(statistics=moved) if moved and key is not None else outputs
 
 
 def init_params(network: nn.Module, key: Key, inputs: PyTree, outputs: int | None = None) -> Params:
-    """The initial parameters of a network, which must have no other variables.
+    """The initial parameters of a network, as a `Stateful` if it has other variables too.
 
     If `outputs` is given, the network must give that many numbers for each observation.
     """
-    with nn.intercept_methods(_switch_dropout):
-        result, variables = network.init_with_output({"params": key, "dropout": key}, inputs)
+    with nn.intercept_methods(_switch_modes):
+        result, variables = network.init_with_output(
+            {"params": key, "dropout": key}, inputs, **_training_flags(network, False)
+        )
     shape = getattr(result.main if isinstance(result, Outputs) else result, "shape", None)
     if outputs is not None and (shape is None or shape[1:] != (outputs,)):
         raise InputError(
             f"For a batch of 1 observation, the network {type(network).__name__} gives the shape "
             f"{shape}, where (1, {outputs}) is needed. Try ending it with nn.Dense({outputs})."
         )
-    if extra := sorted(set(variables) - {"params"}):
-        raise keeps_statistics(", ".join(extra))
-    return variables["params"]
+    statistics = {name: held for name, held in variables.items() if name != "params"}
+    return Stateful(variables["params"], statistics) if statistics else variables["params"]
 
 
-def keeps_statistics(what: str) -> InputError:
-    """The error for a network with mutable state, such as batch statistics."""
-    return InputError(
-        f"The network keeps {what} beside its parameters, as batch normalisation (BatchNorm) "
-        "does. That is not supported, because it would differ between acting and learning. Use "
-        "LayerNorm or GroupNorm in its place."
-    )
-
-
-def _switch_dropout(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+def _switch_modes(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """Outside gradient steps, switch off dropout and batch statistics, whatever a network says."""
     module = context.module
+    if context.method_name != "__call__":
+        return call(*args, **kwargs)
     if isinstance(module, nn.BatchNorm):
-        raise keeps_statistics("batch_stats")
-    if isinstance(module, nn.Dropout) and context.method_name == "__call__":
+        said = args[1] if len(args) > 1 else kwargs.pop("use_running_average", None)
+        declared = module.use_running_average
+        running = not module.has_rng(_LEARNING) or bool(said or declared)
+        object.__setattr__(module, "use_running_average", running)  # on this call's own copy
+        try:
+            return call(*args[:1], **kwargs)
+        finally:
+            object.__setattr__(module, "use_running_average", declared)
+    if isinstance(module, nn.Dropout):
         if not module.has_rng(_LEARNING):
             return args[0]
         if module.deterministic is None and len(args) == 1 and kwargs.get("deterministic") is None:

@@ -69,3 +69,37 @@ def regression_loss(
         return optax.huber_loss(value, target, delta=delta)
 
     return holding_first(loss, target, value, huber_delta)
+
+
+def quantile_loss(
+    quantiles: jax.Array, target: jax.Array, huber_delta: ArrayLike = 1.0
+) -> jax.Array:
+    """The quantile Huber loss (Dabney et al. 2018) of `K` quantiles `[N, K]`, against `M` equally
+    likely returns `[N, M]`. With τᵢ = (i + ½) / K and u = target − quantileᵢ, it is
+
+        Σᵢ mean over the targets of |τᵢ − 1(u < 0)| Huber(u) / δ.
+
+    >>> quantile_loss(jnp.array([[0.0, 4.0]]), jnp.array([[1.0]])).tolist()
+    [0.75]
+    """
+    check_shapes("quantile_loss", rank=2, quantiles=quantiles)
+    check_shapes("quantile_loss", rank=2, target=target)
+    check_shapes("quantile_loss", rows_of_quantiles=quantiles[:, 0], rows_of_target=target[:, 0])
+    levels = (jnp.arange(quantiles.shape[1])[:, None] + 0.5) / quantiles.shape[1]
+
+    def loss(target: jax.Array, quantiles: jax.Array, delta: ArrayLike) -> jax.Array:
+        error = target[:, None, :] - quantiles[:, :, None]
+        weight = jnp.where(error < 0, 1 - levels, levels)
+        return (weight * optax.huber_loss(error, delta=delta) / delta).mean(2).sum(1)
+
+    return holding_first(loss, target, quantiles, huber_delta)
+
+
+def cross_entropy_loss(logits: jax.Array, target: jax.Array) -> jax.Array:
+    """−Σ target × log softmax(logits), for probabilities `[N, K]`.
+
+    >>> round(float(cross_entropy_loss(jnp.zeros((1, 2)), jnp.array([[1.0, 0.0]]))[0]), 3)
+    0.693
+    """
+    check_shapes("cross_entropy_loss", rank=2, logits=logits, target=target)
+    return holding_first(lambda target, x: -(target * jax.nn.log_softmax(x)).sum(1), target, logits)

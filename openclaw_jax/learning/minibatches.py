@@ -50,7 +50,7 @@ def check_divides(minibatches: int, count: int, counted: str) -> None:
 
 
 def run_epochs(
-    loss: Callable[[Params, Samples, Key], tuple[jax.Array, Metrics]],
+    loss: Callable[[Params, Samples, Key], tuple[Any, ...]],
     params: Params,
     optimizer: Optimizer | Mapping[str, Optimizer],
     state: OptimizerState,
@@ -72,7 +72,8 @@ def run_epochs(
 
     Args:
         loss: From parameters, a minibatch and a key to one number, and metrics to take the
-            mean of.
+            mean of. A third result is the parameters with the statistics that the minibatch has
+            moved, from `with_statistics`.
         params: The parameters to start from.
         optimizer: One optimiser, or a dict with one for each entry of `params` and `state`. With
             a dict, each gradient's norm is reported as `NAME_grad_norm`.
@@ -84,11 +85,16 @@ def run_epochs(
             metrics then also count the `gradient_steps` that were taken.
     """
 
+    def with_rest(params: Params, batch: Samples, key: Key) -> tuple[jax.Array, Any]:
+        total, metrics, *moved = loss(params, batch, key)
+        return total, (metrics, moved)
+
     def step(carry: Any, minibatch: Minibatches) -> tuple[Any, Metrics]:
         params, state, going = carry
         batch = over_shards(prepare(take(samples, minibatch.indices)))
-        grads, metrics = jax.grad(loss, has_aux=True)(params, batch, minibatch.keys)
-        *stepped, norms = _step(optimizer, params, grads, state)
+        gradient = jax.grad(with_rest, has_aux=True, allow_int=True)
+        grads, (metrics, moved) = gradient(params, batch, minibatch.keys)
+        *stepped, norms = _step(optimizer, moved[0] if moved else params, grads, state)
         if stop is not None:
             going = ~stop(metrics)
             stepped = optax.tree.where(going, stepped, [params, state])

@@ -10,13 +10,13 @@ from flax import nnx
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import PyTree
-from openclaw_jax.learning.heads import keeps_statistics, training_flags
+from openclaw_jax.learning.heads import WithAction, call_as_asked
 
 _ADVICE = "Try network=lambda rngs: MyNetwork(rngs=rngs)."
 
 
 class NNXTorso(nn.Module):
-    """Holds an NNX module's parameters as those of a linen module.
+    """Holds an NNX module's parameters and statistics as those of a linen module.
 
     Attributes:
         source: A function from `nnx.Rngs` to the module, with which every seed draws its own
@@ -26,29 +26,28 @@ class NNXTorso(nn.Module):
     source: Any
 
     @nn.compact
-    def __call__(self, inputs: PyTree, training: bool = False) -> PyTree:
-        graph, *states = nnx.split(
-            nnx.eval_shape(lambda: self._make(jax.random.key(0))), nnx.Param, nnx.RngState, ...
-        )
-        shapes, random, rest = states
+    def __call__(
+        self, inputs: PyTree, action: jax.Array | None = None, training: bool = False
+    ) -> PyTree:
+        graph, params, random, rest = _split(nnx.eval_shape(lambda: self._make(jax.random.key(0))))
+        weights = self.param("nnx", lambda key: _by_name(_split(self._make(key))[1]))
+        held = None
         if jax.tree.leaves(rest):
-            raise keeps_statistics(
-                ", ".join("/".join(map(str, p)) for p, _ in nnx.to_flat_state(rest))
+            held = self.variable(
+                "batch_stats", "nnx", lambda: _by_name(_split(self._make(self.make_rng()))[3])
             )
-
-        def initial(key: jax.Array) -> dict[str, jax.Array]:
-            leaves = jax.tree.leaves(nnx.state(self._make(key), nnx.Param))
-            return dict(zip(names, leaves, strict=True))
-
-        names = [".".join(map(str, path)) for path, _ in nnx.to_flat_state(shapes)]
-        weights = self.param("nnx", initial)
-        params = jax.tree.unflatten(jax.tree.structure(shapes), [weights[name] for name in names])
-        module = nnx.merge(graph, params, jax.tree.map(self._fresh, random), rest)
+            rest = _filled(rest, held.value)
+        module = nnx.merge(graph, _filled(params, weights), jax.tree.map(self._fresh, random), rest)
         if training:
             module.train()
         else:
             module.eval()
-        return module(inputs, **training_flags(module.__call__, training))
+        inputs = inputs if action is None else WithAction(inputs, action)
+        features = call_as_asked(module, inputs, training)
+        if held is not None and training:
+            moved = _by_name(_split(module)[3])
+            held.value = {name: moved[name] for name in held.value}
+        return features
 
     def _fresh(self, like: jax.ShapeDtypeStruct) -> jax.Array:
         """A new key or a zero count for one of the module's random streams."""
@@ -67,3 +66,17 @@ class NNXTorso(nn.Module):
         if not isinstance(made, nnx.Module):
             raise InputError(f"network gave a {type(made).__name__}, and no NNX module. {_ADVICE}")
         return made
+
+
+def _split(module: Any) -> tuple[Any, ...]:
+    """A module's structure, its parameters, its random streams, and all its other variables."""
+    return nnx.split(module, nnx.Param, nnx.RngState, ...)
+
+
+def _by_name(state: Any) -> dict[str, Any]:
+    names = [".".join(map(str, path)) for path, _ in nnx.to_flat_state(state)]
+    return dict(zip(names, jax.tree.leaves(state), strict=True))
+
+
+def _filled(state: Any, values: dict[str, jax.Array]) -> Any:
+    return jax.tree.unflatten(jax.tree.structure(state), [values[name] for name in _by_name(state)])

@@ -13,12 +13,12 @@ from openclaw_jax.core.differentiation import finite_sqrt
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.pytree import Params, PyTree, structure_of
 from openclaw_jax.core.record import Record, static_field
+from openclaw_jax.learning.stateful import trainable, with_trainable
 
 OptimizerName = Literal["adam", "adamw", "rmsprop", "sgd", "muon"]
 OptimizerFactory = Callable[..., Any]  # from a rate to an optax transformation
 OptimizerState = PyTree
 
-_EPSILON = 1e-5
 # Smaller leaves are joined into one vector, to save kernels; joining larger ones costs more than
 # it saves. This decides the layout of stored optimiser states.
 _LARGE = 2**14
@@ -46,28 +46,29 @@ def _descend(direction: optax.GradientTransformation) -> OptimizerFactory:
     return make
 
 
-def _scale_by_rms() -> optax.GradientTransformation:
+def _scale_by_rms(epsilon: float) -> optax.GradientTransformation:
     """optax's, with a step that can be differentiated where a gradient has always been 0."""
-    rms = optax.scale_by_rms(decay=0.99, eps=_EPSILON, eps_in_sqrt=False)
+    rms = optax.scale_by_rms(decay=0.99, eps=epsilon, eps_in_sqrt=False)
 
     def update(grads: Params, state: OptimizerState, params: Params = None) -> tuple[Params, Any]:
         state = rms.update(grads, state)[1]
-        scales = jax.tree.map(lambda x: 1 / (finite_sqrt(x) + _EPSILON), state.nu)
+        scales = jax.tree.map(lambda x: 1 / (finite_sqrt(x) + epsilon), state.nu)
         return jax.tree.map(jnp.multiply, scales, grads), state
 
     return optax.GradientTransformation(rms.init, update)
 
 
-# `eps_root` is lost in rounding beside `eps`. It keeps the derivative of a step finite.
-_ADAM = _descend(optax.scale_by_adam(eps=_EPSILON, eps_root=1e-36))
-_RMSPROP = _descend(_scale_by_rms())
-_METHODS = {
-    "adam": _Method(_ADAM, elementwise=True, decays_gradient=True),
-    "adamw": _Method(_ADAM, elementwise=True, default_decay=1e-4),
-    "rmsprop": _Method(_RMSPROP, elementwise=True, decays_gradient=True),
-    "sgd": _Method(_descend(optax.identity()), elementwise=True, decays_gradient=True),
-    "muon": _Method(optax.contrib.muon),
-}
+def _methods(epsilon: float) -> dict[str, _Method]:
+    # `eps_root` is lost in rounding beside `eps`. It keeps the derivative of a step finite.
+    adam = _descend(optax.scale_by_adam(eps=epsilon, eps_root=1e-36))
+    rmsprop = _descend(_scale_by_rms(epsilon))
+    return {
+        "adam": _Method(adam, elementwise=True, decays_gradient=True),
+        "adamw": _Method(adam, elementwise=True, default_decay=1e-4),
+        "rmsprop": _Method(rmsprop, elementwise=True, decays_gradient=True),
+        "sgd": _Method(_descend(optax.identity()), elementwise=True, decays_gradient=True),
+        "muon": _Method(optax.contrib.muon),
+    }
 
 
 class Optimizer(Record):
@@ -86,16 +87,22 @@ class Optimizer(Record):
             the others it is decoupled: each step takes away `rate × weight_decay × params`
             (Loshchilov and Hutter 2019). None means no decay, but 10⁻⁴ for adamw.
         max_grad_norm: A gradient with a larger global norm is scaled down to it.
+        epsilon: What Adam and RMSProp add to the root of the mean squared gradient.
+        constrain: A function that is applied to the parameters after each step, such as
+            `unit_norms`.
     """
 
     method: OptimizerName | OptimizerFactory = static_field(default="adam")
     rate: ArrayLike = 3e-4
     weight_decay: ArrayLike | None = None
     max_grad_norm: ArrayLike | None = None
+    epsilon: float = static_field(default=1e-5)
+    constrain: Callable[[Params], Params] | None = static_field(default=None)
 
     def init(self, params: Params) -> OptimizerState:
         """The state before the first step."""
         method, transformation = self._parts()
+        params = trainable(params)
         return transformation.init(_pack(params)[0] if method.elementwise else params)
 
     def step(
@@ -103,6 +110,7 @@ class Optimizer(Record):
     ) -> tuple[Params, OptimizerState, jax.Array]:
         """One descent step: the parameters, the state, and the gradient's norm before its limit."""
         method, transformation = self._parts()
+        whole, params, grads = params, trainable(params), trainable(grads)
         decay = method.default_decay if self.weight_decay is None else self.weight_decay
         if decay is not None and method.decays_gradient:
             grads, decay = optax.tree.add_scale(grads, decay, params), None
@@ -115,12 +123,23 @@ class Optimizer(Record):
         updates = unpack(updates)
         if decay is not None:
             updates = optax.tree.add_scale(updates, -jnp.multiply(self.rate, decay), params)
-        return optax.apply_updates(params, updates), state, norm
+        return (
+            self.constrained(with_trainable(whole, optax.apply_updates(params, updates))),
+            state,
+            norm,
+        )
+
+    def constrained(self, params: Params) -> Params:
+        """The parameters as `constrain` leaves them."""
+        if self.constrain is None:
+            return params
+        return with_trainable(params, self.constrain(trainable(params)))
 
     def _parts(self) -> tuple[_Method, optax.GradientTransformation]:
-        if isinstance(self.method, str) and self.method not in _METHODS:
-            raise unknown("optimizer", self.method, _METHODS)
-        method = _METHODS[self.method] if isinstance(self.method, str) else _Method(self.method)
+        methods = _methods(self.epsilon)
+        if isinstance(self.method, str) and self.method not in methods:
+            raise unknown("optimizer", self.method, methods)
+        method = methods[self.method] if isinstance(self.method, str) else _Method(self.method)
         advice = "Try optimizer=optax.lion, or lambda rate: optax.sgd(rate, momentum=0.9)."
         try:
             made = method.make(self.rate)

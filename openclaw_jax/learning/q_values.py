@@ -24,12 +24,15 @@ def greedy_action(q: jax.Array, action_mask: jax.Array | None = None) -> jax.Arr
 def action_value(q: jax.Array, action: jax.Array) -> jax.Array:
     """Q(s, a) `[N]`, from the values `[N, actions]` and one action for each row.
 
+    Further axes, such as one of quantiles, are kept.
+
     >>> action_value(jnp.array([[9.0, 1.0, 3.0]]), jnp.array([2])).tolist()
     [3.0]
     """
-    check_shapes("action_value", rank=2, q=q)
-    check_shapes("action_value", rows_of_q=q[:, 0], action=action)
-    return jnp.where(action[:, None] == jnp.arange(q.shape[1]), q, 0).sum(1)
+    check_shapes("action_value", least_rank=2, q=q)
+    check_shapes("action_value", rows_of_q=q.reshape(len(q), -1)[:, 0], action=action)
+    is_taken = action[:, None] == jnp.arange(q.shape[1])
+    return jnp.where(jnp.expand_dims(is_taken, range(2, q.ndim)), q, 0).sum(1)
 
 
 def td_target(reward: jax.Array, discount: jax.Array, next_value: jax.Array) -> jax.Array:

@@ -67,6 +67,11 @@ class Baseline:
         """The interquartile mean of the scores, and the ends of its 95% interval."""
         return Estimate._make(map(float, bootstrap(AGGREGATES["iqm"], np.array([self.scores]))))
 
+    @property
+    def label(self) -> str:
+        """The agent's name, and "plain" if that is the variant of its preset."""
+        return f"plain {self.agent}" if self.preset.endswith("/plain") else self.agent
+
     def histories(self) -> list[History]:
         """Each seed's curve, as a history in which an iteration is one environment step."""
         counts = np.array(self.curve_episodes, float)
@@ -74,20 +79,24 @@ class Baseline:
         return [History(self.curve_stride, self.steps, ("return",), seed) for seed in sums]
 
 
-def baseline(agent: str, env: str) -> Baseline:
+def baseline(agent: str, env: str, preset: str | None = None) -> Baseline:
     """Our recorded results for an agent on a task, to compare with yours. Nothing is trained.
 
-    `openclaw-jax baseline` lists them all.
+    `openclaw-jax baseline` lists them all. Where an agent has several on a task, `preset` chooses
+    one; "plain" is short for "NAME/plain".
 
     >>> baseline("ppo", "CartPole-v1").preset
     'CartPole-v1/zoo'
     """
     agent, on_task = registry.agent_name(agent), baselines_on(env)
-    for found in on_task:
-        if found.agent == agent:
+    if not (own := [found for found in on_task if found.agent == agent]):
+        agents = ", ".join(dict.fromkeys(found.agent for found in on_task))
+        raise InputError(f"There is no baseline of {agent} on {env}. Choose from: {agents}.")
+    for found in own:
+        if preset is None or f"/{found.preset}".lower().endswith(f"/{preset}".lower()):
             return found
-    agents = ", ".join(found.agent for found in on_task)
-    raise InputError(f"There is no baseline of {agent} on {env}. Choose from: {agents}.")
+    presets = ", ".join(found.preset for found in own)
+    raise InputError(f"{agent} on {env} has no baseline of {preset!r}. Choose from: {presets}.")
 
 
 def baselines_on(env: str) -> list[Baseline]:
@@ -100,8 +109,9 @@ def baselines_on(env: str) -> list[Baseline]:
 
 @functools.cache
 def shipped() -> Sequence[Baseline]:
-    """All baselines of the package, by task and then by agent."""
-    return sorted(map(read_baseline, SHIPPED.glob("*.json")), key=lambda x: (x.env, x.agent))
+    """All baselines of the package, by task and then by agent. A preset's variants follow it."""
+    found = map(read_baseline, SHIPPED.glob("*.json"))
+    return sorted(found, key=lambda x: (x.env, x.agent, x.preset))
 
 
 def read_baseline(path: PathLike) -> Baseline:

@@ -163,7 +163,7 @@ def _baseline_curves(recorded: Baseline) -> list[Curve]:
         "agent": {"settings": recorded.settings},
         "env": {"settings": recorded.env_settings},
     }
-    named = f"{recorded.agent} baseline", recorded.env, "return", "max"
+    named = f"{recorded.label} baseline", recorded.env, "return", "max"
     return [
         Curve(
             *named,

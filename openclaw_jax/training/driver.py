@@ -18,7 +18,12 @@ from openclaw_jax.execution.layout import host_copy
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.evaluation import held_out_score
-from openclaw_jax.training.faults import AGENT_ADVICE, count_non_finite, first_fault
+from openclaw_jax.training.faults import (
+    AGENT_ADVICE,
+    check_goal_rewards,
+    count_non_finite,
+    first_fault,
+)
 from openclaw_jax.training.interrupts import Interrupts
 from openclaw_jax.training.monitor import is_due, judged, period_of
 from openclaw_jax.training.progress import Progress
@@ -150,6 +155,7 @@ class Driver(Generic[R]):
             if fault := first_fault(log):
                 self._stop(i, self._iteration + fault[0] + 1, *fault[1:])
             else:
+                check_goal_rewards(log)
                 self._histories[i] = history.extended(log.names, log.averages)
         self._iteration += count
         self._seconds += elapsed

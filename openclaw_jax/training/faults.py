@@ -1,10 +1,12 @@
-"""Noticing that a run has gone wrong: NaN, infinity, and masks that allow nothing."""
+"""Noticing that a run has gone wrong: NaN, infinity, empty masks, and wrong goal rewards."""
 
 import warnings
 
 import jax
 import numpy as np
 
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.experience import WRONG_GOAL_REWARDS
 from openclaw_jax.core.pytree import is_key
 from openclaw_jax.execution import compiler
 from openclaw_jax.execution.executor import Log
@@ -28,6 +30,19 @@ def warn_of_empty_masks(history: History) -> bool:
             stacklevel=4,
         )
     return count > 0
+
+
+def check_goal_rewards(log: Log) -> None:
+    """Refuse to go on if hindsight would give other rewards than the environment has given."""
+    if WRONG_GOAL_REWARDS not in log.names:
+        return
+    if count := int(log.averages[:, 0, log.names.index(WRONG_GOAL_REWARDS)].sum()):
+        raise InputError(
+            f"In {count:,} steps, the environment gave another reward than hindsight would have "
+            "for the same goal. hindsight=True expects 0 within goal_tolerance of the goal, and "
+            "else −1. Set goal_tolerance to the environment's, or give the reward as a function: "
+            "hindsight=lambda achieved, desired: ..."
+        )
 
 
 def count_non_finite(run: Snapshot) -> int:

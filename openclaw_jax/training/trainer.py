@@ -21,7 +21,12 @@ from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.execution.stepping import Collector, SteppingExecutor
 from openclaw_jax.storage.history import History
 from openclaw_jax.training.driver import Throttle
-from openclaw_jax.training.faults import count_non_finite, first_fault, warn_of_empty_masks
+from openclaw_jax.training.faults import (
+    check_goal_rewards,
+    count_non_finite,
+    first_fault,
+    warn_of_empty_masks,
+)
 from openclaw_jax.training.run import Run
 from openclaw_jax.training.snapshot import new_run
 
@@ -140,6 +145,7 @@ class Trainer:
             return None
         if fault := first_fault(log):
             self._diverge(*fault[1:])
+        check_goal_rewards(log)
         self._history = self._history.extended(log.names, log.averages)
         if not self._warned:
             self._warned = warn_of_empty_masks(self._history)

@@ -143,18 +143,17 @@ def test_a_privileged_critic_sees_what_the_exported_actor_does_not_need(agent, t
 
 class Linen(nn.Module):
     rate: float = 0.0
-    normalized: bool = False
 
     @nn.compact
     def __call__(self, obs):
         x = nn.tanh(nn.Dense(16)(obs["context"]))
-        return nn.BatchNorm(False)(x) if self.normalized else nn.Dropout(self.rate)(x)
+        return nn.Dropout(self.rate)(x)
 
 
 class NNX(nnx.Module):
-    def __init__(self, rngs, rate=0.0, normalized=False):
+    def __init__(self, rngs, rate=0.0):
         self.dense = nnx.Linear(2, 16, rngs=rngs)
-        self.last = nnx.BatchNorm(16, rngs=rngs) if normalized else nnx.Dropout(rate, rngs=rngs)
+        self.last = nnx.Dropout(rate, rngs=rngs)
 
     def __call__(self, obs):
         return self.last(nnx.tanh(self.dense(obs["context"])))
@@ -175,13 +174,6 @@ def test_dropout_acts_in_gradient_steps_alone(make):
         assert plain.metrics["kl"].max() < 1e-6 < 1e-3 < dropping.metrics["kl"].max()
         assert best_actions(dropping.policy) == [2, 0]
         assert np.ptp(dropping.policy.value(batch)) < 1e-6
-
-
-@pytest.mark.parametrize("make", [Linen, in_nnx])
-def test_batch_normalisation_is_refused_by_name_before_compiling(make, compilations):
-    with pytest.raises(oc.InputError, match="BatchNorm"):
-        oc.train(small_ppo(network=make(normalized=True)), ENV, 32)
-    assert not [event for event in compilations if "backend_compile" in event]
 
 
 @dataclasses.dataclass

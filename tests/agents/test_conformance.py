@@ -72,6 +72,20 @@ CASES = {
         2000,
         BEST,
     ),
+    "flashsac": (
+        oc.FlashSAC(
+            **OFF_POLICY | {"warmup_steps": 400}, critic_hidden=(16,), tau=0.2, temperature=0.005
+        ),
+        2000,
+        [BOX, MULTI],
+    ),
+    "dqn-quantiles": (
+        oc.DQN(
+            **OFF_POLICY, target_period=5, prioritized=True, n_step=2, quantiles=8, munchausen=True
+        ),
+        1500,
+        [DISCRETE],
+    ),
     "pqn": (oc.PQN(**SHARED, rollout_steps=16, minibatches=2, learning_rate=0.01), 300, [DISCRETE]),
     "ppo-lstm": (
         oc.PPO(**ON_POLICY, **LSTM, epochs=2, learning_rate=0.01),
@@ -110,7 +124,7 @@ def marks(name, space, quick):
     _, _, (first, *_) = CASES[name]
     if space != first or name not in quick:
         yield pytest.mark.slow
-    if name == "pqn-gru":  # its wide memory takes longer to run unoptimised than to optimise
+    if name in ("pqn-gru", "flashsac"):  # these take longer to run unoptimised than to optimise
         yield pytest.mark.optimized
 
 
@@ -123,16 +137,17 @@ def cases(quick, masked_only=False):
         )
         for name, (agent, iterations, spaces) in CASES.items()
         for space in spaces
-        if (masked := space == DISCRETE or (space == MULTI and name not in ("td3", "sac")))
+        if (
+            masked := space == DISCRETE
+            or (space == MULTI and name not in ("td3", "sac", "flashsac"))
+        )
         or not masked_only
     ]
 
 
-FEED_FORWARD = [
-    name for name, (agent, *_) in CASES.items() if not getattr(agent, "recurrent", None)
-]
+QUICK = ["ppo", "trpo", "a2c", "td3", "dqn", "sac", "pqn"]
 # Every seed must pass each probe. On other seeds, no error was more than half of its tolerance.
-every_case_learns = pytest.mark.parametrize("case", cases(FEED_FORWARD))
+every_case_learns = pytest.mark.parametrize("case", cases(QUICK))
 # These tests compile a single run too, so `make test` takes one agent with replay and one without.
 every_case = pytest.mark.parametrize("case", cases(["ppo", "dqn"]))
 
@@ -167,7 +182,7 @@ def test_it_learns_the_best_action_of_each_context(case):
         assert all(case.space.contains(action) for action in actions)
 
 
-@pytest.mark.parametrize("case", cases(FEED_FORWARD, masked_only=True))
+@pytest.mark.parametrize("case", cases(QUICK, masked_only=True))
 def test_no_illegal_action_is_taken_though_it_pays_best(case):
     for run in case.learn(stakes=1.0, forbids=1.0):
         assert np.nansum(run.metrics["illegal"]) == 0

@@ -7,12 +7,12 @@ from probes import BOX, DISCRETE, MULTI, SEEDS, Counter, Probe, assert_close, as
 from scipy import stats
 
 import openclaw_jax as oc
-from openclaw_jax.agents.twin_critics import from_unit
 from openclaw_jax.core.experience import Clock, View
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.execution import loop
 from openclaw_jax.execution.compiled import CompiledExecutor
 from openclaw_jax.execution.layout import Layout
+from openclaw_jax.learning.unit_actions import from_unit
 
 KEY = jax.random.key(0)
 OBS = oc.Box(0.0, 3.0, (1,))

@@ -26,6 +26,8 @@ TINY = dict(num_envs=4, rollout_steps=16, hidden=(8,), epochs=1, minibatches=1)
         ("sac", "brax:ant", None, "brax"),
         ("ppo", "brax:inverted_pendulum", None, "brax:inverted_pendulum"),
         ("ppo", "brax:inverted_pendulum", "Brax", "brax"),
+        ("flashsac", "gymnasium:Hopper-v5", None, "mujoco"),
+        ("sac", "envpool:Pong-v5", None, None),
         ("td3", "brax:ant", None, None),
         ("ppo", "gymnax:Catch-bsuite", None, None),
         ("ppo", "Pendulum-v1", "ZOO", "Pendulum-v1/zoo"),
@@ -67,8 +69,8 @@ def test_the_docs_give_the_shipped_figures_within_the_published_budgets():
         for pair in family.rows:
             found = oc.baseline(*pair)
             assert (
-                f"| {found.agent.upper()} | {found.steps:,} | {format_estimate(found.iqm)} |"
-                in page
+                f"| {found.label} | {found.steps:,} | {format_estimate(found.iqm)} |"
+                in page.lower()
             )
             assert found.steps <= (ZOO[pair].steps if pair in ZOO else 10_000_000)
 
@@ -105,6 +107,24 @@ def test_a_run_is_drawn_beside_the_baselines():
         oc.InputError, match=r"no baseline of td3 on CartPole-v1\. Choose from: a2c"
     ):
         oc.baseline("td3", "CartPole-v1")
+
+
+def test_a_preset_tells_two_baselines_of_one_agent_apart(capsys):
+    task = "gymnax:Breakout-MinAtar"
+    both, plain = oc.baseline("dqn", task), oc.baseline("dqn", task, "plain")
+    assert (both.settings["quantiles"], plain.settings["quantiles"]) == (8, None)
+    labels = [text.get_text() for text in oc.plot([both, plain]).axes[0].get_legend().texts]
+    assert labels == ["dqn baseline (3 seeds)", "plain dqn baseline (3 seeds)"]
+    assert main(["baseline", "dqn", task, "--preset", "zoo"]) == 2
+    assert "Choose from: minatar, minatar/plain" in capsys.readouterr().err
+
+
+def test_work_that_began_with_a_released_preset_gets_its_settings():
+    now, then = (
+        preset_tables.starting_point("sac", "Pendulum-v1", "zoo", released=x) for x in (False, True)
+    )
+    assert (then.name, then.settings["n_step"]) == (now.name, 3)
+    assert then.settings != now.settings
 
 
 def test_the_first_format_opens_and_a_damaged_file_is_named(tmp_path):
