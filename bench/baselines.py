@@ -57,7 +57,9 @@ def show(family: tyro.conf.Positional[str]) -> None:
             format_estimate(found.iqm),
             format_number(min(found.scores)),
             f"{statistics.mean(found.seconds):.1f}",
-            f"{published.score:,g} at {published.steps:,}" if published else GYMNAX.get(found.env, ""),
+            f"{published.score:,g} at {published.steps:,}"
+            if published
+            else GYMNAX.get(found.env, ""),
         )
     by_agent = {title(x): [y for y in recorded if y.label == x.label] for x in recorded}
     oc.plot(by_agent, PICTURES / f"baselines-{family}.png", band="bootstrap")

@@ -69,7 +69,11 @@ FAMILIES = {
         [(a, task) for task in GYMNAX for a in ("ppo", "pqn")], "minatar", 3, 128, {}
     ),
     "dqn": Family(
-        [("dqn", task, x) for task in GYMNAX for x in ("minatar", "minatar/plain")], None, 3, 128, {}
+        [("dqn", task, x) for task in GYMNAX for x in ("minatar", "minatar/plain")],
+        None,
+        3,
+        128,
+        {},
     ),
     "mujoco": Family(list(MUJOCO), None, 3, 20, {}),
     "goals": Family([("sac", ARM, ARM), ("sac", ARM, f"{ARM}/plain")], None, 5, 1000, {}),

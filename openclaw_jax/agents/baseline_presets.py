@@ -4,7 +4,15 @@ They were tuned on seeds from 100 up; bench/baselines.py records them on seeds f
 is a whole number of iterations, so that no run is rounded up beyond the published one.
 """
 
-from openclaw_jax.agents.presets import NORMALIZED, retuned, tuned
+from openclaw_jax.agents.presets import (
+    ACROBOT_PQN,
+    NORMALIZED,
+    STEADY_PQN,
+    STEADY_SAC,
+    STEADY_TD3,
+    retuned,
+    tuned,
+)
 from openclaw_jax.core.preset_tables import Preset
 
 LANDER = "gymnasium:LunarLanderContinuous-v3"
@@ -27,6 +35,25 @@ _ROCKING = dict(gamma=0.999, noise_correlation=0.9)
 _TRPO = dict(num_envs=8, epochs=10, learning_rate=3e-3, normalize_reward=True)
 _A2C = dict(critic_learning_rate=5e-3, normalize_reward=True)
 _DQN = dict(batch_size=128, dueling=True, normalize_obs=True, target_period=50)
+_MINATAR_DQN = dict(
+    num_envs=64,
+    channels=(16,),
+    padding="valid",
+    hidden=(128,),
+    batch_size=128,
+    learning_rate=2e-3,
+    n_step=2,
+    prioritized=True,
+    priority_alpha=0.2,
+    target_period=150,
+    huber_delta=10.0,
+    warmup_steps=10_000,
+    replay_capacity=200_000,
+    epsilon_end=0.1,
+    epsilon_fraction=0.1,
+    least_exploration=0.02,
+)
+_BOTH = dict(quantiles=8, munchausen=True, munchausen_weight=0.5, munchausen_temperature=0.01)
 _REACHING = dict(
     num_envs=16,
     updates_per_iteration=4,
@@ -59,7 +86,7 @@ PRESETS = {
     "flashsac": {
         "cpu": Preset(100_000, dict(warmup_steps=5000)),
         "mujoco": Preset(100_000, dict(warmup_steps=5000, n_step=3)),
-        # A robot that cannot fall gains nothing from longer returns.
+        # Longer returns slow it down on this robot, which cannot fall.
         "envpool:HalfCheetah-v4": Preset(100_000, dict(warmup_steps=5000)),
         "paper": Preset(1_000_000, _FLASH_PAPER),
         "gpu": Preset(50_000_896, _FLASH_PAPER | _FLASH_GPU),
@@ -177,20 +204,11 @@ PRESETS = {
             q_lambda=0.9,
             epsilon_end=0.01,
         ),
-        "Acrobot-v1/zoo": tuned(
-            999_936,
-            rollout_steps=16,
-            epochs=2,
-            minibatches=8,
-            activation="silu",
-            learning_rate=4e-3,
-            q_lambda=0.6,
-            epsilon_fraction=0.1,
-            epsilon_end=0.08,
-            normalize_obs=True,
-        ),
+        "Acrobot-v1/zoo": retuned(tuned(999_936, ACROBOT_PQN), STEADY_PQN),
     },
     "dqn": {
+        "minatar": tuned(1_000_000, _MINATAR_DQN, _BOTH)._replace(formerly="none"),
+        "minatar/plain": tuned(1_000_000, _MINATAR_DQN),
         "CartPole-v1/zoo": tuned(50_000, _DQN, num_envs=8, learning_rate=2e-3, n_step=10),
         "Acrobot-v1/zoo": tuned(
             100_000,
@@ -224,7 +242,9 @@ PRESETS = {
             normalize_obs=True,
         ),
         LANDER: tuned(300_000, _SMALL, _LANDING, temperature=0.1),
-        "Pendulum-v1/zoo": tuned(20_000, _SMALL, _SWINGING, temperature=0.2),
+        "Pendulum-v1/zoo": retuned(
+            tuned(20_000, _SMALL, _SWINGING, temperature=0.2), STEADY_SAC, updates_per_iteration=12
+        ),
         "MountainCarContinuous-v0/zoo": tuned(
             50_000,
             _SMALL,
@@ -238,7 +258,9 @@ PRESETS = {
     },
     "td3": {
         LANDER: tuned(200_000, _SMALL, _TD3, _LANDING),
-        "Pendulum-v1/zoo": tuned(20_000, _SMALL, _TD3, _SWINGING, warmup_steps=2000),
+        "Pendulum-v1/zoo": retuned(
+            tuned(20_000, _SMALL, _TD3, _SWINGING, warmup_steps=2000), STEADY_TD3
+        ),
         "MountainCarContinuous-v0/zoo": tuned(
             300_000,
             _SMALL,

@@ -14,9 +14,9 @@ def tuned(steps: int, *shared: dict[str, Any], **settings: Any) -> Preset:
     return Preset(steps, {"schedule": "linear", "schedule_floor": 0.02, **merged})
 
 
-def retuned(released: Preset, steps: int | None = None, **changes: Any) -> Preset:
+def retuned(released: Preset, shared: dict[str, Any], **changes: Any) -> Preset:
     """A preset with other settings than it was released with. Work begun with those can finish."""
-    return Preset(steps or released.steps, released.settings | changes, formerly=released)
+    return Preset(released.steps, released.settings | shared | changes, formerly=released)
 
 
 NORMALIZED = dict(normalize_obs=True, normalize_reward=True)
@@ -42,6 +42,21 @@ _TD3 = dict(
 )
 _SAC = dict(hidden=(64, 64), batch_size=128, tau=0.02, temperature=0.2)
 _SWINGING = dict(num_envs=8, updates_per_iteration=2, gamma=0.98, n_step=3, learning_rate=3e-3)
+# With fewer environments and longer returns, a seed now and then learns a slow way up.
+STEADY_SAC = dict(num_envs=16, gamma=0.99, n_step=1, tau=0.05, warmup_steps=3200)
+STEADY_TD3 = dict(
+    num_envs=16,
+    gamma=0.99,
+    n_step=1,
+    tau=0.1,
+    exploration_noise=0.3,
+    target_noise=0.1,
+    updates_per_iteration=16,
+)
+# With layer normalisation, most seeds settle on a slower swing, and rounding decides which do.
+STEADY_PQN = dict(
+    layer_norm=False, dueling=True, learning_rate=1e-2, gamma=0.997, q_lambda=0.8, epsilon_end=0.01
+)
 _CLIMBING = dict(
     num_envs=32,
     gamma=0.999,
@@ -51,6 +66,17 @@ _CLIMBING = dict(
     noise_correlation=0.95,
     warmup_steps=30_000,
     replay_capacity=300_000,
+)
+ACROBOT_PQN = dict(
+    rollout_steps=16,
+    epochs=2,
+    minibatches=8,
+    activation="silu",
+    learning_rate=4e-3,
+    q_lambda=0.6,
+    epsilon_fraction=0.1,
+    epsilon_end=0.08,
+    normalize_obs=True,
 )
 _GRU = dict(recurrent="gru", memory_size=32, hidden=(32,), num_envs=32, minibatches=2)
 _CHAIN = _GRU | dict(rollout_steps=24, learning_rate=3e-3)
@@ -151,19 +177,7 @@ PRESETS = {
     },
     "pqn": {
         "CartPole-v1": tuned(500_000, epochs=2, learning_rate=3e-3, q_lambda=0.9, epsilon_end=0.01),
-        "Acrobot-v1": tuned(
-            4_000_000,
-            num_envs=64,
-            rollout_steps=16,
-            epochs=2,
-            minibatches=8,
-            activation="silu",
-            learning_rate=4e-3,
-            q_lambda=0.6,
-            epsilon_fraction=0.1,
-            epsilon_end=0.08,
-            normalize_obs=True,
-        ),
+        "Acrobot-v1": retuned(tuned(4_000_000, ACROBOT_PQN, num_envs=64), STEADY_PQN),
         "gymnax:MemoryChain-bsuite": tuned(60_000, _CHAIN, q_lambda=0.9),
     },
     "sac": {
@@ -180,13 +194,15 @@ PRESETS = {
             normalize_obs=True,
             replay_capacity=300_000,
         ),
-        "Pendulum-v1": tuned(50_000, _SAC, _SWINGING),
+        "Pendulum-v1": retuned(tuned(50_000, _SAC, _SWINGING), STEADY_SAC, updates_per_iteration=6),
         "MountainCarContinuous-v0": tuned(
             400_000, _SAC, _CLIMBING, gamma=0.9999, temperature=0.05, updates_per_iteration=2
         ),
     },
     "td3": {
-        "Pendulum-v1": tuned(60_000, _TD3, _SWINGING, tau=0.02, warmup_steps=4000),
+        "Pendulum-v1": retuned(
+            tuned(60_000, _TD3, _SWINGING, tau=0.02, warmup_steps=4000), STEADY_TD3
+        )._replace(steps=32_000),
         "MountainCarContinuous-v0": tuned(400_000, _TD3, _CLIMBING, updates_per_iteration=2),
     },
 }

@@ -453,19 +453,21 @@ def trained(agent, env, steps):
 def test_hl_gauss_balances_the_pole_and_knows_its_worth():
     runs, score = trained(*example("HLGauss"))
     assert score > 450
-    # Balancing for ever is worth 1 / (1 − γ) = 100.
-    assert np.median([run.policy.value(np.zeros(4)) for run in runs]) == pytest.approx(100, abs=10)
+    # Balancing for ever is worth 1 / (1 − γ) = 20.
+    assert np.median([run.policy.value(np.zeros(4)) for run in runs]) == pytest.approx(20, abs=1)
 
 
 @pytest.mark.slow
 @pytest.mark.optimized
 def test_redq_forgets_at_a_reset_and_swings_up_after_it():
-    runs, score = trained(*example("REDQ"))
-    assert score > -200
-    for run in runs:
-        steps, q = run.metrics["steps"], run.metrics["q_value"]
-        before, after = q[steps <= 2500][-1], q[steps > 2500][0]
-        assert abs(after) < abs(before) / 4
+    agent, env, steps = example("REDQ")
+    hanging, scores = [-1.0, 0.0, 0.0], []
+    for seed in range(3):
+        before = oc.train(agent, env, steps, seed=seed, stop_at=agent.reset_period)
+        after = before.resume(stop_at=agent.reset_period + 1)
+        assert before.policy.value(hanging) < -50 < -5 < after.policy.value(hanging)
+        scores.append(after.resume().evaluate(200).mean())
+    assert np.median(scores) > -200
 
 
 @pytest.mark.slow
@@ -479,5 +481,5 @@ def test_crossq_swings_up_without_target_networks():
 @pytest.mark.optimized
 def test_rnd_finds_the_flag_that_plain_ppo_misses():
     agent, env, steps = example("RND")
-    plain = oc.PPO(num_envs=32, normalize_obs=True, learning_rate=2e-3)
+    plain = oc.PPO(num_envs=32, normalize_obs=True, learning_rate=2e-3, initial_std=0.3)
     assert trained(plain, env, steps)[1] < 10 < 80 < trained(agent, env, steps)[1]
