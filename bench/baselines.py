@@ -33,7 +33,9 @@ def record(family: tyro.conf.Positional[str], only: tuple[str, ...] = ()) -> Non
             found = recording.record(
                 agent, env, steps, preset=name, seeds=range(seeds), episodes=episodes
             )
-            write_baseline(found, SHIPPED / f"{safe_name(f'{found.label}-{task}')}.json")
+            path = SHIPPED / f"{safe_name(f'{found.label}-{task}')}.json"
+            path.unlink(missing_ok=True)  # a checkout has no record that the library wrote it
+            write_baseline(found, path)
             print(found, found.scores, f"{found.wall_seconds:.0f} s", flush=True)
             jax.clear_caches()
 
@@ -62,7 +64,8 @@ def show(family: tyro.conf.Positional[str]) -> None:
             else GYMNAX.get(found.env, ""),
         )
     by_agent = {title(x): [y for y in recorded if y.label == x.label] for x in recorded}
-    oc.plot(by_agent, PICTURES / f"baselines-{family}.png", band="bootstrap")
+    (picture := PICTURES / f"baselines-{family}.png").unlink(missing_ok=True)
+    oc.plot(by_agent, picture, band="bootstrap")
 
 
 def success() -> None:

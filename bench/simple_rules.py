@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import tyro
-from gymnasium.envs.box2d.lunar_lander import LunarLander, heuristic
 from published import ACROBOT, ARM, CAR, CARTPOLE, FAMILIES, LANDER, PENDULUM
 from speed import header, row
 
@@ -33,7 +32,7 @@ class Constant(oc.Policy):
     action: jax.Array
 
     def act_batch(self, obs: jax.Array, action_mask: Any) -> jax.Array:
-        return jnp.broadcast_to(self.action, (len(obs), *self.action.shape))
+        return jax.vmap(lambda _: self.action)(obs)
 
 
 def swing_up(obs: jax.Array) -> jax.Array:
@@ -72,6 +71,8 @@ RULES = {
 
 def gymnasiums_heuristic(episodes: int) -> float:
     """The lander's controller that comes with Gymnasium."""
+    from gymnasium.envs.box2d.lunar_lander import LunarLander, heuristic
+
     lander, total = LunarLander(continuous=True), 0.0
     for seed in range(episodes):
         obs = lander.reset(seed=seed)[0]

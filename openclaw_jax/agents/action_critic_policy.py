@@ -52,11 +52,10 @@ class ActionCriticPolicy(NeuralPolicy):
         2024).
         """
         if statistics_of(critic) is None:
-            return self.run_critic(critic, *now, key), self.run_critic(critic, *later)
+            return self.run_critic(critic, *now, key), self.run_critic(critic, *later, key)
         count, now = leading_size(now), (now[0], None if self.is_discrete else now[1])
-        both = self.run_critic(
-            critic, *jax.tree.map(lambda *x: jnp.concatenate(x), now, later), key
-        )
+        obs, action = jax.tree.map(lambda *x: jnp.concatenate(x), now, later)
+        both = self.run_critic(critic, obs, action, key)
         rows = both.replace(statistics=None)
         first = jax.tree.map(lambda x: x[:count], rows).replace(statistics=both.statistics)
         return first, jax.tree.map(lambda x: x[count:], rows)

@@ -39,6 +39,15 @@ class _JoinedWithAction(nn.Module):
         return self.joint((call_torso(self.torso, obs), action))
 
 
+def _combined(method: str, value: jax.Array, q: jax.Array) -> jax.Array:
+    if jnp.shape(value) != q.shape[1:]:
+        raise InputError(
+            f"For Q of the shape {q.shape}, {method} gives {jnp.shape(value)}, where {q.shape[1:]} "
+            "is needed. Combine the critics along the first axis alone, as q.mean(0) does."
+        )
+    return value
+
+
 class ActionCriticAgent(OffPolicyAgent, ActorCriticAgent):
     """Regresses several critics on one target. Using the lowest of them counters overestimation."""
 
@@ -143,7 +152,14 @@ class ActionCriticAgent(OffPolicyAgent, ActorCriticAgent):
             for critic, key in zip(learner.target_critics, keys, strict=True)
         ]
         later = jax.tree.map(lambda *x: jnp.stack(x), *each)
-        return later, self.target_value(choice_key, later.main)
+        return later, _combined(
+            "target_value", self.target_value(choice_key, later.main), later.main
+        )
+
+    def value_for_actor(self, policy: Any, batch: ReplayBatch, action: Any) -> jax.Array:
+        """`actor_value` of the critics' Q for the batch's observations and these actions."""
+        q = policy.q_values(batch.obs, action)
+        return _combined("actor_value", self.actor_value(q), q)
 
     def targets(self, learner: Learner, key: Key, batch: ReplayBatch) -> PyTree:
         """What the critics regress on."""

@@ -30,9 +30,8 @@ class Values(Record):
     @classmethod
     def of(cls, outputs: Outputs) -> "Values":
         """From the result of `run_critic`."""
-        return cls(
-            *jax.tree.map(lambda x: x[:, 0], (outputs.main, outputs.estimate)), outputs.heads
-        )
+        estimate = jax.tree.map(lambda x: x[:, 0], outputs.estimate)
+        return cls(outputs.main[:, 0], estimate, outputs.heads)
 
 
 class ActorCriticPolicy(NeuralPolicy):

@@ -67,8 +67,10 @@ class DQN(OffPolicyAgent, EpsilonGreedyAgent):
 
     def unused_settings(self, spec: Spec) -> dict[str, Unused]:
         unused = super().unused_settings(spec)
-        if self.quantiles is not None:
+        if type(head := self.value_head()) is Quantiles:
             unused.pop("huber_delta", None)
+        if not isinstance(head, Quantiles) or head.count != self.quantiles:
+            unused["quantiles"] = Unused("with a value_head of its own")
         if self.munchausen:
             return unused | {"double": Unused("with munchausen=True", "munchausen")}
         names = "munchausen_weight", "munchausen_temperature"
@@ -95,7 +97,7 @@ class DQN(OffPolicyAgent, EpsilonGreedyAgent):
         self, state: OffPolicyState, memory: Memory, noise: jax.Array, view: View, clock: Clock
     ) -> tuple[Action, Memory, jax.Array]:
         policy = state.learner.policy
-        shares = jnp.where(self.acts_at_random(state, clock), 1.0, self.exploration_shares())
+        shares = jnp.where(self.acts_at_random(state, clock), 1.0, self.shares_by_row())
         epsilon = self._epsilon(state, clock) * shares
         index = self.explore(policy.run(view.obs).main, view.action_mask, noise, epsilon)
         return policy.spec.action_space.from_index(index), memory, index
@@ -123,7 +125,7 @@ class DQN(OffPolicyAgent, EpsilonGreedyAgent):
 
     def critic_loss(self, prediction: Prediction, batch: ReplayBatch) -> tuple[jax.Array, Metrics]:
         """The number that the Q network minimises, and metrics whose means are logged."""
-        if self.quantiles is None or self.huber_delta is None:
+        if type(self.value_head()) is not Quantiles or self.huber_delta is None:
             loss = prediction.value_loss(batch.target, self.huber_delta)
         else:
             returns = batch.target.reshape(len(batch.target), -1)

@@ -20,6 +20,7 @@ from openclaw_jax.core.pytree import Action, Key, Obs
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spec import Spec
+from openclaw_jax.learning import hindsight
 from openclaw_jax.learning.schedules import ScheduleName
 
 _VALUE_LIMIT = 5.0  # the critics' atoms reach this far to either side, in scaled rewards
@@ -30,11 +31,15 @@ class FlashPolicy(SoftPolicy):
 
     return_moments: learning.Moments
     largest_return: jax.Array
+    goal_return: jax.Array | None  # with hindsight: that of a goal, which play may not have reached
 
     @property
     def reward_scale(self) -> jax.Array:
         """The spread of discounted returns, or more if the largest would not fit the atoms."""
-        return jnp.maximum(self.return_moments.std, self.largest_return / _VALUE_LIMIT)
+        largest = self.largest_return
+        if self.goal_return is not None:
+            largest = jnp.maximum(largest, self.goal_return)
+        return jnp.maximum(self.return_moments.std, largest / _VALUE_LIMIT)
 
     def log_std(self, outputs: jax.Array) -> jax.Array:
         return -4 + 6 * jnp.tanh(outputs)  # from −10 to 2
@@ -101,6 +106,8 @@ class FlashSAC(SAC):
         unused = super().unused_settings(spec)
         if self.network is None and not self.channels:
             unused["layer_norm"] = Unused("in its residual blocks, which have batch normalisation")
+        if getattr(self.value_head(), "count", None) != self.atoms:
+            unused["atoms"] = Unused("with a value_head of its own")
         return unused
 
     def torso(self) -> nn.Module:
@@ -123,11 +130,14 @@ class FlashSAC(SAC):
 
     def init_learner(self, key: Key, spec: Spec) -> FlashLearner:
         learner = super().init_learner(key, spec)
-        unscaled = {"return_moments": learning.Moments.create(), "largest_return": jnp.float32(0)}
-        policy = FlashPolicy(**vars(learner.policy), **unscaled)
-        return FlashLearner(
-            **vars(learner) | {"policy": policy}, running_return=jnp.zeros(self.num_envs)
+        policy = FlashPolicy(
+            **vars(learner.policy),
+            return_moments=learning.Moments.create(),
+            largest_return=jnp.float32(0),
+            goal_return=jnp.float32(0) if self.hindsight else None,
         )
+        parts = vars(learner.replace(policy=policy))
+        return FlashLearner(**parts, running_return=jnp.zeros(self.num_envs))
 
     def init_memory(self, spec: Spec) -> HeldNoise:
         return HeldNoise(super().init_memory(spec), jnp.zeros(self.num_envs, jnp.int32))
@@ -157,12 +167,16 @@ class FlashSAC(SAC):
     def targets(self, learner: SACLearner, key: Key, batch: ReplayBatch) -> jax.Array:
         """The chances that a critic's atoms should have `[N, atoms]`."""
         head = learner.policy.value_head
-        assert isinstance(head, learning.Atoms)
+        if not isinstance(head, learning.Atoms):  # a subclass's own, which gets SAC's targets
+            return super().targets(learner, key, batch)
         action, log_prob = self.next_action(learner, key, batch)
         later, value = self.run_target_critics(learner, key, batch, action)
-        chosen = jnp.abs(later.main - value)[..., 0].argmin(0)
+        # The distribution is that of the critic nearest to `target_value`, moved to that mean.
+        gaps = (value - later.main)[..., 0].T
+        chosen = jnp.abs(gaps).argmin(1)
         logits = learning.action_value(later.estimate[:, :, 0].swapaxes(0, 1), chosen)
-        soft = head.support - jnp.exp(learner.log_temperature) * log_prob[:, None]
+        shift = learning.action_value(gaps, chosen) - jnp.exp(learner.log_temperature) * log_prob
+        soft = head.support + shift[:, None]
         returns = batch.reward[:, None] + batch.discount[:, None] * soft
         return head.project(returns, jax.nn.softmax(logits))
 
@@ -189,6 +203,11 @@ class FlashSAC(SAC):
             return_moments=policy.return_moments.update(returns),
             largest_return=jnp.maximum(policy.largest_return, jnp.abs(returns).max()),
         )
+        if state.goal_ends is not None:
+            goal = rollout.obs[hindsight.DESIRED]
+            best = hindsight.rewards(self.goal_reward, goal, goal, 2)
+            steps = jnp.where(state.goal_ends.at(best), 1, 1 / jnp.maximum(1 - self.gamma, 1e-3))
+            policy = policy.replace(goal_return=jnp.abs(best * steps).max())
         state = state.replace(learner=learner.replace(policy=policy, running_return=carried))
         state, diagnostics = super().update(state, key, rollout, clock)
         return state, {**diagnostics, "reward_scale": policy.reward_scale}

@@ -275,6 +275,12 @@ class NeuralAgent(OptimizingAgent):
                 "The run to start from scales its images in another way. "
                 f"Try scale_pixels={policy.encoder.scale_pixels}."
             )
+        mine, theirs = (jax.tree.leaves(x) for x in (self.value_head(), policy.value_head))
+        if not all(map(np.allclose, mine, theirs)):
+            raise InputError(
+                "The run to start from has other numbers in its value_head, which give its "
+                f"outputs their meaning. Try {[np.asarray(x).tolist() for x in theirs]}."
+            )
         return adopted
 
     def torso(self) -> nn.Module:

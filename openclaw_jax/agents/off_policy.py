@@ -34,7 +34,7 @@ from openclaw_jax.core.settings import setting
 from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning import hindsight
-from openclaw_jax.learning.hindsight import GoalReward
+from openclaw_jax.learning.hindsight import GoalEnds, GoalReward
 from openclaw_jax.learning.networks import Activation
 from openclaw_jax.learning.replay_buffer import Priorities
 from openclaw_jax.learning.transition_replay import TransitionReplay
@@ -66,7 +66,7 @@ class OffPolicyState(Record):
     priorities: Priorities | None
     phase: Phase
     extras: PyTree  # from `init_extras`
-    goal_vote: jax.Array | None = None  # with hindsight: above 0 if goals end their episodes
+    goal_ends: GoalEnds | None = None  # present with hindsight
 
 
 class ReplayBatch(Record):
@@ -240,7 +240,8 @@ class OffPolicyAgent(ExploringAgent):
         return jnp.zeros(shape)
 
     @property
-    def _goal_reward(self) -> GoalReward:
+    def goal_reward(self) -> GoalReward:
+        """The reward that `hindsight` stands for."""
         if callable(self.hindsight):
             return self.hindsight
         return functools.partial(hindsight.sparse_reward, tolerance=self.goal_tolerance)
@@ -261,7 +262,7 @@ class OffPolicyAgent(ExploringAgent):
         action, reward = jnp.zeros(shape + stored.shape, stored.dtype), flag.astype(jnp.float32)
         rollout = Transition(obs, mask, action, reward, obs, mask, flag, flag, ())
         if self.hindsight:
-            hindsight.check_goals(spec.observation_space, self._goal_reward)
+            hindsight.check_goals(spec.observation_space, self.goal_reward)
         sizes = self.replay_capacity, self.replay_spare
         return OffPolicyState(
             self.init_learner(key, spec),
@@ -269,7 +270,7 @@ class OffPolicyAgent(ExploringAgent):
             Priorities.create(self.replay_capacity) if self.prioritized else None,
             Phase(jnp.int32(0)),
             self.init_extras(draws.split(key, 8)[-1], spec),
-            jnp.float32(0) if self.hindsight else None,
+            GoalEnds.create() if self.hindsight else None,
         )
 
     def update(
@@ -327,9 +328,9 @@ class OffPolicyAgent(ExploringAgent):
             edited = rollout.replace(action=checked_action(space, rollout))
             action = self.replayed_action(space, edited)
         encoder = policy.encoder.update(rollout.obs)
-        if state.goal_vote is not None:
-            metrics[WRONG_GOAL_REWARDS], vote = hindsight.compare(self._goal_reward, rollout)
-            state = state.replace(goal_vote=state.goal_vote + vote)
+        if state.goal_ends is not None:
+            metrics[WRONG_GOAL_REWARDS] = hindsight.count_wrong(self.goal_reward, rollout)
+            state = state.replace(goal_ends=state.goal_ends.update(rollout))
             # Achieved goals will stand where the desired ones do, which may hardly vary.
             reached = rollout.next_obs[hindsight.ACHIEVED]
             encoder = encoder.update(hindsight.with_goal(rollout.obs, reached))
@@ -349,16 +350,16 @@ class OffPolicyAgent(ExploringAgent):
         else:
             beta = self.priority_beta + (1 - self.priority_beta) * clock.progress
             slots, weight = priorities.sample(bits, beta=beta)
-        if state.goal_vote is None:
+        if state.goal_ends is None:
             drawn, discount = replay.get(slots, n_step=self.n_step, gamma=self.gamma)
         else:
             drawn, discount = hindsight.relabelled(
                 replay,
                 slots,
                 draws.uniform(draws.as_keys(bits[np.array([0, -1])]), (2, len(slots))),
-                self._goal_reward,
+                self.goal_reward,
                 share=self.hindsight_share,
-                goal_ends=state.goal_vote > 0,
+                ends=state.goal_ends,
                 gamma=self.gamma,
                 n_step=self.n_step,
             )

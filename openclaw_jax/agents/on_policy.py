@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from openclaw_jax.agents.actor_critic_policy import ActorCriticPolicy, Values
 from openclaw_jax.agents.architecture import Architecture
+from openclaw_jax.agents.base import Agent
 from openclaw_jax.agents.critics import ActorCriticAgent
 from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.rollouts import Acted, RolloutAgent, RolloutBatch
@@ -146,6 +148,14 @@ class OnPolicyAgent(RolloutAgent, ActorCriticAgent):
             critic_memory=self.empty_memory(policy.critic_network),
             extras=self.init_extras(extras_key, policy.spec),
         )
+
+    def carry_over(self, state: OnPolicyState, source: Agent, learned: PyTree) -> OnPolicyState:
+        """The learned spread stays, unless `initial_std` asks for a new one."""
+        actor = state.policy.actor
+        if "log_std" not in actor or self.initial_std in (1, getattr(source, "initial_std", 1)):
+            return state
+        log_std = np.full(actor["log_std"].shape, np.log(self.initial_std), np.float32)
+        return state.replace(policy=state.policy.replace(actor=actor | {"log_std": log_std}))
 
     def init_memory(self, spec: Spec) -> ActingMemory:
         def noise(space: Space) -> jax.Array | None:

@@ -81,7 +81,7 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
     ) -> tuple[Action, jax.Array | None, Acted]:
         sequences = None if memory is None else Sequences.of_one_step(memory, view.first)
         outputs = state.policy.run(view.obs, sequences)
-        epsilon = self.epsilon(clock) * self.exploration_shares()
+        epsilon = self.epsilon(clock) * self.shares_by_row()
         index = self.explore(outputs.main, view.action_mask, noise, epsilon)
         value = action_value(outputs.main, greedy_action(outputs.main, view.action_mask))
         acted = Acted(index, None, memory, None if memory is None else view.first, value)

@@ -185,7 +185,7 @@ class SAC(ActionCriticAgent):
     ) -> tuple[Action, Memory, jax.Array]:
         policy, at_random = state.learner.policy, self.acts_at_random(state, clock)
         pi = policy.distribution(policy.run_actor(view.obs), view.action_mask)
-        shares = jnp.reshape(self.exploration_shares(), (-1, 1))
+        shares = self.shares_by_row()
         if isinstance(pi, Categorical):
             mixed = pi.mixed_with_uniform(at_random.astype(jnp.float32))
             index = mixed.from_noise(shares[:, None] * noise)
@@ -241,7 +241,7 @@ class SAC(ActionCriticAgent):
         def assess(policy: SoftPolicy, outputs: Outputs) -> dict[str, Any]:
             pi = policy.distribution(outputs, batch.action_mask)
             action, log_prob = _drawn(pi, action_key)
-            q = _expected(pi, self.actor_value(policy.q_values(batch.obs, action)))
+            q = _expected(pi, self.value_for_actor(policy, batch, action))
             return dict(distribution=pi, value=q, log_prob=log_prob, temperature=temperature)
 
         def update(learner: SACLearner) -> tuple[SACLearner, Metrics]:

@@ -108,7 +108,7 @@ class TD3(ActionCriticAgent):
     ) -> tuple[Action, jax.Array, jax.Array]:
         policy = state.learner.policy
         noise = correlate(memory, noise, view.first, self.noise_correlation)
-        spread = self.exploration_noise * self.exploration_shares()
+        spread = self.exploration_noise * self.shares_by_row()
         noisy = policy.unit_action(view.obs) + spread * noise
         uniform = jax.lax.erf(noise / math.sqrt(2))
         unit = jnp.clip(jnp.where(self.acts_at_random(state, clock), uniform, noisy), -1, 1)
@@ -152,8 +152,7 @@ class TD3(ActionCriticAgent):
         learner, error, metrics = self.update_critics(learner, key, key, batch, factor)
 
         def assess(policy: DeterministicPolicy, outputs: Outputs) -> Metrics:
-            q = policy.q_values(batch.obs, jnp.tanh(outputs.main))
-            return {"value": self.actor_value(q)[:, 0]}
+            return {"value": self.value_for_actor(policy, batch, jnp.tanh(outputs.main))[:, 0]}
 
         def update(learner: TD3Learner) -> tuple[TD3Learner, Metrics]:
             learner, metrics, _ = self.update_actor(learner, key, batch, factor, assess)

@@ -51,7 +51,8 @@ def from_flags(
 def _from_words(name: str, words: Sequence[str], hint: Any) -> Any:
     if hint in (bool, Any) and not words:
         return True
-    if len(words) != 1 and tuple not in map(typing.get_origin, (hint, *typing.get_args(hint))):
+    is_sequence = any(typing.get_origin(x) is tuple for x in (hint, *typing.get_args(hint)))
+    if len(words) != 1 and not is_sequence:
         raise InputError(f"{name} takes one value, got {' '.join(words) or 'none'}.")
     return from_text(" ".join(words), hint)
 

@@ -103,7 +103,7 @@ def call_as_asked(module: Any, inputs: PyTree, training: bool) -> PyTree:
     return module(inputs, **flags)
 
 
-def _training_flags(module: Any, training: bool) -> dict[str, bool]:
+def _training_flags(module: Any, training: bool) -> dict[str, Any]:
     asked = inspect.signature(module.__call__).parameters
     return {name: training == value for name, value in _FLAGS.items() if name in asked}
 
@@ -150,8 +150,14 @@ def init_params(network: nn.Module, key: Key, inputs: PyTree, outputs: int | Non
             f"For a batch of 1 observation, the network {type(network).__name__} gives the shape "
             f"{shape}, where (1, {outputs}) is needed. Try ending it with nn.Dense({outputs})."
         )
-    statistics = {name: held for name, held in variables.items() if name != "params"}
+    statistics = {k: x for k, x in variables.items() if k != "params" and not _is_sown(x)}
     return Stateful(variables["params"], statistics) if statistics else variables["params"]
+
+
+def _is_sown(collection: PyTree) -> bool:
+    """Whether a collection is a log that `sow` adds to, which would grow with every call."""
+    nodes = jax.tree.leaves(collection, is_leaf=lambda node: type(node) is tuple)
+    return all(type(node) is tuple for node in nodes)
 
 
 def _switch_modes(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.experience import Transition
 from openclaw_jax.core.pytree import Obs
+from openclaw_jax.core.record import Record
 from openclaw_jax.core.spaces import Space
 from openclaw_jax.learning.transition_replay import Step, TransitionReplay
 
@@ -51,34 +52,49 @@ def with_goal(obs: Obs, goal: jax.Array) -> Obs:
     return obs | {DESIRED: goal.astype(obs[DESIRED].dtype)}
 
 
-def _judge(
-    reward: GoalReward, achieved: jax.Array, desired: jax.Array, axes: int
-) -> tuple[jax.Array, jax.Array]:
-    """The rewards of goals with so many leading axes, and whether each goal was reached."""
-
-    def judge(achieved: jax.Array, desired: jax.Array) -> tuple[jax.Array, jax.Array]:
-        earned, best = (jnp.asarray(reward(x, desired), jnp.float32) for x in (achieved, desired))
-        return earned, earned == best
-
+def rewards(reward: GoalReward, achieved: jax.Array, desired: jax.Array, axes: int) -> jax.Array:
+    """The rewards of goals with so many leading axes."""
     for _ in range(axes):
-        judge = jax.vmap(judge)
-    return judge(achieved, jnp.broadcast_to(desired, achieved.shape))
+        reward = jax.vmap(reward)
+    return jnp.asarray(reward(achieved, jnp.broadcast_to(desired, achieved.shape)), jnp.float32)
 
 
-def compare(reward: GoalReward, rollout: Transition) -> tuple[jax.Array, jax.Array]:
-    """How many of a rollout's rewards the function gets wrong, and a vote on what a goal does.
-
-    The vote is the number of steps that reached their goal and terminated, less those that reached
-    it and went on.
-    """
+def count_wrong(reward: GoalReward, rollout: Transition) -> jax.Array:
+    """How many of a rollout's rewards are not those of the function."""
     achieved, desired = rollout.next_obs[ACHIEVED], rollout.obs[DESIRED]
     tried = [achieved]
     if jnp.issubdtype(achieved.dtype, jnp.floating):  # a simulator rounds differently at the edge
         tried += [desired + share * (achieved - desired) for share in (0.999, 1.001)]
-    earned, reached = zip(*(_judge(reward, x, desired, 2) for x in tried), strict=True)
-    is_right = jnp.isclose(jnp.stack(earned), rollout.reward, rtol=1e-3, atol=1e-4).any(0)
-    vote = jnp.where(reached[0], jnp.where(rollout.terminated, 1.0, -1.0), 0).sum()
-    return (~is_right).sum(), vote
+    earned = jnp.stack([rewards(reward, x, desired, 2) for x in tried])
+    return (~jnp.isclose(earned, rollout.reward, rtol=1e-3, atol=1e-4).any(0)).sum()
+
+
+class GoalEnds(Record):
+    """The highest rewards so far of steps that terminated, and of steps that did not.
+
+    If the first is higher, the environment ends episodes at their goal, and a step is there when
+    it earns more than the second.
+    """
+
+    terminal: jax.Array
+    other: jax.Array
+
+    @classmethod
+    def create(cls) -> "GoalEnds":
+        """Before any step."""
+        return cls(jnp.float32(-1e30), jnp.float32(-1e30))
+
+    def update(self, rollout: Transition) -> "GoalEnds":
+        """With a rollout's steps too."""
+        return GoalEnds(
+            jnp.where(rollout.terminated, rollout.reward, self.terminal).max().clip(self.terminal),
+            jnp.where(rollout.terminated, self.other, rollout.reward).max().clip(self.other),
+        )
+
+    def at(self, reward: jax.Array) -> jax.Array:
+        """Whether steps with these rewards end their episodes at the goal."""
+        least = self.other + 1e-5 * jnp.abs(self.other)  # beyond rounding
+        return (self.terminal > least) & (reward > least)
 
 
 def relabelled(
@@ -88,26 +104,22 @@ def relabelled(
     reward: GoalReward,
     *,
     share: ArrayLike,
-    goal_ends: ArrayLike,
+    ends: GoalEnds,
     gamma: ArrayLike,
     n_step: int,
 ) -> tuple[Transition, jax.Array]:
     """`replay.get`, where a `share` of the transitions aim at a goal that was achieved later.
 
-    Args:
-        noise: Uniform numbers `[2, N]`.
-        goal_ends: Whether reaching a goal terminates an episode.
+    `noise` holds uniform numbers `[2, N]`.
     """
     slots, is_changed = replay.usable(slots), noise[0] < share
     goal = replay.next_obs(replay.later(slots, noise[1]))[ACHIEVED]
-    own_goal = replay.get(slots, gamma=gamma)[0].obs[DESIRED]
 
     def edit(steps: Step, slots: jax.Array) -> Step:
-        achieved = replay.next_obs(slots)[ACHIEVED]
-        earned, reached = _judge(reward, achieved, goal, slots.ndim)
+        earned = rewards(reward, replay.next_obs(slots)[ACHIEVED], goal, slots.ndim)
         # An episode that ended at its own goal would have gone on with another one.
-        is_cut = steps.terminated & goal_ends & _judge(reward, achieved, own_goal, slots.ndim)[1]
-        terminated = (steps.terminated & ~is_cut) | (reached & goal_ends)
+        is_cut = steps.terminated & ends.at(steps.reward)
+        terminated = (steps.terminated & ~is_cut) | ends.at(earned)
         truncated = (steps.truncated | is_cut) & ~terminated
         return steps.replace(
             reward=jnp.where(is_changed, earned, steps.reward),

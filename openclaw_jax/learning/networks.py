@@ -79,7 +79,8 @@ class ConvNet(nn.Module):
         if all(image is None for image in images):
             raise InputError(
                 "Convolutions need an observation of shape (height, width) or (height, width, "
-                f"planes), got {[x.shape[1:] for x in leaves]}. Try channels=() and network=None."
+                f"planes), got {[x.shape[1:] for x in leaves]}. Try channels=(), and no "
+                "network or critic_network."
             )
         features = [
             x if image is None else self._convolve(image, leaf)

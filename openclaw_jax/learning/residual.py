@@ -59,12 +59,13 @@ def unit_norms(params: Params) -> Params:
     if not isinstance(params, Mapping):
         return params
     params = {name: unit_norms(part) for name, part in params.items()}
-    if isinstance(kernel := params.get("kernel"), jax.Array):
-        squares = (kernel**2).sum(tuple(range(kernel.ndim - 1)))
-        return params | {"kernel": kernel * jax.lax.rsqrt(squares + 1e-16)}
-    if isinstance(scale := params.get("scale"), jax.Array):
-        parts = {name: params[name] for name in ("scale", "bias") if name in params}
-        squares = jnp.sum(sum(x**2 for x in parts.values()))
-        factor = math.sqrt(scale.size) * jax.lax.rsqrt(squares + 1e-16)
-        return params | {name: factor * x for name, x in parts.items()}
+    for name, x in list(params.items()):
+        layer, dot, kind = name.rpartition(".")  # an NNX module's names are whole paths
+        if kind == "kernel" and isinstance(x, jax.Array):
+            params[name] = x * jax.lax.rsqrt((x**2).sum(tuple(range(x.ndim - 1))) + 1e-16)
+        elif kind == "scale" and isinstance(x, jax.Array):
+            parts = {k: params[k] for k in (name, f"{layer}{dot}bias") if k in params}
+            squares = jnp.sum(sum(part**2 for part in parts.values()))
+            factor = math.sqrt(x.size) * jax.lax.rsqrt(squares + 1e-16)
+            params |= {k: factor * part for k, part in parts.items()}
     return params

@@ -141,9 +141,11 @@ class TransitionReplay(Record):
         """For new steps `[T, B]`, how many earlier ones lead up to each without an end or a gap."""
         envs = done.shape[1]
         newest = (self.steps.cursor.position - envs + jnp.arange(envs)) % self.steps.capacity
-        last: Step = self.steps.get(newest)
+        last = self.steps.get(newest)
 
-        def count(coming: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+        def count(
+            coming: jax.Array, now: tuple[jax.Array, jax.Array]
+        ) -> tuple[jax.Array, jax.Array]:
             age = jnp.where(now[0], coming, 0)
             return jnp.where(now[1], 0, age + 1), age
 

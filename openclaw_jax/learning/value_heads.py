@@ -138,7 +138,7 @@ class Atoms(ValueHead):
     @property
     def support(self) -> jax.Array:
         """The returns `[count]` that the atoms stand for."""
-        return self.low + self.spacing * np.arange(self.count, dtype=np.float32)
+        return self.spacing * np.arange(self.count, dtype=np.float32) + self.low
 
     def value(self, estimate: jax.Array) -> jax.Array:
         return (jax.nn.softmax(estimate) * self.support).sum(-1)

@@ -41,7 +41,8 @@ def check_goal_rewards(log: Log) -> None:
             f"In {count:,} steps, the environment gave another reward than hindsight would have "
             "for the same goal. hindsight=True expects 0 within goal_tolerance of the goal, and "
             "else −1. Set goal_tolerance to the environment's, or give the reward as a function: "
-            "hindsight=lambda achieved, desired: ..."
+            "hindsight=lambda achieved, desired: ... It must allow for any wrapper that changes "
+            "rewards or stacks goals."
         )
 
 

@@ -384,8 +384,38 @@ def test_each_environment_explores_by_its_own_share(kind):
         np.testing.assert_allclose(spread, [1, 0.5, 0.25], rtol=0.05)
 
 
-def headed_by(head, kind=oc.DQN, **settings):
-    return type("Headed", (kind,), {"value_head": lambda self: head})(**settings)
+def overriding(kind, **methods):
+    return type("Own", (kind,), methods)()
+
+
+def headed_by(head, **settings):
+    return overriding(oc.DQN, value_head=lambda self: head).replace(**settings)
+
+
+def test_a_new_run_keeps_the_head_of_its_start_and_may_change_the_spread():
+    spec = oc.Spec(SPEC.observation_space, DISCRETE)
+    agent, wider = (headed_by(learning.Atoms(5, 0.0, high)) for high in (1.0, 9.0))
+    policy = policy_shapes(agent, spec).replace(
+        value_head=jax.tree.map(np.float32, agent.value_head())
+    )
+    with pytest.raises(oc.InputError, match=r"other numbers.*Try \[0.0, 1.0\]"):
+        wider.adopted(policy, policy)
+
+    source, state = oc.PPO(initial_std=0.5), jax.eval_shape(lambda: oc.PPO().init(KEY, SPEC))
+    for same in (source, oc.PPO()):
+        assert same.carry_over(state, source, state) is state
+    narrowed = oc.PPO(initial_std=0.1).carry_over(state, source, state)
+    np.testing.assert_allclose(np.exp(narrowed.policy.actor["log_std"]), [0.1, 0.1], rtol=1e-6)
+
+
+def test_a_network_may_sow():
+    class Sowing(nn.Module):
+        @nn.compact
+        def __call__(self, obs):
+            self.sow("losses", "size", obs.sum())
+            return obs
+
+    assert statistics_of(trace(oc.DQN(network=Sowing()), Lottery())[0].agent.learner.target) is None
 
 
 class Unreduced(learning.ValueHead):
@@ -409,6 +439,10 @@ class Paired(oc.DQN):
         (headed_by(learning.Quantiles), "must return an instance"),
         (headed_by(learning.Atoms(5, 1.0, 1.0)), "low below high"),
         (headed_by(learning.Atoms(5, 0.0, 1.0), huber_delta=1.0), "huber_delta has no effect"),
+        (headed_by(learning.Atoms(5, 0.0, 1.0), quantiles=8), "quantiles has no effect"),
+        (overriding(oc.DQN, exploration_shares=lambda self: jnp.ones(3)), "3 numbers for 4"),
+        (overriding(oc.SAC, target_value=lambda self, key, q: q.min()), "target_value gives"),
+        (overriding(oc.SAC, actor_value=lambda self, q: q), "actor_value gives"),
         (Paired(), "The targets are a tuple"),
         (oc.PPO(critic_network=Product()), "takes 'action' after the observation"),
         (oc.PPO(critic_hidden=(4,), architecture="board"), "does not take critic_hidden"),

@@ -52,7 +52,8 @@ def test_relabelled_steps_are_those_of_an_episode_with_that_goal(seed, n_step, g
         replay = TransitionReplay.create(first, CAPACITY, whole_episodes=True)
         replay = jax.lax.scan(lambda replay, x: (replay.add(x), None), replay, blocks)[0]
         slots, noise = jnp.arange(20_000) % CAPACITY, jax.random.uniform(KEY, (2, 20_000))
-        options = dict(share=0.8, goal_ends=jnp.bool(goal_ends), gamma=0.5, n_step=n_step)
+        seen = hindsight.GoalEnds.create().update(rollout.replace(reward=reward * goal_ends))
+        options = dict(share=0.8, ends=seen, gamma=0.5, n_step=n_step)
         return hindsight.relabelled(replay, slots, noise, matching, **options)
 
     drawn, discount = jax.device_get(draw())
@@ -79,6 +80,30 @@ def test_relabelled_steps_are_those_of_an_episode_with_that_goal(seed, n_step, g
             places.append(np.nan if aim == own else (aim - start - 0.5) / (end - start))
     assert np.isnan(places).mean() == pytest.approx(0.2, abs=0.02)
     assert (np.nanmean(places), np.nanmax(places) > 0.9) == (pytest.approx(0.5, abs=0.02), True)
+
+
+def test_a_dense_reward_shows_where_goals_end_episodes():
+    def after(ends, reward, terminated):
+        return ends.update(
+            oc.Transition(*[None] * 3, np.array(reward), None, None, np.array(terminated), None, ())
+        )
+
+    tried = np.array([-0.9, -0.06, -0.05, 0.0])
+    falling = after(hindsight.GoalEnds.create(), [-0.5, -0.9, -0.06], [False, True, False])
+    assert not falling.at(tried).any()
+    arriving = after(falling, [-0.04, -0.7], [True, False])
+    assert arriving.at(tried).tolist() == [False, False, True, True]
+    assert not after(arriving, [0.0], [False]).at(tried).any()
+
+
+@pytest.mark.slow
+def test_flashsac_scales_for_goals_that_it_has_not_reached():
+    env = oc.wrappers.TransformReward(ARM, lambda reward: reward + 1)
+    agent = oc.FlashSAC(hidden=(4,), critic_hidden=(4,), batch_size=4, warmup_steps=0, gamma=0.9)
+    agent = agent.replace(hindsight=lambda achieved, goal: jnp.linalg.norm(achieved - goal) <= 0.05)
+    run = oc.train(agent, env, 4)
+    assert run.metrics["reward"].max() == 0
+    np.testing.assert_allclose(run.metrics["reward_scale"], 10 / 5, rtol=1e-5)
 
 
 def test_the_arm_by_hand():

@@ -66,23 +66,35 @@ def test_munchausen_targets_by_hand(quantiles):
 
 def test_flashsac_targets_by_hand():
     """The atoms are −5, 0 and 5. The second critic has the lower mean, and α log π is about 0."""
-    agent = oc.FlashSAC(**SMALL, atoms=3, temperature=1e-9)
     chances = np.log([[0.1, 0.1, 0.8], [0.5, 0.25, 0.25]])
 
-    def targets(log_temperature):
+    class Averaging(oc.FlashSAC):
+        def target_value(self, key, q):
+            return 0.9 * q[1] + 0.1 * q[0]
+
+    def targets(log_temperature, kind=oc.FlashSAC):
+        agent = kind(**SMALL, atoms=3)
         learner = agent.init_learner(KEY, oc.Spec(OBS, BOX))
         critics = tuple(map(constant, learner.target_critics, chances))
         learner = learner.replace(target_critics=critics, log_temperature=log_temperature)
         batch = batch_of(np.zeros((2, 2)), [0.5, 0.0])
         return agent.targets(learner, KEY, batch), agent.next_action(learner, KEY, batch)[1]
 
-    targets = jax.jit(targets)
+    targets = jax.jit(targets, static_argnums=1)
     # The atoms move to −1.5, 1 and 3.5, and after termination all to 1.
     expected = [[0.15, 0.35 + 0.2 + 0.075, 0.05 + 0.175], [0, 0.8, 0.2]]
     np.testing.assert_allclose(targets(jnp.full(1, -30.0))[0], expected, atol=1e-5)
     soft, log_prob = targets(jnp.log(jnp.full(1, 0.1)))
     means = [1 + 0.5 * (-1.25 - 0.1 * log_prob[0]), 1]
     np.testing.assert_allclose(soft @ np.array([-5, 0, 5]), means, atol=1e-5)
+    mixed = targets(jnp.full(1, -30.0), Averaging)[0][0] @ np.array([-5, 0, 5])
+    assert mixed == pytest.approx(1 + 0.5 * (0.9 * -1.25 + 0.1 * 3.5), abs=1e-5)
+
+
+def test_unit_norms_know_the_names_of_nnx():
+    weights = {"a.kernel": [[3.0], [4.0]], "a.bias": [7.0], "b.scale": [3.0], "b.bias": [4.0]}
+    scaled = oc.learning.unit_norms({name: jnp.array(x) for name, x in weights.items()})
+    np.testing.assert_allclose(np.concatenate([*scaled.values()], None), [0.6, 0.8, 7, 0.6, 0.8])
 
 
 def test_flashsac_holds_its_noise_for_k_steps_in_proportion_to_one_over_k_squared():

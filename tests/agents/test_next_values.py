@@ -17,9 +17,10 @@ def test_they_equal_the_policys_values_unless_the_episode_has_terminated(agent):
     class Watched(type(agent)):
         def update(self, state, key, rollout, clock):
             def value_of(observed, sequences):
-                return state.policy.value_batch(*observed), None
+                value = state.policy.value_batch(*observed)
+                return (oc.Values(value, value, {}) if isinstance(self, oc.PPO) else value), None
 
-            found = self.values_of(value_of, rollout, None)[:2]
+            found = [getattr(x, "value", x) for x in self.values_of(value_of, rollout, None)[:2]]
             direct = [jax.vmap(state.policy.value)(x) for x in (rollout.obs, rollout.next_obs)]
             ends = rollout.terminated, rollout.truncated
             jax.debug.callback(

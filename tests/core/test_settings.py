@@ -75,8 +75,9 @@ def test_floats_are_leaves_and_sizes_are_static():
 def test_every_preset_fits_its_environment(agent):
     general = {"textbook": "Pendulum-v1", "territory-accelerator": "Territory-OpenDuel-v0"}
     general |= {"minatar": "gymnax:Asterix-MinAtar", "brax": "brax:reacher"}
+    general |= dict.fromkeys(("mujoco", "cpu", "paper", "gpu"), "Pendulum-v1")
     for name in preset_tables.presets_of(agent):
-        task = general.get(name, name.partition("/")[0])
+        task = general.get(stem := name.partition("/")[0], stem)
         if name in suite_presets.PRESETS.get(agent, ()):
             continue  # which tests/suites trains
         if ":" in task and not importlib.util.find_spec(task.partition(":")[0]):

@@ -26,6 +26,8 @@ def as_on_an_accelerator(monkeypatch):
     [
         *((name, "Pendulum-v1") for name in ("ppo", "trpo", "a2c", "td3", "sac")),
         ("dqn", "CartPole-v1"),
+        pytest.param("sac", "ArmReach-v0", marks=pytest.mark.slow),
+        pytest.param("flashsac", "Pendulum-v1", marks=pytest.mark.slow),
         ("pqn", "CartPole-v1"),
         ("td3", "Traffic-v0"),
         ("ppo", "Alignment-v1"),
@@ -35,7 +37,7 @@ def as_on_an_accelerator(monkeypatch):
     ],
 )
 def test_training_lowers_for_accelerators_without_loops_of_unknown_length(name, env):
-    agent, steps = oc.preset(name, env)
+    agent, steps = oc.preset(name, "gpu" if name == "flashsac" else env)
     agent = agent.replace(prioritized=True) if name == "dqn" else agent
 
     def train(agent, env, key):
