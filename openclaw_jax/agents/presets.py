@@ -44,16 +44,10 @@ _SAC = dict(hidden=(64, 64), batch_size=128, tau=0.02, temperature=0.2)
 _SWINGING = dict(num_envs=8, updates_per_iteration=2, gamma=0.98, n_step=3, learning_rate=3e-3)
 # With fewer environments and longer returns, a seed now and then learns a slow way up.
 STEADY_SAC = dict(num_envs=16, gamma=0.99, n_step=1, tau=0.05, warmup_steps=3200)
-STEADY_TD3 = dict(
-    num_envs=16,
-    gamma=0.99,
-    n_step=1,
-    tau=0.1,
-    exploration_noise=0.3,
-    target_noise=0.1,
-    updates_per_iteration=16,
+STEADY_TD3 = STEADY_SAC | dict(
+    updates_per_iteration=16, layer_norm=True, exploration_noise=0.3, target_noise=0.1
 )
-# With layer normalisation, most seeds settle on a slower swing, and rounding decides which do.
+# On Acrobot with layer normalisation, most seeds settle on a slower swing.
 STEADY_PQN = dict(
     layer_norm=False, dueling=True, learning_rate=1e-2, gamma=0.997, q_lambda=0.8, epsilon_end=0.01
 )
