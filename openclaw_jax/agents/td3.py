@@ -152,6 +152,8 @@ class TD3(ActionCriticAgent):
         learner, error, metrics = self.update_critics(learner, key, key, batch, factor)
 
         def assess(policy: DeterministicPolicy, outputs: Outputs) -> Metrics:
+            if next(x for x in type(self).__mro__ if "actor_value" in vars(x)) is TD3:
+                policy = policy.replace(critics=policy.critics[:1])  # the others' work is wasted
             return {"value": self.value_for_actor(policy, batch, jnp.tanh(outputs.main))[:, 0]}
 
         def update(learner: TD3Learner) -> tuple[TD3Learner, Metrics]:
