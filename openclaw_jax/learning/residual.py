@@ -53,7 +53,7 @@ def unit_norms(params: Params) -> Params:
 
     A normalisation's scale and shift together get the norm √width. Other biases stay as they are.
 
-    >>> unit_norms({"layer": {"kernel": jnp.array([[0.0], [4.0]])}})["layer"]["kernel"].tolist()
+    >>> unit_norms({"kernel": jnp.array([[0.0], [4.0]])}).get("kernel").tolist()
     [[0.0], [1.0]]
     """
     if not isinstance(params, Mapping):
