@@ -25,6 +25,7 @@ from scipy import integrate, stats
 
 import openclaw_jax as oc
 from openclaw_jax import learning
+from openclaw_jax.agents.edits import as_drawn
 from openclaw_jax.cli.main import main
 from openclaw_jax.core.leaf_paths import named_leaves
 from openclaw_jax.execution import loop
@@ -348,6 +349,14 @@ def test_the_bounded_gaussian_has_the_density_and_the_entropy_of_its_actions():
     np.testing.assert_allclose(pi.log_prob(drawn), expected, atol=1e-4)
     entropy, _ = integrate.quad(lambda x: -density(x) * np.log(density(x)), -1 + 1e-6, 5 - 1e-6)
     assert pi.entropy() == pytest.approx(entropy, abs=1e-3)
+
+
+def test_an_edited_action_is_taken_back_through_tanh_and_the_others_stay_as_drawn():
+    drawn = jnp.full((3, 1, 1), 20.0)  # each was sent as the upper bound, 4
+    action, reward = jnp.array([4.0, 3.0, 0.0]).reshape(3, 1, 1), jnp.zeros((3, 1))
+    rollout = oc.Transition(None, None, action, reward, *[None] * 4, ())
+    found = as_drawn(oc.Box(0.0, 4.0, (1,)), rollout, drawn, squash=True)
+    np.testing.assert_allclose(found.ravel(), [20, *np.arctanh([0.5, -0.999])], rtol=1e-4)
 
 
 def test_the_initial_spread_is_that_of_the_first_actions():
