@@ -328,8 +328,10 @@ class OnPolicyAgent(RolloutAgent, ActorCriticAgent):
             moved = {"actor": with_statistics(policy.actor, outputs.statistics)}
             if not self.shared_torso:
                 return total, metrics, moved
-            critic = self._critic_loss(policy, key, policy.run_value_head(outputs, key), batch)
-            return total + self.critic_weight * critic[0], metrics | critic[1], moved | critic[2]
+            outputs = policy.run_value_head(outputs, key)
+            critic_loss, critic_metrics, critic = self._critic_loss(policy, key, outputs, batch)
+            total += self.critic_weight * critic_loss
+            return total, metrics | critic_metrics, moved | critic
 
         factor = self.rate_factor(clock)
         optimizers = {"actor": self.make_optimizer(factor)}

@@ -12,6 +12,7 @@ from openclaw_jax.agents.neural import Prediction, certain
 from openclaw_jax.agents.off_policy import OffPolicyState, ReplayBatch
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
+from openclaw_jax.core.construction import method_owner
 from openclaw_jax.core.experience import Clock, Diagnostics, Metrics, View
 from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params
 from openclaw_jax.core.record import Record
@@ -152,7 +153,7 @@ class TD3(ActionCriticAgent):
         learner, error, metrics = self.update_critics(learner, key, key, batch, factor)
 
         def assess(policy: DeterministicPolicy, outputs: Outputs) -> Metrics:
-            if next(x for x in type(self).__mro__ if "actor_value" in vars(x)) is TD3:
+            if method_owner(type(self), "actor_value") is TD3:
                 policy = policy.replace(critics=policy.critics[:1])  # the others' work is wasted
             return {"value": self.value_for_actor(policy, batch, jnp.tanh(outputs.main))[:, 0]}
 

@@ -84,7 +84,7 @@ def record_calls(cls: Any) -> None:
             if dataclasses.is_dataclass(cls) or method.__module__ == "typing":
                 continue
             if inspect.get_annotations(cls):
-                owner = _owner(cls, name)  # a mixin
+                owner = method_owner(cls, name)  # a mixin
         recorder: Any = functools.wraps(method)(recording(owner, method))
         recorder.records = True
         setattr(owner, name, recorder)
@@ -93,7 +93,7 @@ def record_calls(cls: Any) -> None:
 def _recording_init(cls: type, init: Callable[..., None]) -> Callable[..., None]:
     def recorder(node: Any, /, *args: Any, **kwargs: Any) -> None:
         kind = type(node)
-        if not hasattr(kind, "_origin") or cls is not _owner(kind, "__init__"):
+        if not hasattr(kind, "_origin") or cls is not method_owner(kind, "__init__"):
             return init(node, *args, **kwargs)
         given = _by_name(kind, args, kwargs)
         given, state = (given, None) if is_ours(kind) else (snapshot(given), random_state())
@@ -107,7 +107,7 @@ def _recording_post_init(cls: type, post_init: Callable[..., None]) -> Callable[
     def recorder(node: Any, /, *args: Any) -> None:
         kind: Any = type(node)
         needs_none = is_ours(kind) or hasattr(kind.__init__, "records")
-        if needs_none or cls is not _owner(kind, "__post_init__"):
+        if needs_none or cls is not method_owner(kind, "__post_init__"):
             return post_init(node, *args)
         fields = {field.name for field in dataclasses.fields(kind)}
         rest = iter(args)  # the values of any `InitVar`
@@ -124,7 +124,7 @@ def _recording_post_init(cls: type, post_init: Callable[..., None]) -> Callable[
     return recorder
 
 
-def _owner(cls: type, method: str) -> type:
+def method_owner(cls: type, method: str) -> type:
     """The class whose method is called first. The others are reached through `super`."""
     return next(base for base in cls.__mro__ if method in vars(base))
 

@@ -117,7 +117,7 @@ def run_network(
 ) -> Outputs:
     """Apply a network.
 
-    Gradient steps give a `key`. Only then is dropout active, and only then does batch
+    Gradient steps and target critics give a `key`. Only then is dropout active, and does batch
     normalisation use the batch's own statistics, and report new running ones.
     """
     rngs = {"dropout": jax.random.key(0)} if key is None else {"dropout": key, _LEARNING: key}

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from openclaw_jax.core.construction import method_owner
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.record import Record, static_field
@@ -49,7 +50,7 @@ class ValueHead(Record):
     @property
     def regresses(self) -> bool:
         """Whether `loss` is the default one."""
-        return next(kind for kind in type(self).__mro__ if "loss" in vars(kind)) is ValueHead
+        return method_owner(type(self), "loss") is ValueHead
 
     @property
     def size(self) -> int:
