@@ -29,7 +29,7 @@ test-all: setup
 .envs/suites/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .envs/suites
 	.envs/suites/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt \
-	  -e '.[suites,export]' hypothesis pytest pytest-xdist tyro
+	  -e '.[suites,export]' hypothesis mctx pytest pytest-xdist tyro
 	touch $@
 
 test-suites: .envs/suites/installed

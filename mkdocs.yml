@@ -30,8 +30,12 @@ nav:
   - Using it:
       - training.md
       - agents.md
+      - memory.md
+      - data.md
       - changing.md
       - critics.md
+      - search.md
+      - debugging.md
       - environments.md
       - wrappers.md
       - adapters.md

@@ -4,18 +4,21 @@ from .agents.a2c import A2C as A2C
 from .agents.actor_critic_policy import Values as Values
 from .agents.architecture import Architecture as Architecture
 from .agents.base import Agent as Agent
+from .agents.bc import BC as BC
 from .agents.dqn import DQN as DQN
 from .agents.flash_sac import FlashSAC as FlashSAC
+from .agents.iql import IQL as IQL
 from .agents.mappo import IPPO as IPPO
 from .agents.mappo import MAPPO as MAPPO
 from .agents.neural import Prediction as Prediction
-from .agents.off_policy import ReplayBatch as ReplayBatch
 from .agents.on_policy import OnPolicyAgent as OnPolicyAgent
 from .agents.ppo import PPO as PPO
 from .agents.pqn import PQN as PQN
+from .agents.replay_records import ReplayBatch as ReplayBatch
 from .agents.rollouts import RolloutBatch as RolloutBatch
 from .agents.sac import SAC as SAC
 from .agents.td3 import TD3 as TD3
+from .agents.td3_bc import TD3BC as TD3BC
 from .agents.trpo import TRPO as TRPO
 from .core.config import configure as configure
 from .core.conversion import Conversion as Conversion
@@ -24,6 +27,7 @@ from .core.errors import InputError as InputError
 from .core.errors import Interrupted as Interrupted
 from .core.errors import PeerLostError as PeerLostError
 from .core.experience import Clock as Clock
+from .core.experience import Rollout as Rollout
 from .core.experience import Transition as Transition
 from .core.experience import View as View
 from .core.policy import Policy as Policy
@@ -40,6 +44,7 @@ from .core.spaces import Box as Box
 from .core.spaces import Discrete as Discrete
 from .core.spaces import MultiDiscrete as MultiDiscrete
 from .core.spec import Spec as Spec
+from .data.dataset import Dataset as Dataset
 from .envs.adapters.brax import Brax as Brax
 from .envs.adapters.craftax import Craftax as Craftax
 from .envs.adapters.envpool import EnvPool as EnvPool
@@ -58,8 +63,11 @@ from .execution.hosts import connect as connect
 from .execution.loop import advance as advance
 from .execution.loop import init as init
 from .experiments.compare import compare as compare
+from .experiments.offline import sweep_offline as sweep_offline
+from .experiments.offline import train_offline as train_offline
 from .experiments.project import Project as Project
 from .experiments.sweep import sweep as sweep
+from .experiments.task import preset_env as preset_env
 from .experiments.tune import tune as tune
 from .reporting.baselines import baseline as baseline
 from .reporting.curves import plot as plot
@@ -73,10 +81,10 @@ from .serving.predictor import load_policy as load_policy
 from .training.callbacks import Callback as Callback
 from .training.evaluation import evaluate as evaluate
 from .training.monitor import Monitor as Monitor
+from .training.rollout import rollout as rollout
 from .training.run import Run as Run
 from .training.run import load as load
 from .training.start import train as train
 from .training.trainer import Trainer as Trainer
 
 __version__: str
-from .experiments.task import preset_env as preset_env

@@ -17,6 +17,9 @@ AGENTS = {
         "SAC that learns from fewer steps; bounded continuous or MultiDiscrete actions",
     ),
     "pqn": ("agents.pqn:PQN", "Q-learning without replay; Discrete actions, masks, memory"),
+    "iql": ("agents.iql:IQL", "Implicit Q-learning, for logged data; the actions of SAC"),
+    "td3bc": ("agents.td3_bc:TD3BC", "TD3 with cloning, for logged data; the actions of TD3"),
+    "bc": ("agents.bc:BC", "Behaviour cloning, from logged data alone; any actions, masks"),
     "ippo": ("agents.mappo:IPPO", "PPO for several agents that share a policy"),
     "mappo": ("agents.mappo:MAPPO", "The same, with a critic that sees the whole world"),
     "recommender": (
@@ -84,16 +87,6 @@ ARCHITECTURES = {
     "board_symmetric": "territory.networks.architectures:BoardSymmetric",
 }
 
-SCENES = {
-    "CartPole-v1": "reporting.scenes:cartpole",
-    "CartPoleNoVel-v1": "reporting.scenes:cartpole",
-    "Acrobot-v1": "reporting.scenes:acrobot",
-    "Pendulum-v1": "reporting.scenes:pendulum",
-    "MountainCar-v0": "reporting.scenes:mountain_car",
-    "MountainCarContinuous-v0": "reporting.scenes:mountain_car",
-    "Traffic-v0": "traffic.control.scene:freeway",
-}
-
 FAMILIES = {
     "minatar": "gymnax:*-MinAtar",
     "brax": "brax:*",
@@ -115,7 +108,6 @@ def register() -> None:
     for table, targets in (
         (registry.ADAPTERS, ADAPTERS),
         (registry.ARCHITECTURES, ARCHITECTURES),
-        (registry.SCENES, SCENES),
     ):
         for name, target in targets.items():
             add(table, name, target)

@@ -20,7 +20,7 @@ LAYERS = [
     ("learning",),
     ("agents", "envs"),
     ("wrappers",),
-    ("execution", "storage"),
+    ("data", "execution", "storage"),
     ("training",),
     ("experiments", "reporting", "serving"),
     APPLICATIONS,
@@ -78,8 +78,8 @@ INTERNAL = {
     "io.tables": "Headerless MissingColumns Table as_option heading_key read_table",
     "io.text": "name_key visible without_controls",
     "reporting": "style",
-    "reporting.animation": "Animation font",
-    "reporting.replay": "Canvas WIDTH episode",
+    "reporting.animation": "Animation",
+    "envs.canvas": "Canvas WIDTH font",
     "reporting.statistics": "Estimate mean_interval share_interval",
     # Names, presets and stored runs.
     "agents.presets": "tuned",
@@ -89,7 +89,7 @@ INTERNAL = {
     "core.preset_tables": "Preset",
     "core.registry": "ENVS label_of",
     "storage": "run_folder",
-    "training.evaluation": "check_policy",
+    "training.fitting": "check_policy",
     "training.standing": "chosen",
     # Parts of agents and environments.
     "agents.neural": "OptimizingAgent",
@@ -146,9 +146,12 @@ def test_only_storage_and_messages_see_the_paths_of_leaves():
             "alignment.learners.gradients",  # it names the arrays that a profile stores
             "core.leaf_paths",
             "core.remaking",  # it matches the leaves of two versions of one value
+            "data.checks",
+            "data.files",
             "envs.adapters.playground",  # it names the stored fields that a randomiser drew
             "envs.check",
             "envs.python_check",
+            "learning.equinox_torso",  # it names the parameters
             "reporting.loggers",
             "serving.export",
             "serving.policy_file",

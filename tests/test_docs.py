@@ -21,7 +21,8 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
     [
         pytest.param(p, id=p.name, marks=[] if p.name == "README.md" else pytest.mark.slow)
         for p in PAGES
-        if BLOCK.search(p.read_text()) and p.name != "suites.md"  # which tests/suites runs
+        if BLOCK.search(p.read_text())
+        and p.name not in ("suites.md", "search.md")  # which tests/suites runs
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):

@@ -138,6 +138,8 @@ def test_every_version_of_every_format_has_a_sample():
         "List of written file": "written",
         "Run folder": "run",
         "Policy file": "policy",
+        "Data set": "dataset",
+        "Population folder": "population",
         "Study": "study",
         "Task file": "task",
         "Project folder": "project",

@@ -12,7 +12,8 @@ from openclaw_jax.agents.action_critic_policy import ActionCriticPolicy, Pairs
 from openclaw_jax.agents.critics import ActorCriticAgent
 from openclaw_jax.agents.edits import merged
 from openclaw_jax.agents.neural import Prediction
-from openclaw_jax.agents.off_policy import Learner, OffPolicyAgent, ReplayBatch
+from openclaw_jax.agents.off_policy import OffPolicyAgent
+from openclaw_jax.agents.replay_records import Learner, ReplayBatch
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, MissingMethodError

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.neural import Prediction
-from openclaw_jax.agents.off_policy import OffPolicyAgent, OffPolicyState, ReplayBatch
+from openclaw_jax.agents.off_policy import OffPolicyAgent
 from openclaw_jax.agents.q_policy import EpsilonGreedyAgent, QPolicy
+from openclaw_jax.agents.replay_records import OffPolicyState, ReplayBatch
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core.experience import Clock, Diagnostics, Metrics, Transition, View
 from openclaw_jax.core.pytree import Action, Key, Memory, Params, PyTree

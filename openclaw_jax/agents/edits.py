@@ -17,7 +17,6 @@ from openclaw_jax.core.experience import Transition
 from openclaw_jax.core.pytree import Action, PyTree
 from openclaw_jax.core.spaces import Box, Space
 from openclaw_jax.learning.distributions import BoundedGaussian
-from openclaw_jax.learning.unit_actions import to_unit
 
 _collected: contextvars.ContextVar[Any] = contextvars.ContextVar("collected", default=None)
 
@@ -79,9 +78,8 @@ def as_drawn(space: PyTree, rollout: Transition, drawn: Action, squash: bool) ->
 
     def convert(part: Any, action: jax.Array, kept: jax.Array) -> jax.Array:
         if isinstance(part, Box) and squash:
-            sent = BoundedGaussian(kept, kept, part).to_env(kept)
-            inside = jnp.clip(to_unit(part, action), -0.999, 0.999)  # a bound has no density
-            return merged(part, action, sent, kept, jnp.arctanh(inside))
+            pi = BoundedGaussian(kept, kept, part)
+            return merged(part, action, pi.to_env(kept), kept, pi.from_env(action))
         if isinstance(part, Box):
             return merged(part, action, part.nearest(kept.reshape(action.shape)), kept, action)
         return part.to_index(action).astype(kept.dtype)

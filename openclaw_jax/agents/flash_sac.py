@@ -10,8 +10,9 @@ from jax.typing import ArrayLike
 
 from openclaw_jax import learning
 from openclaw_jax.agents.action_critics import ActionCriticAgent
-from openclaw_jax.agents.off_policy import OffPolicyState, ReplayBatch
-from openclaw_jax.agents.sac import SAC, SACLearner, SoftPolicy
+from openclaw_jax.agents.replay_records import OffPolicyState, ReplayBatch
+from openclaw_jax.agents.sac import SAC, SACLearner
+from openclaw_jax.agents.soft_actor import SoftPolicy
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.experience import Clock, Diagnostics, Transition, View

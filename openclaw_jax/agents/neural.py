@@ -22,6 +22,7 @@ from openclaw_jax.core.record import Record, static_field
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box
 from openclaw_jax.core.spec import Spec
+from openclaw_jax.learning.equinox_torso import EquinoxTorso, is_equinox
 from openclaw_jax.learning.heads import Outputs
 from openclaw_jax.learning.losses import regression_loss
 from openclaw_jax.learning.networks import (
@@ -218,8 +219,8 @@ class NeuralAgent(OptimizingAgent):
     )
     network: Literal["nature"] | Callable[..., Any] | None = setting(
         None,
-        "A torso in place of the layers above: the Nature DQN network, or in Python your own Flax "
-        "module (linen or NNX) from observations to features.",
+        "A torso in place of the layers above: the Nature DQN network, or in Python your own "
+        "module (Flax linen, NNX or Equinox) from observations to features.",
         static=True,
     )
     precision: Precision = setting(
@@ -289,6 +290,8 @@ class NeuralAgent(OptimizingAgent):
             return self.network
         if isinstance(self.network, type) and issubclass(self.network, nn.Module):
             raise InputError(f"A network must be an instance. Try {self.network.__name__}().")
+        if callable(self.network) and is_equinox(self.network):
+            return EquinoxTorso.of(self.network)
         if callable(self.network):
             from openclaw_jax.learning.nnx_torso import NNXTorso  # NNX is slow to import
 

@@ -12,9 +12,11 @@ import optax
 from openclaw_jax.agents.edits import checked_action, is_unedited
 from openclaw_jax.agents.exploration import ExploringAgent
 from openclaw_jax.agents.neural import Prediction
+from openclaw_jax.agents.replay_records import Learner, OffPolicyState, Phase, ReplayBatch
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
+from openclaw_jax.core.construction import is_ours, method_owner
 from openclaw_jax.core.differentiation import needs_fixed_loops
 from openclaw_jax.core.errors import InputError, MissingMethodError
 from openclaw_jax.core.experience import (
@@ -27,76 +29,20 @@ from openclaw_jax.core.experience import (
     check_metrics,
 )
 from openclaw_jax.core.loops import repeat_unless
+from openclaw_jax.core.node import with_attributes
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import Key, Obs, Params, PyTree, zeros_like
-from openclaw_jax.core.record import Lockstep, Record
+from openclaw_jax.core.pytree import Key, Params, merge_time_and_batch, zeros_like
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning import hindsight
 from openclaw_jax.learning.hindsight import GoalEnds, GoalReward
+from openclaw_jax.learning.logged import Logged
 from openclaw_jax.learning.networks import Activation
 from openclaw_jax.learning.replay_buffer import Priorities
-from openclaw_jax.learning.transition_replay import TransitionReplay
+from openclaw_jax.learning.transition_replay import TransitionReplay, observation_places
 
 MAX_CAPACITY = 2**28
-Learner = Any  # an agent's own record of networks and optimisers, with a `policy`
-
-
-class Phase(Lockstep):
-    """Gradient updates since the targets last moved. Unlike a running count, it cannot overflow."""
-
-    updates: jax.Array  # [] int32; counted from minus the interval if the policy was adopted
-
-    @property
-    def is_adopted(self) -> jax.Array:
-        """Whether the run started from another's policy."""
-        return self.updates < 0
-
-    def next(self, interval: int) -> "Phase":
-        """After one more update."""
-        return Phase((self.updates + 1) % interval - interval * self.is_adopted)
-
-
-class OffPolicyState(Record):
-    """Everything an off-policy agent carries between iterations."""
-
-    learner: Learner
-    replay: TransitionReplay
-    priorities: Priorities | None
-    phase: Phase
-    extras: PyTree  # from `init_extras`
-    goal_ends: GoalEnds | None = None  # present with hindsight
-
-
-class ReplayBatch(Record):
-    """Replayed transitions, as the losses of the agents with replay see them.
-
-    Each field but `extras` is `[N, ...]`.
-
-    Attributes:
-        obs: As the environment gave it. `prediction.policy.encoder(obs)` is the networks' input.
-        action_mask: True for each legal action, or None.
-        action: A Discrete action's index from 0. Other actions are scaled to [−1, 1].
-        reward: The discounted sum over up to `n_step` steps.
-        discount: What the next value is multiplied by: γⁿ, or 0 after termination.
-        next_obs: The observation after those steps. It means nothing after termination.
-        next_action_mask: The legal actions in `next_obs`, or None.
-        weight: The importance weight, which corrects for prioritised sampling.
-        target: What `targets` gave, on which the critic regresses. It may be any pytree.
-        extras: The agent's own arrays, from `init_extras`.
-    """
-
-    obs: Obs
-    action_mask: jax.Array | None
-    action: jax.Array
-    reward: jax.Array
-    discount: jax.Array
-    next_obs: Obs
-    next_action_mask: jax.Array | None
-    weight: jax.Array | float = 1.0
-    target: Any = None
-    extras: PyTree = ()
 
 
 class OffPolicyAgent(ExploringAgent):
@@ -162,6 +108,30 @@ class OffPolicyAgent(ExploringAgent):
         if count is not None:
             raise InputError(
                 f"{type(self).__name__} cannot learn for several agents. Try IPPO, MAPPO or PQN."
+            )
+
+    def check_online(self, data_size: tuple[int, int] | None) -> None:
+        if data_size is None:
+            return
+        rows, observations = (size + 2 * self.num_envs for size in data_size)
+        places = observation_places(self.replay_capacity, self.rollout_steps, self.num_envs)
+        if data_size[0] > self.replay_capacity or observations > places + self.replay_spare:
+            enough = ceil_div(max(rows, observations) + 100_000, 10_000) * 10_000
+            raise InputError(
+                f"replay_capacity={self.replay_capacity} cannot hold the {data_size[0]:,} "
+                f"transitions of the data, with their {data_size[1]:,} observations. "
+                f"Try replay_capacity={enough}."
+            )
+
+    def check_offline(self) -> None:
+        for name in ("prioritized", "hindsight"):
+            if getattr(self, name):
+                raise InputError(f"{name} needs a replay, which offline learning lacks. Try False.")
+        own, offline = (method_owner(type(self), x) for x in ("update", "update_offline"))
+        if not is_ours(own) and is_ours(offline):
+            raise InputError(
+                f"{own.__name__}.update would have no effect, since offline learning collects "
+                "nothing. Edit the data set instead, or override update_offline too."
             )
 
     @property
@@ -246,10 +216,19 @@ class OffPolicyAgent(ExploringAgent):
             return self.hindsight
         return functools.partial(hindsight.sparse_reward, tolerance=self.goal_tolerance)
 
+    def estimate_advantages(self, state: OffPolicyState, rollout: Transition) -> jax.Array:
+        """The TD errors of the policy's values."""
+        rows, value_of = merge_time_and_batch(rollout), self.policy(state).value_batch
+        later = jnp.where(rows.terminated, 0, value_of(rows.next_obs, rows.next_action_mask))
+        error = rows.reward + self.gamma * later - value_of(rows.obs, rows.action_mask)
+        return error.reshape(rollout.reward.shape)
+
     def policy(self, state: OffPolicyState) -> Policy:
         return state.learner.policy
 
     def without_replay(self, state: OffPolicyState) -> OffPolicyState:
+        if state.replay is None:
+            return state
         priorities = state.priorities
         if priorities is not None:
             priorities = priorities.replace(tree=zeros_like(priorities.tree))
@@ -277,7 +256,37 @@ class OffPolicyAgent(ExploringAgent):
         self, state: OffPolicyState, key: Key, rollout: Transition, clock: Clock
     ) -> tuple[OffPolicyState, Diagnostics]:
         state, stored = self._store(state, rollout)
-        replay = state.replay
+        if not self.updates_per_iteration:  # as in `take_in`
+            return state, stored
+        sample = functools.partial(self._sample, state, clock=clock)
+        state, diagnostics = self._learn_from(sample, state, key, clock)
+        return state, diagnostics | stored
+
+    def for_offline(self, state: OffPolicyState) -> OffPolicyState:
+        return state.replace(replay=None)
+
+    def take_in(self, state: OffPolicyState, rollout: Transition) -> OffPolicyState:
+        """`update` without its gradient updates, so that a subclass's edits apply to data too."""
+        sizes = {"rollout_steps": len(rollout.reward), "updates_per_iteration": 0}
+        clock = Clock(jnp.int32(0), jnp.int32(1))
+        return with_attributes(self, sizes).update(state, jax.random.key(0), rollout, clock)[0]
+
+    def update_offline(
+        self, state: OffPolicyState, key: Key, data: Logged, clock: Clock
+    ) -> tuple[OffPolicyState, Diagnostics]:
+        def sample(priorities: None, bits: jax.Array) -> tuple[None, ReplayBatch]:
+            key = draws.as_keys(bits[np.array([0, -1])])
+            drawn, discount = data.draw(key, self.batch_size, gamma=self.gamma, n_step=self.n_step)
+            action = self.replayed_action(state.learner.policy.spec.action_space, drawn)
+            return None, ReplayBatch.of(drawn.replace(action=action), discount, extras=state.extras)
+
+        at_once = {"updates_per_iteration": self.steps_per_iteration, "warmup_steps": 0}
+        return with_attributes(self, at_once)._learn_from(sample, state, key, clock)
+
+    def _learn_from(
+        self, sample: Callable[..., Any], state: OffPolicyState, key: Key, clock: Clock
+    ) -> tuple[OffPolicyState, dict[str, Any]]:
+        """An iteration's updates. `sample` maps priorities and random bits to slots and a batch."""
         factor = self.rate_factor(clock)
         # Draw for the whole iteration at once: each update gets a key and one uint32 per sample.
         bits = draws.bits(key, (self.updates_per_iteration, 2 + self.batch_size))
@@ -286,17 +295,17 @@ class OffPolicyAgent(ExploringAgent):
         def once(
             bits: jax.Array, learner: Learner, priorities: Priorities | None, phase: Phase
         ) -> Any:
-            slots, batch = self._sample(state, priorities, bits[2:], clock)
+            slots, batch = sample(priorities, bits[2:])
             phase = phase.next(self.target_interval)
             key = draws.as_keys(bits[:2])
             learner, error, diagnostics = self.learn(
                 learner, key, batch, factor, phase.updates % self.target_interval == 0
             )
             check_metrics(diagnostics, self.batch_size)
-            if priorities is not None:
+            if priorities is not None and state.replay is not None:
                 # Adding 0 × weight orders this write after the last read of the sum tree.
                 # Otherwise XLA would copy the tree.
-                error = jnp.where(replay.intact(slots), error, 0) + 0 * batch.weight
+                error = jnp.where(state.replay.intact(slots), error, 0) + 0 * batch.weight
                 priorities = priorities.update(slots, error, alpha=self.priority_alpha)
             return (learner, priorities, phase), {k: Average.of(v) for k, v in diagnostics.items()}
 
@@ -316,12 +325,12 @@ class OffPolicyAgent(ExploringAgent):
             learning, diagnostics = repeat_unless(self.warming_up(clock), turns, step, start)
         learner, priorities, phase = learning
         state = state.replace(learner=learner, priorities=priorities, phase=phase)
-        return state, diagnostics | stored | {"learning_rate": self.learning_rate * factor}
+        return state, diagnostics | {"learning_rate": self.learning_rate * factor}
 
     def _store(self, state: OffPolicyState, rollout: Transition) -> tuple[OffPolicyState, Metrics]:
         """Add a rollout to the replay, and to the moments of observations."""
         priorities, policy, metrics = state.priorities, state.learner.policy, {}
-        if priorities is not None:
+        if priorities is not None and state.replay is not None:
             priorities = priorities.add(state.replay.steps.next_slots(rollout.reward.size))
         action, space = rollout.extras, policy.spec.action_space
         if not is_unedited(action=rollout.action):
@@ -336,7 +345,7 @@ class OffPolicyAgent(ExploringAgent):
             encoder = encoder.update(hindsight.with_goal(rollout.obs, reached))
         return state.replace(
             learner=state.learner.replace(policy=policy.replace(encoder=encoder)),
-            replay=state.replay.add(rollout.replace(action=action)),
+            replay=state.replay and state.replay.add(rollout.replace(action=action)),
             priorities=priorities,
         ), metrics
 
@@ -344,6 +353,7 @@ class OffPolicyAgent(ExploringAgent):
         self, state: OffPolicyState, priorities: Priorities | None, bits: jax.Array, clock: Clock
     ) -> tuple[jax.Array, ReplayBatch]:
         replay = state.replay
+        assert replay is not None
         weight: jax.Array | float = 1.0
         if priorities is None:
             slots = replay.steps.uniform_slots(bits)
@@ -363,15 +373,6 @@ class OffPolicyAgent(ExploringAgent):
                 gamma=self.gamma,
                 n_step=self.n_step,
             )
-        drawn = over_shards(drawn)
-        return slots, ReplayBatch(
-            drawn.obs,
-            drawn.action_mask,
-            drawn.action,
-            drawn.reward,
-            discount,
-            drawn.next_obs,
-            drawn.next_action_mask,
-            weight,
-            extras=state.extras,
+        return slots, ReplayBatch.of(
+            over_shards(drawn), discount, weight=weight, extras=state.extras
         )

@@ -279,6 +279,9 @@ class OnPolicyAgent(RolloutAgent, ActorCriticAgent):
             batch = self._with_log_probs(policy, batch, self._flatten(drawn))
         return state, batch
 
+    def estimate_advantages(self, state: OnPolicyState, rollout: Transition) -> jax.Array:
+        return self._by_time(self.prepare(state, rollout)[1].advantage, rollout)
+
     def _with_log_probs(
         self, policy: ActorCriticPolicy, batch: RolloutBatch, drawn: Action
     ) -> RolloutBatch:

@@ -100,9 +100,8 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
         loss = batch.weighted(prediction.value_loss(batch.target, self.huber_delta))
         return loss.mean(), {"critic_loss": loss, "q_value": batch.weighted(prediction.value)}
 
-    def update(
-        self, state: PQNState, key: Key, rollout: Transition, clock: Clock
-    ) -> tuple[PQNState, Metrics]:
+    def prepare(self, state: PQNState, rollout: Transition) -> RolloutBatch:
+        """Value a rollout's observations, and attach targets."""
         rollout = self.following_edits(state.policy, rollout)
         sequences = {} if self.recurrent is None else {"critic": rollout.extras.sequences()}
 
@@ -112,7 +111,16 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
 
         value, next_value, _ = self.values_of(value_of, rollout, sequences.get("critic"))
         target = self.targets(rollout, value, next_value)
+        advantage = target - value if getattr(target, "shape", None) == value.shape else None
+        return self.make_batch(rollout, value, advantage, target, sequences)
 
+    def estimate_advantages(self, state: PQNState, rollout: Transition) -> jax.Array | None:
+        advantage = self.prepare(state, rollout).advantage
+        return None if advantage is None else self._by_time(advantage, rollout)
+
+    def update(
+        self, state: PQNState, key: Key, rollout: Transition, clock: Clock
+    ) -> tuple[PQNState, Metrics]:
         def loss(
             params: Params, batch: RolloutBatch, key: Key
         ) -> tuple[jax.Array, Metrics, Params]:
@@ -123,8 +131,7 @@ class PQN(EpsilonGreedyAgent, RolloutAgent):
             check_metrics(metrics, len(batch.reward))
             return total, metrics, with_statistics(params, outputs.statistics)
 
-        advantage = target - value if getattr(target, "shape", None) == value.shape else None
-        batch = self.make_batch(rollout, value, advantage, target, sequences)
+        batch = self.prepare(state, rollout)
         optimizer = self.make_optimizer(self.rate_factor(clock))
         params, states, metrics = run_epochs(
             loss,

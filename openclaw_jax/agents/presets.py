@@ -75,6 +75,13 @@ ACROBOT_PQN = dict(
 _GRU = dict(recurrent="gru", memory_size=32, hidden=(32,), num_envs=32, minibatches=2)
 _CHAIN = _GRU | dict(rollout_steps=24, learning_rate=3e-3)
 
+
+def _long_chain(recurrent: str, steps: int) -> Preset:
+    """For a chain of 30 steps. A low λ keeps its last reward's noise from the steps before."""
+    own = dict(recurrent=recurrent, rollout_steps=32, gae_lambda=0.5, entropy_bonus=0.01)
+    return tuned(steps, _CHAIN, own)._replace(env_settings={"memory_length": 30})
+
+
 PRESETS = {
     "ppo": {
         "gymnasium:LunarLander-v3": tuned(
@@ -91,6 +98,8 @@ PRESETS = {
             normalize_reward=True,
         ),
         "gymnax:MemoryChain-bsuite": tuned(60_000, _CHAIN, entropy_bonus=0.01),
+        "gymnax:MemoryChain-bsuite/mingru": _long_chain("mingru", 400_000),
+        "gymnax:MemoryChain-bsuite/transformer": _long_chain("transformer", 100_000),
         "brax:inverted_pendulum": tuned(
             150_000, NORMALIZED, num_envs=64, rollout_steps=32, minibatches=8, learning_rate=2e-3
         ),

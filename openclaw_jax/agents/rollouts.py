@@ -30,13 +30,14 @@ from openclaw_jax.core.settings import setting
 from openclaw_jax.core.shards import over_shards
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.heads import Headed, memory_size
+from openclaw_jax.learning.memory import memory_layer
 from openclaw_jax.learning.minibatches import (
     Minibatches,
     check_divides,
     shuffled_minibatches,
 )
 from openclaw_jax.learning.normalization import standardize
-from openclaw_jax.learning.recurrence import Cell, Recurrent, Sequences
+from openclaw_jax.learning.recurrence import Cell, Sequences
 
 # A rollout is valued in blocks of steps, which hold at most this many samples, and this many
 # numbers in their observations. Larger blocks outgrow a core's cache, and smaller ones waste calls.
@@ -135,7 +136,11 @@ class Acted(Record):
 class RolloutAgent(NeuralAgent):
     """Learns from each rollout, and then drops it. With memory, it learns from whole sequences."""
 
-    recurrent: Cell | None = setting(None, "A recurrent layer after the torso, which gives memory.")
+    recurrent: Cell | Callable[..., Any] | None = setting(
+        None,
+        "A layer of memory after the torso, or in Python a Flax module of your own.",
+        static=True,
+    )
     memory_size: int = setting(64, "Width of the recurrent layer.", high=65_536)
 
     def headed(
@@ -144,7 +149,7 @@ class RolloutAgent(NeuralAgent):
         """A torso and any recurrent layer, with a main head and auxiliary ones."""
         layer = None
         if self.recurrent is not None:
-            layer = Recurrent(self.recurrent, self.memory_size, parent=None)
+            layer = memory_layer(self.recurrent, self.memory_size)
         auxiliary = tuple((heads or {}).items())
         return Headed(torso, outputs, gain, layer, auxiliary, self.precision, parent=None)
 
@@ -161,6 +166,8 @@ class RolloutAgent(NeuralAgent):
         if self.recurrent is None and self.builds_its_torso:
             reason = "without memory, such as recurrent='gru'"
             unused["memory_size"] = Unused(reason, "recurrent", is_usual=True)
+        elif callable(self.recurrent):
+            unused["memory_size"] = Unused("with a recurrent module of your own", "recurrent")
         return unused
 
     def following_edits(self, policy: Policy, rollout: Transition) -> Transition:
@@ -274,3 +281,8 @@ class RolloutAgent(NeuralAgent):
         if self.recurrent is not None:
             tree = jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
         return over_shards(merge_time_and_batch(tree))
+
+    def _by_time(self, x: jax.Array, rollout: Transition) -> jax.Array:
+        """Undo `_flatten`."""
+        steps, envs = rollout.reward.shape
+        return x.reshape(steps, envs) if self.recurrent is None else x.reshape(envs, steps).T

@@ -6,15 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.agents.action_critic_policy import ActionCriticPolicy
-from openclaw_jax.agents.action_critics import ActionCriticAgent
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.agents.neural import Prediction
-from openclaw_jax.agents.off_policy import OffPolicyState, ReplayBatch
+from openclaw_jax.agents.replay_records import OffPolicyState, ReplayBatch
+from openclaw_jax.agents.soft_actor import SoftActorAgent, SoftPolicy
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
-from openclaw_jax.core.experience import Clock, Diagnostics, Metrics, View
-from openclaw_jax.core.pytree import Action, Key, Memory, Obs, Params, PyTree, leading_size
+from openclaw_jax.core.experience import Diagnostics, Metrics
+from openclaw_jax.core.pytree import Key, Params, PyTree
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Discrete
@@ -22,53 +21,13 @@ from openclaw_jax.core.spec import Spec
 from openclaw_jax.learning.distributions import (
     Categorical,
     SquashedGaussian,
-    correlate,
     legal_or_all,
-    standard_noise,
 )
 from openclaw_jax.learning.heads import Outputs
 from openclaw_jax.learning.optimizers import Optimizer, OptimizerState
-from openclaw_jax.learning.q_values import action_value, td_target
-from openclaw_jax.learning.unit_actions import from_unit, log_reach
+from openclaw_jax.learning.q_values import td_target
 
-
-class SoftPolicy(ActionCriticPolicy):
-    """A squashed Gaussian actor; for Discrete actions, a softmax."""
-
-    def distribution(
-        self, outputs: Outputs, action_mask: jax.Array | None
-    ) -> Categorical | SquashedGaussian:
-        """π for the actor's outputs."""
-        if self.is_discrete:
-            return Categorical.create(self.spec.action_space, outputs.main, action_mask)
-        size = outputs.main.shape[1] // 2
-        return SquashedGaussian(outputs.main[:, :size], self.log_std(outputs.main[:, size:]))
-
-    def log_std(self, outputs: jax.Array) -> jax.Array:
-        """The Gaussian's log standard deviations, from their outputs."""
-        return jnp.clip(outputs, -20, 2)
-
-    def choose(
-        self, memory: Memory, obs: Obs, action_mask: jax.Array | None, key: Key | None
-    ) -> tuple[Action, jax.Array, Memory]:
-        self.check_unmasked(action_mask)
-        space, count = self.spec.action_space, leading_size(obs)
-        pi = self.distribution(self.run_actor(obs), action_mask)
-        if isinstance(pi, Categorical):
-            index = (
-                pi.mode() if key is None else pi.from_noise(standard_noise(key, space, (count,)))
-            )
-            return pi.to_env(index), pi.log_prob(index), memory
-        if key is None:
-            return from_unit(space, pi.mode()), jnp.zeros(count, jnp.float32), memory
-        unit, log_prob = pi.draw(draws.normal(key, pi.mean.shape))
-        return from_unit(space, unit), log_prob - log_reach(space), memory
-
-    def value_batch(self, obs: Obs, action_mask: jax.Array | None) -> jax.Array:
-        """The critics' mean Q of the greedy action. It includes the entropy still to be earned."""
-        action = self.distribution(self.run_actor(obs), action_mask).mode()
-        q = self.q_values(obs, action).mean(0)
-        return action_value(q, action) if self.is_discrete else q[:, 0]
+_TRAINED = 0.05  # the share of the default temperature with which a trained policy starts
 
 
 def _drawn(pi: Categorical | SquashedGaussian, key: Key) -> tuple[jax.Array | None, jax.Array]:
@@ -94,7 +53,7 @@ class SACLearner(Record):
     temperature_optimizer: OptimizerState
 
 
-class SAC(ActionCriticAgent):
+class SAC(SoftActorAgent):
     """SAC (Haarnoja et al. 2018) for a bounded Box or MultiDiscrete levels, and for Discrete
     actions with masks (Christodoulou 2019).
 
@@ -119,19 +78,10 @@ class SAC(ActionCriticAgent):
     target_entropy_share: float = setting(
         0.5, "For Discrete actions, that default as a share of log(legal actions).", high=1
     )
-    noise_correlation: float = setting(
-        0.0, "Correlation of continuous exploration noise between consecutive steps.", below=1
-    )
-
-    def check(self, spec: Spec) -> None:
-        if not isinstance(spec.action_space, Discrete):
-            super().check(spec)
 
     def unused_settings(self, spec: Spec) -> dict[str, Unused]:
         unused = super().unused_settings(spec)
-        if isinstance(spec.action_space, Discrete):
-            unused["noise_correlation"] = Unused("with Discrete actions")
-        else:
+        if not isinstance(spec.action_space, Discrete):
             unused["target_entropy_share"] = Unused("unless actions are Discrete")
         if not self.learn_temperature:
             fixed = Unused("with learn_temperature=False", "learn_temperature")
@@ -145,10 +95,7 @@ class SAC(ActionCriticAgent):
         return jnp.log(jnp.full(1, self.temperature, jnp.float32))
 
     def init_learner(self, key: Key, spec: Spec) -> SACLearner:
-        space = spec.action_space
-        outputs = space.n if isinstance(space, Discrete) else 2 * self.stored_action(spec).size
-        policy = self.init_policy(SoftPolicy, key, spec, outputs)
-        log_temperature = self._log_temperature
+        policy, log_temperature = self.init_soft_policy(key, spec), self._log_temperature
         return SACLearner(
             policy,
             policy.critics,
@@ -159,40 +106,18 @@ class SAC(ActionCriticAgent):
         )
 
     def with_policy(self, learner: SACLearner, policy: SoftPolicy) -> SACLearner:
+        """The default temperature would make a trained policy random again, so it starts lower."""
+        if self.learn_temperature and self.temperature == type(self).temperature:
+            learner = learner.replace(log_temperature=self._log_temperature + math.log(_TRAINED))
         return learner.replace(policy=policy, target_critics=policy.critics)
 
     def carry_over(self, state: OffPolicyState, source: Agent, learned: PyTree) -> OffPolicyState:
-        """The learned temperature, since the initial one would drive the policy back to random."""
+        """The temperature that another run of SAC has learned."""
         is_same = isinstance(source, SAC) and self.temperature == source.temperature
         if not (is_same and self.learn_temperature):
             return state
         learner = state.learner.replace(log_temperature=learned.learner.log_temperature)
         return state.replace(learner=learner)
-
-    def init_memory(self, spec: Spec) -> Memory:
-        """The last step's Gaussian noise."""
-        if isinstance(spec.action_space, Discrete):
-            return None
-        return jnp.zeros((self.num_envs, *self.stored_action(spec).shape), jnp.float32)
-
-    def draw(self, key: Key, spec: Spec) -> PyTree:
-        if isinstance(spec.action_space, Discrete):
-            return standard_noise(key, spec.action_space, (self.num_envs,))
-        return draws.normal(key, (self.num_envs, *self.stored_action(spec).shape))
-
-    def act(
-        self, state: OffPolicyState, memory: Memory, noise: PyTree, view: View, clock: Clock
-    ) -> tuple[Action, Memory, jax.Array]:
-        policy, at_random = state.learner.policy, self.acts_at_random(state, clock)
-        pi = policy.distribution(policy.run_actor(view.obs), view.action_mask)
-        shares = self.shares_by_row()
-        if isinstance(pi, Categorical):
-            mixed = pi.mixed_with_uniform(at_random.astype(jnp.float32))
-            index = mixed.from_noise(shares[:, None] * noise)
-            return pi.to_env(index), memory, index
-        noise = correlate(memory, noise, view.first, self.noise_correlation)
-        unit = jnp.where(at_random, jax.lax.erf(noise / math.sqrt(2)), pi.draw(shares * noise)[0])
-        return from_unit(policy.spec.action_space, unit), noise, unit
 
     def next_action(self, learner: SACLearner, key: Key, batch: ReplayBatch) -> tuple[Any, Any]:
         outputs = learner.policy.run_actor(batch.next_obs)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from openclaw_jax.agents.action_critic_policy import ActionCriticPolicy
 from openclaw_jax.agents.action_critics import ActionCriticAgent
 from openclaw_jax.agents.neural import Prediction, certain
-from openclaw_jax.agents.off_policy import OffPolicyState, ReplayBatch
+from openclaw_jax.agents.replay_records import OffPolicyState, ReplayBatch
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.construction import method_owner

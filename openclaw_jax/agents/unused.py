@@ -25,15 +25,25 @@ class Unused(NamedTuple):
     is_usual: bool = False
 
 
-def check_new_runs(agents: Sequence[Any], spec: Spec) -> None:
+# The settings of playing, and of the replay that it fills.
+_OF_PLAYING = (
+    *("stagger", "replay_capacity", "replay_spare", "updates_per_iteration", "warmup_steps"),
+    *("exploration_noise", "noise_correlation", "least_exploration", "noise_hold"),
+    *("epsilon_start", "epsilon_end", "epsilon_fraction"),
+)
+
+
+def check_new_runs(agents: Sequence[Any], spec: Spec, *, offline: bool = False) -> None:
     """Refuse a setting that was chosen for these runs, if it has an effect on none of them."""
     if is_stored():
         return
     for agent in agents:
         agent.check_unambiguous(spec)
-    unused = [agent.unused_settings(spec) for agent in agents]
     first = agents[0]
     defaults = {field.name: field.default for field in fields(type(first))}
+    idle = [name for name in _OF_PLAYING if offline and name in defaults]
+    for_all = dict.fromkeys(idle, Unused("in offline learning", is_usual=True))
+    unused = [for_all | agent.unused_settings(spec) for agent in agents]
     for name, why in unused[0].items():
         values = [getattr(agent, name, None) for agent in agents]
         if has_tracers(values) or not all(name in own for own in unused):

@@ -31,6 +31,10 @@ class Status:
 class Run(Status):
     """Run or resume every job that is not done, and write one report."""
 
+    names: Annotated[tuple[str, ...], Positional("NAME ...")] = ()
+    """The jobs to run. By default, all."""
+    index: int | None = None
+    """Run only the job at this place in the file, counted from 0, as for a scheduler's array."""
     workers: int | None = None
     """How many local processes. By default, one for each GPU, or else each core."""
     scheduler: Annotated[str | None, Option("ADDRESS")] = None
@@ -79,6 +83,8 @@ def _status(arguments: Status) -> None:
 def _run(arguments: Run) -> None:
     project = oc.Project(arguments.file, out=arguments.out)
     statuses = project.run(
+        *arguments.names,
+        *([] if arguments.index is None else [arguments.index]),
         workers=arguments.workers,
         scheduler=arguments.scheduler,
         on_end=lambda name, status: print(f"{printable(name)}: {status.state}", file=sys.stderr),

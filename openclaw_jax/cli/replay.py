@@ -12,12 +12,12 @@ from openclaw_jax.cli.parser import parse
 
 @dataclasses.dataclass
 class Arguments:
-    """Animate one greedy episode of a classic-control or Traffic-v0 run."""
+    """Animate one greedy episode of a run whose environment can draw itself."""
 
     run: RunFolder
     """A folder that `train` wrote."""
     out: File = None
-    """The GIF file to write. By default, replay.gif in the run's folder."""
+    """The .gif or .mp4 file to write. By default, replay.gif in the run's folder."""
     seed: int = 0
     """The seed of the episode."""
     env: OwnEnv = None

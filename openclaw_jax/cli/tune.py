@@ -30,9 +30,11 @@ class Arguments(TrainingArguments):
     """The ranges and choices to search, as in --space learning_rate=1e-4:1e-2:log clip=0.1:0.3
     epochs=2,4. A table [space] in the --config file does the same."""
     trials: int | None = None
-    """How many trials to run in all. By default 64, or the whole grid."""
-    sampler: Literal["bayesian", "random", "grid"] = "bayesian"
-    """How trials are chosen."""
+    """How many trials to run in all. By default 64, the whole grid, or a population of 16."""
+    sampler: Literal["bayesian", "random", "grid", "pbt"] = "bayesian"
+    """How trials are chosen. pbt trains a population, whose settings change as it learns."""
+    generations: int | None = None
+    """With pbt, how often the runs are scored and selected; 10 by default."""
     trials_at_once: int = 16
     """How many trials are drawn and trained together, as one batch."""
     seeds_per_trial: int = 1
@@ -61,7 +63,7 @@ def run(argv: Sequence[str]) -> None:
     for name in {*given.run, *(["grid"] if given.grid else [])} - _TAKEN:
         raise InputError(f"tune does not take {name}. Remove it from {a.config}.")
     start_jax(a.trials_at_once)
-    from openclaw_jax.experiments import recipe, tuning_result
+    from openclaw_jax.experiments import population_result, recipe, tuning_result
 
     plan = recipe.Recipe(agent, env, given)
     print_data_notes(plan.env, as_json=a.json)
@@ -70,11 +72,13 @@ def run(argv: Sequence[str]) -> None:
             plan, result = _search(plan, given.space, a, {"out": folder, **own})
         except Interrupted as stop:
             raise Interrupted(f"{stop} Give it --out {shlex.quote(str(folder))}.") from None
-    files = {
-        "settings_file": folder / tuning_result.SETTINGS,
-        "picture": folder / tuning_result.PICTURE,
-    }
-    words = ["openclaw-jax", "train", agent, env, "--config", str(files["settings_file"])]
+    files = {"picture": folder / tuning_result.PICTURE}
+    if a.sampler == "pbt":
+        files["winner"] = folder / population_result.WINNER
+        words = ["openclaw-jax", "evaluate", str(files["winner"])]
+    else:
+        files["settings_file"] = folder / tuning_result.SETTINGS
+        words = ["openclaw-jax", "train", agent, env, "--config", str(files["settings_file"])]
     again = shlex.join([*words, *a.imports()])
     notes = "\n".join([plan.preset_note, *plan.notes])
     text = f"{notes}\n{result}\nSee {files['picture']}. Next: `{again}`"
@@ -88,11 +92,12 @@ def _search(
 ) -> tuple["Recipe", "Tuning"]:
     """Search. A study that a release began with the same words goes on as it was meant then."""
     from openclaw_jax.experiments.study import OtherStudyError
-    from openclaw_jax.experiments.tune import Subject, search_for
+    from openclaw_jax.experiments.trials import Subject
+    from openclaw_jax.experiments.tune import search_for
 
     names = "trials", "sampler", "trials_at_once", "seeds_per_trial", "confirm_seeds", "storage"
     options = {"episodes": 20, "seed": 0, "prune": not a.no_prune, "progress": True} | options
-    options |= {name: getattr(a, name) for name in (*names, "device")}
+    options |= {name: getattr(a, name) for name in (*names, "generations", "device")}
 
     refusals = []
     for reading in plan.readings():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -71,6 +72,9 @@ class View(Record):
     obs: Obs  # [B, ...]
     action_mask: jax.Array | None  # [B, A] bool, True means legal
     first: jax.Array  # [B] bool: this is an episode's first step
+    # The environment's states [B, ...] and the environment itself, where they are asked for.
+    state: PyTree = None
+    env: Any = None
 
 
 class Transition(Record):
@@ -90,9 +94,24 @@ class Transition(Record):
     terminated: jax.Array
     truncated: jax.Array  # the time limit was reached, and the episode had not terminated
     extras: PyTree  # whatever the agent's `act` asked to keep
-    active: jax.Array | None = None  # with several agents: False once this one has finished
+    active: jax.Array | None = None  # where it is kept: False once this agent has finished
 
     @property
     def done(self) -> jax.Array:
         """Whether the episode ended with this step, for either reason."""
         return self.terminated | self.truncated
+
+
+class Rollout(Transition):
+    """Transitions with more of what happened, as `rollout` and `Env.after_rollout` have them.
+
+    Attributes:
+        state: The environment's state before each step. With several agents, it has no axis for
+            them.
+        next_state: Its state after each step, before any reset.
+        advantage: In `Env.after_rollout`, the agent's estimate for each step.
+    """
+
+    state: PyTree = None
+    next_state: PyTree = None
+    advantage: jax.Array | None = None

@@ -45,7 +45,7 @@ def checksum(value: Any, depth: int = _DEPTH) -> int:
     """A CRC of the data in `value` that is the same in every process. Code counts by its name."""
     parts: list[Any]
     if _is_data(value):
-        return zlib.crc32(np.asarray(value).tobytes())
+        return zlib.crc32(np.ravel(value).view(np.uint8).data)
     if isinstance(value, _ATOMS):
         parts = [value]
     elif depth and isinstance(value, Mapping):

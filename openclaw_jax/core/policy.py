@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.errors import InputError, MissingMethodError
+from openclaw_jax.core.experience import View
 from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree, leading_size
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.spec import Spec
@@ -104,6 +105,13 @@ class Policy(Record):
         if key is None:
             return self.act_batch(obs, action_mask), memory
         return self.sample_batch(key, obs, action_mask)[0], memory
+
+    def step_view(self, memory: Memory, view: View, key: Key | None) -> tuple[Action, Memory]:
+        """`step_batch` as `rollout` and `evaluate` call it in an environment written in JAX.
+
+        Override it to plan with `view.env` from the states `view.state`.
+        """
+        return self.step_batch(memory, view.obs, view.action_mask, key)
 
     def with_reward(self, memory: Memory, reward: jax.Array) -> Memory:
         """The memory `[B, ...]` for `step_batch`, after a step that earned `reward` `[B]`."""

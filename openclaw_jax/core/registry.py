@@ -86,7 +86,6 @@ ADAPTERS = Registry("adapter")
 # Each is a subclass of `Architecture`: an actor and a critic for the on-policy agents.
 ARCHITECTURES = Registry("architecture")
 # Each draws one state of the environment of its name.
-SCENES = Registry("scene")
 # Each gives the HTML with which a notebook shows objects of the class of its name.
 SUMMARIES = Registry("summary")
 

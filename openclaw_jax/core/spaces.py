@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from openclaw_jax.core.errors import InputError, whole_number
-from openclaw_jax.core.pytree import PyTree
+from openclaw_jax.core.pytree import PyTree, structure_of
 
 
 class Space:
@@ -225,3 +225,23 @@ def unbounded(arrays: PyTree) -> PyTree:
         return Box(*limits, x.shape, x.dtype)
 
     return jax.tree.map(widest, arrays)
+
+
+def same_actions(ours: PyTree, theirs: PyTree) -> bool:
+    """Whether two action spaces hold the same actions, apart from dtypes and their rounding."""
+
+    def same(a: Space, b: Space) -> bool:
+        if isinstance(a, Choices) and isinstance(b, Choices):
+            return (type(a), a.sizes, a.start) == (type(b), b.sizes, b.start)
+        if isinstance(a, Box) and isinstance(b, Box) and a.shape == b.shape:
+            return np.allclose([a.low, a.high], [b.low, b.high], rtol=1e-6, atol=0)
+        return False
+
+    return structure_of(ours) == structure_of(theirs) and jax.tree.all(
+        jax.tree.map(same, ours, theirs)
+    )
+
+
+def sizes_of(space: PyTree) -> PyTree:
+    """The shape of each Box, and the sizes of each choice: all that a network depends on."""
+    return jax.tree.map(lambda part: getattr(part, "sizes", part.shape), space)

@@ -1,13 +1,16 @@
 """Acrobot-v1."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box, Discrete
+from openclaw_jax.envs import scenes
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.pendulum import wrap_angle
 
@@ -63,6 +66,9 @@ class Acrobot(Env, Settings):
         lower_force = torque - 0.5 * sin * upper_spin**2 - lower_weight
         lower_rate = (a * lower_force - b * upper_force) / (a * c - b**2)
         return jnp.stack([upper_spin, lower_spin, (upper_force - b * lower_rate) / a, lower_rate])
+
+    def render(self, state: Any) -> np.ndarray:
+        return scenes.acrobot(state)
 
 
 def _observe(state: jax.Array) -> jax.Array:

@@ -1,5 +1,7 @@
 """ArmReach-v0: a goal task whose reward is too sparse to find by chance."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ from openclaw_jax.core.experience import Metrics
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box
+from openclaw_jax.envs import scenes
 from openclaw_jax.envs.base import Env
 
 _LINK = 0.5  # m
@@ -52,6 +55,9 @@ class ArmReach(Env, Settings):
         angles = state.angles + _MOST_TURN * jnp.clip(action, -1, 1)
         state = state.replace(angles=jnp.clip(angles, _LOW, _HIGH))
         return state, _observe(state), self.metrics(state)["success"] - 1, False
+
+    def render(self, state: Any) -> np.ndarray:
+        return scenes.arm(state.angles, state.goal, _LINK)
 
     def metrics(self, state: ArmState) -> Metrics:
         distance = jnp.sqrt(((_tip(state.angles) - state.goal) ** 2).sum())

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Literal, Self
 import jax
 import jax.numpy as jnp
 
-from openclaw_jax.core.construction import unbound
+from openclaw_jax.core.construction import method_owner, unbound
 from openclaw_jax.core.errors import InputError, MissingMethodError, unknown
+from openclaw_jax.core.experience import Rollout
 from openclaw_jax.core.identity import value_key
 from openclaw_jax.core.leaf_paths import same_types
 from openclaw_jax.core.node import Node, as_if_traced, holds_numbers, with_attributes
@@ -103,6 +104,29 @@ class Env(Node):
         """Optional: runs just before `between_iterations`, with the number of episodes ended."""
         return self
 
+    def after_rollout(self, rollout: Rollout) -> Self:
+        """Optional: runs after each update, before the other hooks, and replaces as they do.
+
+        It gets the iteration's transitions `[T, B]`, with the environment's `state` and
+        `next_state`, and the agent's `advantage` of each step.
+        """
+        return self
+
+    @property
+    def sees_rollouts(self) -> bool:
+        """Whether it has an `after_rollout`."""
+        return method_owner(type(self), "after_rollout") is not Env
+
+    def render(self, state: Any) -> Any:
+        """Optional: a picture of a state, for `replay`: bytes `[height, width, 3]`, or a PIL image.
+
+        It is not compiled, and gets NumPy arrays, so it may use any library.
+        """
+        raise InputError(
+            f"{type(self).__name__} has no picture. Give it a method render(state), which gives an "
+            "RGB image. An application may have a replay command of its own."
+        )
+
 
 def sign_of(direction: str) -> int:
     """What a score in this direction is multiplied by, so that higher is better."""
@@ -113,7 +137,7 @@ def has_hook(env: Env) -> bool:
     """Whether an environment changes between iterations."""
     no_policy: Any = None
     try:
-        return bool(
+        return env.sees_rollouts or bool(
             jax.eval_shape(lambda: call_hook(env, jax.random.key(0), jnp.int32(0), no_policy))
         )
     except Exception:
@@ -149,17 +173,21 @@ def call_hook(
     policy: Policy,
     earlier: dict[str, PyTree] | None = None,
     ended: jax.Array | int = 0,
+    rollout: Rollout | None = None,
 ) -> dict[str, PyTree]:
-    """Call `after_episodes` and `between_iterations`; return all attributes replaced so far."""
-    hook, before = f"{type(env).__name__}.between_iterations", unbound(env)
-    with as_if_traced():
-        after = env.after_episodes(jnp.asarray(ended, jnp.int32))
-        if type(after) is type(env):
-            after = after.between_iterations(key, iteration, policy)
-        else:
-            hook = f"{type(env).__name__}.after_episodes"
-    if type(after) is not type(env):
-        raise InputError(f"{hook} returned {after!r}. It must return self, or self.replace(...).")
+    """Call the hooks, that of a rollout if there is one; return all attributes replaced so far."""
+    calls: dict[str, Any] = {} if rollout is None else {"after_rollout": (rollout,)}
+    calls["after_episodes"] = (jnp.asarray(ended, jnp.int32),)
+    calls["between_iterations"] = key, iteration, policy
+    before, after, hook = unbound(env), env, f"{type(env).__name__}.between_iterations"
+    for method, arguments in calls.items():
+        with as_if_traced():
+            after, given = getattr(after, method)(*arguments), after
+        hook = hook if after is given else f"{type(env).__name__}.{method}"
+        if type(after) is not type(env):
+            raise InputError(
+                f"{hook} returned {after!r}. It must return self, or self.replace(...)."
+            )
     changes = {}
     for name, value in unbound(after).items():
         old = before.get(name)

@@ -5,10 +5,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box, Discrete
+from openclaw_jax.envs import scenes
 from openclaw_jax.envs.base import Env
 
 _TRACK_LIMIT = 2.4
@@ -51,6 +53,9 @@ class CartPole(Env, Settings):
         )
         fallen = (jnp.abs(state[0]) > _TRACK_LIMIT) | (jnp.abs(state[2]) > _ANGLE_LIMIT)
         return state, state, 1.0, fallen
+
+    def render(self, state: Any) -> np.ndarray:
+        return scenes.cartpole(state)
 
 
 class CartPoleWithoutVelocities(CartPole):

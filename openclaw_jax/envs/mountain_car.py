@@ -1,11 +1,15 @@
 """MountainCar-v0 and MountainCarContinuous-v0 (Moore 1990)."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box, Discrete
+from openclaw_jax.envs import scenes
 from openclaw_jax.envs.base import Env
 
 _LEFT, _RIGHT = -1.2, 0.6
@@ -30,6 +34,9 @@ class _Valley(Env, Settings):
         position = jnp.clip(position + velocity, _LEFT, _RIGHT)
         velocity = jnp.where(position <= _LEFT, jnp.maximum(velocity, 0), velocity)
         return jnp.stack([position, velocity]), (position >= goal) & (velocity >= 0)
+
+    def render(self, state: Any) -> np.ndarray:
+        return scenes.mountain_car(state, 0.45 if self.action_space.shape else 0.5)
 
 
 class MountainCar(_Valley):

@@ -1,11 +1,15 @@
 """Pendulum-v1."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spaces import Box
+from openclaw_jax.envs import scenes
 from openclaw_jax.envs.base import Env
 
 _MAX_SPIN = 8.0
@@ -47,6 +51,9 @@ class Pendulum(Env, Settings):
         spin = jnp.clip(spin + _DT * spin_rate, -_MAX_SPIN, _MAX_SPIN)
         state = jnp.stack([angle + _DT * spin, spin])
         return state, _observe(state), -cost, False
+
+    def render(self, state: Any) -> np.ndarray:
+        return scenes.pendulum(state)
 
 
 def _observe(state: jax.Array) -> jax.Array:

@@ -30,6 +30,7 @@ _COMPILED_HOOKS = {
     "own_return": "Give the Gymnasium environment a method own_return()",
     "between_iterations": "Change the Gymnasium environment in its own reset",
     "after_episodes": "Count the episodes in the Gymnasium environment's own reset",
+    "after_rollout": "Keep what you need in a gymnasium.Wrapper",
 }
 
 
@@ -47,6 +48,25 @@ class Outcome(NamedTuple):
     info: Mapping[str, np.ndarray] | None = None  # the numbers that are logged
     own_return: np.ndarray | None = None  # the return to report so far; NaN for the rewards' sum
     abandoned: np.ndarray | None = None  # truncated for another's sake, and so not reported
+
+
+class FirstEpisodes:
+    """Abandons each simulator's first episode after its own number of steps, unless that is 0.
+
+    As in `vectorized.staggered`, such an episode is not reported even if it ends earlier.
+    """
+
+    def __init__(self, lengths: np.ndarray) -> None:
+        self._left = lengths
+
+    def staggered(self, outcome: Outcome) -> Outcome:
+        """A step's outcome, in which the simulators must then restart whatever has ended."""
+        if not (left := self._left).any():
+            return outcome
+        truncated = outcome.truncated | ((left == 1) & ~outcome.terminated)
+        ended = outcome.terminated | truncated
+        self._left = np.where(ended, 0, np.maximum(left - 1, 0))
+        return outcome._replace(truncated=truncated, abandoned=ended & (left > 0))
 
 
 class Simulators:
@@ -67,6 +87,13 @@ class Simulators:
     def restart(self, seeds: np.ndarray) -> None:
         """Start new episodes, each of which depends on its own one of `[B]` uint32 seeds alone."""
         raise NotImplementedError
+
+    def cut_short(self, lengths: np.ndarray) -> None:
+        """Where it can be done, abandon each one's first episode after so many steps; 0 never."""
+
+    def render(self) -> np.ndarray | None:
+        """A picture of the first environment, or None if it has been reset since its last step."""
+        raise InputError(f"{type(self).__name__} cannot draw its environments.")
 
     def pool_statistics(self) -> Statistics:
         """Merge the running statistics of the environments' wrappers, and give them to all."""
@@ -124,6 +151,10 @@ class PythonEnv(Env, LogsInfo):
         """How many environments to open for an evaluation that asks for `wanted`."""
         return wanted
 
+    def for_rendering(self) -> Self:
+        """The environment whose simulators can `render`."""
+        return self
+
     def check_can_open_twice(self) -> None:
         """Refuse a monitor if the environment cannot be evaluated while training uses it."""
 
@@ -134,8 +165,8 @@ class PythonEnv(Env, LogsInfo):
             scoring: Freeze the wrappers' statistics, and start from `episode_seeds(seed, count)`.
         """
         raise InputError(
-            "This run's environment is your own simulator, which the library cannot step. "
-            "Use run.policy in your loop, or go on learning with Trainer.resume(run)."
+            "This run has no environment that the library can step. Score it with evaluate(run, "
+            "env). For your own simulator, use run.policy in your loop, or Trainer.resume(run)."
         )
 
     def replace(self, **changes: Any) -> Self:
@@ -177,6 +208,7 @@ class PythonEnv(Env, LogsInfo):
                 f"such as NormalizeObservation, and {self!r} lacks it. Wrap it as in training."
             )
         lacks_mask = self.masked and "state/episodes/action_mask" not in tensors
+        lacks_mask &= "state/episodes/length" in tensors  # an offline run has no episodes
         env = with_attributes(self, {"_ignores_mask": True}) if lacks_mask else self
         return env, {STATISTICS: statistics} if statistics else {}
 

@@ -5,6 +5,7 @@ With `A` agents in each of `B` environments, views, actions and transitions have
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from openclaw_jax.core.experience import Metrics, Transition, View
 from openclaw_jax.core.leaf_paths import same_types
@@ -12,7 +13,7 @@ from openclaw_jax.core.pytree import Action, PyTree, merge_time_and_batch, selec
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.spec import Spec, flat_mask
 from openclaw_jax.envs.base import Env
-from openclaw_jax.envs.multi_agent import shared_reward
+from openclaw_jax.envs.multi_agent import count_agents, shared_reward
 
 
 class Episodes(Record):
@@ -81,6 +82,33 @@ def step(
     action = jax.tree.map(lambda x: x.reshape(len(keys), -1, *x.shape[1:]), action)
     episodes, transition = jax.vmap(one)(keys, episodes, action)
     return episodes, merge_time_and_batch(transition)
+
+
+def first_lengths(count: int, max_steps: int) -> np.ndarray:
+    """For `count` staggered environments, after how many steps each first episode is cut off.
+
+    They are evenly spread. Where it is 0, that episode stays whole.
+    """
+    return (np.arange(count, dtype=np.int64) * max_steps // count).astype(np.int32)
+
+
+def staggered(
+    env: Env, episodes: Episodes, transition: Transition, steps: jax.Array
+) -> tuple[Transition, jax.Array]:
+    """A step's transitions with the first episodes cut off, and which episodes are to be reported.
+
+    An episode that might have been cut is never reported, even if it ends earlier by itself.
+    Otherwise the reported ones would be the short ones.
+
+    Args:
+        episodes: After the step.
+        steps: How many each environment has taken, or any number above `max_steps`.
+    """
+    lengths = first_lengths(len(episodes.length), env.max_steps)
+    is_staggered = (episodes.length == steps) & (lengths > 0)
+    is_cut = jnp.repeat(is_staggered & (steps == lengths), count_agents(env))
+    truncated = transition.truncated | (is_cut & ~transition.terminated)
+    return transition.replace(truncated=truncated), ~is_staggered
 
 
 def ended(env: Env, transition: Transition) -> jax.Array:

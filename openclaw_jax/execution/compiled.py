@@ -69,7 +69,8 @@ class CompiledExecutor:
         self._cuts = [2**k for k in range(MAX_CHUNK.bit_length() - 1)] if is_large else []
         state = state_types(agent, env, shards=layout.shards)
         shared = compiler.as_arrays((agent, env, 1))
-        rollout = (2 * count_bytes(state.episodes.obs) + 64 * agent.num_envs) * agent.rollout_steps
+        observed = count_bytes(state.episodes and state.episodes.obs)
+        rollout = (2 * observed + 64 * agent.num_envs) * agent.rollout_steps
         check_memory((count_bytes(state) + rollout) * layout.slots, agent, layout)
 
         leaves = jax.tree.leaves(shared)

@@ -11,8 +11,8 @@ from openclaw_jax.agents.unused import check_new_runs
 from openclaw_jax.core import draws
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.differentiation import needs_fixed_loops, with_reversible_loops
-from openclaw_jax.core.errors import whole_number
-from openclaw_jax.core.experience import Clock, Metrics, Transition
+from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.experience import Clock, Metrics, Rollout, Transition
 from openclaw_jax.core.leaf_paths import same_types
 from openclaw_jax.core.pytree import Memory, PyTree, strongly_typed
 from openclaw_jax.core.record import Record, marked_field
@@ -22,8 +22,11 @@ from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.multi_agent import count_agents
+from openclaw_jax.envs.python_env import PythonEnv
+from openclaw_jax.envs.recorded import Recorded
 from openclaw_jax.execution import lapack
-from openclaw_jax.execution.report import Report, make_report
+from openclaw_jax.execution.report import Report, make_report, offline_report
+from openclaw_jax.wrappers.base import layers, with_inner_states
 from openclaw_jax.wrappers.several_agents import WorldState
 
 MAX_ITERATIONS = 2**31 - 1
@@ -36,7 +39,7 @@ class TrainState(Record):
     clock: Clock
     agent: PyTree
     memory: Memory = marked_field(split_by="num_envs")
-    episodes: vectorized.Episodes = marked_field(split_by="num_envs")
+    episodes: Any = marked_field(split_by="num_envs")  # `Episodes`, or None in offline learning
     env_changes: dict[str, PyTree]  # the attributes that `Env.between_iterations` replaces
 
 
@@ -57,12 +60,23 @@ def init(agent: Agent, env: Env, key: jax.Array, *, steps: int) -> TrainState:
     """
     check_agent(agent)
     check_declarations(env)
+    agent.check_online(None)
     check_new_runs([agent], Spec(env.observation_space, env.action_space))
     return start(agent, env, key, jnp.asarray(iterations_for(agent, steps), jnp.int32))
 
 
 def start(agent: Agent, env: Env, key: jax.Array, horizon: jax.Array) -> TrainState:
     """`init`, with the horizon in iterations and possibly traced."""
+    state = _first_state(agent, env, key, horizon)
+    if not env.sees_rollouts:
+        return state
+    # Only a rollout shows which attributes the hook replaces. They start as they are.
+    names = jax.eval_shape(lambda: _iterate(agent, env, state, None)[0].env_changes)
+    unchanged = strongly_typed({name: getattr(env, name) for name in names})
+    return state.replace(env_changes=unchanged | state.env_changes)
+
+
+def _first_state(agent: Agent, env: Env, key: jax.Array, horizon: jax.Array) -> TrainState:
     copies = agent.num_envs
     agent, seen = paired(agent, env)
     spec = spec_of(seen)
@@ -70,18 +84,26 @@ def start(agent: Agent, env: Env, key: jax.Array, horizon: jax.Array) -> TrainSt
     run_key, agent_key, hook_key, reset_key = draws.split(key, 4)
     clock = Clock(jnp.zeros((), jnp.int32), horizon)
     agent_state = agent.init_in(env, agent_key, spec)
+    run_key = draws.bits(run_key, (2,))
+    if isinstance(env, Recorded):
+        return strongly_typed(
+            TrainState(run_key, clock, agent.for_offline(agent_state), (), None, {})
+        )
     changes = call_hook(env, hook_key, clock.iteration, agent.policy(agent_state))
     seen = paired(agent, with_changes(env, changes))[1]
     episodes = vectorized.start(seen, draws.split(reset_key, copies))
-    run_key = draws.bits(run_key, (2,))
-    return strongly_typed(
-        TrainState(run_key, clock, agent_state, agent.init_memory(spec), episodes, changes)
-    )
+    state = TrainState(run_key, clock, agent_state, agent.init_memory(spec), episodes, changes)
+    return strongly_typed(state)
 
 
 def paired(agent: Agent, env: Env) -> tuple[Agent, Env]:
     """Both as the loop runs them."""
     agent.check_agent_count(count_agents(env) if env.agent_shape else None)
+    if agent.needs_env_state and isinstance(env, PythonEnv) and not isinstance(env, Recorded):
+        raise InputError(
+            f"{type(agent).__name__} needs the environment's state, and this one runs in Python. "
+            "Use an environment that is written in JAX."
+        )
     if not env.agent_shape:
         return agent, agent.training_env(env)
     agent = agent.with_rows_for(count_agents(env))
@@ -119,15 +141,34 @@ def advance(
 
 def iterate(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Report]:
     """One iteration. Its keys depend on its number alone, not on how iterations are grouped."""
-    keys = _Keys.create(iteration_key(state), agent.rollout_steps, agent.num_envs)
-    env = with_changes(env, state.env_changes)
+    if not isinstance(env, Recorded):
+        return _iterate(agent, env, state, state.env_changes)
+    assert env.logged is not None
+    learned, diagnostics = agent.update_offline(
+        state.agent, iteration_key(state), env.logged, state.clock
+    )
+    return _after_update(agent, state, learned), offline_report(diagnostics)
+
+
+def _iterate(
+    agent: Agent, env: Env, before: TrainState, earlier: dict[str, PyTree] | None
+) -> tuple[TrainState, Report]:
+    """Collect, learn, and call the hooks. They must keep the types of the `earlier` changes."""
+    keys = _Keys.create(iteration_key(before), agent.rollout_steps, agent.num_envs)
+    env, staggers = with_changes(env, before.env_changes), agent.staggers
     agent, seen = paired(agent, env)
-    episodes, memory, rollout, results = _collect(agent, seen, state, keys)
-    state = state.replace(episodes=episodes, memory=memory)
-    spec, ended = Spec(seen.observation_space, env.action_space), vectorized.ended(env, rollout)
+    state, rollout, results, ended, states = _collect(agent, seen, before, keys, staggers)
+    spec = Spec(seen.observation_space, env.action_space)
     state, report = learn(agent, spec, state, keys.update, rollout, results, ended)
-    policy, count = agent.policy(state.agent), ended.sum()
-    changes = call_hook(env, keys.hook, state.clock.iteration, policy, state.env_changes, count)
+    shown = None
+    if env.sees_rollouts:
+        with learning_from(before.agent, rollout):
+            advantage = agent.estimate_advantages(before.agent, rollout)
+        shown = Rollout(**vars(rollout), **states, advantage=advantage)
+        for layer in reversed(layers(seen)[len(layers(env)) :]):  # those that the agent has added
+            shown = with_inner_states(layer, shown)
+    policy, iteration = agent.policy(state.agent), state.clock.iteration
+    changes = call_hook(env, keys.hook, iteration, policy, earlier, ended.sum(), shown)
     return state.replace(env_changes=changes), report
 
 
@@ -152,11 +193,15 @@ def learn(
     """
     with learning_from(state.agent, rollout):
         learned, diagnostics = agent.update(state.agent, key, rollout, state.clock)
-    state = state.replace(
+    report = make_report(spec, rollout, results, ended, diagnostics)
+    return _after_update(agent, state, learned), report
+
+
+def _after_update(agent: Agent, state: TrainState, learned: PyTree) -> TrainState:
+    return state.replace(
         clock=state.clock.replace(iteration=state.clock.iteration + 1),
         agent=same_types(state.agent, learned, f"In {type(agent).__name__}.update, the state"),
     )
-    return state, make_report(spec, rollout, results, ended, diagnostics)
 
 
 class _Keys(Record):
@@ -176,23 +221,37 @@ class _Keys(Record):
 
 
 def _collect(
-    agent: Agent, env: Env, state: TrainState, keys: _Keys
-) -> tuple[vectorized.Episodes, PyTree, Transition, Metrics]:
+    agent: Agent, env: Env, state: TrainState, keys: _Keys, staggers: bool
+) -> tuple[TrainState, Transition, Metrics, jax.Array, dict[str, PyTree]]:
+    """The state after a rollout; and for each step, the transitions, the episodes' results, where
+    those are reported, and the environment's states if its hook wants them."""
     spec = Spec(env.observation_space, env.action_space, state.episodes.action_mask is not None)
+    steps = None
+    if staggers:  # the count stops beyond the time limit, so that it cannot overflow
+        iteration = jnp.minimum(state.clock.iteration, env.max_steps // agent.rollout_steps + 1)
+        steps = iteration * agent.rollout_steps + jnp.arange(1, agent.rollout_steps + 1)
 
-    def step(carry: tuple[vectorized.Episodes, PyTree], drawn: Any) -> tuple[Any, Any]:
-        (episodes, memory), (act_key, step_keys, reset_keys) = carry, drawn
-        noise = agent.draw(act_key, spec)
-        action, memory, extras = agent.act(state.agent, memory, noise, episodes.view, state.clock)
-        episodes, transition = vectorized.step(env, step_keys, episodes, action)
+    def step(carry: tuple[vectorized.Episodes, PyTree], given: Any) -> tuple[Any, Any]:
+        (before, memory), (act_key, step_keys, reset_keys, steps) = carry, given
+        noise, view = agent.draw(act_key, spec), before.view
+        view = view.replace(state=before.state, env=env) if agent.needs_env_state else view
+        action, memory, extras = agent.act(state.agent, memory, noise, view, state.clock)
+        episodes, transition = vectorized.step(env, step_keys, before, action)
+        is_whole = None
+        if staggers:
+            transition, is_whole = vectorized.staggered(env, episodes, transition, steps)
         results, ended = vectorized.results(env, episodes), vectorized.ended(env, transition)
+        states = {"state": before.state, "next_state": episodes.state} if env.sees_rollouts else {}
         if env.costly_reset and not needs_fixed_loops():
             episodes = vectorized.restart_sparingly(env, episodes, ended, reset_keys)
         else:
             episodes = vectorized.restart(episodes, ended, vectorized.start(env, reset_keys))
-        return over_shards((episodes, memory)), (transition.replace(extras=extras), results)
+        kept = transition.replace(extras=extras), results, is_whole, states
+        return over_shards((episodes, memory)), kept
 
-    (episodes, memory), (rollout, results) = jax.lax.scan(
-        step, (state.episodes, state.memory), (keys.act, keys.step, keys.reset)
+    (episodes, memory), (rollout, results, is_whole, states) = jax.lax.scan(
+        step, (state.episodes, state.memory), (keys.act, keys.step, keys.reset, steps)
     )
-    return episodes, memory, rollout, results
+    ended = vectorized.ended(env, rollout)
+    ended = ended if is_whole is None else ended & is_whole
+    return state.replace(episodes=episodes, memory=memory), rollout, results, ended, states

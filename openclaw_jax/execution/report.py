@@ -52,6 +52,12 @@ def make_report(
     )
 
 
+def offline_report(diagnostics: Diagnostics) -> Report:
+    """The report of an iteration that collected nothing."""
+    averages = {name: Average.of(value) for name, value in diagnostics.items()}
+    return Report(results={}, diagnostics=averages, bad_obs=jnp.float32(0))
+
+
 def _count_empty(rollout: Transition, spec: Spec) -> jax.Array:
     """In how many steps some choice had no legal option."""
     assert rollout.action_mask is not None

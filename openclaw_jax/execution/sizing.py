@@ -13,7 +13,8 @@ from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.pytree import count_bytes
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.python_env import PythonEnv
-from openclaw_jax.execution import compiler
+from openclaw_jax.envs.recorded import Recorded
+from openclaw_jax.execution import compiler, debugging
 from openclaw_jax.execution.compiled import CompiledExecutor
 from openclaw_jax.execution.executor import Executor
 from openclaw_jax.execution.layout import Layout
@@ -38,9 +39,12 @@ def fitting_executor(
     )
     most = most if runs_at_once is None else whole_number("runs_at_once", runs_at_once)
     agent, env = pairs[0]
-    if isinstance(env, PythonEnv):
+    if isinstance(env, PythonEnv) and not isinstance(env, Recorded):
         state_types(agent, env, shards=shards)
         return SteppingExecutor.get(agent, env, Layout.create(1, devices))
+    if debugging.is_on():
+        state_types(agent, env)
+        return debugging.DebuggingExecutor(agent, env, Layout.create(1, devices))
     if len(pairs) == shards == 1 and _has_spare_core(devices) and agent.can_use_second_core:
         with contextlib.suppress(TooLarge):
             executor = CompiledExecutor.get(agent, env, Layout(1, tuple(devices[:2])))

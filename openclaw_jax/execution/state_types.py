@@ -20,11 +20,14 @@ def state_types(agent: Agent, env: Env, *, shards: int = 1) -> TrainState:
     """Check a pair, and find the shapes and dtypes of one run's state."""
     state = traced_start(agent, env)[1]
     if shards > 1 and isinstance(env, PythonEnv):
-        raise InputError("An environment that runs in Python cannot be split. Try shards=1.")
+        raise InputError(
+            "A run in a Python environment, or on a data set alone, cannot be split. Try shards=1."
+        )
     check_splits(state, shards)
     return state
 
 
+@jax.disable_jit(False)
 def traced_start(agent: Agent, env: Env) -> tuple[Callable[..., TrainState], TrainState]:
     """The jitted function from `(agent, env, horizon)` and a seed to a state, and its types."""
     check_agent(agent)

@@ -12,7 +12,7 @@ from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import draws
 from openclaw_jax.core.experience import Transition, View
 from openclaw_jax.core.pytree import Action, PyTree, structure_of
-from openclaw_jax.envs.base import spec_of
+from openclaw_jax.envs.base import NO_LIMIT, spec_of
 from openclaw_jax.envs.python_env import (
     STATISTICS,
     External,
@@ -21,7 +21,8 @@ from openclaw_jax.envs.python_env import (
     Simulators,
     Tally,
 )
-from openclaw_jax.execution import compiler, loop, xla_options
+from openclaw_jax.envs.vectorized import first_lengths
+from openclaw_jax.execution import compiler, debugging, loop, xla_options
 from openclaw_jax.execution.executor import Log, log_row
 from openclaw_jax.execution.layout import Layout
 from openclaw_jax.execution.loop import TrainState
@@ -38,13 +39,14 @@ class SteppingExecutor:
         spec = spec_of(env)
         spaces = External(spec.observation_space, spec.action_space, spec.masked)
         build = functools.partial(SteppingExecutor, agent, spaces, layout)
-        return compiler.cached_for(("stepping", layout), agent, spaces, build)
+        return compiler.cached_for(("stepping", layout, debugging.is_on()), agent, spaces, build)
 
     def __init__(self, agent: Agent, spaces: External, layout: Layout, reuse: bool) -> None:
         self.layout, self.spec, self._spaces, self._reuse = layout, spec_of(spaces), spaces, reuse
         self._start, state = traced_start(agent, spaces)
         self._agent, self._state = structure_of(agent), structure_of(state)
         self._compiled: dict[Hashable, Any] = {}
+        self._is_debugging = debugging.is_on()
 
     def start(self, runs: Sequence[Any], horizon: int) -> list[TrainState]:
         """The states before training of runs with an `agent` and a `seed`, on the host."""
@@ -74,6 +76,8 @@ class SteppingExecutor:
         # A stored run may go without the mask that its environment has.
         own = self if env.masked == self.spec.masked else self.get(run.agent, env, self.layout)
         with contextlib.closing(env.open(run.agent.num_envs, seed)) as simulators:
+            if run.agent.staggers and env.max_steps < NO_LIMIT:
+                simulators.cut_short(first_lengths(run.agent.num_envs, env.max_steps))
             yield Collector(own, run.agent, run.env), simulators
 
     def advance(
@@ -109,6 +113,9 @@ class SteppingExecutor:
                 trees = self._agent.unflatten(agent), self._state.unflatten(state)
                 return getattr(self, name)(*trees, *rest)
 
+            if self._is_debugging:
+                self._compiled[name, results] = debugging.plainly(function)
+                return self.call(name, results, agent, state, *rest)
             donated = (1,) if name == "_learn" else ()
             traced = compiler.trace(
                 function, self.layout.home, agent, state, *rest, donate_argnums=donated

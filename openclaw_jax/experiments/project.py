@@ -12,7 +12,7 @@ from typing import Any
 
 from openclaw_jax.core import preset_tables, registry
 from openclaw_jax.core.config import core_count
-from openclaw_jax.core.errors import InputError, Interrupted, unknown
+from openclaw_jax.core.errors import InputError, Interrupted, unknown, whole_number
 from openclaw_jax.core.extras import require
 from openclaw_jax.experiments import job as job_module
 from openclaw_jax.experiments.job import Job, Status
@@ -74,14 +74,26 @@ class Project:
 
     def cancel(self, *names: str) -> None:
         """Stop some jobs, or all, keeping their checkpoints. A later `run` resumes them."""
-        for name in set(names) - set(self._jobs):
-            raise unknown("job", name, self._jobs)
-        for name in names or self._jobs:
-            self._jobs[name].cancel()
+        for job in self._chosen(names).values():
+            job.cancel()
+
+    def _chosen(self, jobs: Sequence[str | int]) -> dict[str, Job]:
+        """The jobs with these names or indices, or all of them if none is given."""
+        known = list(self._jobs)
+        for name in jobs:
+            if isinstance(name, str) and name not in known:
+                raise unknown("job", name, known)
+        names = [
+            x
+            if isinstance(x, str)
+            else known[whole_number("A job's index", x, low=0, high=len(known) - 1, example=0)]
+            for x in jobs
+        ]
+        return {name: self._jobs[name] for name in names or known}
 
     def run(
         self,
-        *,
+        *jobs: str | int,
         workers: int | None = None,
         scheduler: str | None = None,
         on_end: Callable[[str, Status], None] | None = None,
@@ -89,6 +101,8 @@ class Project:
         """Run or resume every job that is not done, write the report, and return the status.
 
         Args:
+            jobs: Run only these, given by name or by their index in the file, from 0. Other
+                processes may run others at the same time; the last to end writes the report.
             workers: How many local processes. By default, one for each GPU, or else each core.
             scheduler: The address of a Dask scheduler, whose workers see the same folder.
             on_end: Called with each job's name and status as it ends.
@@ -96,21 +110,22 @@ class Project:
         if workers is not None and scheduler is not None:
             raise InputError("Give either workers or a scheduler, which has workers of its own.")
         local = LocalWorkers(workers) if scheduler is None else None
-        definitions = {name: self._definition(name) for name in self._jobs}
+        chosen = self._chosen(jobs)
+        definitions = {name: self._definition(name) for name in chosen}
         own = {
             k: preset_tables.users_registrations(x["agent"], x["env"])
             for k, x in definitions.items()
         }
         if local is None:
-            definitions = _checked(self._file, definitions, own, self._jobs)
+            definitions = _checked(self._file, definitions, own, chosen)
         else:
             pickled = {name: _pickled(name, own[name]) for name in own}
-            definitions = call_on_cpu(_checked, self._file, definitions, own, self._jobs)
+            definitions = call_on_cpu(_checked, self._file, definitions, own, chosen)
         self._check_report()
         with _cluster(scheduler) if scheduler is not None else contextlib.nullcontext() as client:
-            for name, job in self._jobs.items():
+            for name, job in chosen.items():
                 job.enqueue(definitions[name])
-            names = [name for name, job in self._jobs.items() if job.status().state != "done"]
+            names = [name for name, job in chosen.items() if job.status().state != "done"]
 
             def attend(name: str) -> None:
                 job = self._jobs[name]
@@ -131,11 +146,13 @@ class Project:
                 try:
                     list(threads.map(attend, names))
                 except KeyboardInterrupt:
-                    self.cancel()
+                    self.cancel(*chosen)
                     raise Interrupted("The jobs are saved; the same call resumes them.") from None
-        if self._started():
+        statuses = self.status()
+        others = (status.state for name, status in statuses.items() if name not in chosen)
+        if self._started() and {"waiting", "running"}.isdisjoint(others):
             self.report()
-        return self.status()
+        return {name: statuses[name] for name in chosen}
 
     def report(self) -> Path:
         """Write one report of all jobs that have started."""

@@ -9,6 +9,8 @@ import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core.errors import InputError, checked_seed, whole_number
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.data.dataset import Dataset
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.execution.compiler import Device
@@ -36,7 +38,8 @@ def sweep(
     *,
     seeds: int | Iterable[int] = 8,
     grid: Mapping[str, Iterable[Any]] | None = None,
-    start_from: Run | None = None,
+    start_from: Run | Policy | None = None,
+    data: Dataset | None = None,
     stop_at: int | None = None,
     monitor: Monitor | None = None,
     out: PathLike | None = None,
@@ -69,7 +72,7 @@ def sweep(
     warn_of_a_presets_task(runs[0].agent, runs[0].env)
     folder = None if out is None else Path(out)
     options = TrainOptions(folder, stop_at, callbacks, device, shards, runs_at_once, progress)
-    return start_runs(runs, steps, options, start_from=start_from, monitor=monitor)
+    return start_runs(runs, steps, options, start_from=start_from, data=data, monitor=monitor)
 
 
 def planned_runs(

@@ -1,18 +1,16 @@
 """A search for good settings, on Optuna, with each batch of trials in one compiled program."""
 
-import dataclasses
 import json
 import math
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.core.arithmetic import ceil_div
-from openclaw_jax.core.construction import as_stored
 from openclaw_jax.core.errors import (
     DivergedError,
     InputError,
@@ -30,21 +28,19 @@ from openclaw_jax.execution.compiler import Device
 from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.experiments import search_space
+from openclaw_jax.experiments.population import train_population
 from openclaw_jax.experiments.search_space import Range, Space
 from openclaw_jax.experiments.study import STUDY, next_batch, open_study, unfinished_batch
-from openclaw_jax.experiments.task import Task
+from openclaw_jax.experiments.trials import FRESH_SEEDS, Subject, Trials, first_seed
 from openclaw_jax.experiments.tuning_result import SETTINGS, Trial, Tuning
-from openclaw_jax.experiments.variants import Point, Vary, grid_points, variant
+from openclaw_jax.experiments.variants import Point, grid_points
 from openclaw_jax.io.files import PathLike
-from openclaw_jax.training.evaluation import held_out_score
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.planned import PlannedRun
-from openclaw_jax.training.resume import resume_runs
-from openclaw_jax.training.run import Run
-from openclaw_jax.training.start import start_runs
 
-_SAMPLERS = ("bayesian", "random", "grid")
-_TRIAL_SEEDS, _FRESH_SEEDS = 2**30, 2**31  # the first of each, far from seeds that users pick
+_SAMPLERS = ("bayesian", "random", "grid", "pbt")
+# The options that population-based training has no use for, with their defaults.
+_NOT_FOR_PBT = {"trials_at_once": 16, "seeds_per_trial": 1, "prune": True, "storage": None}
 
 
 def tune(
@@ -54,10 +50,11 @@ def tune(
     *,
     space: Mapping[str, Any],
     trials: int | None = None,
-    sampler: Literal["bayesian", "random", "grid"] = "bayesian",
+    sampler: Literal["bayesian", "random", "grid", "pbt"] = "bayesian",
     trials_at_once: int = 16,
     seeds_per_trial: int = 1,
     prune: bool = True,
+    generations: int | None = None,
     confirm_seeds: int = 8,
     episodes: int = 20,
     seed: int = 0,
@@ -71,12 +68,14 @@ def tune(
     Args:
         space: For each setting, or `env.NAME`: `(low, high)`, `(low, high, "log")`, or a list of
             choices. Floats share one program; each combination of other settings compiles one.
-        trials: How many trials to run in all; by default 64, or the whole grid.
-        sampler: "bayesian" is Optuna's TPE. "grid" tries every combination of lists.
+        trials: How many trials to run in all; by default 64, the whole grid, or a population of 16.
+        sampler: "bayesian" is Optuna's TPE. "grid" tries every combination of lists. "pbt" is
+            population-based training, whose result also has the winner's `run` and `schedule`.
         trials_at_once: How many trials are drawn and trained together, as one batch.
         seeds_per_trial: How many runs a trial's score is averaged over.
         prune: Stop the worse half of each batch after a third of the steps, and never within
             a warm-up.
+        generations: With "pbt", how often the runs are scored and selected; by default 10.
         confirm_seeds: On how many fresh seeds the winner and the starting settings are trained
             again; 0 skips that.
         episodes: How many greedy episodes score a run.
@@ -89,19 +88,10 @@ def tune(
     """
     options: dict[str, Any] = {"sampler": sampler, "trials": trials, "prune": prune, "seed": seed}
     options |= {"trials_at_once": trials_at_once, "seeds_per_trial": seeds_per_trial}
+    options |= {"generations": generations}
     options |= {"confirm_seeds": confirm_seeds, "episodes": episodes, "storage": storage}
     subject = Subject(agent, env, steps)
     return search_for(subject, space, out=out, device=device, progress=progress, **options)
-
-
-class Subject(NamedTuple):
-    """What is tuned. `vary` makes a point's agent and environment, and `task_at` its task."""
-
-    agent: Agent
-    env: Env
-    steps: int
-    vary: Vary = variant
-    task_at: Callable[[Env, Point], Task] = lambda env, point: Task.of(env)
 
 
 def search_for(
@@ -113,6 +103,7 @@ def search_for(
     trials_at_once: int,
     seeds_per_trial: int,
     prune: bool,
+    generations: int | None,
     confirm_seeds: int,
     episodes: int,
     seed: int,
@@ -122,7 +113,7 @@ def search_for(
     progress: bool,
 ) -> Tuning:
     """`tune`, for a task that may be known by the words that made it."""
-    optuna, (agent, env, steps, vary, task_at) = require("optuna", "tune"), subject
+    agent, env, steps, vary, task_at = subject
     check_agent(agent)
     check_declarations(env)
     if sampler not in _SAMPLERS:
@@ -139,11 +130,30 @@ def search_for(
     iterations_for(agent, steps)
     state_types(agent, env)
 
+    if sampler == "pbt":
+        given = {
+            "trials_at_once": batch,
+            "seeds_per_trial": seeds,
+            "prune": prune,
+            "storage": storage,
+        }
+        for name in (name for name, usual in _NOT_FOR_PBT.items() if given[name] != usual):
+            raise InputError(f"{name} has no effect with sampler='pbt'. Leave it out.")
+        setup = TrainOptions(device=device, progress=progress, more_to_do=True)
+        sizes = {"size": 16 if trials is None else wanted, "confirm_seeds": confirm_seeds}
+        sizes["generations"] = 10 if generations is None else generations
+        with code_unchanged():
+            return train_population(
+                Trials(subject, episodes, setup), checked, **sizes, seed=seed, out=out
+            )
+    if generations is not None:
+        raise InputError("generations has no effect without sampler='pbt'. Leave it out.")
+    optuna = require("optuna", "tune")
     runs_at_once = (ceil_div(batch, 2) if prune else batch) * seeds
     setup = TrainOptions(
         device=device, runs_at_once=runs_at_once, progress=progress, more_to_do=True
     )
-    search = _Search(subject, checked, episodes, setup)
+    search = _Search(Trials(subject, episodes, setup), checked)
     definition = {
         **{"space": repr(checked), "steps": int(steps), "seeds": seeds, "episodes": episodes},
         **{"sampler": sampler, "prune": bool(prune), "seed": seed},
@@ -176,9 +186,9 @@ def search_for(
 class _Search:
     """Trains and scores points of one space."""
 
-    def __init__(self, subject: Subject, space: Space, episodes: int, setup: TrainOptions) -> None:
-        self._agent, self._env, self._steps, self._vary, _ = subject
-        self._space, self._episodes, self._setup = space, episodes, setup
+    def __init__(self, trials: Trials, space: Space) -> None:
+        self._agent, self._env, self._steps, self._vary, _ = trials.subject
+        self._space, self._trials = space, trials
         self._sign = sign_of(self._env.score_direction)
 
     def finished(self, study: Any) -> list[Trial]:
@@ -218,12 +228,12 @@ class _Search:
                 ends.append((trial, "invalid"))
                 continue
             active.append(trial)
-            first = _TRIAL_SEEDS + (seed * 1_000_003 + trial.number * seeds) % 2**29
+            first = first_seed(seed, trial.number * seeds)
             planned += [PlannedRun(*pair, first + k) for k in range(seeds)]
         halve = prune and len(active) > 1
-        runs = self._trained(planned, self._pruning_step(planned) if halve else None)
+        runs = self._trials.trained(planned, self._pruning_step(planned) if halve else None)
         if halve:
-            early = self._scores(runs).reshape(-1, seeds).mean(1)
+            early = self._trials.scores(runs).reshape(-1, seeds).mean(1)
             order = np.argsort(-self._sign * early, stable=True)[: ceil_div(len(active), 2)]
             kept = sorted(i for i in order if math.isfinite(early[i]))
             for i, trial in enumerate(active):
@@ -234,8 +244,10 @@ class _Search:
                 if i not in kept:
                     ends.append((trial, "pruned", float(early[i])))
             active = [active[i] for i in kept]
-            runs = self._trained([runs[i * seeds + k] for i in kept for k in range(seeds)])
-        for trial, score in zip(active, self._scores(runs).reshape(-1, seeds).mean(1), strict=True):
+            runs = self._trials.trained([runs[i * seeds + k] for i in kept for k in range(seeds)])
+        for trial, score in zip(
+            active, self._trials.scores(runs).reshape(-1, seeds).mean(1), strict=True
+        ):
             if math.isfinite(score):
                 end(trial, "complete", float(score))
             else:
@@ -260,29 +272,11 @@ class _Search:
         key = f"confirmed {best.number} on {seeds}"
         if seeds and key not in study.user_attrs:
             pairs = self._vary(self._agent, self._env, best.settings), (self._agent, self._env)
-            planned = [PlannedRun(*pair, _FRESH_SEEDS + k) for k in range(seeds) for pair in pairs]
-            scores = self._scores(self._trained(planned)).reshape(seeds, 2).T
+            planned = [PlannedRun(*pair, FRESH_SEEDS + k) for k in range(seeds) for pair in pairs]
+            scores = self._trials.scores(self._trials.trained(planned)).reshape(seeds, 2).T
             study.set_user_attr(key, json.dumps(scores.tolist()))
         rows = json.loads(study.user_attrs[key]) if seeds else []
         return dict(zip(("winner", "start"), map(np.array, rows), strict=False))
-
-    def _trained(self, runs: Sequence[Any], stop_at: int | None = None) -> Sequence[Run]:
-        setup = dataclasses.replace(self._setup, stop_at=stop_at)
-        # The space was checked as a whole. In one batch, a setting may have no effect by chance.
-        with warnings.catch_warnings(), as_stored():
-            warnings.filterwarnings("ignore", "Training reached NaN")
-            try:
-                if runs and isinstance(runs[0], PlannedRun):
-                    return start_runs(runs, self._steps, setup)
-                return resume_runs(list(runs), None, setup) if runs else []
-            except DivergedError as error:
-                return error.runs
-
-    def _scores(self, runs: Sequence[Run]) -> np.ndarray:
-        device = self._setup.device
-        return np.array(
-            [np.nan if r.diverged else held_out_score(r, self._episodes, device) for r in runs]
-        )
 
 
 def _grid(space: Space) -> list[Point]:

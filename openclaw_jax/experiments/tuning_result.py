@@ -65,12 +65,17 @@ class Tuning:
             f"{format_number(self.best.score)}.",
             format_table(rows),
         ]
+        return "\n".join([*lines, *self._confirmations("winner")])
+
+    def _confirmations(self, winner: str) -> list[str]:
+        lines = []
         for name, scores in self.confirmed.items():
             finite = scores[np.isfinite(scores)]
             text = format_estimate(mean_interval(finite)) if len(finite) else "none"
             lost = f"; {len(scores) - len(finite)} diverged" if len(finite) < len(scores) else ""
-            lines.append(f"The {name} on {len(scores)} fresh seeds: {text}{lost}")
-        return "\n".join(lines)
+            who = winner if name == "winner" else name
+            lines.append(f"The {who} on {len(scores)} fresh seeds: {text}{lost}")
+        return lines
 
     def summary(self) -> dict[str, Any]:
         """The result as plain data."""

@@ -24,6 +24,7 @@ from .optimizers import Optimizer as Optimizer
 from .q_values import action_value as action_value
 from .q_values import greedy_action as greedy_action
 from .q_values import td_target as td_target
+from .recurrence import MinGRU as MinGRU
 from .recurrence import Recurrent as Recurrent
 from .recurrence import Sequences as Sequences
 from .replay_buffer import Priorities as Priorities
@@ -35,6 +36,7 @@ from .returns import gae as gae
 from .returns import n_step_return as n_step_return
 from .returns import running_returns as running_returns
 from .schedules import schedule_factor as schedule_factor
+from .transformer import GatedTransformer as GatedTransformer
 from .transition_replay import TransitionReplay as TransitionReplay
 from .value_heads import Atoms as Atoms
 from .value_heads import Quantiles as Quantiles

@@ -16,10 +16,11 @@ from openclaw_jax.core import draws
 from openclaw_jax.core.pytree import Action, Key, PyTree, structure_of
 from openclaw_jax.core.record import Record, static_field
 from openclaw_jax.core.spaces import Box, Choices, choice_sizes
-from openclaw_jax.learning.unit_actions import from_unit, log_reach
+from openclaw_jax.learning.unit_actions import from_unit, log_reach, to_unit
 
 # The log probability of an illegal action. It is finite, so 0 * log 0 and its gradient are 0.
 _ILLEGAL = -1e30
+_SPREAD_WEIGHT = 0.01  # in cloning, the mode matters most, and both share a network
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -137,6 +138,10 @@ class Categorical(Record):
         """The action as an environment takes it."""
         return self.space.from_index(action)
 
+    def from_env(self, action: jax.Array) -> jax.Array:
+        """Undo `to_env`."""
+        return self.space.to_index(action)
+
     def _argmax(self, scores: jax.Array) -> jax.Array:
         best = jax.lax.argmax(scores, scores.ndim - 1, jnp.int32)
         return best.reshape(scores.shape[:-2] + self.space.shape)
@@ -181,6 +186,10 @@ class Gaussian(Record):
         """The action in the Box's shape and dtype, clipped to its bounds."""
         return self.space.nearest(action.reshape(action.shape[:-1] + self.space.shape))
 
+    def from_env(self, action: jax.Array) -> jax.Array:
+        """An environment's action in the form that `log_prob` takes."""
+        return action.reshape(self.mean.shape).astype(jnp.float32)
+
 
 class BoundedGaussian(Gaussian):
     """A `Gaussian` whose draws u reach the environment as tanh u, stretched over the Box.
@@ -208,6 +217,12 @@ class BoundedGaussian(Gaussian):
         """The action in the Box's shape, dtype and bounds."""
         stretched = from_unit(self.space, jnp.tanh(action).reshape(-1, action.shape[-1]))
         return stretched.reshape(action.shape[:-1] + self.space.shape)
+
+    def from_env(self, action: jax.Array) -> jax.Array:
+        """The u that gives an action. A bound has none, so it is taken to lie just inside."""
+        return jnp.arctanh(jnp.clip(to_unit(self.space, action), -0.999, 0.999)).reshape(
+            self.mean.shape
+        )
 
 
 def _log_slope(u: jax.Array) -> jax.Array:
@@ -237,6 +252,17 @@ class SquashedGaussian(Record):
     def mode(self) -> jax.Array:
         """The squashed mean."""
         return jnp.tanh(self.mean)
+
+    def cloning_loss(self, action: jax.Array, least_std: float = 0.01) -> jax.Array:
+        """What draws the mode to actions in [−1, 1], and the spread to their distance from it.
+
+        Logged actions often lie on the bounds, where the density of tanh u is 0. So the mode takes
+        a squared error, and the spread the likelihood of a Gaussian around that mode.
+        """
+        error = (self.mode() - action) ** 2
+        variance = jax.lax.stop_gradient(error) + least_std**2
+        spread = self.log_std + variance * jnp.exp(-2 * self.log_std) / 2
+        return (error + _SPREAD_WEIGHT * spread).sum(-1)
 
 
 class Joint(Record):
@@ -278,6 +304,10 @@ class Joint(Record):
     def to_env(self, action: Action) -> Action:
         """The action as an environment takes it."""
         return self._each("to_env", action)
+
+    def from_env(self, action: Action) -> Action:
+        """An environment's action in the form that `log_prob` takes."""
+        return self._each("from_env", action)
 
 
 Distribution = Categorical | Gaussian | Joint

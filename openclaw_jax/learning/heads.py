@@ -13,7 +13,7 @@ from openclaw_jax.core.record import Record
 from openclaw_jax.learning.layers import dense
 from openclaw_jax.learning.networks import flatten_features
 from openclaw_jax.learning.precision import Precision, call_with_precision
-from openclaw_jax.learning.recurrence import Recurrent, Sequences
+from openclaw_jax.learning.recurrence import Sequences
 from openclaw_jax.learning.stateful import Stateful
 
 # A network has a random stream of this name only during gradient steps.
@@ -53,7 +53,7 @@ class Headed(nn.Module):
     torso: nn.Module
     outputs: int
     gain: float
-    recurrent: Recurrent | None = None
+    recurrent: nn.Module | None = None
     auxiliary: tuple[tuple[str, int], ...] = ()
     precision: Precision = "float32"
 
@@ -62,7 +62,13 @@ class Headed(nn.Module):
         features = call_with_precision(call_torso, self.torso, inputs, self.precision)
         x, memory = flatten_features(features), None
         if self.recurrent is not None:
-            x, memory = self.recurrent(x, sequences)
+            size = self.recurrent.memory_size
+            x, memory = self.recurrent(x, sequences or Sequences.blank(len(x), size))
+            if memory.shape != (len(x), size):
+                raise InputError(
+                    f"{type(self.recurrent).__name__} must give its outputs, and then its memory "
+                    f"after each step, of the shape {(len(x), size)}; got {memory.shape}."
+                )
         heads = {name: dense(size, 1.0, f"{name}_head")(x) for name, size in self.auxiliary}
         return Outputs(dense(self.outputs, self.gain, "head")(x), x, heads, memory)
 
@@ -78,15 +84,20 @@ def call_torso(torso: nn.Module, inputs: PyTree) -> PyTree:
     return call_as_asked(torso, inputs, torso.has_rng(_LEARNING))
 
 
-def call_as_asked(module: Any, inputs: PyTree, training: bool) -> PyTree:
-    """Call a user's module with the arguments that it declares.
+def call_as_asked(
+    module: Any, inputs: PyTree, training: bool, call: Callable[..., Any] | None = None
+) -> PyTree:
+    """Call a user's module, or `call` in its place, with the arguments that the module declares.
 
     A critic gets the observation and the action as two arguments. If it takes only one, it gets
     them joined into one vector, or as a pair if the observation has an image.
     """
     flags, kind = _training_flags(module, training), type(module).__name__
+    call = call or module
     _, *others = inspect.signature(module.__call__).parameters.values()
-    others = [x for x in others if x.kind == x.POSITIONAL_OR_KEYWORD and x.name not in _FLAGS]
+    others = [
+        x for x in others if x.kind == x.POSITIONAL_OR_KEYWORD and x.name not in (*_FLAGS, "key")
+    ]
     needs_action = bool(others) and others[0].default is inspect.Parameter.empty
     if not isinstance(inputs, WithAction):
         if needs_action:
@@ -95,12 +106,12 @@ def call_as_asked(module: Any, inputs: PyTree, training: bool) -> PyTree:
                 "critic_network of TD3, SAC or FlashSAC gets the action, if that is not Discrete. "
                 "Let it take the observation alone."
             )
-        return module(inputs, **flags)
+        return call(inputs, **flags)
     if needs_action or (others and others[0].name == "action"):
-        return module(*inputs, **flags)
+        return call(*inputs, **flags)
     if all(x.ndim <= 2 for x in jax.tree.leaves(inputs)):
-        return module(flatten_features(inputs), **flags)
-    return module(inputs, **flags)
+        return call(flatten_features(inputs), **flags)
+    return call(inputs, **flags)
 
 
 def _training_flags(module: Any, training: bool) -> dict[str, Any]:

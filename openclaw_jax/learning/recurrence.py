@@ -1,15 +1,18 @@
 """Recurrent layers over sequences in which episodes end."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from openclaw_jax.core.pytree import PyTree
 from openclaw_jax.core.record import Record
 from openclaw_jax.learning.layers import dense, orthogonal
 
-Cell = Literal["gru", "lstm"]
+Cell = Literal["gru", "lstm", "mingru", "transformer"]
 
 
 class Sequences(Record):
@@ -22,6 +25,30 @@ class Sequences(Record):
     def of_one_step(cls, memory: jax.Array, first: jax.Array | None = None) -> "Sequences":
         """Each sample is a sequence of its own."""
         return cls(memory, jnp.zeros((len(memory), 1), bool) if first is None else first[:, None])
+
+    @classmethod
+    def blank(cls, count: int, memory_size: int) -> "Sequences":
+        """Each sample is the first step of an episode."""
+        return cls.of_one_step(jnp.zeros((count, memory_size), jnp.float32))
+
+    def run(
+        self, step: Callable[[jax.Array, jax.Array], tuple[jax.Array, PyTree]], x: jax.Array
+    ) -> PyTree:
+        """Apply `step(memory, input)`, which gives the next memory and a result, step by step.
+
+        Inputs and results are `[N, ...]`. The memory is zero when an episode starts.
+        """
+
+        def advance(
+            memory: jax.Array, now: tuple[jax.Array, jax.Array]
+        ) -> tuple[jax.Array, PyTree]:
+            return step(jnp.where(now[1][:, None], 0, memory), now[0])
+
+        if self.first.shape[1] == 1:  # acting needs no loop
+            return advance(self.memory, (x, self.first[:, 0]))[1]
+        by_time = x.reshape(*self.first.shape, -1).swapaxes(0, 1), self.first.T
+        results = jax.lax.scan(advance, self.memory, by_time)[1]
+        return jax.tree.map(lambda y: y.swapaxes(0, 1).reshape(len(x), -1), results)
 
 
 class Recurrent(nn.Module):
@@ -38,7 +65,7 @@ class Recurrent(nn.Module):
     ((6, 4), (6, 8))
     """
 
-    cell: Cell
+    cell: Literal["gru", "lstm"]
     size: int
 
     @property
@@ -50,25 +77,71 @@ class Recurrent(nn.Module):
     def __call__(
         self, x: jax.Array, sequences: Sequences | None = None
     ) -> tuple[jax.Array, jax.Array]:
-        if sequences is None:
-            sequences = Sequences.of_one_step(jnp.zeros((len(x), self.memory_size), jnp.float32))
         gates, update = (4, _lstm) if self.cell == "lstm" else (3, _gru)
-        projected = dense(gates * self.size, 1.0, "input")(x).reshape(*sequences.first.shape, -1)
+        projected = dense(gates * self.size, 1.0, "input")(x)
         kernel = self.param("kernel", orthogonal(1.0), (self.size, gates * self.size))
 
-        def step(
-            memory: jax.Array, now: tuple[jax.Array, jax.Array]
-        ) -> tuple[jax.Array, jax.Array]:
-            memory = update(jnp.where(now[1][:, None], 0, memory), now[0], kernel)
+        def step(memory: jax.Array, projected: jax.Array) -> tuple[jax.Array, jax.Array]:
+            memory = update(memory, projected, kernel)
             return memory, memory
 
-        if sequences.first.shape[1] == 1:  # acting needs no loop
-            memories, _ = step(sequences.memory, (projected[:, 0], sequences.first[:, 0]))
-        else:
-            by_time = projected.swapaxes(0, 1), sequences.first.T
-            memories = jax.lax.scan(step, sequences.memory, by_time)[1].swapaxes(0, 1)
-            memories = memories.reshape(len(x), -1)
+        memories = (sequences or Sequences.blank(len(x), self.memory_size)).run(step, projected)
         return memories[:, : self.size], memories
+
+
+class MinGRU(nn.Module):
+    """The minimal GRU (Feng et al. 2024), in which hₜ = (1 − zₜ) hₜ₋₁ + zₜ cₜ.
+
+    The gate z and the candidate c depend on the step's input alone, so whole sequences take one
+    matrix product and a parallel scan. The units start with time scales from 2 to 100 steps. Since
+    the slow ones hardly show the present step, the output is h followed by the input.
+
+    >>> layer, inputs = MinGRU(4), jnp.ones((6, 5))
+    >>> (outputs, memory), _ = layer.init_with_output(jax.random.key(0), inputs)
+    >>> outputs.shape, memory.shape
+    ((6, 9), (6, 4))
+    """
+
+    memory_size: int
+
+    @nn.compact
+    def __call__(
+        self, x: jax.Array, sequences: Sequences | None = None
+    ) -> tuple[jax.Array, jax.Array]:
+        sequences = sequences or Sequences.blank(len(x), self.memory_size)
+        gate, candidate = _parts(dense(2 * self.memory_size, 1.0, "input")(x), 2)
+        z = jax.nn.sigmoid(gate - np.linspace(0, np.log(100), self.memory_size, dtype=np.float32))
+        shape = (*sequences.first.shape, self.memory_size)
+        keep = jnp.where(sequences.first[..., None], 0, (1 - z).reshape(shape))
+        h = _linear_recurrence(keep, (z * candidate).reshape(shape), sequences.memory)
+        h = h.reshape(len(x), -1)
+        return jnp.concatenate([h, x], axis=1), h
+
+
+def _linear_recurrence(keep: jax.Array, added: jax.Array, start: jax.Array) -> jax.Array:
+    """hₜ = keepₜ hₜ₋₁ + addedₜ along the second axis.
+
+    As the solution of a linear system, its derivative is one more such scan, backwards.
+    """
+    if keep.shape[1] == 1:
+        return keep * start[:, None] + added
+
+    def earlier(x: jax.Array, first: jax.Array) -> jax.Array:
+        return jnp.concatenate([first[:, None], x[:, :-1]], axis=1)
+
+    def scan(keep: jax.Array, added: jax.Array, reverse: bool) -> jax.Array:
+        def join(a: Any, b: Any) -> Any:
+            return a[0] * b[0], a[1] * b[0] + b[1]
+
+        return jax.lax.associative_scan(join, (keep, added), reverse, axis=1)[1]
+
+    zero = jnp.zeros_like(start)
+    return jax.lax.custom_linear_solve(
+        lambda h: h - keep * earlier(h, zero),
+        added + keep * earlier(jnp.zeros_like(added), start),
+        lambda _, added: scan(keep, added, False),
+        lambda _, added: scan(jnp.roll(keep, -1, axis=1), added, True),
+    )
 
 
 def _parts(x: jax.Array, count: int) -> list[jax.Array]:

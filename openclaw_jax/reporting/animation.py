@@ -1,32 +1,28 @@
-"""Animations, as GIF files and in notebooks."""
+"""Animations, as GIF or MP4 files and in notebooks."""
 
 import base64
 import functools
 import io
+import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from matplotlib.font_manager import findfont
-from PIL import Image, ImageFont
+from PIL import Image
 
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.extras import require
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import check_replaceable, write_file
 
 _LAST_FRAME_MS = 2500
 
 
-@functools.cache
-def font(pixels: int) -> ImageFont.FreeTypeFont:
-    """The plots' font."""
-    return ImageFont.truetype(findfont("DejaVu Sans"), pixels)
-
-
 class Animation:
     """Frames that repeat, with a pause at the last. A notebook shows it as a cell's result."""
 
     def __init__(self, frames: Sequence[Image.Image], *, frames_per_second: float) -> None:
-        self.frames = list(frames)
+        self.frames, self._rate = list(frames), frames_per_second
         self._durations = [round(1000 / frames_per_second)] * (len(frames) - 1) + [_LAST_FRAME_MS]
 
     def __repr__(self) -> str:
@@ -34,17 +30,30 @@ class Animation:
 
     @staticmethod
     def check_path(path: PathLike | None) -> None:
-        """Refuse a path that is not of a GIF file, or that holds someone else's file."""
+        """Refuse a path that is not of a GIF or an MP4 file, or that holds someone else's file."""
         if path is None:
             return
-        if Path(path).suffix.lower() != ".gif":
-            raise InputError(f"{path} must end in .gif. Try replay.gif.")
+        if Path(path).suffix.lower() not in (".gif", ".mp4"):
+            raise InputError(f"{path} must end in .gif or .mp4. Try replay.gif.")
+        if Path(path).suffix.lower() == ".mp4":
+            require("imageio_ffmpeg", "video")
         check_replaceable(path)
 
     def save(self, path: PathLike) -> None:
-        """Write a GIF file."""
+        """Write a GIF file, or with the extra `video` an MP4 file."""
         self.check_path(path)
-        write_file(path, self._gif)
+        write_file(path, self._gif if Path(path).suffix.lower() == ".gif" else self._mp4())
+
+    def _mp4(self) -> bytes:
+        """H.264, which needs even sides, so an odd one loses its last pixel."""
+        width, height = (side - side % 2 for side in self.frames[0].size)
+        pixels = b"".join(frame.crop((0, 0, width, height)).tobytes() for frame in self.frames)
+        words = [require("imageio_ffmpeg", "video").get_ffmpeg_exe(), "-v", "error"]
+        words += f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {self._rate} -i -".split()
+        words += ["-c:v", "libx264", "-crf", "20", "-pix_fmt", "yuv420p", "-movflags", "faststart"]
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run([*words, path := Path(folder, "replay.mp4")], input=pixels, check=True)
+            return path.read_bytes()
 
     def _repr_html_(self) -> str:
         return (

@@ -52,6 +52,13 @@ class Curve:
     state: str
     seconds: float  # of training; in a sweep, that of the run's whole batch
     is_baseline: bool = False
+    offline: bool = False  # its steps are gradient updates, and it has played no episodes
+
+    @property
+    def usual_metric(self) -> str:
+        """The score; or of an offline run that was never evaluated, a loss."""
+        losses = [name for name in ("actor_loss", "critic_loss") if name in self.history.names]
+        return losses[0] if self.offline and losses and not self.scores else self.score
 
     @property
     def seconds_per_step(self) -> float:
@@ -59,6 +66,9 @@ class Curve:
 
     def series(self, metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The steps at which a metric was measured, its values, and their weights."""
+        if self.offline and metric == self.score:
+            steps, scores = np.reshape(self.scores, (-1, 2)).T
+            return steps, scores, np.ones(len(steps))
         columns = self.history.columns(self.steps_per_iteration)
         if metric not in columns:
             if self.history.iterations:
@@ -91,7 +101,8 @@ def plot(
         runs: A run, a sweep, a folder of either, a `baseline`, a list of those, or a dict of them
             by label.
         path: A file to write: PNG, SVG, PDF or JPEG.
-        metric: A key of `run.metrics`; by default, the environment's score.
+        metric: A key of `run.metrics`; by default, the environment's score. An offline run has
+            that of its monitor's evaluations, or else shows its actor's loss.
         baselines: Also draw the baselines that ship with the package for these environments. If
             their settings differ from a run's, they get a panel of their own.
         x: "steps", or "seconds" of training without compilation. Seeds that were trained together
@@ -155,7 +166,9 @@ def _curve(record: dict[str, Any], history: History, standing: Standing) -> Curv
     score, size = record["score"], record["steps_per_iteration"]
     settings, scores = joined_settings(record), record.get("scores", ())
     described = settings, scores, standing.state, record["seconds"]
-    return Curve(agent, env, score["name"], score["direction"], history, size, *described)
+    env = "a data set" if env == "External" and record.get("offline") else env
+    curve = Curve(agent, env, score["name"], score["direction"], history, size, *described)
+    return dataclasses.replace(curve, offline=bool(record.get("offline")))
 
 
 def _baseline_curves(recorded: Baseline) -> list[Curve]:
@@ -254,7 +267,7 @@ def draw_curves(
 ) -> None:
     """Draw the runs of one environment. A label's place in `labels` decides its colour."""
     first = curves[0]
-    metric = metric or first.score
+    metric = metric or first.usual_metric
 
     def along_x(curve: Curve) -> tuple[np.ndarray, ...]:
         steps, *rest = curve.series(metric)
@@ -284,6 +297,8 @@ def draw_curves(
     axes.set_title(style.literal(first.env))
     if x == "steps":
         style.steps_axis(axes)
+        units = {"gradient updates" if x.offline else "environment steps" for x in curves}
+        axes.set_xlabel(", or offline, ".join(sorted(units)))
     else:
         axes.set(xlabel="seconds of training", xlim=(0, None))
 

@@ -57,6 +57,7 @@ def read(
         return read(run, None, None, "last", with_wrappers)._replace(standing=standing)
     learner, spec = agent.with_rows_for(record.get("num_agents", 1)), rebuild_spec(record["spec"])
     state = jax.eval_shape(lambda: learner.init(jax.random.key(0), spec))
+    state = agent.for_offline(state) if record.get("offline") else state
     if record.get("kind") == "policy":
         policy = policy_in(tensors, jax.eval_shape(lambda x: agent.policy(x), state), f"{source}")
     else:

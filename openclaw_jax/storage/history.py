@@ -32,6 +32,11 @@ class History:
         """An empty history for a budget of `horizon` iterations."""
         return cls(stride=ceil_div(horizon, ROWS))
 
+    def unmeasured(self, iterations: int) -> "History":
+        """An empty history of so many iterations, which ran where nothing was logged."""
+        stride = max(self.stride, ceil_div(iterations, ROWS))
+        return History(stride, iterations, sums=np.zeros((ceil_div(iterations, stride), 2, 2)))
+
     def extended(self, names: tuple[str, ...], averages: np.ndarray) -> "History":
         """A copy with more iterations, `[iterations, 2, names]`. A new name adds a column.
 

@@ -32,6 +32,7 @@ FORMAT_VERSION = 2
 CHECKPOINT, SUMMARY, METRICS = "checkpoint.safetensors", "run.json", "metrics.csv"
 COPIES = SUMMARY, METRICS  # which every save writes anew
 BEST, PICTURE = "best", "learning_curve.png"
+DATA, KEPT = "data.safetensors", "checkpoints"
 JSON_LOG, CSV_LOG = "log.jsonl", "log.csv"
 
 

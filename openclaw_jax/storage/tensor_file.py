@@ -1,5 +1,6 @@
 """A safetensors file with a version, a JSON manifest and a checksum in its header."""
 
+import sys
 import zlib
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def read(path: Path, newest: int, *, header_only: bool = False) -> tuple[dict[st
         "copy, or train again."
     )
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with safetensors.safe_open(path, "numpy", backend="pread") as file:
             header = file.metadata() or {}
             check_version(int(header["format_version"]), newest, path)
             names = [] if header_only else file.keys()
@@ -56,6 +57,11 @@ def read(path: Path, newest: int, *, header_only: bool = False) -> tuple[dict[st
         raise InputError(f"Cannot read {path}: {error}.") from error
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise InputError(damaged) from error
+
+
+def kind_of(path: Path) -> str | None:
+    """The `kind` that a file's manifest names, whatever the version of its format."""
+    return read(path, sys.maxsize, header_only=True)[0].get("kind")
 
 
 def _checksum(text: str, tensors: Tensors) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from openclaw_jax.core.construction import is_ours
 from openclaw_jax.core.errors import InputError
 
 
@@ -27,11 +28,16 @@ class Callback:
     def on_metrics(self, run: Any, rows: list[dict[str, float]]) -> None:
         """New rows of `run.metrics`, without what was not measured; or `steps` and `evaluation`.
 
-        `run` is the last copy from the device, which may be some iterations behind the rows.
+        `run` is the run as it was at the last of these rows.
         """
 
     def on_end(self, run: Any) -> None:
         """Training has ended, for whatever reason."""
+
+
+def sees_the_state(callback: Callback) -> bool:
+    """Whether it may read a run's state with its rows, for which that must be copied each time."""
+    return not is_ours(getattr(callback.on_metrics, "__func__", callback.on_metrics))
 
 
 def check_callbacks(callbacks: Sequence[Callback], *, has_folder: bool) -> None:

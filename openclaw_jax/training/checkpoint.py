@@ -19,19 +19,21 @@ from openclaw_jax.core.leaf_paths import named_leaves
 from openclaw_jax.core.pytree import is_key, structure_of, type_name
 from openclaw_jax.core.record import leaf_marks
 from openclaw_jax.core.settings import values
-from openclaw_jax.envs.base import Env, sign_of
+from openclaw_jax.envs.base import Env, sign_of, spec_of
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.multi_agent import count_agents
 from openclaw_jax.envs.python_env import External, PythonEnv
+from openclaw_jax.envs.recorded import Recorded
 from openclaw_jax.execution.loop import TrainState
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import remove_file
 from openclaw_jax.storage import manifest, run_folder, stored_conversions
 from openclaw_jax.storage.hook_changes import fit_hook_changes
-from openclaw_jax.storage.run_folder import BEST
+from openclaw_jax.storage.run_folder import BEST, KEPT
 from openclaw_jax.storage.stored_spaces import describe_spec, rebuild_spec
 from openclaw_jax.storage.unwritten_rows import written_rows
+from openclaw_jax.training import stored_data
 from openclaw_jax.training.monitor import Monitor, is_at_its_best
 from openclaw_jax.training.snapshot import R, Snapshot
 from openclaw_jax.wrappers.base import layers
@@ -57,7 +59,10 @@ def write(run: Snapshot, folder: Path, *, overwrite: bool = False) -> None:
             lengths[name], x = len(x), x[: written_rows(x)]
         tensors[name] = x
     record = describe(run, tensors) | {"lengths": lengths} | _describe_conversions(run, tensors)
+    if run.data is not None:
+        stored_data.write(run.data, folder, overwrite=overwrite)
     _write_best(run, folder)
+    _write_kept(run, folder)
     run_folder.write(folder, record, tensors, run.history.to_csv(run.agent.steps_per_iteration))
     if overwrite:
         remove_file(folder / run_folder.PICTURE)
@@ -86,7 +91,7 @@ def describe(run: Snapshot, tensors: manifest.Tensors) -> dict[str, Any]:
         "steps_per_iteration": run.agent.steps_per_iteration,
         "history": history,
         "platform": run.platform,
-    }
+    } | ({"offline": True, "data": run.data and run.data.checksum} if run.offline else {})
 
 
 def _describe_conversions(run: Snapshot, tensors: manifest.Tensors) -> dict[str, Any]:
@@ -97,6 +102,15 @@ def _describe_conversions(run: Snapshot, tensors: manifest.Tensors) -> dict[str,
         unknown = [Undeclared(origin=type(run.env).__name__)]
         entries = stored_conversions.describe(unknown, tensors)
     return {"conversions": entries}
+
+
+def check_parts_are_free(run: Any, monitor: Monitor | None, folder: Path) -> None:
+    """Refuse a folder in which a run's data or kept checkpoints would replace something else."""
+    if run.data is not None:
+        stored_data.check_free(run.data, folder)
+    for place in (folder / KEPT).glob("step-*") if monitor and monitor.keep_all else ():
+        if _stored_id(place) != _stored_id(folder) or not run_folder.has_run(place):
+            run_folder.check_free(place)
 
 
 def check_best_is_free(run: Snapshot, folder: Path) -> None:
@@ -121,9 +135,29 @@ def _write_best(run: Snapshot, folder: Path) -> None:
             or not (best / run_folder.METRICS).exists()
         ):
             check_best_is_free(run, folder)
-            write(dataclasses.replace(run.best, run_id=run.run_id), best, overwrite=True)
+            write(dataclasses.replace(run.best, run_id=run.run_id, data=None), best, overwrite=True)
     elif held and run.run_id != held["run_id"] == _stored_id(folder):  # which is being overwritten
         run_folder.remove(best)
+
+
+def _write_kept(run: Snapshot, folder: Path) -> None:
+    """Save the checkpoints that the folder lacks, and remove those of a run that is overwritten."""
+    if not run.checkpoints and not (folder / KEPT).exists():
+        return
+    held = _manifest(folder)
+    stored = {steps for steps, _ in held.get("scores", ())}
+    if held and held["run_id"] != run.run_id:
+        for place in (_kept_folder(folder, steps) for steps in stored):
+            if _stored_id(place) == held["run_id"]:
+                run_folder.remove(place)
+    for kept in run.checkpoints:
+        place = _kept_folder(folder, kept.steps)
+        if kept.steps not in stored or not run_folder.has_run(place):
+            write(dataclasses.replace(kept, run_id=run.run_id, data=None), place)
+
+
+def _kept_folder(folder: Path, steps: int) -> Path:
+    return folder / KEPT / f"step-{steps}"
 
 
 def _manifest(folder: Path) -> dict[str, Any]:
@@ -143,15 +177,28 @@ def read(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) 
     if env is not None:
         check_declarations(env)
     run = _read_one(kind, folder, agent, env)
-    best = (Path(folder).parent if Path(folder).is_file() else Path(folder)) / BEST
+    home = Path(folder).parent if Path(folder).is_file() else Path(folder)
+    best = home / BEST
+    if run.offline:
+        data = stored_data.read(home, run_folder.read_manifest(folder)["data"])
+        run = dataclasses.replace(run, data=data)
+
+    def part(place: Path) -> R:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the same as those about the run itself
+            return dataclasses.replace(_read_one(kind, place, run.agent, run.env), data=run.data)
+
+    if run.monitor is not None and run.monitor.keep_all:
+        places = [_kept_folder(home, steps) for steps, _ in run.evaluations]
+        run = dataclasses.replace(
+            run, checkpoints=tuple(map(part, filter(run_folder.has_run, places)))
+        )
     if not run.evaluations or (is_at_its_best(run) and not best.exists()):
         return run
     try:
         if _stored_id(best) not in (None, _stored_id(best.parent)):
             raise InputError(f"{best} holds another run.")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the same as those about the run itself
-            return dataclasses.replace(run, best=_read_one(kind, best, run.agent, run.env))
+        return dataclasses.replace(run, best=part(best))
     except InputError as error:
         warnings.warn(
             f"The best checkpoint is lost, so run.best is None until an evaluation beats its "
@@ -193,7 +240,8 @@ def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | N
         rebuilt_env, kept = rebuilt_env.as_stored(tensors)
     # Version 1 flattened some of Gymnasium's spaces, and widened their dtypes.
     loosely = record["format_version"] == 1 and isinstance(rebuilt_env, PythonEnv)
-    types = state_types(rebuilt_agent, rebuilt_env)
+    offline = bool(record.get("offline"))
+    types = state_types(rebuilt_agent, Recorded(spec_of(rebuilt_env)) if offline else rebuilt_env)
     fit_hook_changes(tensors, types.env_changes, rebuilt_env)
     state = _state(types, tensors, folder, loosely)
     run = kind(
@@ -205,6 +253,7 @@ def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | N
         monitor=Monitor(**record["monitor"]) if record.get("monitor") else None,
         evaluations=tuple(map(tuple, record.get("scores", ()))),
         stopped=record.get("stopped"),
+        offline=offline,
     )
     if env is not None and (origin := _changed_code(record, tensors, run)):
         warnings.warn(

@@ -16,7 +16,7 @@ from openclaw_jax.core.sigterm import not_cut_short
 from openclaw_jax.execution.executor import MAX_CHUNK, Executor
 from openclaw_jax.execution.layout import host_copy
 from openclaw_jax.training import checkpoint
-from openclaw_jax.training.callbacks import Callback
+from openclaw_jax.training.callbacks import Callback, sees_the_state
 from openclaw_jax.training.evaluation import held_out_score
 from openclaw_jax.training.faults import (
     AGENT_ADVICE,
@@ -26,6 +26,7 @@ from openclaw_jax.training.faults import (
 )
 from openclaw_jax.training.interrupts import Interrupts
 from openclaw_jax.training.monitor import is_due, judged, period_of
+from openclaw_jax.training.planned import as_trained
 from openclaw_jax.training.progress import Progress
 from openclaw_jax.training.snapshot import R, describe_platform
 
@@ -95,7 +96,7 @@ class Driver(Generic[R]):
         A Ctrl-C that arrives after the last iteration is ignored if this is the `last` batch.
         """
         self._check_hosts_agree()
-        placing = self._executor.inputs_for([self._runs[i] for i in self._batch])
+        placing = self._executor.inputs_for([as_trained(self._runs[i]) for i in self._batch])
         with self._interrupts.deferred(saves=bool(self._folders)), placing as inputs:
             self._save()
             try:
@@ -121,7 +122,10 @@ class Driver(Generic[R]):
 
     def _train(self, inputs: Any, iteration: int, progress: Progress) -> None:
         first = self._runs[self._first]
-        idle, period = first.agent.idle_iterations, period_of(first) if first.monitor else iteration
+        idle = 0 if first.offline else first.agent.idle_iterations
+        period = period_of(first) if first.monitor else iteration
+        layout, stride = self._executor.layout, first.history.stride
+        is_watched = layout.largest(any(map(sees_the_state, self._callbacks)))[0] > 0
         del first  # which would keep an old copy of a replay in memory
         pace, stop = 1, False
         while self._iteration < iteration and self._histories and not (stop or self._due()):
@@ -129,18 +133,23 @@ class Driver(Generic[R]):
             until = min(iteration, idle) if self._iteration < idle else iteration
             until = min(until, (self._iteration // period + 1) * period)
             count = 1 if self._iteration == idle else min(pace, until - self._iteration)
+            # A chunk that completes a row of metrics ends with one, so that both show one moment.
+            if count > (beyond := (self._iteration + count) % stride):
+                count -= beyond
             began = time.perf_counter()
             elapsed = self._run_chunk(inputs, count)
+            if watched := is_watched and self._iteration % stride == 0:
+                self._copy()
             self._tell_metrics()
             histories = list(self._histories.values())
             progress.show(self._iteration, self._size, histories, count / elapsed)
-            elapsed, on_host, copy, stopping = self._executor.layout.largest(
+            elapsed, on_host, copy, stopping = layout.largest(
                 elapsed, time.perf_counter() - began - elapsed, self._copying.due, self._stopping
             )
             # Thousands of runs take the host long to look after, so they get longer chunks.
             seconds = np.clip(10 * on_host, CHUNK_SECONDS, 8 * CHUNK_SECONDS)
             pace, stop = int(np.clip(count * seconds / elapsed, 1, MAX_CHUNK)), stopping > 0
-            if copy or self._due():
+            if copy or watched or self._due():
                 self._copy()
                 self._evaluate()
                 if self._saving.due:

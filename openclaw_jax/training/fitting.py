@@ -1,13 +1,16 @@
 """Fitting a run or a served policy to an environment, so that each wrapper applies exactly once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from openclaw_jax.core.conversion import Conversion, in_effect
 from openclaw_jax.core.converted_policy import ConvertedPolicy, converted
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.spaces import same_actions, sizes_of
 from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.check import check_declarations
+from openclaw_jax.envs.multi_agent import count_agents
 from openclaw_jax.envs.python_env import with_statistics_of
 from openclaw_jax.storage.stored_conversions import are_alike
 from openclaw_jax.training.snapshot import Snapshot
@@ -58,3 +61,27 @@ def _lacking(trained: Sequence[Conversion], env: Env) -> tuple[Conversion, ...]:
 
 def _names(conversions: Sequence[Conversion]) -> str:
     return ", ".join(one.origin for one in conversions)
+
+
+def check_policy(policy: Policy, env: Env) -> None:
+    """Refuse a policy that was made for other spaces."""
+    if not isinstance(policy, Policy):
+        raise InputError(f"policy must be a Policy, got {policy!r}. Try run.policy.")
+    check_declarations(env)
+
+    spec, seen = policy.acting_spec, env.observation_space
+    if isinstance(seen, Mapping):
+        seen = {key: space for key, space in seen.items() if key not in spec.ignored_keys}
+    if sizes_of(spec.observation_space) != sizes_of(seen) or not same_actions(
+        spec.action_space, env.action_space
+    ):
+        raise InputError(
+            f"The policy maps {spec.observation_space} to {spec.action_space}, but "
+            f"{type(env).__name__} has {env.observation_space} and {env.action_space}. "
+            "Evaluate it in an environment like the one it was trained in."
+        )
+    if policy.agent_shape not in ((), env.agent_shape):
+        raise InputError(
+            f"The policy tells {policy.agent_shape[0]} agents apart, and {type(env).__name__} has "
+            f"{count_agents(env)}. Evaluate it with as many as it was trained with."
+        )

@@ -11,7 +11,7 @@ from openclaw_jax.execution.sizing import check_fits_host, fitting_executor
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.training.monitor import Monitor
 from openclaw_jax.training.options import TrainOptions
-from openclaw_jax.training.planned import PlannedRun
+from openclaw_jax.training.planned import PlannedRun, as_trained
 from openclaw_jax.training.snapshot import Snapshot
 
 Runs = Sequence[PlannedRun | Snapshot]
@@ -39,9 +39,9 @@ def check_groups(
     """Refuse any group that could not train, before the first one compiles."""
     states = []
     for group in groups:
-        agent, env = runs[group[0]].agent, runs[group[0]].env
-        states.append((state_types(agent, env, shards=options.shards), len(group)))
-        if monitor is not None and isinstance(env, PythonEnv):
+        trained, env = as_trained(runs[group[0]]), runs[group[0]].env
+        states.append((state_types(trained.agent, trained.env, shards=options.shards), len(group)))
+        if monitor is not None and isinstance(env, PythonEnv) and trained.env is env:
             env.check_can_open_twice()
     if states:
         devices = hosts.devices_for(options.device, options.shards)
@@ -51,5 +51,5 @@ def check_groups(
 def executor_for(runs: Runs, group: list[int], options: TrainOptions) -> Executor:
     """Compile the program of one group."""
     devices = hosts.devices_for(options.device, options.shards)
-    pairs = [(runs[i].agent, runs[i].env) for i in group]
+    pairs = [(run.agent, run.env) for run in map(as_trained, (runs[i] for i in group))]
     return fitting_executor(pairs, devices, options.shards, options.runs_at_once)

@@ -27,6 +27,7 @@ class Monitor(Settings):
     patience: int | None = setting(None, "Stop after this many evaluations without a gain.")
     min_gain: float = setting(0.0, "A gain is more than this, over the last score that was one.")
     target: float | None = setting(None, "Stop once the score reaches this.", low=-float("inf"))
+    keep_all: bool = setting(False, "Keep the run of every evaluation, in run.checkpoints.")
 
 
 def verdict(monitor: Monitor, scores: Sequence[float], sign: int) -> str | None:
@@ -67,9 +68,18 @@ def is_due(run: Any, iteration: int) -> bool:
 def judged(run: Any, score: float) -> Any:
     """A run with one more evaluation."""
     run = dataclasses.replace(run, evaluations=(*run.evaluations, (run.steps, score)))
-    best = dataclasses.replace(run, best=None) if is_at_its_best(run) else run.best
+    best = dataclasses.replace(run, best=None, checkpoints=()) if is_at_its_best(run) else run.best
+    if run.monitor.keep_all:
+        run = dataclasses.replace(run, checkpoints=(*run.checkpoints, _kept(run)))
     scores, sign = [score for _, score in run.evaluations], sign_of(run.env.score_direction)
     return dataclasses.replace(run, best=best, stopped=verdict(run.monitor, scores, sign))
+
+
+def _kept(run: Any) -> Any:
+    """A run on its own, without its replay, of which many copies would fill the memory."""
+    state = run.state.replace(agent=run.agent.without_replay(run.state.agent))
+    alone: dict[str, Any] = {"monitor": None, "evaluations": (), "best": None, "checkpoints": ()}
+    return dataclasses.replace(run, state=state, **alone)
 
 
 def check_monitor(monitor: Monitor | None) -> None:

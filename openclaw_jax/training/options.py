@@ -12,7 +12,7 @@ from openclaw_jax.core import fingerprint
 from openclaw_jax.core.errors import (
     whole_number,
 )
-from openclaw_jax.execution import compiler, hosts
+from openclaw_jax.execution import compiler, debugging, hosts
 from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.io import folders
 from openclaw_jax.storage import run_folder
@@ -50,7 +50,7 @@ class TrainOptions:
     @contextlib.contextmanager
     def in_effect(self) -> Iterator[None]:
         """A block in which the call holds the lock on its folder."""
-        with fingerprint.code_unchanged(), contextlib.ExitStack() as stack:
+        with debugging.confined(), fingerprint.code_unchanged(), contextlib.ExitStack() as stack:
             if self.out is not None and self.leads:
                 stack.enter_context(folders.hold(self.out))
             yield

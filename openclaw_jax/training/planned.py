@@ -9,12 +9,14 @@ import jax
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.identity import checksum
+from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.settings import values
-from openclaw_jax.envs.base import Env
+from openclaw_jax.data.dataset import Dataset
+from openclaw_jax.envs.base import Env, spec_of
+from openclaw_jax.envs.recorded import Recorded
 from openclaw_jax.io.folders import Plan
 from openclaw_jax.storage import manifest
 from openclaw_jax.training.monitor import Monitor
-from openclaw_jax.training.snapshot import Snapshot
 
 _ROLES = ("agent", "env")
 
@@ -26,10 +28,22 @@ class PlannedRun(NamedTuple):
     env: Env
     seed: int
     place: str = ""
+    data: Dataset | None = None  # which an offline run learns from
+
+
+def as_trained(run: Any) -> Any:
+    """A run as its executor sees it. An offline one has its data in the environment's place."""
+    if run.data is None:
+        return run
+    return PlannedRun(run.agent, Recorded(spec_of(run.env), run.data.logged), run.seed)
 
 
 def plan_of(
-    runs: Sequence[PlannedRun], steps: int, monitor: Monitor | None, start_from: Snapshot | None
+    runs: Sequence[PlannedRun],
+    steps: int,
+    monitor: Monitor | None,
+    start_from: Policy | None,
+    data: Dataset | None,
 ) -> Plan:
     """All that decides these runs. Each lists only the settings that differ from the first's."""
     things = {id(x): (x, role) for m in runs for x, role in zip(m[:2], _ROLES, strict=True)}
@@ -48,14 +62,12 @@ def plan_of(
         **{role: manifest.outline(getattr(runs[0], role), role) for role in _ROLES},
         "steps": int(steps),
         "monitor": None if monitor is None else values(monitor),
-        "start_from": None if start_from is None else _weights_of(start_from),
+        "start_from": None if start_from is None else checksum(jax.tree.leaves(start_from)),
+        "data": None if data is None else data.checksum,
+        "offline": runs[0].data is not None or None,
         "parts": sorted({part for run in runs for part in Path(run.place).parts[:1]}),
         "runs": list(map(entry, runs)),
     }
-
-
-def _weights_of(run: Snapshot) -> int:
-    return checksum(jax.tree.leaves(run.agent.policy(run.state.agent)))
 
 
 def departures(

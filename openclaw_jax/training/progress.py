@@ -8,10 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.formatting import format_count
 from openclaw_jax.core.registry import label_of
-from openclaw_jax.envs.base import Env
 from openclaw_jax.storage.history import History
 
 _LINE_SECONDS = 10.0  # between plain lines, where the output is a file or a pipe
@@ -69,7 +67,8 @@ class _NotebookBar:
 class Progress:
     """Shows steps, speed and the recent score while in its `with` block, if `shown`."""
 
-    def __init__(self, agent: Agent, env: Env, *, shown: bool) -> None:
+    def __init__(self, run: Any, *, shown: bool) -> None:
+        agent, env, self._unit = run.agent, run.env, "steps" if run.data is None else "updates"
         self._title, self._shown = f"{label_of(agent)} {label_of(env)}", shown
         self._score, self._total, self._passed = env.score, 1, 0
         self._bar: Any = None
@@ -99,7 +98,7 @@ class Progress:
         if self._bar is None or not histories:
             return
         rate = iterations_per_second * size * len(histories)
-        status = f"{format_count(iteration * size)} steps, {format_count(rate)}/s"
+        status = f"{format_count(iteration * size)} {self._unit}, {format_count(rate)}/s"
         score = np.mean([history.recent(self._score) for history in histories])
         if np.isfinite(score):
             status += f", {self._score} {score:.4g}"

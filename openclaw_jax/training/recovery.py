@@ -12,13 +12,17 @@ from openclaw_jax.io import folders, guard
 from openclaw_jax.io.documents import damaged
 from openclaw_jax.storage import run_folder
 from openclaw_jax.training import checkpoint, users_code
+from openclaw_jax.training.monitor import Monitor
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.planned import PlannedRun, is_same_work
 from openclaw_jax.training.run import Run
 
 
 def begin_or_recover(
-    planned: Sequence[PlannedRun], plan: folders.Plan, options: TrainOptions
+    planned: Sequence[PlannedRun],
+    plan: folders.Plan,
+    options: TrainOptions,
+    monitor: Monitor | None,
 ) -> list[Run | None]:
     """For each planned run, its checkpoint from an unfinished call with this plan, or None."""
     out = options.out
@@ -40,8 +44,9 @@ def begin_or_recover(
     def check_free() -> None:
         for place in (out, *places):
             run_folder.check_free(place)
-        for place in places:
+        for run, place in zip(planned, places, strict=True):
             options.check_files(place)
+            checkpoint.check_parts_are_free(run, monitor, place)
         guard.reserve(out, [run_folder.PICTURE], adopt=False)
 
     if options.leads:

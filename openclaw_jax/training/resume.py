@@ -39,18 +39,24 @@ def resume_runs(
             run_folder.check_free(place, runs[i].run_id, runs[i].steps)
             options.check_files(place)
             checkpoint.check_best_is_free(runs[i], place)
+            checkpoint.check_parts_are_free(runs[i], runs[i].monitor, place)
         # Finished runs keep their slots in the batches, so that no run's rounding changes.
         groups = group_by_program(runs)
         groups = [group for group in groups if any(has_work(runs[i], options) for i in group)]
         check_groups(runs, groups, options, runs[0].monitor)
         if plan is not None and options.out is not None and options.leads:
             folders.begin(options.out, plan)
-        with Progress(runs[0].agent, runs[0].env, shown=options.progress and bool(groups)) as bar:
+        with Progress(runs[0], shown=options.progress and bool(groups)) as bar:
             work = [(group, executor_for(runs, group, options)) for group in groups]
             return advance_runs(runs, work, places, options, bar)
 
 
 def _reopened(run: R, steps: int | None) -> R:
+    if run.offline and run.data is None:
+        raise InputError(
+            "This offline run was saved without its data, so it cannot be resumed. "
+            "Try train_offline(agent, data, updates, start_from=run)."
+        )
     # Only a Trainer's run can have passed its budget.
     budget = iterations_for(run.agent, max(run.budget, run.steps) if steps is None else steps)
     if budget < run.iterations:

@@ -3,14 +3,23 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Self
 
+import jax
 import numpy as np
 
-from openclaw_jax.agents.base import Agent
-from openclaw_jax.core.errors import whole_number
+from openclaw_jax.agents.base import Agent, check_agent
+from openclaw_jax.core.construction import has_tracers
+from openclaw_jax.core.errors import InputError, checked_seed, whole_number
+from openclaw_jax.core.leaf_paths import filled_from
+from openclaw_jax.core.pytree import is_key
 from openclaw_jax.core.registry import SUMMARIES, label_of
 from openclaw_jax.envs.base import Env
-from openclaw_jax.execution.compiler import Device
+from openclaw_jax.envs.check import check_declarations
+from openclaw_jax.execution.compiler import Device, find_devices
+from openclaw_jax.execution.layout import host_copy
+from openclaw_jax.execution.loop import TrainState
+from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.io import folders
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.storage import run_folder
@@ -18,7 +27,7 @@ from openclaw_jax.training import checkpoint, evaluation
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.resume import resume_runs
-from openclaw_jax.training.snapshot import Snapshot
+from openclaw_jax.training.snapshot import Snapshot, new_run
 from openclaw_jax.training.standing import Standing, check_is_no_best
 
 
@@ -38,17 +47,48 @@ class Run(Snapshot):
         evaluations: With a monitor, the steps and the score of each.
         best: With a monitor, the run as it was at its best evaluation. That is the one which
             `load_policy`, `evaluate` and `replay` take.
+        checkpoints: With `Monitor(keep_all=True)`, the run at each evaluation, without its replay.
         stopped: None, or why the monitor ended it early.
     """
 
     def __repr__(self) -> str:
+        unit = "updates" if self.offline else "steps"
         return (
             f"Run({label_of(self.agent)} on {label_of(self.env)}, seed {self.seed}, "
-            f"{self.steps:,} of {self.budget:,} steps{', diverged' if self.diverged else ''})"
+            f"{self.steps:,} of {self.budget:,} {unit}{', diverged' if self.diverged else ''})"
         )
 
     def _repr_html_(self) -> str:
         return SUMMARIES.load("Run")(self)
+
+    @classmethod
+    def from_state(cls, agent: Agent, env: Env, state: TrainState, *, seed: int = 0) -> Self:
+        """A run of what `init` and `advance` have trained, which has no metrics so far.
+
+        Args:
+            agent: The agent that trained it, or one that differs only in its float settings.
+            env: Likewise, the environment.
+            state: One run's state. Take it out of a batch with `jax.tree.map`.
+            seed: Only labels the run. What happens next depends on the state's own key.
+        """
+        check_agent(agent)
+        check_declarations(env)
+        if not isinstance(state, TrainState) or has_tracers((agent, env, state)):
+            raise InputError(
+                f"state must be what init or advance gave, outside jit; got a "
+                f"{type(state).__name__}. Try state, _ = advance(agent, env, state, iterations)."
+            )
+        if any(map(np.ndim, jax.tree.leaves(state.clock))) or state.key.ndim > 1:
+            raise InputError(
+                "state holds a batch of runs. Take one, and its agent if they differ, as with "
+                "jax.tree.map(lambda x: x[0], states)."
+            )
+        agent, env = jax.tree.map(_as_plain, (agent, env))
+        types = state_types(agent, env)
+        state = filled_from(types, state, "For this agent and environment, the state")
+        run = new_run(cls, agent, env, checked_seed(seed), host_copy(state), find_devices(None)[0])
+        history = run.history.unmeasured(run.iterations)
+        return dataclasses.replace(run, history=history, budget=max(run.budget, run.steps))
 
     def evaluate(
         self,
@@ -68,7 +108,8 @@ class Run(Snapshot):
         """Store the run. A folder that holds another run is refused, unless `overwrite`.
 
         With `replay=False`, an off-policy agent's replay is left out. The saved run acts the
-        same, and resumes with an empty replay.
+        same, and resumes with an empty replay. An offline run is then saved without its data, and
+        cannot be resumed.
         """
         with folders.hold(Path(folder)):
             if not overwrite:
@@ -82,7 +123,7 @@ class Run(Snapshot):
     def _without_replay(self) -> "Run":
         state = self.state.replace(agent=self.agent.without_replay(self.state.agent))
         best = None if self.best is None else self.best._without_replay()
-        return dataclasses.replace(self, state=state, best=best)
+        return dataclasses.replace(self, state=state, best=best, data=None)
 
     def resume(
         self,
@@ -113,6 +154,13 @@ class Run(Snapshot):
             if again:
                 run = checkpoint.read(Run, folder, self.agent, self.env)
             return resume_runs([run], steps, options, [folder], plan)[0]
+
+
+def _as_plain(leaf: Any) -> Any:
+    """A copy on the host. One float becomes Python's, as a setting that was typed is."""
+    if not isinstance(leaf, jax.Array | np.ndarray) or is_key(leaf):
+        return leaf
+    return leaf.item() if not leaf.ndim and leaf.dtype.kind == "f" else np.array(leaf)
 
 
 def load(folder: PathLike, *, agent: Agent | None = None, env: Env | None = None) -> Run:

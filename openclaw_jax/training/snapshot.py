@@ -13,6 +13,7 @@ import numpy as np
 import openclaw_jax
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.policy import Policy
+from openclaw_jax.data.dataset import Dataset
 from openclaw_jax.envs.base import Env, with_changes
 from openclaw_jax.envs.python_env import knowing_statistics
 from openclaw_jax.execution.compiler import Device
@@ -39,6 +40,9 @@ class Snapshot:
     evaluations: tuple[tuple[int, float], ...] = ()  # the steps and the score of each
     best: Any = None  # the run at its best evaluation, of this same class
     stopped: str | None = None  # why the monitor ended it early
+    checkpoints: tuple[Any, ...] = ()  # with `keep_all`, the run at each evaluation
+    offline: bool = False  # it learns from `data` alone, and its steps are gradient updates
+    data: Dataset | None = None  # of an offline run, unless that was saved without it
 
     def __post_init__(self) -> None:
         # The best checkpoint may be served or saved alone, and must then tell of a divergence too.

@@ -1,5 +1,6 @@
 """`train`: checking new runs, starting them, and handing them on."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,11 +12,13 @@ from openclaw_jax.core.construction import is_same
 from openclaw_jax.core.errors import (
     checked_seed,
 )
+from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.preset_tables import presets_with_a_task
 from openclaw_jax.core.pytree import detached
 from openclaw_jax.core.registry import label_of, name_of
 from openclaw_jax.core.settings import values
 from openclaw_jax.core.spec import Spec
+from openclaw_jax.data.dataset import Dataset
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.execution.compiler import Device
@@ -24,13 +27,13 @@ from openclaw_jax.execution.loop import TrainState, iterations_for
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.storage.manifest import defaults_of
 from openclaw_jax.storage.run_folder import has_run
-from openclaw_jax.training import warm_start
+from openclaw_jax.training import intake, warm_start
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.dispatch import advance_runs
 from openclaw_jax.training.grouping import check_groups, executor_for, group_by_program
 from openclaw_jax.training.monitor import Monitor, check_monitor
 from openclaw_jax.training.options import TrainOptions
-from openclaw_jax.training.planned import PlannedRun, plan_of
+from openclaw_jax.training.planned import PlannedRun, as_trained, plan_of
 from openclaw_jax.training.progress import Progress
 from openclaw_jax.training.recovery import begin_or_recover
 from openclaw_jax.training.run import Run
@@ -43,7 +46,8 @@ def train(
     steps: int,
     *,
     seed: int = 0,
-    start_from: Run | None = None,
+    start_from: Run | Policy | None = None,
+    data: Dataset | None = None,
     stop_at: int | None = None,
     monitor: Monitor | None = None,
     out: PathLike | None = None,
@@ -59,8 +63,10 @@ def train(
         env: Such as `make_env("CartPole-v1")`.
         steps: The budget in environment steps, rounded up to whole iterations.
         seed: From 0 to 2³² − 1.
-        start_from: A run whose policy this one starts with, that of its best checkpoint if it has
-            one. Optimisers, schedules and replay start anew.
+        start_from: A run or any policy, which this run starts with; of a run with a monitor, the
+            best checkpoint. Weights that fit the agent are copied, and any other policy is
+            imitated. Optimisers, schedules and replay start anew.
+        data: Transitions with which the replay of an off-policy agent starts.
         stop_at: Pause after this many steps of the budget; `resume` finishes it.
         monitor: Evaluates during training, keeps the best state, and may stop early.
         out: A folder to save to: at the start, about every 10 s, on Ctrl-C or SIGTERM, and at
@@ -80,7 +86,7 @@ def train(
     options = TrainOptions(folder, stop_at, callbacks, device, shards, progress=progress)
     planned = [PlannedRun(agent, env, seed)]
     warn_of_a_presets_task(agent, env)
-    return start_runs(planned, steps, options, start_from=start_from, monitor=monitor)[0]
+    return start_runs(planned, steps, options, start_from=start_from, data=data, monitor=monitor)[0]
 
 
 def start_runs(
@@ -88,54 +94,60 @@ def start_runs(
     steps: int,
     options: TrainOptions,
     *,
-    start_from: Run | None = None,
+    start_from: Run | Policy | None = None,
+    data: Dataset | None = None,
     monitor: Monitor | None = None,
 ) -> list[Run]:
     """Train new runs, or finish those that the same call left unfinished.
 
-    All are checked before the first one compiles.
+    All are checked before the first one compiles. `data` is taken in at the start; an offline run
+    has it as its own `data` too.
     """
     options, planned = options.checked(), _checked(planned, steps, options, monitor)
-    groups = group_by_program(planned)
-    start_from = None if start_from is None else warm_start.source_of(start_from)
     places = None if options.out is None else [options.out / run.place for run in planned]
     if not any(map(has_run, places or ())) and not options.only_start:  # else the work has begun
-        env = planned[0].env
-        check_new_runs(
-            [run.agent for run in planned], Spec(env.observation_space, env.action_space)
-        )
+        env, offline = planned[0].env, planned[0].data is not None
+        spec = Spec(env.observation_space, env.action_space)
+        check_new_runs([run.agent for run in planned], spec, offline=offline)
+    source = None if start_from is None else warm_start.Source.of(start_from)
     with options.in_effect():
+        if source is not None:
+            planned = source.with_its_networks(planned)
+        groups = group_by_program(planned)
+        for group in groups:
+            intake.check(planned[group[0]], data)
         check_groups(planned, groups, options, monitor)
-        if start_from is not None:
+        if source is not None:
             for group in groups:
-                warm_start.check(planned[group[0]].agent, planned[group[0]].env, start_from)
+                warm_start.check(planned[group[0]], source)
         runs: list[Any] = [None] * len(planned)
         if places:
-            runs = begin_or_recover(planned, plan_of(planned, steps, monitor, start_from), options)
-        with Progress(planned[0].agent, planned[0].env, shown=options.progress) as bar:
+            plan = plan_of(planned, steps, monitor, source and source.policy, data)
+            runs = begin_or_recover(planned, plan, options, monitor)
+        with Progress(planned[0], shown=options.progress) as bar:
             work = [(group, executor_for(planned, group, options)) for group in groups]
             for group, executor in work:
-                _warn_if_idle(planned[group[0]].agent, steps)
-                new = [i for i in group if runs[i] is None]
-                horizon = iterations_for(planned[group[0]].agent, steps)
-                states = executor.start([planned[i] for i in new], horizon)
+                first, new = planned[group[0]], [i for i in group if runs[i] is None]
+                _warn_if_idle(first, steps)
+                horizon = iterations_for(first.agent, steps)
+                states = executor.start([as_trained(planned[i]) for i in new], horizon)
+                adopt = None
                 for i in new:  # popping frees each first state once its run has moved on
-                    runs[i] = _started(planned[i], states.pop(0), executor, monitor, start_from)
+                    state = intake.taken_in(planned[i], states.pop(0), data)
+                    if source is not None:
+                        adopt = adopt or warm_start.adopter(planned[i], state, source)
+                        state = adopt(planned[i], state)
+                    runs[i] = _started(planned[i], state, executor, monitor)
             return advance_runs(runs, work, places, options, bar)
 
 
 def _started(
-    planned: PlannedRun,
-    state: TrainState,
-    executor: Executor,
-    monitor: Monitor | None,
-    start_from: Run | None,
+    planned: PlannedRun, state: TrainState, executor: Executor, monitor: Monitor | None
 ) -> Run:
     """A planned run before its first step."""
-    agent, env, seed, _ = planned
-    if start_from is not None:
-        state = warm_start.adopted(agent, env, state, start_from)
-    return new_run(Run, agent, env, seed, state, executor.layout.home, monitor)
+    agent, env, seed, _, data = planned
+    run = new_run(Run, agent, env, seed, state, executor.layout.home, monitor)
+    return dataclasses.replace(run, offline=data is not None, data=data)
 
 
 def _checked(
@@ -152,8 +164,8 @@ def _checked(
         options.last_iteration(agent, iterations_for(agent, steps))  # refuses a bad stop_at
     copies = {key: detached(env) for key, env in {id(x.env): x.env for x in planned}.items()}
     return [
-        PlannedRun(_unprivileged(agent, env), copies[id(env)], checked_seed(seed), place)
-        for agent, env, seed, place in planned
+        PlannedRun(_unprivileged(agent, env), copies[id(env)], checked_seed(seed), place, data)
+        for agent, env, seed, place, data in planned
     ]
 
 
@@ -187,9 +199,10 @@ def warn_of_a_presets_task(agent: Agent, env: Env) -> None:
             return
 
 
-def _warn_if_idle(agent: Agent, steps: int) -> None:
+def _warn_if_idle(run: PlannedRun, steps: int) -> None:
+    agent = run.agent
     horizon, size = iterations_for(agent, steps), agent.steps_per_iteration
-    if horizon <= agent.idle_iterations:
+    if horizon <= agent.idle_iterations and run.data is None:
         warnings.warn(
             f"The budget of {horizon * size:,} steps ends within the warm-up of "
             f"{agent.idle_iterations * size:,}, so {label_of(agent)} learns nothing. Raise steps, "

@@ -59,6 +59,7 @@ class Trainer:
     ) -> None:
         check_agent(agent)
         check_declarations(env := External(observation_space, action_space, bool(masked)))
+        agent.check_online(None)
         check_new_runs([agent], spec_of(env))
         horizon, seed = iterations_for(agent, steps), checked_seed(seed)
         layout = Layout.create(1, compiler.find_devices(device))

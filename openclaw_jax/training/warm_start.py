@@ -1,30 +1,39 @@
-"""Starting a run from another, so that it begins as the very policy that the other had.
+"""Starting a run from another, or from any policy.
 
-Weights mean something only in their own network, behind their own wrappers. What decides that is
-found by comparing the policies, so it holds for a user's settings too.
+Weights are copied if they would be the very same policy here. They mean something only in their own
+network, behind their own wrappers. What decides that is found by comparing the policies, so it
+holds for a user's settings too. Any other policy is imitated, unless it comes from the same
+algorithm, whose user expects a copy.
 """
 
 import contextlib
 import itertools
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from openclaw_jax.agents import imitation
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import fingerprint
-from openclaw_jax.core.construction import as_stored, is_same
+from openclaw_jax.core.construction import as_stored, is_ours, is_same
 from openclaw_jax.core.conversion import Undeclared
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.leaf_paths import filled_from
 from openclaw_jax.core.policy import Policy, memory_for
 from openclaw_jax.core.pytree import structure_of, type_name
-from openclaw_jax.core.settings import values
+from openclaw_jax.core.settings import fields, values
 from openclaw_jax.envs.base import Env
-from openclaw_jax.envs.python_env import STATISTICS, PythonEnv
+from openclaw_jax.envs.python_env import STATISTICS, with_statistics_of
+from openclaw_jax.execution import compiler
 from openclaw_jax.execution.loop import TrainState
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.storage.stored_conversions import are_alike
 from openclaw_jax.training.faults import count_non_finite
+from openclaw_jax.training.fitting import check_policy, fitted
+from openclaw_jax.training.lessons import imitated
+from openclaw_jax.training.planned import PlannedRun, as_trained
 from openclaw_jax.training.run import Run
 from openclaw_jax.training.standing import chosen
 from openclaw_jax.wrappers.base import layers
@@ -34,45 +43,131 @@ from openclaw_jax.wrappers.unwrapping import conversions_of
 _IT = "The run to start from"
 
 
-def source_of(start_from: Run) -> Run:
-    """The checkpoint of a run that was scored: its best one, if it had a monitor."""
-    if not isinstance(start_from, Run):
-        raise InputError(f"start_from must be a run, got {start_from!r}. Try load(folder).")
-    source, standing = chosen(start_from)
-    if start_from.diverged and count_non_finite(source):
-        raise InputError(f"{_IT} diverged, and its weights are not finite. Start from another.")
-    standing.warn_if_diverged()
-    return source
+class Source(NamedTuple):
+    """What a run starts from: a policy, and the run that it comes from if that is known."""
+
+    policy: Policy
+    run: Run | None = None
+
+    @classmethod
+    def of(cls, start_from: Any) -> "Source":
+        """Of a run, the checkpoint that was scored: its best one, if it had a monitor."""
+        if isinstance(start_from, Run):
+            run, standing = chosen(start_from)
+            if start_from.diverged and count_non_finite(run):
+                raise InputError(
+                    f"{_IT} diverged, and its weights are not finite. Start from another."
+                )
+            standing.warn_if_diverged()
+            return cls(run.policy, run)
+        policy = (
+            start_from if isinstance(start_from, Policy) else getattr(start_from, "policy", None)
+        )
+        if not isinstance(policy, Policy):
+            raise InputError(
+                f"start_from must be a run or a policy, got {start_from!r}. Try load(folder), or "
+                "load_policy(path)."
+            )
+        return cls(policy)
+
+    def is_of_the_same_algorithm(self, agent: Agent) -> bool:
+        """Whether both agents come from the same built-in one, or from the same one of a user's."""
+
+        def algorithm(agent: Agent) -> type:
+            named = (x for x in type(agent).__mro__ if is_ours(x) and x is not Agent)
+            return next((x for x in named if issubclass(x, Agent)), type(agent))
+
+        return self.run is not None and algorithm(agent) is algorithm(self.run.agent)
+
+    def with_its_networks(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
+        """Runs of another algorithm get the source's networks, where their user chose none."""
+        agents = {id(run.agent): run.agent for run in runs}
+        for key, agent in agents.items():
+            if self.run is not None and not self.is_of_the_same_algorithm(agent):
+                theirs = settings_to_match(agent, self.run)
+                usual = {field.name: field.default for field in fields(type(agent))}
+                if theirs and all(is_same(getattr(agent, name), usual[name]) for name in theirs):
+                    agents[key] = agent.replace(**theirs)
+        return [run._replace(agent=agents[id(run.agent)]) for run in runs]
 
 
-def adopted(agent: Agent, env: Env, state: TrainState, source: Run) -> TrainState:
-    """A run's first state, with what the source has learned."""
-    own = agent.adopt(state.agent, source.policy)
-    state = state.replace(agent=agent.carry_over(own, source.agent, source.state.agent))
-    statistics = vars(_with_statistics(env, source)).get(STATISTICS)
+def check(planned: PlannedRun, source: Source) -> None:
+    """Refuse a source that this run could neither copy nor imitate."""
+    agent, env, run = planned.agent, planned.env, source.run
+    state = state_types(agent, as_trained(planned).env)
+    own = jax.eval_shape(lambda x: agent.policy(x), state.agent)
+    if run is not None:
+        _check_wrappers(with_statistics_of(source.policy, env), run.current_env)
+    if run is not None and source.is_of_the_same_algorithm(agent):
+        theirs = settings_to_match(agent, run)
+        advice = (
+            f"Try {', '.join(f'{name}={x!r}' for name, x in theirs.items())}." if theirs else ""
+        )
+        try:
+            _adopted(planned, state, source.policy, run)
+        except InputError as error:
+            raise InputError(f"{error} {advice}".rstrip()) from None
+        if theirs or not _is_same_function(_blank(agent, run), _blank(run.agent, run)):
+            advice = advice or f"Try the class {type(run.agent).__name__}, with its networks."
+            raise InputError(
+                f"{_IT} has other networks, so its weights would act otherwise. {advice}"
+            )
+        _check_spaces(own, source.policy)
+        return
+    if run is None and agent.needs_env:
+        raise InputError(
+            f"{type(agent).__name__} has learned more than its policy holds. Start it from the "
+            "run, as load(folder) gives it."
+        )
+    teacher, env = fitted(source.policy, env)
+    check_policy(teacher, env)
+    if _copied(own, teacher) is None and not imitation.can_learn(own):
+        raise InputError(
+            f"{type(agent).__name__} has a {type(own).__name__}, which can neither copy nor "
+            f"imitate this {type(teacher).__name__}. Start it from a run of its own kind."
+        )
+
+
+def adopter(
+    planned: PlannedRun, state: TrainState, source: Source
+) -> Callable[[PlannedRun, TrainState], TrainState]:
+    """What turns the first states of runs like this one into those that start from the source."""
+    policy, run = source
+    if not source.is_of_the_same_algorithm(planned.agent):
+        own, (teacher, env) = planned.agent.policy(state.agent), fitted(policy, planned.env)
+        copy = _copied(own, teacher)
+        run = run if copy is teacher else None
+        policy = copy or imitated(planned.agent, own, teacher, env, planned.data)
+    return lambda planned, state: _adopted(planned, state, policy, run, source.policy)
+
+
+def _copied(own: Policy, teacher: Policy) -> Policy | None:
+    """A policy like `own` that acts exactly as the teacher: that itself, or one with its actor."""
+    if own.spec != teacher.spec:
+        return None
+    teacher_arrays = compiler.as_arrays(teacher)
+    if _is_same_function(compiler.as_arrays(own), teacher_arrays):
+        return teacher
+    with contextlib.suppress(InputError, AttributeError, TypeError):
+        parts = {name: getattr(teacher, name) for name in ("actor", "encoder")}
+        filled = {name: filled_from(getattr(own, name), x, _IT) for name, x in parts.items()}
+        copy = own.replace(**filled)
+        if _trace(compiler.as_arrays(copy), acting=True) == _trace(teacher_arrays, acting=True):
+            return copy
+    return None
+
+
+def _adopted(
+    planned: PlannedRun, state: TrainState, policy: Policy, run: Run | None, origin: Any = None
+) -> TrainState:
+    """A first state with this policy, with what else its `run` has learned, and with the statistics
+    of a Python environment's wrappers under which the policy `origin` acts."""
+    own = planned.agent.adopt(state.agent, policy)
+    if run is not None:
+        own = planned.agent.carry_over(own, run.agent, run.state.agent)
+    state = state.replace(agent=own)
+    statistics = vars(with_statistics_of(origin, planned.env)).get(STATISTICS)
     return state.replace(env_changes={STATISTICS: statistics}) if statistics else state
-
-
-def _with_statistics(env: Env, source: Run) -> Env:
-    """A Python environment whose normalising wrappers go on from those of the source."""
-    statistics = source.state.env_changes.get(STATISTICS)
-    return env.with_statistics(statistics) if isinstance(env, PythonEnv) else env
-
-
-def check(agent: Agent, env: Env, source: Run) -> None:
-    """Refuse an agent or an environment in which the source's weights would be another policy."""
-    state = state_types(agent, env)
-    _check_wrappers(_with_statistics(env, source), source.current_env)
-    theirs = settings_to_match(agent, source)
-    advice = f"Try {', '.join(f'{name}={x!r}' for name, x in theirs.items())}." if theirs else ""
-    try:
-        adopted(agent, env, state, source)
-    except InputError as error:
-        raise InputError(f"{error} {advice}".rstrip()) from None
-    if theirs or not _is_same_function(_blank(agent, source), _blank(source.agent, source)):
-        advice = advice or f"Try the class {type(source.agent).__name__}, with its networks."
-        raise InputError(f"{_IT} has other networks, so its weights would act otherwise. {advice}")
-    _check_spaces(jax.eval_shape(lambda x: agent.policy(x), state.agent), source.policy)
 
 
 def settings_to_match(agent: Agent, source: Run) -> dict[str, Any]:
@@ -133,19 +228,23 @@ def _is_same_function(first: Policy | None, second: Policy | None) -> bool:
     return structure_of(first) == structure_of(second) or _trace(first) == _trace(second)
 
 
-def _trace(policy: Policy) -> Any:
-    """A digest of all that a policy computes."""
+def _trace(policy: Policy, *, acting: bool = False) -> Any:
+    """A digest of all that a policy computes, or of what `acting` does with which weights."""
 
     def answers(policy: Policy, key: jax.Array, memory: Any, seen: Any, obs: Any, mask: Any) -> Any:
         found = [policy.step_batch(memory, seen, mask, drawn) for drawn in (None, key)]
         with contextlib.suppress(NotImplementedError):
-            return found, policy.value_batch(obs, mask)
+            return found, None if acting else policy.value_batch(obs, mask)
         return found
 
     spec = policy.spec
     mask = np.ones((2, spec.mask_size), bool) if spec.masked else None
     inputs = memory_for(policy, 2), policy.acting_spec.zero_obs(2), spec.zero_obs(2), mask
     key = jax.eval_shape(jax.random.key, 0)
+    if acting:  # the other fields may differ, so they are no inputs
+        parts = {name: getattr(policy, name) for name in ("actor", "encoder")}
+        traced = jax.make_jaxpr(lambda parts, *x: answers(policy.replace(**parts), *x))
+        return fingerprint.trace_key(traced(parts, key, *inputs))
     return fingerprint.trace_key(jax.make_jaxpr(answers)(policy, key, *inputs))
 
 

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import jax
 
-from openclaw_jax.core.construction import arguments, is_ours, parameters
+from openclaw_jax.core.construction import arguments, is_ours, method_owner, parameters
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.experience import Rollout
 from openclaw_jax.core.node import (
     attributes,
     call_text,
@@ -139,6 +140,16 @@ class Wrapper(Env):
     def after_episodes(self, count: jax.Array) -> Self:
         return self._around(self.env.after_episodes(count))
 
+    def after_rollout(self, rollout: Rollout) -> Self:
+        return self._around(self.env.after_rollout(with_inner_states(self, rollout)))
+
+    @property
+    def sees_rollouts(self) -> bool:
+        return method_owner(type(self), "after_rollout") is not Wrapper or self.env.sees_rollouts
+
+    def render(self, state: Any) -> Any:
+        return self.env.render(self.inner_state(state))
+
     def _around(self, env: Env) -> Self:
         return self if env is self.env else self._with_numbers({}, env)
 
@@ -175,6 +186,12 @@ def innermost_state(env: Env, state: PyTree) -> PyTree:
     for layer in reversed(layers(env)):
         state = layer.inner_state(state)
     return state
+
+
+def with_inner_states(wrapper: Wrapper, rollout: Rollout) -> Rollout:
+    """A wrapper's rollout, with the states of the environment that it wraps."""
+    state, next_state = map(wrapper.inner_state, (rollout.state, rollout.next_state))
+    return rollout.replace(state=state, next_state=next_state)
 
 
 def for_each_agent(env: Env, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,7 +15,6 @@ import openclaw_jax as oc
 from openclaw_jax.core.preset_tables import starting_point
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.check import RandomPolicy
-from openclaw_jax.reporting.replay import episode
 from openclaw_jax.traffic import Traffic, baselines, plot_density, total_time_spent
 from openclaw_jax.traffic.model.cells import Vehicles
 from openclaw_jax.traffic.model.road import Road
@@ -26,11 +25,16 @@ SAMPLE = Path(__file__).parent.parent / "samples/traffic-v2"
 
 def steady(mainline, ramp, controller="no_control", **road):
     env = Traffic(demand=np.full((1, 120, 2), [mainline, ramp]), **road)
-    return env, jax.device_get(episode(baselines(env)[controller], env, KEY)[0])
+    return env, jax.device_get(episode(baselines(env)[controller], env, KEY))
 
 
 def discharge(env, day):
     return min(env.lanes * 100 * day.density[-1, -1], env.lanes * env.diagram.capacity)
+
+
+def episode(policy, env, key):
+    played = oc.rollout(policy, env, key, 1, states=True)
+    return jax.tree.map(lambda x: x[:, 0], played.next_state)
 
 
 @jax.jit
@@ -140,8 +144,8 @@ def test_every_float_setting_is_traced_and_takes_effect():
     envs = [*(usual.replace(**{name: value}) for name, value in changes.items()), usual]
     policy = baselines(usual)["constant"]
     batch = jax.tree.map(lambda *values: jnp.array(values), *envs)
-    together = jax.vmap(lambda env: episode(policy, env, KEY)[0].total_time_spent[-1])(batch)
-    alone = [episode(policy, env, KEY)[0].total_time_spent[-1] for env in envs]
+    together = jax.vmap(lambda env: episode(policy, env, KEY).total_time_spent[-1])(batch)
+    alone = [episode(policy, env, KEY).total_time_spent[-1] for env in envs]
     np.testing.assert_allclose(together, alone, rtol=1e-4)
     assert np.abs(together[:-1] - together[-1]).min() > 1
 

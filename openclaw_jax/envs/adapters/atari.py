@@ -70,6 +70,9 @@ class AtariRules(Simulators):
     def look(self) -> tuple[Obs, np.ndarray | None]:
         return self._games.look()
 
+    def render(self) -> np.ndarray | None:
+        return self._games.render()
+
     def restart(self, seeds: np.ndarray) -> None:
         self._lives, self._lost_life = 0, False
         self._games.restart(seeds)
@@ -189,16 +192,20 @@ class _Games(Simulators):
 
     def restart(self, seeds: np.ndarray) -> None:
         self._obs, info = self._env.reset(seed=(seeds >> 1).astype(np.int32))
-        self._lengths = np.zeros(len(seeds), int)
+        self._lengths, self._last = np.zeros(len(seeds), int), self._obs
         self._logged.check_info(info)
 
     def look(self) -> tuple[Obs, None]:
         return self._obs, None
 
+    def render(self) -> np.ndarray | None:
+        """The newest frame that the agent sees, since ALE's threads give no other."""
+        return self._last[0, -1]
+
     def step(self, action: Action, playing: np.ndarray | None = None) -> Outcome:
         actions = in_their_form(self._env.single_action_space, action)
         last, reward, terminated, truncated, info = self._env.step(actions)
-        self._lengths += 1
+        self._lengths, self._last = self._lengths + 1, last
         truncated = (truncated | (self._lengths >= self._limit)) & ~terminated
         ended = terminated | truncated
         self._lengths[ended] = 0

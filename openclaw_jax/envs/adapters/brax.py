@@ -6,6 +6,7 @@ from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
+from openclaw_jax.envs.adapters import pictures
 from openclaw_jax.envs.adapters.info import Names
 from openclaw_jax.envs.adapters.physics import Physics
 
@@ -117,6 +118,10 @@ class Brax(Physics):
 
     def _simulate(self, state: Any, action: Action) -> Any:
         return self._inner.step(state, action)
+
+    def _picture(self, state: Any) -> Any:
+        model = getattr(getattr(self._inner, "sys", None), "mj_model", None)
+        return model and pictures.of_physics(model, state.pipeline_state.q)
 
     def _coordinates(self, state: Any) -> Any:
         return [getattr(state.pipeline_state, name, None) for name in ("q", "qd")]

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 import jax
+import numpy as np
 
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
@@ -55,6 +56,10 @@ class Craftax(SuiteWithParameters):
         terminated = self._inner.is_terminal(after, params.replace(max_timesteps=2**31 - 1))
         return Step(after, obs, reward, terminated, info)
 
+    def _picture(self, state: Any) -> Any:
+        game = ".".join(type(state).__module__.split(".")[:2])
+        return np.clip(_renderer(game)(state), 0, 255).astype(np.uint8)
+
     def _measure(self, state: Any) -> dict[str, Any]:
         game = ".".join(type(state).__module__.split(".")[:2])
         each = {
@@ -68,3 +73,9 @@ class Craftax(SuiteWithParameters):
 def _registered(name: str) -> Any:
     with contextlib.redirect_stdout(sys.stderr), jax.ensure_compile_time_eval():
         return require("craftax.craftax_env", "craftax").make_craftax_env_from_name(name, False)
+
+
+@functools.cache
+def _renderer(game: str) -> Any:
+    with contextlib.redirect_stdout(sys.stderr):
+        return jax.jit(require(f"{game}.renderer", "craftax").make_craftax_pixel_renderer(16))

@@ -1,7 +1,7 @@
 """EnvPool environments, which its own threads step between compiled calls."""
 
 import warnings
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
@@ -16,7 +16,13 @@ from openclaw_jax.envs.adapters.atari import AtariRules, fire_action
 from openclaw_jax.envs.adapters.gymnasium_spaces import in_their_form, ours
 from openclaw_jax.envs.adapters.info import Names, numbers_in
 from openclaw_jax.envs.base import NO_LIMIT, Adapter
-from openclaw_jax.envs.python_env import Outcome, PythonEnv, Simulators, episode_seeds
+from openclaw_jax.envs.python_env import (
+    FirstEpisodes,
+    Outcome,
+    PythonEnv,
+    Simulators,
+    episode_seeds,
+)
 
 _CHOSEN_HERE = ("num_envs", "batch_size", "seed", "env_seed", "max_episode_steps")
 _OURS = ("source", "max_steps", "last_info", "summed_info", "score", "score_direction")
@@ -115,6 +121,9 @@ class EnvPool(PythonEnv, Adapter):
     def _arguments(self) -> dict[str, Any]:
         return {name: x for name, x in attributes(self).items() if not name.startswith("_")}
 
+    def for_rendering(self) -> Self:
+        return self.replace(render_mode="rgb_array")
+
     def open(self, count: int, seed: int, *, scoring: bool = False) -> Simulators:
         options = {name: x for name, x in self._arguments.items() if name not in _OURS}
         clip, lives = (options.pop(name, True) for name in ("reward_clip", "episodic_life"))
@@ -149,6 +158,16 @@ class _Pool(Simulators):
             obs, info = self._pool.reset()
         self._env.check_info(numbers_in(info))
         self._view, self._lengths = self._seen(obs, info), np.zeros(len(seeds), int)
+        self._first, self._has_ended = FirstEpisodes(self._lengths.copy()), False
+
+    def cut_short(self, lengths: np.ndarray) -> None:
+        self._first = FirstEpisodes(lengths)
+
+    def render(self) -> np.ndarray | None:
+        try:
+            return None if self._has_ended else self._pool.render()[0]
+        except RuntimeError as error:
+            raise InputError(f"EnvPool cannot draw {self._env.source}: {error}") from error
 
     def _seen(self, obs: Any, info: dict[str, Any]) -> tuple[Obs, np.ndarray | None]:
         obs = jax.tree.map(
@@ -172,7 +191,9 @@ class _Pool(Simulators):
         self._lengths += 1  # some tasks ignore max_episode_steps
         truncated = (truncated | (self._lengths >= self._env.max_steps)) & ~terminated
         last, mask = self._view = self._seen(obs, info)
-        if len(ended := np.flatnonzero(terminated | truncated).astype(np.int32)):
+        outcome = self._first.staggered(Outcome(reward, last, terminated, truncated, mask))
+        self._has_ended = terminated[0] | outcome.truncated[0]
+        if len(ended := np.flatnonzero(terminated | outcome.truncated).astype(np.int32)):
             fresh, about = self._pool.reset(ended)
             self._view, self._lengths[ended] = jax.tree.map(np.copy, self._view), 0
             for whole, part in zip(
@@ -181,7 +202,7 @@ class _Pool(Simulators):
                 whole[about["env_id"]] = part
         numbers = numbers_in(info) if self._names else {}
         means = {name: numbers[name].reshape(len(reward), -1).mean(1) for name in self._names}
-        return Outcome(reward, last, terminated, truncated, mask, info=means)
+        return outcome._replace(info=means)
 
     def close(self) -> None:
         if self._pool is not None:

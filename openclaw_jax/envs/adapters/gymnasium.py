@@ -141,6 +141,12 @@ class Gymnasium(PythonEnv, Adapter):
                 found[name] = moments | {"count": np.array(2.0**31)}
         return self.with_statistics(found)
 
+    def for_rendering(self) -> Self:
+        can_ask = isinstance(self.source, str) and not isinstance(self._made, AtariSource)
+        if not can_ask or getattr(self, "render_mode", None) == "rgb_array":
+            return self
+        return self.replace(render_mode="rgb_array").with_statistics(self._statistics)
+
     def batch_for(self, wanted: int) -> int:
         if self._made.is_vector:
             return self._made.num_envs

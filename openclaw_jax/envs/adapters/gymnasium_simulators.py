@@ -23,7 +23,7 @@ from openclaw_jax.envs.adapters.gymnasium_harness import (
 from openclaw_jax.envs.adapters.gymnasium_layers import Members
 from openclaw_jax.envs.adapters.gymnasium_spaces import in_their_form, stacked
 from openclaw_jax.envs.adapters.info import numbers_in
-from openclaw_jax.envs.python_env import Outcome, Simulators, Statistics
+from openclaw_jax.envs.python_env import FirstEpisodes, Outcome, Simulators, Statistics
 
 Seen = tuple[Any, np.ndarray | None]  # one environment's observation and flat mask
 
@@ -65,6 +65,14 @@ class Harnessed(Simulators):
 
     def close(self) -> None:
         self.closing.close()
+
+    def _picture(self, env: Any) -> Any:
+        if env.render_mode != "rgb_array":
+            raise InputError(
+                f"{type(env.unwrapped).__name__} has render_mode={env.render_mode!r}, so it gives "
+                "no pictures. Make it with render_mode='rgb_array', and pass that to replay as env."
+            )
+        return env.render()
 
     def _seen(self, obs: Any, mask: Any) -> Seen:
         """An observation with its flat mask. A missing mask, as at an episode's end, allows all."""
@@ -154,6 +162,13 @@ class Singles(Harnessed):
     def restart(self, seeds: np.ndarray) -> None:
         self._now = [self._reset(i, seed) for i, seed in enumerate(seeds.tolist())]
         self._view: Any = None
+        self._first = FirstEpisodes(np.zeros(len(seeds), int))
+
+    def cut_short(self, lengths: np.ndarray) -> None:
+        self._first = FirstEpisodes(lengths)
+
+    def render(self) -> np.ndarray | None:
+        return self._picture(self._envs[0])
 
     def look(self) -> tuple[Obs, np.ndarray | None]:
         return self._view or super().look()
@@ -178,7 +193,7 @@ class Singles(Harnessed):
             own_return=np.array([info.get(OWN_RETURN, np.nan) for info in infos]),
             plays_on=(plays_on := np.array([PLAYS_ON in x and x[PLAYS_ON] for x in infos])),
         )
-        outcome = self._with_info(outcome, infos.__getitem__)
+        outcome = self._first.staggered(self._with_info(outcome, infos.__getitem__))
         ended = outcome.terminated | outcome.truncated if playing is None else plays_on
         for i in np.flatnonzero(ended).tolist():
             now[i], self._view = self._reset(i), None

@@ -110,6 +110,10 @@ class Vector(Harnessed):
             self._members.each(harness.stand_still)
             base.step(base.action_space.sample())
 
+    def render(self) -> np.ndarray | None:
+        is_reset = self._mode == "SAME_STEP" and self._ended[0]
+        return None if is_reset else self._picture(self._env)[0]
+
     def _reset_all(self, **options: Any) -> None:
         self._now = self._all_seen(*self._env.reset(**options))
         self._ended, self._lengths = np.zeros(len(self._now), bool), np.zeros(len(self._now), int)

@@ -13,6 +13,8 @@ from openclaw_jax.core.extras import require
 from openclaw_jax.core.identity import value_key
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree, zeros_like
 from openclaw_jax.core.spaces import Box, Discrete, zeros_in
+from openclaw_jax.envs import scenes
+from openclaw_jax.envs.adapters import pictures
 from openclaw_jax.envs.adapters.gymnax_parameters import derived, is_read, is_traced, sources_of
 from openclaw_jax.envs.adapters.info import Names
 from openclaw_jax.envs.adapters.suite import Step, SuiteWithParameters, remembered
@@ -33,6 +35,15 @@ def space_of(space: Any) -> PyTree:
     if hasattr(space, "spaces"):
         return tuple(map(space_of, space.spaces))
     raise InputError(f"The space {space!r} is not supported. Use Box, Discrete, Dict or Tuple.")
+
+
+_CLASSIC: dict[str, Any] = {  # each task's scene, and the parts of its state that it shows
+    "CartPole-v1": (scenes.cartpole, "x", "x_dot", "theta"),
+    "Pendulum-v1": (scenes.pendulum, "theta"),
+    "Acrobot-v1": (scenes.acrobot, "joint_angle1", "joint_angle2"),
+    "MountainCar-v0": (lambda state: scenes.mountain_car(state, 0.5), "position"),
+    "MountainCarContinuous-v0": (lambda state: scenes.mountain_car(state, 0.45), "position"),
+}
 
 
 class Gymnax(SuiteWithParameters):
@@ -259,6 +270,19 @@ class Gymnax(SuiteWithParameters):
             unlimited = params.replace(max_steps_in_episode=2**31 - 1)
             done &= (after.time < self.max_steps) | inner.is_terminal(after, unlimited)
         return Step(after, obs, jnp.reshape(reward, ()), done, info)
+
+    def _picture(self, state: Any) -> Any:
+        inner, name = self._inner, self.source if isinstance(self.source, str) else ""
+        state = jax.tree.map(jnp.asarray, state)
+        if ".minatar." in type(inner).__module__:
+            return pictures.of_planes(inner.get_obs(state))
+        if name in _CLASSIC:  # which gymnax draws with the old gym
+            scene, *fields = _CLASSIC[name]
+            return scene([float(getattr(state, field)) for field in fields])
+        if not hasattr(inner, "render"):
+            return None
+        with pictures.unshown_figures():
+            return pictures.of_figure(inner.render(state, self._params)[0])
 
     def _cut_short(self, state: Any) -> Any:
         if not self._is_users:

@@ -22,6 +22,7 @@ from openclaw_jax.core.registry import find_name
 from openclaw_jax.core.spaces import Box, Discrete, Space, unbounded
 from openclaw_jax.envs.adapters.gymnax import space_of
 from openclaw_jax.envs.adapters.info import Names
+from openclaw_jax.envs.adapters.jaxmarl_pictures import picture_of
 from openclaw_jax.envs.adapters.suite import Step, Suite, raw_key
 from openclaw_jax.envs.base import NO_LIMIT
 from openclaw_jax.envs.multi_agent import MultiAgentEnv
@@ -235,6 +236,9 @@ class JaxMarl(Suite, MultiAgentEnv):
             for mask, own in zip(masks, self._spaces, strict=True)
         ]
         return jnp.stack([jnp.pad(mask, (0, space.n - len(mask))) for mask in masks])
+
+    def _picture(self, state: Any) -> Any:
+        return picture_of(self._inner, jax.tree.map(jnp.asarray, state.state))
 
     def _measure(self, state: World) -> dict[str, Any]:
         if not self._is_smax:

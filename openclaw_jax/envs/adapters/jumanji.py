@@ -13,6 +13,7 @@ from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
 from openclaw_jax.core.record import Record, marked_field
 from openclaw_jax.core.spaces import Box, Discrete, MultiDiscrete, Space
+from openclaw_jax.envs.adapters import pictures
 from openclaw_jax.envs.adapters.suite import Step, Suite, raw_key
 from openclaw_jax.envs.base import NO_LIMIT
 
@@ -108,6 +109,13 @@ class Jumanji(Suite):
             truncated = timestep.last() & ~self._has_terminated(timestep)
         mask = getattr(observation, "action_mask", None)
         return Puzzle(state, mask, truncated), _as_dicts(observation)
+
+    def _picture(self, state: Any) -> Any:
+        if not hasattr(self._inner, "animate"):
+            return None
+        with pictures.unshown_figures():  # some animations leave out their first state
+            own = jax.tree.map(jnp.asarray, state.state)
+            return pictures.of_animation(self._inner.animate([own, own]))
 
     def _cut_short(self, state: Puzzle) -> Any:
         return False if state.truncated is None else state.truncated

@@ -15,6 +15,7 @@ from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import Action, Key, Memory, Obs, PyTree
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.spaces import Discrete
+from openclaw_jax.envs.adapters import pictures
 from openclaw_jax.envs.adapters.info import Names
 from openclaw_jax.envs.adapters.suite import Step, Suite, raw_key, typed_like
 from openclaw_jax.envs.self_play import SelfPlay
@@ -172,6 +173,12 @@ class Pgx(Suite, SelfPlay):
 
     def _legal(self, state: Any) -> jax.Array:
         return self._game(state).legal_action_mask
+
+    def _picture(self, state: Any) -> Any:
+        game = jax.tree.map(jnp.asarray, self._game(state))
+        if game.env_id.startswith("minatar"):
+            return pictures.of_planes(game.observation)
+        return None if self._is_users else pictures.of_svg(game.to_svg())
 
     def _measure(self, state: Any) -> dict[str, Any]:
         return {"win": state.total > 0, "loss": state.total < 0} if self._is_duel else {}

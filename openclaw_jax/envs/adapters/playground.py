@@ -12,7 +12,7 @@ from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
-from openclaw_jax.envs.adapters import warp
+from openclaw_jax.envs.adapters import pictures, warp
 from openclaw_jax.envs.adapters.info import Names
 from openclaw_jax.envs.adapters.physics import Physics
 from openclaw_jax.envs.adapters.suite import raw_key
@@ -158,6 +158,10 @@ class Playground(Physics):
 
     def _coordinates(self, state: Any) -> Any:
         return state.data.qpos, state.data.qvel
+
+    def _picture(self, state: Any) -> Any:
+        targets = {name: getattr(state.data, name) for name in ("mocap_pos", "mocap_quat")}
+        return pictures.of_physics(self._inner.mj_model, state.data.qpos, **targets)
 
     def _measure(self, state: Any) -> dict[str, Any]:
         return super()._measure(state) | warp.overflow_metrics(state.data)

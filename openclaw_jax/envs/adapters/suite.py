@@ -125,6 +125,10 @@ class Suite(Env, Adapter, LogsInfo):
     def _measure(self, state: Any) -> dict[str, Any]:
         return {}
 
+    def _picture(self, state: Any) -> Any:
+        """What the suite's own renderer makes of a state, or None if it has none."""
+        return None
+
     @property
     def _options(self) -> dict[str, Any]:
         """The arguments for the library: the attributes that the adapter does not declare."""
@@ -229,6 +233,14 @@ class Suite(Env, Adapter, LogsInfo):
 
     def metrics(self, state: Any) -> dict[str, Any]:
         return self._measure(self._own_state(state)) | (state.metrics if self.info_names else {})
+
+    def render(self, state: Any) -> Any:
+        if (picture := self._picture(self._own_state(state))) is None:
+            raise InputError(
+                f"{self.library} has no picture of {self.source}. Put a Wrapper around it that has "
+                "a method render(state), which gives an RGB image."
+            )
+        return picture
 
     def _own_state(self, state: Any) -> PyTree:
         return state.inner if isinstance(state, Logged) else state

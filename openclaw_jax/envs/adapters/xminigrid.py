@@ -112,6 +112,9 @@ class XMiniGrid(SuiteWithParameters):
     def _cut_short(self, state: Any) -> jax.Array:
         return state.last() & (state.discount != 0)
 
+    def _picture(self, state: Any) -> Any:
+        return self._inner.render(self._params.replace(render_mode="rgb_array"), state)
+
     def _measure(self, state: Any) -> dict[str, Any]:
         return {"success": jnp.asarray(state.reward > 0)}
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from openclaw_jax.agents.base import Agent
 from openclaw_jax.agents.neural import OptimizingAgent
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
@@ -101,6 +102,9 @@ class BeliefRecommender(OptimizingAgent):
 
     def policy(self, state: BeliefState) -> BeliefPolicy:
         return state.policy.replace(patience=jnp.full_like(state.policy.patience, self.patience))
+
+    def carry_over(self, state: BeliefState, source: Agent, learned: Any) -> BeliefState:
+        return state.replace(critic=learned.critic)
 
     def draw(self, key: jax.Array, spec: Spec) -> jax.Array:
         return draws.gumbel(key, (self.num_envs, 1 + SHORTLIST))

@@ -7,10 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from openclaw_jax.agents.base import Agent
 from openclaw_jax.agents.neural import OptimizingAgent
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.experience import Clock, Transition, View
+from openclaw_jax.core.leaf_paths import filled_from
+from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.pytree import take
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
@@ -153,6 +156,16 @@ class Recommender(OptimizingAgent):
     def policy(self, state: RecommenderState) -> RecommenderPolicy:
         pi = state.learner.policy
         return pi.replace(order_weight=jnp.full_like(pi.order_weight, self.order_weight))
+
+    def adopt(self, state: RecommenderState, policy: Policy) -> RecommenderState:
+        """It needs `carry_over` too, since the policy holds only what the graph's weights give."""
+        own = filled_from(state.learner.policy, policy, "The run to start from")
+        return state.replace(
+            learner=state.learner.replace(policy=own, targets=own.params["entries"])
+        )
+
+    def carry_over(self, state: RecommenderState, source: Agent, learned: Any) -> RecommenderState:
+        return state.replace(graph_params=learned.graph_params)
 
     def without_replay(self, state: RecommenderState) -> RecommenderState:
         empty = (Memories.create(self.replay_capacity),) * 2

@@ -15,7 +15,7 @@ from openclaw_jax.storage import run_folder
 from openclaw_jax.territory.game.bots import BOTS
 from openclaw_jax.territory.game.env import Territory
 from openclaw_jax.territory.play.player import Player, mode_of, run_folders_of
-from openclaw_jax.training.evaluation import check_policy
+from openclaw_jax.training.fitting import check_policy
 from openclaw_jax.training.run import Run
 
 Contestant = str | PathLike | Run | Player | Policy

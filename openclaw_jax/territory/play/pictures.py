@@ -4,8 +4,9 @@ import jax
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
+from openclaw_jax.envs.canvas import font
 from openclaw_jax.reporting import style
-from openclaw_jax.reporting.animation import Animation, font
+from openclaw_jax.reporting.animation import Animation
 from openclaw_jax.territory.game import grid
 from openclaw_jax.territory.game.rules import Board
 

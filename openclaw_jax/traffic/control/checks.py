@@ -6,7 +6,7 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.envs.base import Env
 from openclaw_jax.traffic.model.env import Traffic
-from openclaw_jax.training.evaluation import check_policy
+from openclaw_jax.training.fitting import check_policy
 
 
 def check_traffic(env: object) -> None:

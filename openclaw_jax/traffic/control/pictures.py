@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from matplotlib.colors import BoundaryNorm, TwoSlopeNorm
+from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -13,18 +13,13 @@ from openclaw_jax.core.errors import checked_seed
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting import style
-from openclaw_jax.reporting.replay import episode
 from openclaw_jax.traffic.control.checks import check_policies, check_traffic
 from openclaw_jax.traffic.control.days import median_index
 from openclaw_jax.traffic.model.corridor import Corridor, Trace
 from openclaw_jax.traffic.model.env import Traffic
 from openclaw_jax.traffic.model.pictures import draw_speeds
-
-
-def density_scale(env: Traffic) -> TwoSlopeNorm:
-    """A colour scale that turns from blue (free flow) to red (a queue) at the critical density."""
-    critical = env.diagram.critical_density
-    return TwoSlopeNorm(critical, 0, (critical + env.jam_density) / 2)
+from openclaw_jax.traffic.model.scene import density_scale
+from openclaw_jax.training.rollout import rollout
 
 
 def plot_density(
@@ -60,7 +55,7 @@ def plot_density(
     minutes, km = np.arange(env.max_steps + 1), env.model.edges
     limit_scale = BoundaryNorm(env.limit(np.arange(env.levels + 1) - 0.5), 256)
     for (label, policy), road, signs in zip(policies.items(), above, below, strict=True):
-        day = jax.device_get(episode(policy, env, key)[0])
+        day = jax.tree.map(lambda x: x[:, 0], rollout(policy, env, key, 1, states=True).next_state)
         densities = road.pcolormesh(
             minutes, km, day.density.T, cmap="RdBu_r", norm=density_scale(env)
         )

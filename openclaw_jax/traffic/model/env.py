@@ -79,6 +79,11 @@ class Traffic(DemandEnv, Road):
         )
         return state, self._observe(state)
 
+    def render(self, state: TrafficState) -> object:
+        from openclaw_jax.traffic.model.scene import freeway  # Matplotlib is slow to import
+
+        return freeway(self, state)
+
     def step(
         self, key: jax.Array, state: TrafficState, action: jax.Array
     ) -> tuple[TrafficState, jax.Array, jax.Array, bool]:

@@ -1,17 +1,25 @@
 """One frame of Traffic-v0, for `replay`."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.colors import TwoSlopeNorm
 
-from openclaw_jax.reporting.replay import WIDTH, Canvas
-from openclaw_jax.traffic.control.pictures import density_scale
-from openclaw_jax.traffic.model.env import Traffic, TrafficState
+from openclaw_jax.envs.canvas import WIDTH, Canvas
 
 _FLOOR, _TALLEST = 215, 130
 
 
-def freeway(canvas: Canvas, env: Traffic, state: TrafficState) -> None:
+def density_scale(env: Any) -> TwoSlopeNorm:
+    """A colour scale that turns from blue (free flow) to red (a queue) at the critical density."""
+    critical = env.diagram.critical_density
+    return TwoSlopeNorm(critical, 0, (critical + env.jam_density) / 2)
+
+
+def freeway(env: Any, state: Any) -> np.ndarray:
     """A bar for each cell's density, and a sign for each zone's limit."""
+    canvas = Canvas()
     edges, scale = np.linspace(60, WIDTH - 20, env.cells + 1), density_scale(env)
     for left, right, density in zip(edges, edges[1:], state.density.tolist(), strict=False):
         shade = tuple(map(int, colormaps["RdBu_r"](scale(density), bytes=True)[:3]))
@@ -38,3 +46,4 @@ def freeway(canvas: Canvas, env: Traffic, state: TrafficState) -> None:
     canvas.text(
         (WIDTH / 2, _FLOOR + 70), "density by cell; traffic flows to the right; limits in km/h"
     )
+    return canvas.finished()

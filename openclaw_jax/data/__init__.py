@@ -1,0 +1,1 @@
+"""Logged transitions: checking them, and reading and writing their files."""
