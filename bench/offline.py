@@ -2,7 +2,7 @@
 
     python bench/offline.py FOLDER
 
-It needs the extra `envpool`, and about two hours of one core. All that it trains is kept in the
+It needs the extra `envpool`, and about an hour of one core. All that it trains is kept in the
 folder, so the same command goes on after a stop, and several can share the work with --seeds.
 """
 
@@ -16,6 +16,7 @@ import numpy as np
 
 import openclaw_jax as oc
 from openclaw_jax.envs.check import RandomPolicy
+from openclaw_jax.reporting import style
 
 HIDDEN, STEPS, UPDATES, ROWS = (128, 128), 200_000, 50_000, 200_000
 MEDIUM = 1100  # the return at which the data's policy stops: a third of an expert's, as in D4RL
@@ -72,7 +73,7 @@ def score(policy: oc.Policy, env: oc.Env, greedy: bool = True) -> float:
 
 
 def measure(folder: Path, env: oc.Env, data: dict[str, oc.Dataset], seed: int) -> dict[str, float]:
-    """The score of each run's last policy."""
+    """The score of each run's last policy, and of its best, on episodes that chose neither."""
     runs = {}
     for kind, rows in data.items():
         for name, agent in OFFLINE.items():
@@ -91,13 +92,30 @@ def measure(folder: Path, env: oc.Env, data: dict[str, oc.Dataset], seed: int) -
         folder / f"fine-tuned-{seed}",
         lambda out: oc.train(SAC, env, STEPS // 2, out=out, **start, **common),
     )
+    runs |= {f"{name}, best checkpoint": run.best for name, run in runs.items() if run.best}
     return {name: score(run.policy, env) for name, run in runs.items()}
+
+
+def draw(folder: Path, seeds: list[int], path: Path) -> None:
+    """The monitors' evaluations of SAC from scratch and from IQL."""
+    figure, [axes] = style.new_figure(1)
+    labels = {"sac": "SAC from scratch", "fine-tuned": "SAC from IQL, with the mixed data"}
+    for index, (name, label) in enumerate(labels.items()):
+        curves = np.array([oc.load(folder / f"{name}-{seed}").evaluations for seed in seeds])
+        steps, scores, color = curves[0, :, 0], curves[..., 1], style.color(index)
+        axes.plot(steps, scores.T, color=color, alpha=0.3, linewidth=0.8)
+        axes.plot(steps, scores.mean(0), color=color, label=label)
+    axes.legend(frameon=False, title="bold: mean, faint: each seed", title_fontsize="small")
+    axes.set(title="Hopper-v4", ylabel="return")
+    style.steps_axis(axes)
+    path.write_bytes(style.render(figure, "png"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
+    parser.add_argument("--picture", type=Path)
     arguments = parser.parse_args()
     env = oc.make_env("envpool:Hopper-v4")
     data = data_sets(arguments.folder, env)
@@ -107,6 +125,8 @@ def main() -> None:
     for name in scores[0] if scores else ():
         each = [round(x[name]) for x in scores]
         print(f"{name}: {np.mean(each):.0f} {json.dumps(each)}")
+    if arguments.picture:
+        draw(arguments.folder, arguments.seeds, arguments.picture)
 
 
 if __name__ == "__main__":

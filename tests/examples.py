@@ -11,23 +11,25 @@ from pathlib import Path
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
 from openclaw_jax.execution import loop
+from openclaw_jax.experiments import population
 from openclaw_jax.traffic.control import feedback
-from openclaw_jax.training import options, resume, start
+from openclaw_jax.training import lessons, options, resume, start
 
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def cut_budgets(patch, iterations):
     """End all training after a few iterations. `patch` is `setattr`, or pytest's."""
-    for module in (options, resume, start):
+    for module in (options, resume, start, population):
         patch(module, "iterations_for", lambda *a: min(loop.iterations_for(*a), iterations))
+    patch(lessons, "_GRADIENT_STEPS", 10)
     patch(feedback, "_SEARCH", feedback.Search(1, 2, 1, 1))
 
 
-def run_examples(page, folder, monkeypatch):
+def run_examples(page, folder, monkeypatch, iterations=2):
     """Gives the names that the page's Python has defined."""
     monkeypatch.chdir(folder)
-    cut_budgets(monkeypatch.setattr, iterations=2)
+    cut_budgets(monkeypatch.setattr, iterations)
     names = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":

@@ -60,7 +60,8 @@ def assert_takes_the_same_calls(function, released):
         assert new.kind == old.kind, old.name
         assert new.default == old.default or (old.default is ... and new.default is not new.empty)
         assert old.kind is not old.POSITIONAL_OR_KEYWORD or now[place].name == old.name
-    assert all(p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in by_name.values())
+    optional = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+    assert all(p.default is not p.empty or p.kind in optional for p in by_name.values())
 
 
 @pytest.mark.parametrize(

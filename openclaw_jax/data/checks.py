@@ -26,6 +26,8 @@ def checked_transitions(spec: Spec, given: Mapping[str, Any]) -> Transition:
 
     seen, masks = spec.observation_space, [None, None]
     if spec.masked:
+        if not spec.mask_size:
+            raise InputError(f"An action mask needs a Discrete space, not {spec.action_space}.")
         legal = Box(0, 1, (spec.mask_size,), bool)
         for i, name in enumerate(("action_mask", "next_action_mask")):
             if given.get(name) is None:

@@ -89,7 +89,8 @@ class Simulators:
         raise NotImplementedError
 
     def cut_short(self, lengths: np.ndarray) -> None:
-        """Where it can be done, abandon each one's first episode after so many steps; 0 never."""
+        """Abandon each one's first episode after so many steps, unless that is 0."""
+        raise NotImplementedError
 
     def render(self) -> np.ndarray | None:
         """A picture of the first environment, or None if it has been reset since its last step."""
@@ -150,6 +151,19 @@ class PythonEnv(Env, LogsInfo):
     def batch_for(self, wanted: int) -> int:
         """How many environments to open for an evaluation that asks for `wanted`."""
         return wanted
+
+    @property
+    def can_stagger(self) -> bool:
+        """Whether its simulators have a `cut_short`."""
+        return False
+
+    def check_stagger(self, stagger: bool | None) -> None:
+        """Refuse an agent's `stagger=True` if it would have no effect."""
+        if stagger and not self.can_stagger:
+            raise InputError(
+                "stagger=True has no effect where a simulator resets its own environments, or has "
+                "no time limit. Leave it out."
+            )
 
     def for_rendering(self) -> Self:
         """The environment whose simulators can `render`."""

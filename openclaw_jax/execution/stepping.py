@@ -12,7 +12,7 @@ from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import draws
 from openclaw_jax.core.experience import Transition, View
 from openclaw_jax.core.pytree import Action, PyTree, structure_of
-from openclaw_jax.envs.base import NO_LIMIT, spec_of
+from openclaw_jax.envs.base import spec_of
 from openclaw_jax.envs.python_env import (
     STATISTICS,
     External,
@@ -76,7 +76,7 @@ class SteppingExecutor:
         # A stored run may go without the mask that its environment has.
         own = self if env.masked == self.spec.masked else self.get(run.agent, env, self.layout)
         with contextlib.closing(env.open(run.agent.num_envs, seed)) as simulators:
-            if run.agent.staggers and env.max_steps < NO_LIMIT:
+            if run.agent.staggers and env.can_stagger:
                 simulators.cut_short(first_lengths(run.agent.num_envs, env.max_steps))
             yield Collector(own, run.agent, run.env), simulators
 

@@ -45,7 +45,8 @@ def start_missing(folder: Path, env: Env | None, options: TrainOptions) -> None:
             name = "/".join(place.relative_to(folder).parts)
             runs.append(planned.PlannedRun(agent, own, record["seed"], name))
         monitor = Monitor(**plan["monitor"]) if plan["monitor"] else None
-        matches_plan = plan["start_from"] is None and not planned.departures(records, runs, folder)
+        is_bare = plan["start_from"] is None and plan.get("data") is None
+        matches_plan = is_bare and not planned.departures(records, runs, folder)
     except KeyError:  # an array that no saved run holds
         matches_plan = False
     if not matches_plan:

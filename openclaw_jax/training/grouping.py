@@ -41,8 +41,10 @@ def check_groups(
     for group in groups:
         trained, env = as_trained(runs[group[0]]), runs[group[0]].env
         states.append((state_types(trained.agent, trained.env, shards=options.shards), len(group)))
-        if monitor is not None and isinstance(env, PythonEnv) and trained.env is env:
-            env.check_can_open_twice()
+        if isinstance(env, PythonEnv) and trained.env is env:
+            env.check_stagger(trained.agent.stagger)
+            if monitor is not None:
+                env.check_can_open_twice()
     if states:
         devices = hosts.devices_for(options.device, options.shards)
         check_fits_host(states, devices, copies=1 if monitor is None else 2)

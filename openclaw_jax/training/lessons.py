@@ -111,7 +111,9 @@ def _returns(steps: Transition, is_last: np.ndarray, gamma: float) -> Any:
 def _with_moments(pupil: Any, obs: Any) -> Any:
     """The policy with the moments of these observations. A central critic's own are left alone."""
     pairs = itertools.zip_longest(pupil.encoder.moments, jax.tree.leaves(obs))
-    moments = tuple(own if own is None or x is None else own.update(x) for own, x in pairs)
+    moments = tuple(
+        own if own is None or x is None else own.update(jnp.asarray(x)) for own, x in pairs
+    )
     return pupil.replace(encoder=pupil.encoder.replace(moments=moments))
 
 

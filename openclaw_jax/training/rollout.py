@@ -94,7 +94,8 @@ def _key_words(key: Any) -> Any:
     words = jax.random.key_data(key) if is_array and is_key(key) else key
     if not is_array or words.dtype != np.uint32 or words.shape not in ((2,), (4,)):
         raise InputError(f"key must be one random key, got {key!r}. Try jax.random.key(0).")
-    words = words if len(words) == 2 else draws.mix(words[:2]) + words[2:]
+    # Under `jit`, this is traced even for a key that is not, and so tells that there is a trace.
+    words = jnp.bitwise_or(words if len(words) == 2 else draws.mix(words[:2]) + words[2:], 0)
     return words if has_tracers(words) else np.asarray(words)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -127,27 +127,38 @@ def start_runs(
         with Progress(planned[0], shown=options.progress) as bar:
             work = [(group, executor_for(planned, group, options)) for group in groups]
             for group, executor in work:
-                first, new = planned[group[0]], [i for i in group if runs[i] is None]
-                _warn_if_idle(first, steps)
-                horizon = iterations_for(first.agent, steps)
-                states = executor.start([as_trained(planned[i]) for i in new], horizon)
-                adopt = None
-                for i in new:  # popping frees each first state once its run has moved on
-                    state = intake.taken_in(planned[i], states.pop(0), data)
-                    if source is not None:
-                        adopt = adopt or warm_start.adopter(planned[i], state, source)
-                        state = adopt(planned[i], state)
-                    runs[i] = _started(planned[i], state, executor, monitor)
+                _warn_if_idle(planned[group[0]], steps)
+                new = [i for i in group if runs[i] is None]
+                started = _started(
+                    [planned[i] for i in new], executor, steps, source, data, monitor
+                )
+                for i in new:
+                    runs[i] = next(started)
+                del started  # which holds a first state
             return advance_runs(runs, work, places, options, bar)
 
 
 def _started(
-    planned: PlannedRun, state: TrainState, executor: Executor, monitor: Monitor | None
-) -> Run:
-    """A planned run before its first step."""
-    agent, env, seed, _, data = planned
-    run = new_run(Run, agent, env, seed, state, executor.layout.home, monitor)
-    return dataclasses.replace(run, offline=data is not None, data=data)
+    planned: Sequence[PlannedRun],
+    executor: Executor,
+    steps: int,
+    source: warm_start.Source | None,
+    data: Dataset | None,
+    monitor: Monitor | None,
+) -> Iterator[Run]:
+    """The planned runs of one group before their first step."""
+    horizon = iterations_for(planned[0].agent, steps)
+
+    def first_states(runs: Sequence[PlannedRun]) -> Iterator[TrainState]:
+        states = executor.start(list(map(as_trained, runs)), horizon)
+        for run in runs:  # popping frees each first state once its run has moved on
+            yield intake.taken_in(run, states.pop(0), data)
+
+    adopt = source and warm_start.Adoption(source, lambda run: next(first_states([run])))
+    for run, state in zip(planned, first_states(planned), strict=True):
+        state = adopt(run, state) if adopt else state
+        made = new_run(Run, run.agent, run.env, run.seed, state, executor.layout.home, monitor)
+        yield dataclasses.replace(made, offline=run.data is not None, data=run.data)
 
 
 def _checked(

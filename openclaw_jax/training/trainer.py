@@ -60,6 +60,7 @@ class Trainer:
         check_agent(agent)
         check_declarations(env := External(observation_space, action_space, bool(masked)))
         agent.check_online(None)
+        env.check_stagger(agent.stagger)
         check_new_runs([agent], spec_of(env))
         horizon, seed = iterations_for(agent, steps), checked_seed(seed)
         layout = Layout.create(1, compiler.find_devices(device))
@@ -69,7 +70,7 @@ class Trainer:
     @classmethod
     def resume(cls, run: Run, *, device: str | compiler.Device | None = None) -> "Trainer":
         """Go on from a trainer's run. Start new episodes: the simulator's state is not in it."""
-        if not isinstance(run, Run) or not isinstance(run.env, PythonEnv):
+        if not isinstance(run, Run) or not isinstance(run.env, PythonEnv) or run.offline:
             raise InputError(
                 f"This needs a run that a Trainer made, got {run!r}. Try run.resume()."
             )

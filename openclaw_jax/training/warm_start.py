@@ -8,7 +8,7 @@ algorithm, whose user expects a copy.
 
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -128,17 +128,32 @@ def check(planned: PlannedRun, source: Source) -> None:
         )
 
 
-def adopter(
-    planned: PlannedRun, state: TrainState, source: Source
-) -> Callable[[PlannedRun, TrainState], TrainState]:
-    """What turns the first states of runs like this one into those that start from the source."""
-    policy, run = source
-    if not source.is_of_the_same_algorithm(planned.agent):
-        own, (teacher, env) = planned.agent.policy(state.agent), fitted(policy, planned.env)
-        copy = _copied(own, teacher)
-        run = run if copy is teacher else None
-        policy = copy or imitated(planned.agent, own, teacher, env, planned.data)
-    return lambda planned, state: _adopted(planned, state, policy, run, source.policy)
+class Adoption:
+    """Turns the first states of one group of runs into those that start from the source.
+
+    Args:
+        first_state: Gives a run's state before it has a source.
+    """
+
+    def __init__(self, source: Source, first_state: Callable[[PlannedRun], TrainState]) -> None:
+        self._source, self._first_state = source, first_state
+        self._found: dict[Hashable, Source] = {}
+
+    def __call__(self, planned: PlannedRun, state: TrainState) -> TrainState:
+        key = id(planned.env), getattr(planned.agent, "gamma", None)  # all that imitation reads
+        if key not in self._found:
+            self._found[key] = self._fitting(planned)
+        return _adopted(planned, state, *self._found[key], self._source.policy)
+
+    def _fitting(self, planned: PlannedRun) -> Source:
+        """The source as a policy of this run's kind. It is the same for every seed."""
+        if self._source.is_of_the_same_algorithm(planned.agent):
+            return self._source
+        own = planned.agent.policy(self._first_state(planned._replace(seed=0)).agent)
+        teacher, env = fitted(self._source.policy, planned.env)
+        if (copy := _copied(own, teacher)) is teacher:
+            return Source(teacher, self._source.run)
+        return Source(copy or imitated(planned.agent, own, teacher, env, planned.data))
 
 
 def _copied(own: Policy, teacher: Policy) -> Policy | None:

@@ -79,6 +79,11 @@ CASES = {
         2000,
         [BOX, MULTI],
     ),
+    "iql": (
+        oc.IQL(**OFF_POLICY | {"warmup_steps": 400}, tau=0.2, advantage_weight=10.0),
+        2000,
+        [BOX, DISCRETE],
+    ),
     "dqn-quantiles": (
         oc.DQN(
             **OFF_POLICY, target_period=5, prioritized=True, n_step=2, quantiles=8, munchausen=True
@@ -155,7 +160,8 @@ every_case = pytest.mark.parametrize("case", cases(["ppo", "dqn"]))
 def test_every_registered_agent_is_covered():
     built_in = {name for name, entry in AGENTS.items() if entry.built_in}
     need_special_environments = {"recommender", "belief_recommender", "ippo", "mappo"}
-    assert built_in - CASES.keys() == need_special_environments
+    need_data = {"bc", "td3bc"}  # tests/agents/test_offline.py has those
+    assert built_in - CASES.keys() == need_special_environments | need_data
 
 
 @every_case_learns

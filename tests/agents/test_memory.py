@@ -56,6 +56,15 @@ AGENTS = {
         **SMALL, recurrent="gru", channels=(4,), learning_rate=5e-3, entropy_bonus=0.05
     ),
     "ppo-lstm-shared": oc.PPO(**SMALL, recurrent="lstm", shared_torso=True, learning_rate=5e-3),
+    "ppo-mingru": oc.PPO(**SMALL, recurrent="mingru", learning_rate=5e-3, entropy_bonus=0.05),
+    "ppo-transformer": oc.PPO(
+        **SMALL | {"memory_size": 64},
+        recurrent=oc.learning.GatedTransformer(16, window=4),
+        learning_rate=5e-3,
+    ),
+    "ppo-flax-cell": oc.PPO(
+        **SMALL | {"memory_size": 64}, recurrent=nn.OptimizedLSTMCell(16), learning_rate=5e-3
+    ),
     "pqn-lstm": oc.PQN(**SMALL, recurrent="lstm", learning_rate=5e-3),
     "a2c-own": oc.A2C(**SMALL, recurrent="gru", network=Torso(), learning_rate=1e-2),
     "trpo-gru": oc.TRPO(**SMALL, recurrent="gru", epochs=2),
@@ -158,7 +167,9 @@ def test_a_time_limit_is_valued_with_the_memory_of_its_own_episode():
     @jax.jit
     def targets():
         keys = loop._Keys.create(loop.iteration_key(state), 5, 1)
-        return agent.prepare(state.agent, loop._collect(agent, env, state, keys)[2])[1].target
+        return agent.prepare(state.agent, loop._collect(agent, env, state, keys, False)[1])[
+            1
+        ].target
 
     memory, values = jnp.zeros((1, 64)), []
     for count in range(4):  # one whole episode, with its final observation

@@ -135,3 +135,25 @@ def test_someone_elses_file_stops_all_jobs_and_stays(name, text):
         oc.Project("j.toml").run()
     main(["jobs", "cancel", "j.toml"])
     assert files_in("j") == before
+
+
+def test_jobs_run_one_by_one_by_name_or_index(monkeypatch, capsys):
+    reports = []
+    monkeypatch.setattr(
+        "openclaw_jax.reporting.report.report", lambda runs, path: reports.append(runs)
+    )
+    job = f'{JOB}env = "CartPole-v1"\n'
+    Path("j.toml").write_text(
+        job + job.replace("jobs.a", "jobs.b") + job.replace("jobs.a", "jobs.c")
+    )
+
+    def states():
+        return [status.state for status in oc.Project("j.toml").status().values()]
+
+    assert main(["jobs", "run", "j.toml", "--index", "1"]) == 0
+    assert (states(), reports, Path("j/a").exists()) == (["waiting", "done", "waiting"], [], False)
+    assert main(["jobs", "run", "j.toml", "--index", "3"]) == 2
+    assert "from 0 to 2" in capsys.readouterr().err
+    assert main(["jobs", "run", "j.toml", "d"]) == 2
+    assert main(["jobs", "run", "j.toml", "c", "a"]) == 0
+    assert (states(), [list(runs) for runs in reports]) == (["done"] * 3, [["a", "b", "c"]])

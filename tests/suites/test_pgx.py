@@ -1,9 +1,12 @@
 """Pgx's adapter against Pgx, and self-play."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pgx
 import pytest
+from examples import run_examples
 from pgx.tic_tac_toe import TicTacToe
 from playing import KEY, assert_same, ending, play
 from probes import assert_identical, small_ppo
@@ -123,3 +126,9 @@ def test_a_truncated_game_ends_with_the_learners_view_whoever_is_to_move(opponen
     assert (second.truncated[began].all(), second.terminated.any()) == (True, False)
     assert first.next_obs[~began].sum((1, 2)).tolist() == [[1, 2]] * (~began).sum()
     assert second.next_obs[began].sum((1, 2)).tolist() == [[2, 1]] * began.sum()
+
+
+def test_the_example_of_search_beats_its_own_policy(tmp_path, monkeypatch):
+    page = Path(__file__).parents[2] / "docs" / "search.md"
+    found = run_examples(page, tmp_path, monkeypatch, iterations=300)
+    assert found["searching"] > found["alone"] + 0.03 > 0.7

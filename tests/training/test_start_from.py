@@ -1,17 +1,20 @@
-"""A run that starts from another begins as that very policy, or is refused by name."""
+"""A run that starts from a policy begins as that very one, imitates it, or is refused by name."""
 
 import dataclasses
 import functools
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from probes import BEST, BOX, DISCRETE, MULTI, Probe, assert_close, probe_obs, slow
 
 import openclaw_jax as oc
 from openclaw_jax import wrappers
 from openclaw_jax.cli.main import main
 from openclaw_jax.training import warm_start
+from openclaw_jax.training.planned import PlannedRun
 
 ENV, SMALL = oc.make_env("Pendulum-v1"), {"num_envs": 2, "rollout_steps": 4, "hidden": (4,)}
 AGENT = oc.A2C(**SMALL, activation="relu", learning_rate=0.03)
@@ -21,6 +24,10 @@ OBS = np.random.default_rng(0).uniform(-1, 1, (16, 3))
 @functools.cache
 def trained():
     return oc.train(AGENT, ENV, 32)
+
+
+def check(agent, env, source):
+    warm_start.check(PlannedRun(agent, env, 0), warm_start.Source.of(source))
 
 
 def same(a, b):
@@ -93,9 +100,9 @@ def test_a_users_own_setting_is_found_and_one_without_effect_passes():
 
     source = unstarted(Mine(num_envs=2), ENV)
     assert warm_start.settings_to_match(Mine(slope=3, remark="second"), source) == {"slope": 2}
-    warm_start.check(oc.PPO(hidden=(4,), activation="relu"), ENV, trained())
+    check(oc.PPO(hidden=(4,), activation="relu"), ENV, trained())
     with pytest.raises(oc.InputError, match="other networks"):
-        warm_start.check(oc.A2C(network=Leaky(3)), ENV, source)
+        check(oc.A2C(network=Leaky(3)), ENV, source)
 
 
 def test_wrappers_must_agree_where_they_change_the_policy():
@@ -109,9 +116,9 @@ def test_wrappers_must_agree_where_they_change_the_policy():
         (wrappers.ActionRepeat(ENV, 2), wrappers.ActionRepeat(ENV, 3), "another ActionRepeat"),
     ):
         with pytest.raises(oc.InputError, match=message):
-            warm_start.check(AGENT, after, unstarted(AGENT, before))
+            check(AGENT, after, unstarted(AGENT, before))
     harder = wrappers.TimeLimit(wrappers.ScaleReward(scaled(2), 0.1), 5)
-    warm_start.check(AGENT, harder, unstarted(AGENT, scaled(2)))
+    check(AGENT, harder, unstarted(AGENT, scaled(2)))
 
 
 def test_other_bounds_are_refused_unless_both_are_rescaled():
@@ -119,9 +126,9 @@ def test_other_bounds_are_refused_unless_both_are_rescaled():
         action_space = oc.Box(-4.0, 4.0, (1,))
 
     with pytest.raises(oc.InputError, match="has the action space"):
-        warm_start.check(AGENT, Strong(), trained())
+        check(AGENT, Strong(), trained())
     source = unstarted(AGENT, wrappers.RescaleAction(ENV))
-    warm_start.check(AGENT, wrappers.RescaleAction(Strong()), source)
+    check(AGENT, wrappers.RescaleAction(Strong()), source)
 
 
 def test_the_best_checkpoint_is_the_start_and_a_divergence_is_said():
@@ -162,3 +169,58 @@ def test_the_command_takes_the_task_and_the_networks_of_the_run(tmp_path, capsys
     np.testing.assert_array_equal(second.policy.act(OBS), first.policy.act(OBS))
     assert main([*words, "--activation", "tanh", "--out", str(tmp_path / "third")]) == 2
     assert "Try activation='relu'" in capsys.readouterr().err
+
+
+def test_a_bare_policy_and_a_served_one_are_copied():
+    for source in (trained().policy, oc.load_policy(trained())):
+        run = oc.train(AGENT.replace(learning_rate=0.0), ENV, 8, seed=1, start_from=source)
+        np.testing.assert_array_equal(run.policy.act(OBS), trained().policy.act(OBS))
+    with pytest.raises(oc.InputError, match="a run or a policy"):
+        oc.train(AGENT, ENV, 8, start_from="runs/a")
+
+
+class Rule(oc.Policy):
+    """Takes each context's best action."""
+
+    def act_batch(self, obs, action_mask):
+        return jnp.array(BEST[self.spec.action_space])[obs["context"]]
+
+
+@pytest.mark.parametrize(
+    ("agent", "space"),
+    [
+        (oc.PPO(**SMALL, minibatches=1), DISCRETE),
+        slow(oc.TRPO(**SMALL, minibatches=1, squash=True, normalize_obs=True), BOX),
+        slow(oc.A2C(**SMALL, recurrent="gru", memory_size=8), MULTI),
+        slow(oc.DQN(hidden=(16,), gamma=0.9), DISCRETE),
+        slow(oc.SAC(hidden=(16,), gamma=0.9), BOX),
+        slow(oc.TD3(hidden=(16,), gamma=0.9), MULTI),
+        slow(oc.FlashSAC(hidden=(8,), critic_hidden=(8,)), BOX),
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_every_kind_of_agent_imitates_a_rule(agent, space):
+    env = Probe(space, stakes=1.0, constant=1.0, ends_at=1.0)
+    rule = Rule(oc.Spec(env.observation_space, space))
+    policy = oc.train(agent, env, 2000, stop_at=1, start_from=rule).policy
+    for context, best in enumerate(BEST[space]):
+        action, _ = policy.step(policy.initial_memory(), probe_obs(context))
+        np.testing.assert_allclose(action, best, atol=0.1)
+        if type(agent) in (oc.DQN, oc.SAC, oc.TD3):
+            assert policy.value(probe_obs(context)) == pytest.approx(1, abs=0.35)
+
+
+@pytest.mark.slow
+def test_a_sweep_imitates_as_its_single_runs_do():
+    env, agent = Probe(DISCRETE, stakes=1.0), oc.PPO(**SMALL, minibatches=1)
+    rule = Rule(oc.Spec(env.observation_space, DISCRETE))
+    runs = oc.sweep(agent, env, 8, seeds=[3, 4], start_from=rule)
+    assert_close(runs[1].state, oc.train(agent, env, 8, seed=4, start_from=rule).state, 1e-3)
+
+
+@pytest.mark.slow
+def test_an_imitation_that_falls_short_says_so():
+    env = Probe(DISCRETE, stakes=1.0)
+    blind = oc.PPO(**SMALL, minibatches=1, actor_obs=("time",))
+    with pytest.warns(UserWarning, match="where the original has 0"):
+        oc.train(blind, env, 8, start_from=Rule(oc.Spec(env.observation_space, DISCRETE)))

@@ -121,6 +121,10 @@ class EnvPool(PythonEnv, Adapter):
     def _arguments(self) -> dict[str, Any]:
         return {name: x for name, x in attributes(self).items() if not name.startswith("_")}
 
+    @property
+    def can_stagger(self) -> bool:
+        return not self._is_atari and self.max_steps < NO_LIMIT
+
     def for_rendering(self) -> Self:
         return self.replace(render_mode="rgb_array")
 

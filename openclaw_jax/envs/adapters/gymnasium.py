@@ -141,6 +141,11 @@ class Gymnasium(PythonEnv, Adapter):
                 found[name] = moments | {"count": np.array(2.0**31)}
         return self.with_statistics(found)
 
+    @property
+    def can_stagger(self) -> bool:
+        is_single = not isinstance(self._made, AtariSource) and not self._made.is_vector
+        return is_single and self.max_steps < NO_LIMIT
+
     def for_rendering(self) -> Self:
         can_ask = isinstance(self.source, str) and not isinstance(self._made, AtariSource)
         if not can_ask or getattr(self, "render_mode", None) == "rgb_array":
