@@ -25,12 +25,14 @@ def orthogonal(gain: float) -> nn.initializers.Initializer:
 
 def _orthonormalize(vectors: jax.Array) -> jax.Array:
     """Gram-Schmidt over rows. LAPACK's QR is slow to load, and can deadlock under `vmap`."""
+    # A CPU always multiplies in full precision, and JAX 0.12 takes 40 times as long if asked to.
+    precision = "default" if jax.default_backend() == "cpu" else "highest"
 
     def add(index: jax.Array, basis: jax.Array) -> jax.Array:
         vector = jax.lax.dynamic_index_in_dim(vectors, index, keepdims=False)
         for _ in range(2):  # the second pass removes the first one's rounding
-            overlaps = jax.lax.dot(basis, vector, precision="highest")
-            vector -= jax.lax.dot(overlaps, basis, precision="highest")
+            overlaps = jax.lax.dot(basis, vector, precision=precision)
+            vector -= jax.lax.dot(overlaps, basis, precision=precision)
         unit = vector * jax.lax.rsqrt((vector**2).sum())
         return jax.lax.dynamic_update_index_in_dim(basis, unit, index, 0)
 
