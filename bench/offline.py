@@ -105,8 +105,8 @@ def draw(folder: Path, seeds: list[int], path: Path) -> None:
         steps, scores, color = curves[0, :, 0], curves[..., 1], style.color(index)
         axes.plot(steps, scores.T, color=color, alpha=0.3, linewidth=0.8)
         axes.plot(steps, scores.mean(0), color=color, label=label)
-    axes.legend(frameon=False, title="bold: mean, faint: each seed", title_fontsize="small")
-    axes.set(title="Hopper-v4", ylabel="return")
+    axes.legend(frameon=False, loc="lower right", ncols=2)
+    axes.set(title="Hopper-v4 (bold: mean, faint: each seed)", ylabel="return", ylim=(-100, None))
     style.steps_axis(axes)
     path.write_bytes(style.render(figure, "png"))
 

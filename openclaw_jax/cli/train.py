@@ -177,6 +177,7 @@ def _report(
     arguments: Arguments, folder: Path, runs: Sequence["oc.Run"], episodes: int, **facts: Any
 ) -> None:
     """Plot and evaluate the trained runs, and print the result. `facts` join its JSON form."""
+    from openclaw_jax.envs.python_env import External
     from openclaw_jax.reporting.run_scores import score_runs
     from openclaw_jax.storage.run_folder import PICTURE
 
@@ -184,7 +185,10 @@ def _report(
         report({"steps": runs[0].steps}, "Done; host 0 has the results.", as_json=arguments.json)
         return
     oc.plot(runs, folder / PICTURE)
-    result, text = score_runs(runs, episodes, device=arguments.device, folder=folder)
+    result: dict[str, Any] = {"steps": runs[0].steps}
+    text = f"{runs[0].steps:,} updates. Score it with `openclaw-jax evaluate --env ENV`."
+    if not isinstance(runs[0].env, External):
+        result, text = score_runs(runs, episodes, device=arguments.device, folder=folder)
     if (diverged := [run.seed for run in runs if run.diverged]) and "grid" not in result:
         raise DivergedError(
             f"Seeds {diverged} reached NaN and stopped. The others finished, in {folder}."

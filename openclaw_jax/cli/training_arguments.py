@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
+import openclaw_jax as oc
 from openclaw_jax.cli import settings
 from openclaw_jax.cli.arguments import File, Folder, Option, Positional, WithSettings
 from openclaw_jax.cli.help import wrapped
@@ -50,7 +51,8 @@ class TrainingArguments(WithSettings):
 
     def given(self, agent: str, env: str, options: dict[str, Any]) -> Overrides:
         """What the file and the flags ask for. `options` are the command's own run options."""
-        kinds = registry.agent_class(agent), registry.env_class(env)
+        # An offline run that is resumed may have no environment.
+        kinds = registry.agent_class(agent), registry.env_class(env) if env else oc.Env
         flags = settings.from_flags(self.settings, *kinds, flags_of(type(self)))
         options = {"steps": self.steps, "preset": self.preset, **options}
         flags.run.update({key: value for key, value in options.items() if value is not None})

@@ -24,6 +24,7 @@ _BOOKKEEPING: dict[str, Any] = {
     "_origin": None,  # how it was constructed
     "_unkept": {},  # the floats and arrays among its arguments that no attribute keeps
     "_replaced": frozenset(),  # the settings that `replace` has given it
+    "_typed": frozenset(),  # those, and the settings that its constructor was given
     "_held": frozenset(),  # while it is constructed, the attributes that stay as they are
 }
 _in_program = contextvars.ContextVar("in_program", default=False)
@@ -55,7 +56,7 @@ class Node:
     """
 
     __slots__ = ("__dict__", "__weakref__", "_books")
-    _traced_names, _origin, _unkept, _replaced, _held = (_Kept() for _ in _BOOKKEEPING)
+    _traced_names, _origin, _unkept, _replaced, _typed, _held = (_Kept() for _ in _BOOKKEEPING)
     _always_static: ClassVar[frozenset[str]] = frozenset()  # attributes that are never traced
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

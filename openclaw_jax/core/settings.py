@@ -55,7 +55,9 @@ class Settings(Node):
         for name in given:
             if name not in names:
                 raise unknown(f"{cls.__name__} setting", name, names)
-        return super().__new__(cls)
+        new = super().__new__(cls)
+        object.__setattr__(new, "_typed", frozenset(given))
+        return new
 
     def __post_init__(self) -> None:
         kind: type = type(self)
@@ -82,6 +84,7 @@ class Settings(Node):
                 raise unknown(f"{kind.__name__} setting", name, declared)
         changed = super().replace(**changes)
         object.__setattr__(changed, "_replaced", self._replaced.union(changes))
+        object.__setattr__(changed, "_typed", self._typed.union(changes))
         return changed
 
 

@@ -104,11 +104,14 @@ def _column(name: str, given: Any, spaces: PyTree, count: int) -> PyTree:
 
 def _part(name: str, given: Any, space: Space, count: int) -> np.ndarray:
     x, wanted = _array(name, given), (count, *space.shape)
+    if space is _FLAG and not x.ndim:
+        x = np.broadcast_to(x, wanted)
     if x.shape != wanted and {x.shape, wanted} != {(count,), (count, 1)}:
-        extra = f" Row {min(len(x), count)} is incomplete." if x.shape[1:] == wanted[1:] else ""
+        is_cut = x.ndim and x.shape[1:] == wanted[1:]
+        extra = f" Row {min(len(x), count)} is incomplete." if is_cut else ""
         raise InputError(
             f"{name} has the shape {x.shape}, where {wanted} is needed: one row for each of the "
-            f"{count:,} rewards.{extra if x.ndim else ''}"
+            f"{count:,} rewards.{extra}"
         )
     x = x.reshape(wanted)
 

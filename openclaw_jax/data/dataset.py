@@ -25,7 +25,7 @@ class Dataset:
     """Checked transitions on the host, for `train_offline` and `train(data=...)`.
 
     Make one with `from_rollout`, `from_arrays`, `load` or `from_minari`. Its rows are in the order
-    of time. `len(data)` counts them.
+    of time. `len(data)` counts them, and `data[rows]` takes some by a slice, a mask or indices.
 
     Attributes:
         transitions: A `Transition` of NumPy arrays `[N, ...]`.
@@ -40,7 +40,14 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.transitions.reward)
 
+    def __getitem__(self, rows: Any) -> Self:
+        if np.ndim(self.transitions.reward[rows]) != 1:
+            raise InputError(f"A data set takes several rows, got {rows!r}. Try data[:1000].")
+        return type(self)(self.spec, vars(jax.tree.map(lambda x: x[rows], self.transitions)))
+
     def __repr__(self) -> str:
+        if not self._is_in_order:
+            return f"Dataset({len(self):,} transitions, not in the order of episodes)"
         mean = f", mean return {self.returns.mean():.4g}" if len(self.returns) else ""
         return f"Dataset({len(self):,} transitions, {len(self.returns):,} episodes{mean})"
 
@@ -70,7 +77,7 @@ class Dataset:
             reward: One number for each step.
             next_obs: The observation after the step. At an episode's end, that is its last one.
             terminated: Whether the episode ended for good.
-            truncated: Whether it was cut off, as by a time limit.
+            truncated: Whether it was cut off, as by a time limit. If none was, pass False.
             action_mask: True for each legal action in `obs`.
             next_action_mask: The same for `next_obs`.
         """
@@ -89,7 +96,18 @@ class Dataset:
         active = np.ones(shape, bool) if played.active is None else np.asarray(played.active)
         *episode, time = np.nonzero(np.moveaxis(active, 0, -1))
         columns = {name: getattr(played, name) for name in files.COLUMNS}
-        return cls(env, jax.tree.map(lambda x: np.asarray(x)[time, *episode], columns))
+        rows = jax.tree.map(lambda x: np.asarray(x)[time, *episode], columns)
+        # A compiler may work out an observation twice, and round it differently each time.
+        for obs, next_obs in zip(
+            *map(jax.tree.leaves, (rows["obs"], rows["next_obs"])), strict=True
+        ):
+            if obs.dtype.kind == "f":
+                is_close = in_blocks(
+                    functools.partial(np.isclose, atol=1e-6), obs[1:], next_obs[:-1]
+                )
+                [same] = np.nonzero(is_close & (np.diff(time) == 1))
+                next_obs[same] = obs[same + 1]
+        return cls(env, rows)
 
     @classmethod
     def concatenate(cls, datasets: Iterable["Dataset"]) -> Self:
@@ -132,14 +150,35 @@ class Dataset:
             dataset_id: Such as "pendulum/mixed-v0".
             metadata: For `minari.create_dataset_from_buffers`, such as `author` or `env`.
         """
+        self._check_in_order("Minari stores episodes")
         return minari_format.write(dataset_id, self.spec, self.logged, metadata)
 
     @functools.cached_property
     def returns(self) -> np.ndarray:
-        """The sum of rewards in each episode that ends with a termination or a truncation."""
+        """The sum of rewards in each whole episode.
+
+        That is one which ends with a termination or a truncation, and follows such an end or the
+        start of the data.
+        """
+        self._check_in_order("Returns need episodes")
         [ends] = np.nonzero(self.logged.is_last)
         sums = np.add.reduceat(self.transitions.reward, np.append(0, ends[:-1] + 1), dtype=float)
-        return sums[self.transitions.done[ends]]
+        ended = self.transitions.done[ends]
+        return sums[ended & np.append(True, ended[:-1])]
+
+    @property
+    def _is_in_order(self) -> bool:
+        """Whether most rows are continued by the next one, of those that end no episode."""
+        breaks = self.logged.is_last[:-1][~self.transitions.done[:-1]]
+        return bool(2 * breaks.sum() <= len(breaks) + 1)
+
+    def _check_in_order(self, need: str) -> None:
+        if not self._is_in_order:
+            raise InputError(
+                f"{need}, and in most of these rows next_obs is not the following row's obs. Put "
+                "each episode's rows together, in the order of time. For arrays [T, B] from "
+                "several environments, try x.swapaxes(0, 1).reshape(T * B, ...)."
+            )
 
     @functools.cached_property
     def logged(self) -> Logged:

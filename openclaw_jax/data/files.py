@@ -3,11 +3,13 @@
 import contextlib
 import json
 import os
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
@@ -85,12 +87,43 @@ def read_foreign(path: Path, *, has_spaces: bool) -> dict[str, Any]:
         for column, others in COLUMNS.items():
             if name := next((x for x in (column, *others) if x in arrays), None):
                 columns[column] = _contents(arrays[name])
-            elif others:
+            elif others and column != "next_obs":
+                advice = ", with truncated=False if no episode was cut off" * (
+                    column == "truncated"
+                )
                 raise InputError(
                     f"{path} has no array called {' or '.join((column, *others))}; it has "
-                    f"{', '.join(arrays) or 'none'}. Give its arrays to Dataset.from_arrays."
+                    f"{', '.join(arrays) or 'none'}. Give them to Dataset.from_arrays{advice}."
                 )
-    return columns
+    return columns if "next_obs" in columns else _with_next_obs(columns, path)
+
+
+def _with_next_obs(columns: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Take each next observation from the following row, as D4RL's older files need.
+
+    Where an episode was cut off, none follows. That row is dropped, and the one before it counts as
+    truncated.
+    """
+    if len({np.shape(x)[:1] for x in jax.tree.leaves(columns)}) > 1 or not columns["reward"].ndim:
+        raise InputError(
+            f"{path} has no next_obs, and its arrays have different numbers of rows. Give them to "
+            "Dataset.from_arrays, with an obs and a next_obs for each reward."
+        )
+    terminated, truncated = (np.ravel(columns[name]) != 0 for name in ("terminated", "truncated"))
+    truncated[-1:] = True
+    is_lost = truncated & ~terminated
+    [kept] = np.nonzero(~is_lost)
+    following = kept + ~terminated[kept]  # nothing reads the observation after a termination
+    rows = jax.tree.map(lambda x: x[kept], columns) | {"truncated": is_lost[following]}
+    for name in ("obs", "action_mask"):
+        rows[f"next_{name}"] = jax.tree.map(lambda x: x[following], columns.get(name))
+    if is_lost.any():
+        warnings.warn(
+            f"{path} has no next observations, so each is taken from the following row. The last "
+            f"rows of {is_lost.sum():,} episodes that were cut off have none, and are left out.",
+            stacklevel=4,
+        )
+    return rows
 
 
 def _contents(entry: Any) -> Any:

@@ -1,6 +1,8 @@
 """Data sets to and from Minari, whose episodes hold one observation more than actions."""
 
 import os
+import re
+import shutil
 import warnings
 from typing import Any
 
@@ -9,8 +11,10 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
+from openclaw_jax.core.spaces import Discrete
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.adapters.gymnasium_spaces import ours, theirs
+from openclaw_jax.envs.base import Env
 from openclaw_jax.learning.logged import Logged
 
 _MASK = "action_mask"  # its key in an episode's infos
@@ -46,6 +50,10 @@ def read(source: Any) -> tuple[Spec, dict[str, Any]]:
             ) from None
         first += len(episode)
     assert columns is not None
+    if _MASK in columns and isinstance(space := spec.action_space, Discrete):
+        # Gymnasium's masks are advice, as in Taxi. An action that was taken was allowed.
+        taken = np.arange(space.n) == columns["action"].reshape(-1, 1) - space.start
+        columns[_MASK] = np.logical_or(columns[_MASK], taken)
     return spec, columns
 
 
@@ -83,6 +91,17 @@ def _empty(rows: dict[str, Any], spec: Spec, count: int) -> dict[str, Any]:
 def write(dataset_id: str, spec: Spec, logged: Logged, metadata: dict[str, Any]) -> Any:
     """Create a Minari data set. An episode that breaks off without an end counts as truncated."""
     minari, rows = require("minari", "minari"), logged.transitions
+    if not isinstance(dataset_id, str) or not re.fullmatch(r"([-\w]+/)*[-\w]+-v\d+", dataset_id):
+        raise InputError(f"{dataset_id!r} is no id of Minari's. Try 'pendulum/mixed-v0'.")
+    for name in ("env", "eval_env"):
+        if isinstance(metadata.get(name), Env):
+            raise InputError(
+                f"Minari's {name} must be one of Gymnasium's, or its id, such as 'Pendulum-v1'. "
+                "It may be left out."
+            )
+    folder = require("minari.storage", "minari").get_dataset_path(dataset_id)
+    if os.path.lexists(folder):
+        raise InputError(f"Minari already has {dataset_id}. Raise the number after its -v.")
     ends = (np.flatnonzero(logged.is_last) + 1).tolist()
 
     def episode(first: int, end: int) -> Any:
@@ -110,7 +129,8 @@ def write(dataset_id: str, spec: Spec, logged: Logged, metadata: dict[str, Any])
             warnings.filterwarnings("ignore", ".*(is set to None|is None|env_spec)")
             episodes = list(map(episode, [0, *ends[:-1]], ends))
             return minari.create_dataset_from_buffers(dataset_id, episodes, **options)
-    except (OSError, TypeError, ValueError) as error:
-        raise InputError(
-            f"Minari cannot create {dataset_id!r}: {error} Try a new id, such as 'mine/first-v0'."
-        ) from error
+    except BaseException as error:
+        shutil.rmtree(folder, ignore_errors=True)  # a half-made one would block its id
+        if isinstance(error, OSError | TypeError | ValueError | AssertionError):
+            raise InputError(f"Minari cannot create {dataset_id}: {error}") from error
+        raise

@@ -108,7 +108,8 @@ class Env(Node):
         """Optional: runs after each update, before the other hooks, and replaces as they do.
 
         It gets the iteration's transitions `[T, B]`, with the environment's `state` and
-        `next_state`, and the agent's `advantage` of each step.
+        `next_state`, and the agent's `advantage` of each step. With several agents, their axis
+        comes next, in all but the states.
         """
         return self
 

@@ -180,7 +180,8 @@ class PythonEnv(Env, LogsInfo):
         """
         raise InputError(
             "This run has no environment that the library can step. Score it with evaluate(run, "
-            "env). For your own simulator, use run.policy in your loop, or Trainer.resume(run)."
+            "env), or in a command with --env. For your own simulator, use run.policy in your "
+            "loop, or Trainer.resume(run)."
         )
 
     def replace(self, **changes: Any) -> Self:

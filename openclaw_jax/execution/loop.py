@@ -160,16 +160,29 @@ def _iterate(
     state, rollout, results, ended, states = _collect(agent, seen, before, keys, staggers)
     spec = Spec(seen.observation_space, env.action_space)
     state, report = learn(agent, spec, state, keys.update, rollout, results, ended)
-    shown = None
-    if env.sees_rollouts:
-        with learning_from(before.agent, rollout):
-            advantage = agent.estimate_advantages(before.agent, rollout)
-        shown = Rollout(**vars(rollout), **states, advantage=advantage)
-        for layer in reversed(layers(seen)[len(layers(env)) :]):  # those that the agent has added
-            shown = with_inner_states(layer, shown)
+    shown = (
+        _for_hook(agent, before.agent, env, seen, rollout, states) if env.sees_rollouts else None
+    )
     policy, iteration = agent.policy(state.agent), state.clock.iteration
     changes = call_hook(env, keys.hook, iteration, policy, earlier, ended.sum(), shown)
     return state.replace(env_changes=changes), report
+
+
+def _for_hook(
+    agent: Agent, own: PyTree, env: Env, seen: Env, rollout: Transition, states: dict[str, PyTree]
+) -> Rollout:
+    """What `env.after_rollout` gets of a rollout in `seen`, which has the agent's wrappers too."""
+    with learning_from(own, rollout):
+        shown = Rollout(**vars(rollout), advantage=agent.estimate_advantages(own, rollout))
+    if env.agent_shape:
+        shape = len(rollout.reward), -1, *env.agent_shape
+        shown = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[2:]), shown)
+    if agent.needs_world_state:
+        shown = shown.replace(obs=shown.obs["observation"], next_obs=shown.next_obs["observation"])
+    shown = shown.replace(**states)
+    for layer in reversed(layers(seen)[len(layers(env)) :]):
+        shown = with_inner_states(layer, shown)
+    return shown
 
 
 def iteration_key(state: TrainState) -> jax.Array:

@@ -6,15 +6,21 @@ slightly other settings. Float settings are arguments of the program, so it is c
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from openclaw_jax.core import fingerprint
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import DivergedError, InputError, Interrupted, whole_number
-from openclaw_jax.envs.base import sign_of
-from openclaw_jax.execution.loop import iterations_for
+from openclaw_jax.core.spec import Spec
+from openclaw_jax.envs.base import Env, sign_of, spec_of
+from openclaw_jax.envs.python_env import PythonEnv
+from openclaw_jax.execution import loop
+from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.experiments import population_folder
 from openclaw_jax.experiments.population_result import Member, Population, lineage
 from openclaw_jax.experiments.search_space import Range, Space
@@ -46,7 +52,7 @@ def train_population(
         whole_number("trials", size, low=2, high=4096, example=16),
         _stops(subject, generations),
     )
-    _check_one_program(subject, space)
+    _check_changeable(subject, space)
     definition = {"space": repr(space), "steps": int(subject.steps), "size": size, "seed": seed}
     definition |= {"generations": len(stops), "episodes": trials.episodes}
     sign = sign_of(subject.env.score_direction)
@@ -114,7 +120,7 @@ def train_population(
 def _stops(subject: Subject, generations: int) -> list[int]:
     """The steps at which the generations end. They share what follows any warm-up."""
     agent = subject.agent
-    total = iterations_for(agent, subject.steps)
+    total = loop.iterations_for(agent, subject.steps)
     idle = min(agent.idle_iterations, total - 1)
     count = whole_number("generations", generations, high=10_000, example=10)
     if count > total - idle:
@@ -126,7 +132,8 @@ def _stops(subject: Subject, generations: int) -> list[int]:
     return [end * agent.steps_per_iteration for end in ends]
 
 
-def _check_one_program(subject: Subject, space: Space) -> None:
+def _check_changeable(subject: Subject, space: Space) -> None:
+    """Refuse a setting that a run cannot change while it trains."""
     for name, entry in space.items():
         values = entry[:2] if isinstance(entry, Range) else entry
         runs = [_planned(subject, {name: x}, 0) for x in values]
@@ -135,6 +142,33 @@ def _check_one_program(subject: Subject, space: Space) -> None:
                 f"Other values of {name} need another program, so a run cannot change it as it "
                 "trains. With sampler='pbt', search float settings alone, such as learning_rate."
             )
+        if len(set(values)) > 1 and len(set(map(_iteration_digest, runs))) == 1:
+            raise InputError(
+                f"{name} matters only when a run starts, if at all, so changing it as it trains "
+                "would do nothing. Search it with another sampler."
+            )
+
+
+def _iteration_digest(run: PlannedRun) -> Hashable:
+    """A digest of what one iteration computes, with the run's settings as constants."""
+    env = _Blank(spec_of(run.env)) if isinstance(run.env, PythonEnv) else run.env
+    iterate = jax.make_jaxpr(lambda state: loop.iterate(run.agent, env, state))
+    return fingerprint.trace_key(iterate(state_types(run.agent, env)))
+
+
+class _Blank(Env):
+    """Stands in for an environment that runs in Python, where only a trace is wanted."""
+
+    max_steps = 1
+
+    def __init__(self, spec: Spec) -> None:
+        self.observation_space, self.action_space = spec.observation_space, spec.action_space
+
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
+        return (), jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self.observation_space)
+
+    def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, Any, Any, Any]:
+        return *self.reset(key), 0.0, False
 
 
 def _planned(subject: Subject, point: Point, seed: int) -> PlannedRun:

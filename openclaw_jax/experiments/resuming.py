@@ -86,4 +86,6 @@ def own_env(name: str, record: dict[str, Any], given: dict[str, Any]) -> Env:
 
 
 def _env_like(record: dict[str, Any], env: Env | None) -> Env | None:
-    return None if env is None else manifest.with_stored_arguments(env.unwrapped, record["env"], {})
+    if env is None or manifest.has_only_spaces(record["env"]):
+        return env
+    return manifest.with_stored_arguments(env.unwrapped, record["env"], {})

@@ -51,7 +51,8 @@ class Resumption:
             kind = manifest.maker(first["agent"], "agent")
             agent = f"{kind.__module__}:{kind.__name__}"
         self._known_env = manifest.known_name(first["env"])
-        if self._known_env is None and not env:
+        needs_no_env = bool(first.get("offline")) and manifest.has_only_spaces(first["env"])
+        if self._known_env is None and not env and not needs_no_env:
             manifest.maker(first["env"], "env")  # raises the error that says what to pass
         self.agent, self.env = known_agent or agent, self._known_env or env
         self._own_env: Env | None = None
@@ -64,7 +65,7 @@ class Resumption:
         self._steps = given.run.get("steps")
         loggers = loggers_named(given.run.get("log", ()))
         self._options = TrainOptions(self._folder, callbacks=loggers, device=device, shards=shards)
-        if self._known_env is None:
+        if self._known_env is None and self.env:
             self._own_env = own_env(
                 self.env, next(iter(self._records.values())), untagged(given.env)
             )

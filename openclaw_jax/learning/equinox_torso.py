@@ -22,6 +22,8 @@ def is_equinox(network: Any) -> bool:
     if isinstance(network, eqx.Module):
         return True
     with contextlib.suppress(TypeError, ValueError, AttributeError):  # as from a function for NNX
+        if "key" in inspect.signature(network).parameters:
+            return True  # so that a fault in it is shown as it is
         made = eqx.filter_eval_shape(lambda: _Source(network).make(jax.random.key(0)))
         return isinstance(made, eqx.Module)
     return False

@@ -25,7 +25,7 @@ def memory_layer(recurrent: Any, size: int) -> nn.Module:
         return (MinGRU if recurrent == "mingru" else GatedTransformer)(size, parent=None)
     if not isinstance(recurrent, nn.Module):
         raise InputError(
-            f"recurrent must be a name or a module's instance, got {recurrent!r}. {_ADVICE}"
+            f"recurrent must be a name or a Flax linen module, got {recurrent!r}. {_ADVICE}"
         )
     if not hasattr(recurrent, "memory_size") and not hasattr(recurrent, "initialize_carry"):
         raise InputError(

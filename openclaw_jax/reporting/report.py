@@ -109,7 +109,7 @@ def _section(env: str, groups: list[Group]) -> str:
     figure, [axes] = style.new_figure(1, row_heights=[4.4])
     draw_curves(axes, curves, [group.label for group in groups], None)
     name = curves[0].score.replace("_", " ")
-    headings = "", "Seeds", "Steps", f"Final {name}", "Best evaluation", "State"
+    headings = "", "Seeds", _unit(curves), f"Final {name}", "Best evaluation", "State"
     parts = [
         f"<h2>{_text(env)}</h2>",
         _image(figure, f"Learning curves on {env}"),
@@ -130,15 +130,22 @@ def _section(env: str, groups: list[Group]) -> str:
     return "".join(parts)
 
 
+def _unit(curves: list[Curve]) -> str:
+    """What these runs count."""
+    offline = {curve.offline for curve in curves}
+    return "Steps or updates" if len(offline) > 1 else "Updates" if any(offline) else "Steps"
+
+
 def _result_row(group: Group) -> list[object]:
     curves, choose = group.curves, min if group.curves[0].direction == "min" else max
     bests = [choose(score for _, score in c.scores) for c in curves if c.scores]
     states = collections.Counter(curve.state for curve in curves)
+    why_none = "none: it plays no episodes" if curves[0].offline else "no episode has ended"
     return [
         group.label,
         len(curves),
         f"{max(c.history.iterations * c.steps_per_iteration for c in curves):,}",
-        format_estimate(group.final) if group.final else "no episode has ended",
+        format_estimate(group.final) if group.final else why_none,
         format_number(float(np.mean(bests))) if bests else "",
         ", ".join(f"{n} {state}" if len(states) > 1 else state for state, n in states.items()),
     ]
@@ -200,6 +207,6 @@ def summary_html(run: Any) -> str:
     figure, [axes] = style.new_figure(1, row_heights=[3.2])
     draw_curves(axes, [curve], [curve.label], None)
     _, _, steps, final, _, state = _result_row(group)
-    headings = "Agent", "Environment", "Seed", "Steps", f"Final {curve.score}", "State"
+    headings = "Agent", "Environment", "Seed", _unit([curve]), f"Final {curve.score}", "State"
     table = _table([headings, [curve.label, curve.env, run.seed, steps, final, state]])
     return table + _image(figure, "Learning curve")

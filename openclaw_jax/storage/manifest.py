@@ -21,6 +21,7 @@ from openclaw_jax.core.paths import looks_like_a_path
 from openclaw_jax.core.pytree import detached, is_key
 from openclaw_jax.core.settings import Settings, fields, fixed_by_storage
 from openclaw_jax.envs.base import Adapter, Env
+from openclaw_jax.envs.python_env import External
 from openclaw_jax.wrappers.base import Wrapper, wrapper_arguments
 from openclaw_jax.wrappers.by_name import built_in_wrappers, labelled_layers
 
@@ -206,6 +207,8 @@ def with_stored_arguments(env: Env, stored: dict[str, Any], tensors: Tensors) ->
 
 def _taken_by(make: Any, stored: dict[str, Any]) -> dict[str, Any]:
     """The stored values that a class or function takes as its arguments."""
+    if has_only_spaces(stored):
+        return {}
     kind, settings = getattr(make, "func", make), stored["settings"]
     if isinstance(kind, type):
         settings = settings | stored.get("arguments", {})
@@ -254,6 +257,11 @@ def _decoded(value: Any, tensors: Tensors, holder: str, advice: str) -> Any:
                 f"This run's {holder} holds your own {held}, so it must be passed. {advice}"
             )
     return value
+
+
+def has_only_spaces(stored: dict[str, Any]) -> bool:
+    """Whether a stored environment is that of a `Trainer`, or of an offline run that had none."""
+    return stored["name"] is None and stored["class"] == External.__name__
 
 
 def known_name(stored: dict[str, Any]) -> str | None:

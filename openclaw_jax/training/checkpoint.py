@@ -19,6 +19,7 @@ from openclaw_jax.core.leaf_paths import named_leaves
 from openclaw_jax.core.pytree import is_key, structure_of, type_name
 from openclaw_jax.core.record import leaf_marks
 from openclaw_jax.core.settings import values
+from openclaw_jax.data.dataset import Dataset
 from openclaw_jax.envs.base import Env, sign_of, spec_of
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.multi_agent import count_agents
@@ -180,8 +181,7 @@ def read(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) 
     home = Path(folder).parent if Path(folder).is_file() else Path(folder)
     best = home / BEST
     if run.offline:
-        data = stored_data.read(home, run_folder.read_manifest(folder)["data"])
-        run = dataclasses.replace(run, data=data)
+        run = dataclasses.replace(run, data=_data_of(home.resolve()))
 
     def part(place: Path) -> R:
         with warnings.catch_warnings():
@@ -208,6 +208,15 @@ def read(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) 
         return run
 
 
+def _data_of(folder: Path) -> Dataset | None:
+    """An offline run's data. Its best checkpoint and the kept ones use that of the whole run."""
+    for place in (folder, *folder.parents[:2]):
+        record = _manifest(place)
+        if record.get("data") is not None and record["run_id"] == _stored_id(folder):
+            return stored_data.read(place, record["data"])
+    return None
+
+
 def best_step(record: dict[str, Any]) -> int | None:
     """The step of a stored run's best evaluation, if it has had any."""
     sign, scores = sign_of(record["score"]["direction"]), record.get("scores")
@@ -216,7 +225,7 @@ def best_step(record: dict[str, Any]) -> int | None:
 
 def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | None) -> R:
     record, tensors = run_folder.open_folder(folder)
-    if env is None and record["env"]["class"] == External.__name__ and record.get("spec"):
+    if env is None and manifest.has_only_spaces(record["env"]) and record.get("spec"):
         spec = rebuild_spec(record["spec"])
         rebuilt_env: Any = External(spec.observation_space, spec.action_space, spec.masked)
     else:
@@ -227,6 +236,8 @@ def _read_one(kind: type[R], folder: PathLike, agent: Agent | None, env: Env | N
     is_same_run = True
     for role, given, used in (("agent", agent, rebuilt_agent), ("env", env, rebuilt_env)):
         is_users = given is not None or registry.is_users_name(record[role]["name"])
+        if record.get("offline") and manifest.has_only_spaces(record[role]):
+            continue  # any environment with its spaces is as good
         if is_users and (changed := manifest.differences(record[role], used, role)):
             warnings.warn(
                 f"The {role} differs from the stored one: {'; '.join(changed)}.", stacklevel=4

@@ -27,6 +27,7 @@ from openclaw_jax.training import checkpoint, evaluation
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.resume import resume_runs
+from openclaw_jax.training.same_policy import is_same_function
 from openclaw_jax.training.snapshot import Snapshot, new_run
 from openclaw_jax.training.standing import Standing, check_is_no_best
 
@@ -85,7 +86,13 @@ class Run(Snapshot):
             )
         agent, env = jax.tree.map(_as_plain, (agent, env))
         types = state_types(agent, env)
-        state = filled_from(types, state, "For this agent and environment, the state")
+        given, state = state, filled_from(types, state, "For this agent and environment, the state")
+        policies = (jax.eval_shape(lambda x: agent.policy(x), x.agent) for x in (given, state))
+        if not is_same_function(*policies):
+            raise InputError(
+                f"This state was trained with other networks than those of {agent!r}, so its "
+                "weights would act otherwise. Pass the agent that trained it."
+            )
         run = new_run(cls, agent, env, checked_seed(seed), host_copy(state), find_devices(None)[0])
         history = run.history.unmeasured(run.iterations)
         return dataclasses.replace(run, history=history, budget=max(run.budget, run.steps))

@@ -37,9 +37,9 @@ def check_free(data: Dataset, folder: Path) -> None:
         )
 
 
-def read(folder: Path, checksum: int | None) -> Dataset | None:
+def read(folder: Path, checksum: int) -> Dataset | None:
     """The data with this checksum, if the folder holds it."""
-    if checksum is None or files.stored_checksum(folder / DATA) != checksum:
+    if files.stored_checksum(folder / DATA) != checksum:
         return None
     if (data := _in_memory.get(checksum)) is None:
         _in_memory[checksum] = data = Dataset.load(folder / DATA)

@@ -16,13 +16,12 @@ import numpy as np
 
 from openclaw_jax.agents import imitation
 from openclaw_jax.agents.base import Agent
-from openclaw_jax.core import fingerprint
 from openclaw_jax.core.construction import as_stored, is_ours, is_same
 from openclaw_jax.core.conversion import Undeclared
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.leaf_paths import filled_from
-from openclaw_jax.core.policy import Policy, memory_for
-from openclaw_jax.core.pytree import structure_of, type_name
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.core.pytree import structure_of
 from openclaw_jax.core.settings import fields, values
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.python_env import STATISTICS, with_statistics_of
@@ -35,6 +34,7 @@ from openclaw_jax.training.fitting import check_policy, fitted
 from openclaw_jax.training.lessons import imitated
 from openclaw_jax.training.planned import PlannedRun, as_trained
 from openclaw_jax.training.run import Run
+from openclaw_jax.training.same_policy import digest, is_same_function
 from openclaw_jax.training.standing import chosen
 from openclaw_jax.wrappers.base import layers
 from openclaw_jax.wrappers.by_name import wrapper_tables
@@ -86,7 +86,8 @@ class Source(NamedTuple):
             if self.run is not None and not self.is_of_the_same_algorithm(agent):
                 theirs = settings_to_match(agent, self.run)
                 usual = {field.name: field.default for field in fields(type(agent))}
-                if theirs and all(is_same(getattr(agent, name), usual[name]) for name in theirs):
+                is_usual = all(is_same(getattr(agent, name), usual[name]) for name in theirs)
+                if theirs and is_usual and agent._typed.isdisjoint(theirs):
                     agents[key] = agent.replace(**theirs)
         return [run._replace(agent=agents[id(run.agent)]) for run in runs]
 
@@ -107,7 +108,7 @@ def check(planned: PlannedRun, source: Source) -> None:
             _adopted(planned, state, source.policy, run)
         except InputError as error:
             raise InputError(f"{error} {advice}".rstrip()) from None
-        if theirs or not _is_same_function(_blank(agent, run), _blank(run.agent, run)):
+        if theirs or not is_same_function(_blank(agent, run), _blank(run.agent, run)):
             advice = advice or f"Try the class {type(run.agent).__name__}, with its networks."
             raise InputError(
                 f"{_IT} has other networks, so its weights would act otherwise. {advice}"
@@ -161,13 +162,13 @@ def _copied(own: Policy, teacher: Policy) -> Policy | None:
     if own.spec != teacher.spec:
         return None
     teacher_arrays = compiler.as_arrays(teacher)
-    if _is_same_function(compiler.as_arrays(own), teacher_arrays):
+    if is_same_function(compiler.as_arrays(own), teacher_arrays):
         return teacher
     with contextlib.suppress(InputError, AttributeError, TypeError):
         parts = {name: getattr(teacher, name) for name in ("actor", "encoder")}
         filled = {name: filled_from(getattr(own, name), x, _IT) for name, x in parts.items()}
         copy = own.replace(**filled)
-        if _trace(compiler.as_arrays(copy), acting=True) == _trace(teacher_arrays, acting=True):
+        if digest(compiler.as_arrays(copy), acting=True) == digest(teacher_arrays, acting=True):
             return copy
     return None
 
@@ -192,14 +193,18 @@ def settings_to_match(agent: Agent, source: Run) -> dict[str, Any]:
     if not differing or (wanted := _blank(source.agent, source)) is None:
         return {}
 
-    def fits(settings: dict[str, Any]) -> bool | None:
-        try:
-            with as_stored():  # a setting may lose its effect when another changes alone
-                changed = agent.replace(**settings)
-        except InputError:
-            return None
-        return _is_same_function(_blank(changed, source), wanted)
+    def changed(settings: dict[str, Any]) -> Agent | None:
+        # A setting may lose its effect when another changes alone, so that is not refused.
+        with contextlib.suppress(InputError), as_stored():
+            return agent.replace(**settings)
+        return None
 
+    def fits(settings: dict[str, Any]) -> bool | None:
+        new = changed(settings)
+        return None if new is None else is_same_function(_blank(new, source), wanted)
+
+    if changed({name: theirs[name] for name in differing}) is None:  # another algorithm's choices
+        differing = [name for name in differing if changed({name: theirs[name]}) is not None]
     alike = {name: theirs[name] for name in differing}
     if fits({}) or not fits(alike):
         return {}
@@ -233,34 +238,6 @@ def _blank(agent: Agent, source: Run) -> Policy | None:
     with contextlib.suppress(InputError, AttributeError, LookupError, TypeError, ValueError):
         return jax.eval_shape(policy, jax.eval_shape(jax.random.key, 0))
     return None
-
-
-def _is_same_function(first: Policy | None, second: Policy | None) -> bool:
-    if first is None or second is None:
-        return first is second
-    if [*map(type_name, jax.tree.leaves(first))] != [*map(type_name, jax.tree.leaves(second))]:
-        return False
-    return structure_of(first) == structure_of(second) or _trace(first) == _trace(second)
-
-
-def _trace(policy: Policy, *, acting: bool = False) -> Any:
-    """A digest of all that a policy computes, or of what `acting` does with which weights."""
-
-    def answers(policy: Policy, key: jax.Array, memory: Any, seen: Any, obs: Any, mask: Any) -> Any:
-        found = [policy.step_batch(memory, seen, mask, drawn) for drawn in (None, key)]
-        with contextlib.suppress(NotImplementedError):
-            return found, None if acting else policy.value_batch(obs, mask)
-        return found
-
-    spec = policy.spec
-    mask = np.ones((2, spec.mask_size), bool) if spec.masked else None
-    inputs = memory_for(policy, 2), policy.acting_spec.zero_obs(2), spec.zero_obs(2), mask
-    key = jax.eval_shape(jax.random.key, 0)
-    if acting:  # the other fields may differ, so they are no inputs
-        parts = {name: getattr(policy, name) for name in ("actor", "encoder")}
-        traced = jax.make_jaxpr(lambda parts, *x: answers(policy.replace(**parts), *x))
-        return fingerprint.trace_key(traced(parts, key, *inputs))
-    return fingerprint.trace_key(jax.make_jaxpr(answers)(policy, key, *inputs))
 
 
 def _check_wrappers(env: Env, source: Env) -> None:

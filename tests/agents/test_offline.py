@@ -165,6 +165,18 @@ def test_a_monitor_scores_it_and_the_command_resumes_it(tmp_path):
     assert [steps for steps, _ in run.evaluations] == [4, 8, 12]
     assert run.best.resume().steps == 12
     assert not (tmp_path / "best/data.safetensors").exists()
+    assert oc.load(tmp_path / "best").resume().steps == 12
+
+
+@pytest.mark.filterwarnings("error:The env differs")
+def test_commands_resume_a_run_without_an_environment_and_score_it_in_one(tmp_path, capsys):
+    oc.train_offline(BC, swings(), 12, stop_at=4, out=tmp_path)
+    assert main(["train", "--resume", str(tmp_path)]) == 0
+    assert_identical(oc.load(tmp_path).state, oc.train_offline(BC, swings(), 12).state)
+    assert main(["evaluate", str(tmp_path)]) != 0
+    assert "--env" in capsys.readouterr().err
+    assert main(["evaluate", str(tmp_path), "--env", "Pendulum-v1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["runs"][0]["means"]["length"] == 200
 
 
 def test_what_cannot_work_is_refused(tmp_path):

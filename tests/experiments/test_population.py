@@ -109,6 +109,16 @@ def test_what_cannot_work_is_refused(options, message):
         search(**options)
 
 
+@pytest.mark.parametrize("name", ["Pendulum-v1", "gymnasium:Pendulum-v1"])
+@pytest.mark.parametrize(
+    ("agent", "setting"), [(oc.SAC(), "temperature"), (oc.PPO(), "initial_std")]
+)
+def test_a_setting_that_only_starts_a_run_is_refused(agent, setting, name):
+    space = {"learning_rate": (1e-4, 1e-3), setting: (0.1, 0.9)}
+    with pytest.raises(oc.InputError, match=f"^{setting} matters only when a run starts"):
+        oc.tune(agent, oc.make_env(name), 100_000, space=space, sampler="pbt")
+
+
 @pytest.mark.slow
 def test_the_command_finishes_the_sample(tmp_path, capsys):
     folder = shutil.copytree(Path(__file__).parents[1] / "samples/population-v1", tmp_path / "a")

@@ -14,6 +14,8 @@ from hypothesis import strategies
 from probes import assert_identical
 
 import openclaw_jax as oc
+from openclaw_jax.envs.base import spec_of
+from openclaw_jax.envs.check import RandomPolicy
 
 SPEC = oc.Spec(oc.Box(-9.0, 9.0, (2,)), oc.Box(-1.0, 1.0, (1,)))
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -37,12 +39,29 @@ def edited(name, row, value):
 def test_episodes_and_their_returns():
     data = oc.Dataset.from_arrays(SPEC, **columns())
     assert (len(data), data.returns.tolist()) == (7, [3, 7])
-    assert oc.Dataset.concatenate([data, data]).returns.tolist() == [3, 7, 3, 7]
+    assert oc.Dataset.concatenate([data, data]).returns.tolist() == [3, 7, 7]  # one follows a break
+    assert (data[3:].returns.tolist(), len(data[data.transitions.reward > 4])) == ([7], 2)
+    assert not oc.Dataset.from_arrays(SPEC, **columns(truncated=False)).transitions.truncated.any()
     both = oc.Dataset.from_arrays(SPEC, **columns(truncated=[0, 0, 1, 0, 1, 0, 0]))
     assert_identical(both.transitions, data.transitions)
     assert np.shares_memory(
         oc.Dataset(SPEC, vars(data.transitions)).transitions.obs, data.transitions.obs
     )
+
+
+def test_rows_out_of_order_give_no_returns(minari_home):
+    mixed = oc.Dataset.from_arrays(SPEC, **columns())[np.array([0, 3, 5, 1, 4, 6, 2])]
+    assert "not in the order" in repr(mixed)
+    for use in (lambda: mixed.returns, lambda: mixed.to_minari("mixed-v0")):
+        with pytest.raises(oc.InputError, match="swapaxes"):
+            use()
+
+
+def test_rounding_does_not_break_a_rollouts_episodes():
+    env = oc.make_env("Pendulum-v1", max_steps=20)
+    played = oc.rollout(RandomPolicy(spec_of(env)), env, jax.random.key(0), 3, greedy=False)
+    data = oc.Dataset.from_rollout(played.replace(next_obs=played.next_obs + 1e-7), env)
+    np.testing.assert_allclose(data.returns, played.reward.sum(0), rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +154,14 @@ def test_numpy_and_d4rl_files(tmp_path):
             oc.Dataset.load(tmp_path / f"{name}.npz", SPEC)
 
 
+def test_a_file_without_next_observations_takes_them_from_the_next_row(tmp_path):
+    np.savez(tmp_path / "old.npz", **{k: x for k, x in columns().items() if k != "next_obs"})
+    with pytest.warns(UserWarning, match="rows of 2 episodes"):
+        rows = oc.Dataset.load(tmp_path / "old.npz", SPEC).transitions
+    assert (rows.reward.tolist(), rows.truncated.tolist()) == ([0, 1, 2, 3, 5], [0, 0, 0, 1, 1])
+    np.testing.assert_array_equal((rows.next_obs - rows.obs)[~rows.terminated], [[1, 0]] * 4)
+
+
 @pytest.fixture
 def minari_home(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
@@ -152,8 +179,16 @@ def test_minaris_own_client_reads_what_we_write(minari_home):
     assert_identical(
         oc.Dataset.from_minari(nested().to_minari("nested-v0")).transitions, nested().transitions
     )
-    with pytest.raises(oc.InputError, match="already exists"):
+    with pytest.raises(oc.InputError, match="already has"):
         nested(1).to_minari("nested-v0")
+    for name, options, message in [
+        ("other", {}, "no id"),
+        ("other-v0", {"env": oc.make_env("Pendulum-v1")}, "one of Gymnasium's"),
+        ("other-v0", {"author": 3}, "cannot create"),
+    ]:
+        with pytest.raises(oc.InputError, match=message):
+            nested().to_minari(name, **options)
+    assert nested().to_minari("other-v0").total_steps == len(nested())
     with pytest.raises(oc.InputError, match="minari download"):
         oc.Dataset.from_minari("mine/other-v0")
 
@@ -173,6 +208,18 @@ def test_we_read_what_minaris_own_collector_wrote(minari_home):
     assert found.terminated.sum() == found.truncated.sum() == 3
     for name, expected in zip(columns(), zip(*rows, strict=True), strict=True):
         np.testing.assert_array_equal(getattr(found, name), expected, name)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_action_against_a_masks_advice_is_read(minari_home):
+    name = next(x for x in gymnasium.registry if x.startswith("Taxi"))
+    env = minari.DataCollector(gymnasium.make(name, max_episode_steps=6), record_infos=True)
+    advice = [env.reset(seed=0)[1]["action_mask"]]
+    advice += [env.step(action)[4]["action_mask"] for action in range(6)]
+    rows = oc.Dataset.from_minari(env.create_dataset("taxi-v0")).transitions
+    assert not np.diagonal(advice).all()
+    np.testing.assert_array_equal(rows.action_mask, np.logical_or(advice[:6], np.eye(6)))
+    np.testing.assert_array_equal(rows.next_action_mask, advice[1:])
 
 
 @hypothesis.given(strategies.lists(strategies.sampled_from("...TCJ"), min_size=1, max_size=9))

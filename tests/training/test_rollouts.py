@@ -120,6 +120,21 @@ class Race(oc.MultiAgentEnv):
         return time + 1, jnp.full((3, 1), time + 1.0), jnp.ones(3), time >= jnp.arange(3)
 
 
+@pytest.mark.parametrize("kind", [oc.MAPPO, oc.PPO])
+def test_a_hook_sees_several_agents_along_their_own_axis(kind):
+    class Watched(Race):
+        def __init__(self):
+            self.kept = jnp.zeros((2, 3, 2, 3))
+
+        def after_rollout(self, rollout):
+            assert (rollout.state.shape, rollout.advantage.shape) == ((3, 2), (3, 2, 3))
+            return self.replace(kept=jnp.stack([rollout.obs[..., 0], rollout.reward]))
+
+    agent = kind(num_envs=2, rollout_steps=3, minibatches=1, hidden=(4,))
+    obs, reward = oc.train(agent, Watched(), 6).current_env.kept[:, :, 0].tolist()
+    assert (obs, reward) == ([[0] * 3, [1] * 3, [2] * 3], [[1, 1, 1], [0, 1, 1], [0, 0, 1]])
+
+
 def test_several_agents_have_an_axis_and_episodes_of_their_own():
     played = oc.rollout(RandomPolicy(spec_of(Race())), Race(), KEY, 2, states=True)
     assert (played.obs.shape, played.state.shape) == ((5, 2, 3, 1), (5, 2))
@@ -242,6 +257,8 @@ def test_what_the_pure_loop_trained_becomes_a_run(tmp_path):
     agent, state = jax.tree.map(lambda x: x[1], (agents, states))
     with pytest.raises(oc.InputError, match="For this agent and environment"):
         oc.Run.from_state(small_ppo(hidden=(9,)), env, state)
+    with pytest.raises(oc.InputError, match="other networks"):
+        oc.Run.from_state(small_ppo(activation="relu"), env, state)
     oc.Run.from_state(agent, env, state).save(tmp_path)
     run = oc.load(tmp_path)
     assert (run.steps, run.budget, run.agent.learning_rate) == (64, 128, pytest.approx(1e-2))

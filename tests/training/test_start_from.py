@@ -179,6 +179,14 @@ def test_a_bare_policy_and_a_served_one_are_copied():
         oc.train(AGENT, ENV, 8, start_from="runs/a")
 
 
+def test_networks_are_taken_over_unless_the_user_named_some():
+    source = warm_start.Source.of(unstarted(oc.PPO(hidden=(4,)), ENV))
+    usual = oc.A2C().hidden
+    agents = oc.A2C(), oc.A2C().replace(gamma=0.9), oc.A2C(hidden=usual).replace(gamma=0.9)
+    runs = source.with_its_networks([PlannedRun(agent, ENV, 0) for agent in agents])
+    assert [run.agent.hidden for run in runs] == [(4,), (4,), usual]
+
+
 class Rule(oc.Policy):
     """Takes each context's best action."""
 
