@@ -29,6 +29,9 @@ class Arguments(TrainingArguments):
     space: Several = ()
     """The ranges and choices to search, as in --space learning_rate=1e-4:1e-2:log clip=0.1:0.3
     epochs=2,4. A table [space] in the --config file does the same."""
+    target: float | None = None
+    """Search for what reaches this score in the least time. --space may then have the budget too,
+    as in steps=100k:1m:log."""
     trials: int | None = None
     """How many trials to run in all. By default 64, the whole grid, or a population of 16."""
     sampler: Literal["bayesian", "random", "grid", "pbt"] = "bayesian"
@@ -54,15 +57,15 @@ class Arguments(TrainingArguments):
 def run(argv: Sequence[str]) -> None:
     a = parse(Arguments, argv, "tune")
     agent, env = a.names("tune")
-    given = a.given(agent, env, {"episodes": a.episodes, "seed": a.seed})
+    given = a.given(agent, env, {"episodes": a.episodes, "seed": a.seed, "target": a.target})
     if not given.space:
         raise InputError("Name what to search, as in --space learning_rate=1e-4:1e-2:log.")
     own: dict[str, Any] = {
-        name: given.run.pop(name) for name in ("episodes", "seed") if name in given.run
+        name: given.run.pop(name) for name in ("episodes", "seed", "target") if name in given.run
     }
     for name in {*given.run, *(["grid"] if given.grid else [])} - _TAKEN:
         raise InputError(f"tune does not take {name}. Remove it from {a.config}.")
-    start_jax(a.trials_at_once)
+    start_jax(2 if "target" in own else a.trials_at_once)  # one run can use a second core
     from openclaw_jax.experiments import population_result, recipe, tuning_result
 
     plan = recipe.Recipe(agent, env, given)
@@ -96,7 +99,13 @@ def _search(
     from openclaw_jax.experiments.tune import search_for
 
     names = "trials", "sampler", "trials_at_once", "seeds_per_trial", "confirm_seeds", "storage"
-    options = {"episodes": 20, "seed": 0, "prune": not a.no_prune, "progress": True} | options
+    options = {
+        "episodes": 20,
+        "seed": 0,
+        "prune": not a.no_prune,
+        "progress": True,
+        "target": None,
+    } | options
     options |= {name: getattr(a, name) for name in (*names, "generations", "device")}
 
     refusals = []

@@ -54,7 +54,7 @@ def checked_transitions(spec: Spec, given: Mapping[str, Any]) -> Transition:
     return checked
 
 
-def in_blocks(test: Callable[..., np.ndarray], *columns: np.ndarray) -> np.ndarray:
+def in_blocks(test: Callable[..., Any], *columns: np.ndarray) -> np.ndarray:
     """`[N]` bool: for which rows `test` is true of every entry."""
     count, found = len(columns[0]), np.empty(len(columns[0]), bool)
     size = max(1, _BLOCK_NUMBERS * count // max(columns[0].size, 1))

@@ -19,7 +19,7 @@ from openclaw_jax.core.errors import DivergedError, InputError, Interrupted, who
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env, sign_of, spec_of
 from openclaw_jax.envs.python_env import PythonEnv
-from openclaw_jax.execution import loop
+from openclaw_jax.execution.loop import iterate, iterations_for
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.experiments import population_folder
 from openclaw_jax.experiments.population_result import Member, Population, lineage
@@ -99,19 +99,20 @@ def train_population(
             for i, x in enumerate(history[-1])
         ]
         run = runs[best]
-        task = subject.task_at(run.env, schedule[-1])
-        found: Any = (
-            run.agent,
-            run.env,
-            int(subject.steps),
-            space,
-            ended,
-            ended[best],
-            {},
-            confirmed,
-            task,
+        result = Population(
+            agent=run.agent,
+            env=run.env,
+            steps=int(subject.steps),
+            space=space,
+            trials=ended,
+            best=ended[best],
+            importance={},
+            confirmed=confirmed,
+            task=subject.task_at(run.env, schedule[-1]),
+            run=run,
+            schedule=list(zip([0, *stops], schedule, strict=False)),
+            history=history,
         )
-        result = Population(*found, run, list(zip([0, *stops], schedule, strict=False)), history)
         if out is not None:
             result.save(out)
     return result
@@ -120,7 +121,7 @@ def train_population(
 def _stops(subject: Subject, generations: int) -> list[int]:
     """The steps at which the generations end. They share what follows any warm-up."""
     agent = subject.agent
-    total = loop.iterations_for(agent, subject.steps)
+    total = iterations_for(agent, subject.steps)
     idle = min(agent.idle_iterations, total - 1)
     count = whole_number("generations", generations, high=10_000, example=10)
     if count > total - idle:
@@ -152,8 +153,8 @@ def _check_changeable(subject: Subject, space: Space) -> None:
 def _iteration_digest(run: PlannedRun) -> Hashable:
     """A digest of what one iteration computes, with the run's settings as constants."""
     env = _Blank(spec_of(run.env)) if isinstance(run.env, PythonEnv) else run.env
-    iterate = jax.make_jaxpr(lambda state: loop.iterate(run.agent, env, state))
-    return fingerprint.trace_key(iterate(state_types(run.agent, env)))
+    traced = jax.make_jaxpr(lambda state: iterate(run.agent, env, state))
+    return fingerprint.trace_key(traced(state_types(run.agent, env)))
 
 
 class _Blank(Env):

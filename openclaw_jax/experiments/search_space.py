@@ -13,7 +13,8 @@ from openclaw_jax.agents.unused import check_new_runs
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
-from openclaw_jax.experiments.settings_file import typable
+from openclaw_jax.execution.loop import iterations_for
+from openclaw_jax.experiments.settings_file import BUDGET, typable
 from openclaw_jax.experiments.variants import Point, Vary, choices, shared_out
 from openclaw_jax.wrappers.by_name import labelled_layers
 
@@ -40,6 +41,7 @@ def checked_space(space: Any, agent: Agent, env: Env, vary: Vary, *, is_new: boo
         )
     hints = {name: hint for name, (_, hint) in typable(type(agent)).items()}
     hints |= {f"env.{name}": hint for name, (_, hint) in typable(type(env.unwrapped)).items()}
+    hints[BUDGET] = int
     hints |= {name: _kind_of_number(name, env) for name in space if name not in hints}
     checked = {
         name: _range(name, entry, hints.get(name))
@@ -47,8 +49,10 @@ def checked_space(space: Any, agent: Agent, env: Env, vary: Vary, *, is_new: boo
         else choices(name, entry)
         for name, entry in space.items()
     }
-    ends = (entry[:2] if isinstance(entry, Range) else entry for entry in checked.values())
-    corners = itertools.islice(itertools.product(*ends), _CHECKED)
+    ends = {name: x[:2] if isinstance(x, Range) else x for name, x in checked.items()}
+    for steps in ends.get(BUDGET, ()):
+        iterations_for(agent, steps)
+    corners = itertools.islice(itertools.product(*ends.values()), _CHECKED)
     agents = [vary(agent, env, dict(zip(checked, x, strict=True)))[0] for x in corners]
     if is_new:
         check_new_runs(agents, Spec(env.observation_space, env.action_space))
@@ -99,6 +103,11 @@ def suggest(trial: Any, space: Space) -> Point:
         else:
             point[name] = trial.suggest_categorical(name, [repr(x) for x in entry])
     return decoded(point, space)
+
+
+def encoded(point: Point, space: Space) -> Point:
+    """A point as a trial stores it."""
+    return {name: x if isinstance(space[name], Range) else repr(x) for name, x in point.items()}
 
 
 def decoded(params: Point, space: Space) -> Point:

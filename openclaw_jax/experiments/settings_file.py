@@ -20,6 +20,7 @@ RUN_KEYS = ("steps", "seed", "seeds", "preset", "shards", "log", "task", "wrappe
 JSON, ARRAY, IMPORT, OBJECT = TAGS = "python_json", "python_array", "python_import", "python_object"
 _WORDS = dict.fromkeys(("none", "null")) | dict.fromkeys(("true", "yes", "on"), True)
 _WORDS |= dict.fromkeys(("false", "no"), False)
+BUDGET = "steps"  # which a search for a target may vary beside the settings
 
 
 class Overrides(NamedTuple):
@@ -162,6 +163,7 @@ def hint_of(name: str, agent: Any, env: Any, where: str) -> Any:
     """The type of an agent's setting, or of `env.NAME`."""
     known = {key: hint for key, (_, hint) in typable(agent).items()}
     known |= {f"env.{key}": hint for key, (_, hint) in typable(env).items()}
+    known.setdefault(BUDGET, int)
     is_of_wrapper = name.count(".") > 1  # as in env.FrameStack.frames
     takes_any = name.startswith("env.") and (is_of_wrapper or not declares_settings(env))
     if name not in known and not takes_any:

@@ -4,9 +4,12 @@ import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.errors import InputError
@@ -78,7 +81,11 @@ def open_study(
             study.set_user_attr("definition", definition)
         stored = with_present_names(study.user_attrs["definition"])
         check_version(stored["format_version"], FORMAT_VERSION, str(where))
-        changed = [f"another {key}" for key in search if stored[key] != definition[key]]
+        changed = [
+            f"another {key}"
+            for key in (*search, "target")
+            if stored.get(key) != definition.get(key)
+        ]
         for role, thing in roles.items():
             if found := manifest.differences(stored[role], thing, role):
                 changed.append(f"another {role} ({'; '.join(found)})")
@@ -149,6 +156,29 @@ def unfinished_batch(study: Any) -> tuple[int, int] | None:
     trials = study.get_trials(deepcopy=False)
     first, size = trials[-1].user_attrs.get("batch", (0, 0)) if trials else (0, 0)
     return (first, size) if len(trials) < first + size else None
+
+
+def importance(optuna: Any, study: Any) -> dict[str, float]:
+    """PED-ANOVA over the complete trials; nothing if they are too few or all alike."""
+    scores = [trial.value for trial in study.trials if trial.state.name == "COMPLETE"]
+    if len(scores) < 4 or len(set(scores)) == 1:
+        return {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+        shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
+    return {name: float(share) for name, share in shares.items()}
+
+
+def confirmed(
+    study: Any, best: Any, work: Callable[[int], Any], *, seeds: int
+) -> dict[str, np.ndarray]:
+    """What `work(seeds)` finds for the winner and for the starting settings. It is stored."""
+    key = f"confirmed {best.number} on {seeds}"
+    if seeds and key not in study.user_attrs:
+        study.set_user_attr(key, json.dumps(work(seeds)))
+    rows = json.loads(study.user_attrs[key]) if seeds else []
+    return dict(zip(("winner", "start"), map(np.array, rows), strict=False))
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """A search for good settings, on Optuna, with each batch of trials in one compiled program."""
 
-import json
+import functools
 import math
 import os
 import warnings
@@ -30,17 +30,33 @@ from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.experiments import search_space
 from openclaw_jax.experiments.population import train_population
 from openclaw_jax.experiments.search_space import Range, Space
-from openclaw_jax.experiments.study import STUDY, next_batch, open_study, unfinished_batch
+from openclaw_jax.experiments.settings_file import BUDGET
+from openclaw_jax.experiments.soonest import Race
+from openclaw_jax.experiments.study import (
+    STUDY,
+    confirmed,
+    importance,
+    next_batch,
+    open_study,
+    unfinished_batch,
+)
 from openclaw_jax.experiments.trials import FRESH_SEEDS, Subject, Trials, first_seed
 from openclaw_jax.experiments.tuning_result import SETTINGS, Trial, Tuning
 from openclaw_jax.experiments.variants import Point, grid_points
 from openclaw_jax.io.files import PathLike
+from openclaw_jax.training.monitor import Monitor
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.planned import PlannedRun
 
 _SAMPLERS = ("bayesian", "random", "grid", "pbt")
 # The options that population-based training has no use for, with their defaults.
-_NOT_FOR_PBT = {"trials_at_once": 16, "seeds_per_trial": 1, "prune": True, "storage": None}
+_NOT_FOR_PBT = {
+    "trials_at_once": 16,
+    "seeds_per_trial": 1,
+    "prune": True,
+    "storage": None,
+    "target": None,
+}
 
 
 def tune(
@@ -49,6 +65,7 @@ def tune(
     steps: int,
     *,
     space: Mapping[str, Any],
+    target: float | None = None,
     trials: int | None = None,
     sampler: Literal["bayesian", "random", "grid", "pbt"] = "bayesian",
     trials_at_once: int = 16,
@@ -68,6 +85,8 @@ def tune(
     Args:
         space: For each setting, or `env.NAME`: `(low, high)`, `(low, high, "log")`, or a list of
             choices. Floats share one program; each combination of other settings compiles one.
+        target: Search for what reaches this score in the least time. `space` may then have
+            `steps` too. Each trial trains alone, and is pruned if it is far slower than the best.
         trials: How many trials to run in all; by default 64, the whole grid, or a population of 16.
         sampler: "bayesian" is Optuna's TPE. "grid" tries every combination of lists. "pbt" is
             population-based training, whose result also has the winner's `run` and `schedule`.
@@ -88,7 +107,7 @@ def tune(
     """
     options: dict[str, Any] = {"sampler": sampler, "trials": trials, "prune": prune, "seed": seed}
     options |= {"trials_at_once": trials_at_once, "seeds_per_trial": seeds_per_trial}
-    options |= {"generations": generations}
+    options |= {"generations": generations, "target": target}
     options |= {"confirm_seeds": confirm_seeds, "episodes": episodes, "storage": storage}
     subject = Subject(agent, env, steps)
     return search_for(subject, space, out=out, device=device, progress=progress, **options)
@@ -98,6 +117,7 @@ def search_for(
     subject: Subject,
     space: Mapping[str, Any],
     *,
+    target: float | None,
     trials: int | None,
     sampler: str,
     trials_at_once: int,
@@ -113,13 +133,17 @@ def search_for(
     progress: bool,
 ) -> Tuning:
     """`tune`, for a task that may be known by the words that made it."""
-    agent, env, steps, vary, task_at = subject
+    agent, env, steps = subject.agent, subject.env, subject.steps
     check_agent(agent)
     check_declarations(env)
     if sampler not in _SAMPLERS:
         raise unknown("sampler", sampler, _SAMPLERS)
     is_new = out is None or not os.path.exists(os.path.join(out, SETTINGS if storage else STUDY))
-    checked = search_space.checked_space(space, agent, env, vary, is_new=is_new)
+    if target is not None:
+        target, subject = Monitor(target=target).target, _ignoring_the_budget(subject)
+    elif isinstance(space, Mapping) and BUDGET in space:
+        raise InputError("More steps score higher, so searching them needs a target. Give one.")
+    checked = search_space.checked_space(space, agent, env, subject.vary, is_new=is_new)
     grid = _grid(checked) if sampler == "grid" else []
     wanted = whole_number("trials", len(grid) or 64 if trials is None else trials, high=10**5)
     wanted = min(wanted, len(grid) or wanted)
@@ -136,6 +160,7 @@ def search_for(
             "seeds_per_trial": seeds,
             "prune": prune,
             "storage": storage,
+            "target": target,
         }
         for name in (name for name, usual in _NOT_FOR_PBT.items() if given[name] != usual):
             raise InputError(f"{name} has no effect with sampler='pbt'. Leave it out.")
@@ -148,39 +173,63 @@ def search_for(
             )
     if generations is not None:
         raise InputError("generations has no effect without sampler='pbt'. Leave it out.")
+    if target is not None and batch != _NOT_FOR_PBT["trials_at_once"]:
+        raise InputError("With a target, each trial is timed alone. Leave trials_at_once out.")
     optuna = require("optuna", "tune")
     runs_at_once = (ceil_div(batch, 2) if prune else batch) * seeds
     setup = TrainOptions(
         device=device, runs_at_once=runs_at_once, progress=progress, more_to_do=True
     )
-    search = _Search(Trials(subject, episodes, setup), checked)
+    runner = Trials(subject, episodes, setup)
     definition = {
         **{"space": repr(checked), "steps": int(steps), "seeds": seeds, "episodes": episodes},
         **{"sampler": sampler, "prune": bool(prune), "seed": seed},
+        **({} if target is None else {"target": target}),
     }
-    with (
-        code_unchanged(),
-        open_study(optuna, out, storage, (agent, env), definition) as study,
-    ):
+
+    def best_score(study: Any) -> Tuning:
+        search = _Search(runner, checked)
+        while len(done := search.finished(study)) < wanted or unfinished_batch(study):
+            with next_batch(optuna, study, min(batch, wanted - len(done))) as (copy, size):
+                copy.sampler = _sampler(optuna, sampler, seed, len(copy.trials), batch)
+                tried = [trial.settings for trial in search.finished(copy)]
+                for point in [point for point in grid if point not in tried][:size]:
+                    copy.enqueue_trial(search_space.encoded(point, checked))
+                search.run_batch(copy, [copy.ask() for _ in range(size)], seeds, seed, prune)
+        best = search.winner(done)
+        work = functools.partial(search.on_fresh_seeds, best)
+        scores = confirmed(study, best, work, seeds=confirm_seeds)
+        tuned, shares = subject.vary(agent, env, best.settings), importance(optuna, study)
+        task = subject.task_at(tuned[1], best.settings)
+        return Tuning(*tuned, int(steps), checked, done, best, shares, scores, task)
+
+    def least_time(study: Any, target: float) -> Tuning:
+        race = Race(optuna, runner, checked, target, seeds, seed)
+        for number in range(len(study.trials), wanted):
+            drawing = _sampler(optuna, sampler, seed, number, 1)
+            race.run_next(study, drawing, grid[number] if grid else None, prune=prune)
+        return race.result(study, functools.partial(confirmed, study, seeds=confirm_seeds))
+
+    with code_unchanged(), open_study(optuna, out, storage, (agent, env), definition) as study:
         try:
-            while len(done := search.finished(study)) < wanted or unfinished_batch(study):
-                with next_batch(optuna, study, min(batch, wanted - len(done))) as (copy, size):
-                    copy.sampler = _sampler(optuna, sampler, seed, len(copy.trials), batch)
-                    tried = [trial.settings for trial in search.finished(copy)]
-                    for point in [point for point in grid if point not in tried][:size]:
-                        copy.enqueue_trial({name: repr(value) for name, value in point.items()})
-                    search.run_batch(copy, [copy.ask() for _ in range(size)], seeds, seed, prune)
-            best = search.winner(done)
-            confirmed = search.confirm(study, best, confirm_seeds)
+            result = best_score(study) if target is None else least_time(study, target)
         except Interrupted:
             kept = "The finished trials are stored; the same call goes on from them."
             raise Interrupted(f"Stopped. {kept}" if out or storage else "Stopped.") from None
-        tuned, shares = vary(agent, env, best.settings), _importance(optuna, study)
-        task = task_at(tuned[1], best.settings)
-        result = Tuning(*tuned, int(steps), checked, done, best, shares, confirmed, task)
         if out is not None:
             result.save(out)
     return result
+
+
+def _ignoring_the_budget(subject: Subject) -> Subject:
+    """The subject for points that may also have a budget, which is no setting."""
+
+    def settings(point: Point) -> Point:
+        return {name: x for name, x in point.items() if name != BUDGET}
+
+    return subject._replace(
+        vary=lambda agent, env, point: subject.vary(agent, env, settings(point))
+    )
 
 
 class _Search:
@@ -267,16 +316,11 @@ class _Search:
             raise DivergedError("No trial was usable and finite. Try lower learning rates.")
         return max(complete, key=lambda trial: self._sign * trial.score)
 
-    def confirm(self, study: Any, best: Trial, seeds: int) -> dict[str, np.ndarray]:
+    def on_fresh_seeds(self, best: Trial, seeds: int) -> list[list[float]]:
         """The scores of the winner and of the starting settings, on seeds that no trial had."""
-        key = f"confirmed {best.number} on {seeds}"
-        if seeds and key not in study.user_attrs:
-            pairs = self._vary(self._agent, self._env, best.settings), (self._agent, self._env)
-            planned = [PlannedRun(*pair, FRESH_SEEDS + k) for k in range(seeds) for pair in pairs]
-            scores = self._trials.scores(self._trials.trained(planned)).reshape(seeds, 2).T
-            study.set_user_attr(key, json.dumps(scores.tolist()))
-        rows = json.loads(study.user_attrs[key]) if seeds else []
-        return dict(zip(("winner", "start"), map(np.array, rows), strict=False))
+        pairs = self._vary(self._agent, self._env, best.settings), (self._agent, self._env)
+        planned = [PlannedRun(*pair, FRESH_SEEDS + k) for k in range(seeds) for pair in pairs]
+        return self._trials.scores(self._trials.trained(planned)).reshape(seeds, 2).T.tolist()
 
 
 def _grid(space: Space) -> list[Point]:
@@ -293,15 +337,3 @@ def _sampler(optuna: Any, name: str, seed: int, asked: int, batch: int) -> Any:
         return optuna.samplers.RandomSampler(seed)
     # With constant_liar, running trials count as poor ones, which spreads a batch out.
     return optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(batch, 8), constant_liar=True)
-
-
-def _importance(optuna: Any, study: Any) -> dict[str, float]:
-    """PED-ANOVA over the complete trials; nothing if they are too few or all alike."""
-    scores = [trial.value for trial in study.trials if trial.state.name == "COMPLETE"]
-    if len(scores) < 4 or len(set(scores)) == 1:
-        return {}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-        shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
-    return {name: float(share) for name, share in shares.items()}

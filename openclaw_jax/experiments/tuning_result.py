@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -36,7 +37,7 @@ class Tuning:
     """The result of `tune`.
 
     Attributes:
-        agent, env: The agent and the environment with the winner's settings.
+        agent, env, steps: The agent, the environment and the budget of the winner.
         trials, best: All trials, and the winner. Its score is optimistic, since it was selected.
         importance: Each setting's share in what sets the best quarter of the trials apart.
         confirmed: The scores of `winner` and `start` on fresh seeds; NaN where one diverged.
@@ -47,25 +48,26 @@ class Tuning:
     env: Env
     steps: int
     space: Space
-    trials: list[Trial]
-    best: Trial
+    trials: Sequence[Any]  # of `Trial`, or in a search for a target of `TimedTrial`
+    best: Any
     importance: dict[str, float]
     confirmed: dict[str, np.ndarray]
     task: Task
 
     def __repr__(self) -> str:
-        counts = collections.Counter(trial.outcome for trial in self.trials)
         rows: list[list[Any]] = [["setting", "best", "importance"]]
         for name, value in self.best.settings.items():
             share = f"{self.importance[name]:.0%}" if name in self.importance else ""
             rows.append([name, f"{value:.4g}" if isinstance(value, float) else value, share])
-        lines = [
+        return "\n".join([self._headline(), format_table(rows), *self._confirmations("winner")])
+
+    def _headline(self) -> str:
+        counts = collections.Counter(trial.outcome for trial in self.trials)
+        return (
             f"{len(self.trials)} trials: {', '.join(f'{n} {k}' for k, n in counts.items())}. "
             f"Trial {self.best.number} won, with a mean {self.env.score} of "
-            f"{format_number(self.best.score)}.",
-            format_table(rows),
-        ]
-        return "\n".join([*lines, *self._confirmations("winner")])
+            f"{format_number(self.best.score)}."
+        )
 
     def _confirmations(self, winner: str) -> list[str]:
         lines = []

@@ -62,8 +62,13 @@ def _play_batch(
         results, ended = tally.add(outcome)
         heard = dict.fromkeys(heard, outcome.reward)
         final = {name: np.where(playing, x, final.get(name, x)) for name, x in results.items()}
-        after: Any = outcome.reward, outcome.next_obs, outcome.next_action_mask, outcome.terminated
-        truncated: Any = outcome.truncated & ~outcome.terminated
+        after: tuple[Any, Any, Any, Any, Any] = (
+            outcome.reward,
+            outcome.next_obs,
+            outcome.next_action_mask,
+            outcome.terminated,
+            outcome.truncated & ~outcome.terminated,
+        )
         active: Any = playing if outcome.resetting is None else playing & ~outcome.resetting
-        yield Transition(obs, mask, action, *after, truncated, (), active), final
+        yield Transition(obs, mask, action, *after, extras=(), active=active), final
         playing = playing & ~ended

@@ -93,7 +93,7 @@ def test_a_time_limit_bootstraps_from_its_last_observation_and_cuts_the_trace(
     def targets():
         state = oc.init(agent, env, KEY, steps=4)
         keys = loop._Keys.create(loop.iteration_key(state), 4, 1)
-        rollout = loop._collect(agent, env, state, keys)[2]
+        rollout = loop._collect(agent, env, state, keys, False)[1]
         identity = {"head": {"kernel": jnp.ones((1, 1)), "bias": jnp.zeros(1)}}
         policy = state.agent.policy.replace(critic=identity)
         return agent.prepare(state.agent.replace(policy=policy), rollout)[1].target

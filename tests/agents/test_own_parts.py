@@ -109,7 +109,7 @@ class Forgetful(nn.Module):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"recurrent": nn.GRUCell}, "a module's instance"),
+        ({"recurrent": nn.GRUCell}, "a Flax linen module"),
         ({"recurrent": nn.Dense(3)}, "must say what it remembers"),
         ({"recurrent": Forgetful()}, r"to \(carry, outputs\)"),
         ({"recurrent": "transformer", "memory_size": 10}, "Try 12"),

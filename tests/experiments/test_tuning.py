@@ -9,7 +9,7 @@ import pytest
 
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
-from openclaw_jax.experiments import tune as module
+from openclaw_jax.experiments import trials as module
 
 
 class Still(oc.Env):

@@ -66,4 +66,4 @@ def test_a_replay_moves(name, tmp_path):
     oc.train(oc.A2C(num_envs=1, rollout_steps=1, hidden=()), env, 1, out=tmp_path)
     assert main(["replay", str(tmp_path)]) == 0
     with Image.open(tmp_path / "replay.gif") as picture:
-        assert picture.n_frames == env.max_steps
+        assert picture.n_frames == env.max_steps + 1  # the start, and each step

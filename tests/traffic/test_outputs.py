@@ -98,7 +98,7 @@ def test_functions_refuse_before_they_write_or_simulate(monkeypatch):
     report = traffic.compare({"none": controllers.no_control(env)}, env, 1)
     users("other/report.png")
     fit = calibration.Calibration(env.layout, env.layout, {}, (), (), (), (), 5, ("road.toml",))
-    monkeypatch.setattr(pictures, "episode", None)
+    monkeypatch.setattr(pictures, "rollout", None)
     before, merge = contents(), traffic.Traffic()
     for call in (
         lambda: report.save("out"),
