@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup notebooks train test test-all test-suites test-generals test-openclaw lint docs bench returns
+.PHONY: setup notebooks train test test-all test-suites test-generals test-openclaw test-gpu lint docs bench bench-gpu returns
 
 setup: .venv/installed
 
@@ -66,6 +66,16 @@ docs: setup
 
 bench: setup
 	$(BIN)/python bench/speed.py $(ARGS)
+
+# These two take the Python whose JAX sees the GPU, as in `make bench-gpu GPU_PYTHON=python`.
+GPU_PYTHON ?= $(BIN)/python
+FOR_GPU := $(if $(filter $(BIN)/python,$(GPU_PYTHON)),setup)
+
+bench-gpu: $(FOR_GPU)
+	$(GPU_PYTHON) bench/accelerator.py $(ARGS)
+
+test-gpu: $(FOR_GPU)
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(GPU_PYTHON) -m pytest -q -n auto --maxprocesses 8 -m accelerator tests/training/test_on_the_device.py $(ARGS)
 
 returns: setup
 	$(BIN)/python bench/returns.py $(ARGS)

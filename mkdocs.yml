@@ -42,6 +42,7 @@ nav:
       - suites.md
       - several-agents.md
       - experiments.md
+      - accelerators.md
       - papers.md
       - serving.md
       - migrating.md

@@ -18,6 +18,7 @@ WORKERS = {
     "sbx": "with_sb3.py",
     "sb3": "with_sb3.py",
     "bandits": "with_bandits.py",
+    "brax": "with_brax.py",
 }
 
 
@@ -57,7 +58,7 @@ def _requirements(peer: str) -> list[str]:
 
 def python_for(library: str) -> Path:
     """The interpreter that has a library, installing it first if need be."""
-    if library == "ours" or library not in WORKERS:
+    if library == "ours" or library not in WORKERS or library in _installed():
         return Path(sys.executable)
     folder = ROOT / ".envs" / f"{library}-python{sys.version_info.major}.{sys.version_info.minor}"
     python, stamp, wanted = folder / "bin" / "python", folder / "installed", _requirements(library)
@@ -73,10 +74,10 @@ def python_for(library: str) -> Path:
 
 
 def command(library: str, *arguments: str) -> list[str]:
-    """The command that starts the worker of a library, an ablation or a commit of ours."""
+    """The command that starts the worker of a library, a variant of ours or a commit of ours."""
     worker = ROOT / "bench" / "workers" / WORKERS.get(library, WORKERS["ours"])
     words = [str(python_for(library)), str(worker), *arguments]
-    if library in WORKERS or library.startswith("without-"):
+    if library in WORKERS or library.startswith(("with-", "without-")):
         return words
     return ["env", f"PYTHONPATH={_source_at(library)}", *words]
 

@@ -54,6 +54,7 @@ def outcome(agent_name: str, preset: str, limit: int) -> str:
 def main(only: tyro.conf.Positional[tuple[str, ...]] = (), limit: int = 900) -> None:
     """Print a line for each preset, and fail if one does not end well.
 
+    The suites' presets for a GPU run only if `only` names them.
     A preset whose suite is not installed is skipped. Run this with `.envs/suites/bin/python` too.
 
     Args:
@@ -63,6 +64,8 @@ def main(only: tyro.conf.Positional[tuple[str, ...]] = (), limit: int = 900) -> 
     failed = False
     for agent in registry.AGENTS:
         for preset in preset_tables.presets_of(agent):
+            if preset.endswith("/gpu") and not only:
+                continue
             if not only or any(text in f"{agent} {preset}" for text in only):
                 began, result = time.perf_counter(), outcome(agent, preset, limit)
                 print(

@@ -46,9 +46,9 @@ class Worker:
 
 def interleaved(sides: Sequence[Callable[[int], Answer]], pairs: int) -> list[list[Answer]]:
     """Each side's answers for the seeds 1 to `pairs`. The sides take turns at going first."""
-    answers: list[list[Answer]] = [[], []]
+    answers: list[list[Answer]] = [[] for _ in sides]
     for seed in range(1, pairs + 1):
-        for side in (seed % 2, 1 - seed % 2):
+        for side in range(len(sides))[:: -1 if seed % 2 else 1]:
             answers[side].append(sides[side](seed))
     return answers
 
@@ -121,11 +121,13 @@ def sooner(title: str, peer: str, answers: list[list[Answer]]) -> list[str]:
     return [title, peer, spread(ratios), " / ".join(f"{statistics.median(x):.1f}" for x in times)]
 
 
-def once(task: str, library: str, **details: Any) -> Answer:
-    """A task in a new process, timed from its start."""
+def once(task: str, library: str, limit: float | None = None, **details: Any) -> Answer:
+    """A task in a new process, timed from its start. It is killed after `limit` seconds."""
     job = json.dumps({"task": task, "library": library, **details})
     command, began = peers.command(library, job), time.perf_counter()
-    output = subprocess.run(command, stdout=subprocess.PIPE, env=ENVIRONMENT, check=True).stdout
+    output = subprocess.run(
+        command, stdout=subprocess.PIPE, env=ENVIRONMENT, check=True, timeout=limit
+    ).stdout
     return json.loads(output) | {"seconds": time.perf_counter() - began}
 
 
@@ -177,8 +179,6 @@ def main(
         )
     for name in chosen:
         workload = WORKLOADS[name]
-        if machine["platform"] != "cpu":
-            workload = workload.filling_an_accelerator()
         for peer in (
             peer for peer in against if peer in workload.peers or peer not in peers.WORKERS
         ):

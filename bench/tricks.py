@@ -19,6 +19,7 @@ RUNNING = {
     "sliced-convolution": "Q2",
     "sparing-resets": "T1",
     "gradient-in-parts": "A1",
+    "halved-physics": "P1",
 }
 STARTING = {"hash": "W1", "background-compiling": "W1"}
 

@@ -57,16 +57,6 @@ class Workload:
             return actor + s["batch_size"] * per_sample / s["num_envs"]
         return None  # TRPO's line search takes a varying number of passes
 
-    def filling_an_accelerator(self) -> "Workload":
-        """The same work per step, in as many seeds or environments as fill a GPU."""
-        if self.seeds > 1:
-            return dataclasses.replace(self, seeds=2048)
-        if self.settings["num_envs"] < 256:
-            return self
-        return dataclasses.replace(
-            self, steps=64 * self.steps, settings=self.settings | {"num_envs": 16_384}
-        )
-
 
 _PPO = {"hidden": (64, 64), "learning_rate": 2.5e-4, "epochs": 4}
 _W1 = _PPO | {"num_envs": 4, "rollout_steps": 128, "minibatches": 4}
@@ -122,6 +112,7 @@ _A1 = {"num_envs": 8, "rollout_steps": 128, "epochs": 4, "minibatches": 4, "clip
 _A1 |= {"learning_rate": 2.5e-4, "network": "nature", "shared_torso": True}
 _T1 = {"num_envs": 32, "rollout_steps": 64, "epochs": 1, "minibatches": 4, "hidden": (32,)}
 _T1 |= {"architecture": "board_armies", "channels": (16,)}
+_P1 = _PPO | {"num_envs": 64, "rollout_steps": 32, "minibatches": 8, "normalize_obs": True}
 _ALL = ("rejax", "sbx", "sb3")
 
 WORKLOADS = {
@@ -147,6 +138,7 @@ WORKLOADS = {
         "PPO with an LSTM, CartPole", "ppo", "CartPole-v1", 51_200, _L1, ("sb3",), host_steps=2_048
     ),
     "T1": Workload("PPO, territory", "ppo", "Territory-MazeDuel-v0", 16_384, _T1, ()),
+    "P1": Workload("PPO, Brax's hopper", "ppo", "brax:hopper", 40_960, _P1, ()),
     "G1": Workload(
         "PPO, Gymnasium's LunarLander",
         "ppo",
@@ -165,4 +157,19 @@ WORKLOADS = {
         ("sb3",),
         host_steps=3_072,
     ),
+}
+
+_CAPTURED = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE,CONVOLUTION"
+_GRAPHS = {"xla_gpu_enable_command_buffer": _CAPTURED, "xla_gpu_graph_min_graph_size": 1}
+# Candidates for `xla_options.ACCELERATOR`. A name that starts with "jax_" is a setting of JAX.
+ACCELERATOR_OPTIONS: dict[str, dict[str, Any]] = {
+    "loops-in-graphs": {"xla_gpu_enable_command_buffer": _CAPTURED},
+    "small-graphs": {"xla_gpu_graph_min_graph_size": 1},
+    "unfused-slices": _GRAPHS | {"xla_gpu_enable_dynamic_slice_fusion": False},
+    "unrolled-graphs": _GRAPHS | {"xla_gpu_command_buffer_unroll_loops": True},
+    "concurrent-graphs": _GRAPHS | {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT_REGIONS"},
+    "no-autotuning": {"xla_gpu_autotune_level": 0},
+    "no-triton": {"xla_gpu_enable_triton_gemm": False},
+    "deterministic": {"xla_gpu_exclude_nondeterministic_ops": True},
+    "full-precision": {"jax_default_matmul_precision": "highest"},
 }

@@ -113,8 +113,8 @@ def register() -> None:
             add(table, name, target)
     for package in PACKAGES_WITH_PRESETS:
         add(preset_tables.PRESET_TABLES, package, f"{package}.presets:PRESETS")
-    add(preset_tables.PRESET_TABLES, "suites", "agents.suite_presets:PRESETS")
-    add(preset_tables.PRESET_TABLES, "baselines", "agents.baseline_presets:PRESETS")
+    for kind in ("suite", "baseline", "quick", "gpu"):
+        add(preset_tables.PRESET_TABLES, kind, f"agents.{kind}_presets:PRESETS")
     renamed.SUCCESSORS.update(RENAMED_ENVS)
     preset_tables.FAMILIES.update(FAMILIES)
     add(registry.SUMMARIES, "Run", "reporting.report:summary_html")

@@ -132,8 +132,10 @@ def test_imports_form_no_circle():
 
 @pytest.mark.parametrize("package", [p for p in HEIGHT if HEIGHT[p] < HEIGHT["traffic"]])
 def test_no_lower_layer_names_an_application(package):
-    # Matplotlib has an argument `alignment=`, and Atari a game called Freeway.
-    words = re.compile(r'(?i)alignment(?!=)|traffic|territory|recommend|freeway(?!",)|catalogue')
+    # Matplotlib has an argument `alignment=`, and Atari and MinAtar a game called Freeway.
+    words = re.compile(
+        r'(?i)alignment(?!=)|traffic|territory|recommend|freeway(?!",|-MinAtar)|catalogue'
+    )
     assert [name for name, text in sources_of(package).items() if words.search(text)] == []
 
 

@@ -11,6 +11,7 @@ import openclaw_jax as oc
 from openclaw_jax.agents import rollouts
 from openclaw_jax.core import draws
 from openclaw_jax.envs import vectorized
+from openclaw_jax.envs.adapters import physics
 from openclaw_jax.execution import compiler, report, sizing, xla_options
 from openclaw_jax.learning import convolution, minibatches, optimizers
 
@@ -35,8 +36,8 @@ def value_again(values_of: Callable[..., Any] = rollouts.RolloutAgent.values_of)
     return plain
 
 
-def at_once(work: Callable[[], Any], in_background: Any = compiler.in_background) -> Any:
-    future = in_background(work)
+def at_once(*arguments: Any, compile_soon: Any = compiler.compile_soon, **options: Any) -> Any:
+    future = compile_soon(*arguments, **options)
     with contextlib.suppress(Exception):
         future.result()
     return future
@@ -55,7 +56,8 @@ PATCHES: dict[str, list[tuple[Any, str, Any]]] = {
     "sliced-convolution": [(convolution, "_MOST_SLICED", 0)],
     "gradient-in-parts": [(convolution, "_product_in_parts", jnp.matmul)],
     "one-thread": [(xla_options, "for_training", lambda jaxpr: xla_options.LASTING)],
-    "background-compiling": [(compiler, "in_background", at_once)],
+    "background-compiling": [(compiler, "compile_soon", at_once)],
+    "halved-physics": [(physics.Physics, "costly_step", False)],
 }
 
 

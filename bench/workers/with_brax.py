@@ -1,7 +1,11 @@
 """Brax's own PPO and SAC."""
 
 import functools
+import queue
+import sys
 import tempfile
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -52,9 +56,54 @@ def scores(job: Job) -> dict[str, list[float]]:
     return found
 
 
+def prepare(job: Job) -> Callable[[int], int]:
+    """Brax trains in one long call. That runs in a thread, and waits between its periods."""
+    s, periods, calls = job["settings"], 64, queue.Queue[int]()
+    ends = queue.Queue[int | None]()
+    networks = functools.partial(
+        ppo_networks.make_ppo_networks,
+        policy_hidden_layer_sizes=s["hidden"],
+        value_hidden_layer_sizes=s["critic_hidden"],
+    )
+
+    def pause(steps: int, metrics: dict[str, Any]) -> None:
+        ends.put(job["steps"])
+        calls.get()
+
+    def train() -> None:
+        calls.get()
+        try:
+            ppo.train(
+                envs.get_environment(job["env"].removeprefix("brax:")),
+                num_timesteps=periods * job["steps"],
+                num_evals=periods + 1,
+                run_evals=False,
+                episode_length=1000,
+                num_envs=s["num_envs"],
+                unroll_length=s["rollout_steps"],
+                num_minibatches=s["minibatches"],
+                batch_size=s["num_envs"] // s["minibatches"],
+                num_updates_per_batch=s["epochs"],
+                learning_rate=s["learning_rate"],
+                normalize_observations=s["normalize_obs"],
+                max_grad_norm=0.5,
+                network_factory=networks,
+                progress_fn=pause,
+            )
+        finally:
+            ends.put(None)
+
+    def work(seed: int) -> int:
+        calls.put(seed)
+        return ends.get() or sys.exit("Brax's trainer has ended.")
+
+    threading.Thread(target=train, daemon=True).start()
+    return work
+
+
 if __name__ == "__main__":
     jax.device_put_replicated = replicated
     # Each call of `train` traces anew. With this cache, only the first seed compiles, as with ours.
     with tempfile.TemporaryDirectory() as cache:
         jax.config.update("jax_compilation_cache_dir", cache)
-        serve(None, scores=scores)
+        serve(prepare, scores=scores)

@@ -1,5 +1,7 @@
 """The workloads on openclaw_jax, through its public `train` and `sweep`."""
 
+import importlib
+import time
 from collections.abc import Callable
 
 from protocol import Job, compile_clock, predictions, serve
@@ -18,14 +20,21 @@ SAME_AS_PEERS = {
 }
 
 
-def prepare(job: Job) -> Callable[[int], int]:
+def set_up(job: Job) -> tuple[oc.Agent, oc.Env]:
+    """The job's agent and environment, in the variant of the library that it names."""
     oc.configure(cpu_devices=core_count())
-    if job["library"].startswith("without-"):
-        import plain_ways  # which an earlier commit could not import
-
-        plain_ways.leave_out(job["library"].removeprefix("without-"))
+    # An earlier commit could not import these modules.
+    kind, _, name = job["library"].partition("-")
+    if kind == "without":
+        importlib.import_module("plain_ways").leave_out(name)
+    if kind == "with":
+        importlib.import_module("accelerator_checks").use(name)
     agent = getattr(oc, job["agent"].upper())(**SAME_AS_PEERS[job["agent"]], **job["settings"])
-    env, train, sweep = oc.make_env(job["env"]), oc.train, oc.sweep
+    return agent, oc.make_env(job["env"])
+
+
+def prepare(job: Job) -> Callable[[int], int]:
+    (agent, env), train, sweep = set_up(job), oc.train, oc.sweep
     if job["task"] == "predict":
         return predictions(oc.load_policy(train(agent, env, 1)).warm_up(1).act)
 
@@ -66,4 +75,25 @@ def tune(job: Job) -> dict[str, float]:
     return {"best": found.best.score, "compiling": compiling()}
 
 
-serve(prepare, solve=solve, scores=scores, tune=tune)
+def reach(job: Job) -> dict[str, float]:
+    """Train a preset, note the time, and then score it on new episodes."""
+    oc.configure(cpu_devices=job["devices"])
+    (agent, steps), env = oc.preset(job["agent"], job["preset"]), oc.make_env(job["env"])
+    watching = {"evaluate_every": job["every"], "episodes": 64, "target": job["target"]}
+    monitor = oc.Monitor(**watching) if job["every"] else None
+    run = oc.train(agent, env, steps, seed=job["seed"], monitor=monitor)
+    ended, scored = time.time(), run.best or run
+    return {"ended": ended, "steps": run.steps, "score": float(scored.evaluate(128).mean())}
+
+
+def survey(job: Job) -> dict[str, object]:
+    return importlib.import_module("accelerator_checks").survey()
+
+
+def exactness(job: Job) -> str:
+    return importlib.import_module("accelerator_checks").exactness(*set_up(job), job["steps"])
+
+
+serve(
+    prepare, solve=solve, scores=scores, tune=tune, reach=reach, survey=survey, exactness=exactness
+)

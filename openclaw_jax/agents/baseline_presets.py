@@ -4,6 +4,7 @@ They were tuned on seeds from 100 up; bench/baselines.py records them on seeds f
 is a whole number of iterations, so that no run is rounded up beyond the published one.
 """
 
+from openclaw_jax.agents.gpu_presets import NOT_MEASURED
 from openclaw_jax.agents.presets import (
     ACROBOT_PQN,
     NORMALIZED,
@@ -88,8 +89,8 @@ PRESETS = {
         "mujoco": Preset(100_000, dict(warmup_steps=5000, n_step=3)),
         # Longer returns slow it down on this robot, which cannot fall.
         "envpool:HalfCheetah-v4": Preset(100_000, dict(warmup_steps=5000)),
-        "paper": Preset(1_000_000, _FLASH_PAPER),
-        "gpu": Preset(50_000_896, _FLASH_PAPER | _FLASH_GPU),
+        "paper": Preset(1_000_000, _FLASH_PAPER, caveat=NOT_MEASURED),
+        "gpu": Preset(50_000_896, _FLASH_PAPER | _FLASH_GPU, caveat=NOT_MEASURED),
     },
     "ppo": {
         # Advantages are not standardised: once a policy stalls, standardised ones would outweigh

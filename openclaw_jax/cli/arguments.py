@@ -6,7 +6,6 @@ A command's arguments are the fields of a dataclass. The field `start_from` is t
 
 import contextlib
 import dataclasses
-import re
 import types
 import typing
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.whole_numbers import read_whole_number
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Argument:
         for kind in self._types:
             if kind is not type(None):
                 with contextlib.suppress(ValueError):
-                    return _whole_number(word) if kind is int else kind(word)
+                    return read_whole_number(word) if kind is int else kind(word)
         if int in self._types:
             advice = "Write one like 100000, 1e5 or 100k."
             raise InputError(f"{self.label}: {word!r} is no whole number. {advice}")
@@ -138,17 +138,3 @@ _METAVARS = {int: "N", float: "NUMBER", str: "TEXT", Path: "PATH"}
 def _alternatives(hint: Any) -> tuple[Any, ...]:
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
     return typing.get_args(hint) if is_union else (hint,)
-
-
-def _whole_number(word: str) -> int:
-    """Read 100000, 100_000, 100,000, 1e5 or 100k. Nothing is rounded."""
-    text = word.replace("_", "")
-    if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
-        text = text.replace(",", "")
-    with contextlib.suppress(ValueError):
-        return int(text)
-    power = {"k": 3, "m": 6, "g": 9}.get(text[-1:].lower())
-    number = float(f"{text[:-1]}e{power}" if power else text)
-    if not number.is_integer():
-        raise ValueError(word)
-    return int(number)

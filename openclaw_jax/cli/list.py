@@ -12,7 +12,7 @@ from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.preset_tables import FAMILIES, presets_of
 from openclaw_jax.core.registry import ADAPTERS, AGENTS, ENVS
 
-_SHOWN = "steps", "settings", "env_settings", "wrappers"
+_SHOWN = "steps", "settings", "env_settings", "wrappers", "caveat"
 
 
 @dataclasses.dataclass

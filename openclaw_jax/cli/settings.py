@@ -8,7 +8,6 @@ from openclaw_jax.cli.arguments import flag
 from openclaw_jax.cli.help import section
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.experiments.settings_file import (
-    BUDGET,
     Overrides,
     declares_settings,
     from_text,
@@ -72,7 +71,7 @@ def several(option: str, words: Sequence[str], agent: Any, env: Any) -> dict[str
         hint = hint_of(name, agent, env, option)
         if option == "--space" and ":" in text:
             found[name] = tuple(
-                from_text(part, int if name == BUDGET else float) for part in text.split(":")
+                from_text(part, int if hint is int else float) for part in text.split(":")
             )
         else:
             found[name] = [from_text(part, hint) for part in text.split(",")]

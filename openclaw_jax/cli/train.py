@@ -113,7 +113,9 @@ def _train(arguments: Arguments, agent: str, env: str, seeds: int | None) -> Non
     print_data_notes(recipe.env, as_json=arguments.json)
     with _locked(arguments, arguments.out, f"{agent}-{env}") as folder:
         with _explaining_a_stop(arguments, folder, given):
-            runs = recipe.train(folder, device=arguments.device, progress=True)
+            runs = recipe.train(
+                folder, device=arguments.device, progress=True, episodes_after=recipe.episodes
+            )
         notes = filter(None, [recipe.preset_note, *recipe.notes])
         print(printable("\n".join(notes)), file=sys.stderr)
         _report(arguments, folder, runs, recipe.episodes, preset=recipe.preset)

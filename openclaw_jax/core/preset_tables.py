@@ -27,6 +27,7 @@ class Preset(NamedTuple):
         wrappers: The wrappers around it from the innermost, each as its `name` and its arguments.
         formerly: The preset that release 0.2.0 had under this name, or its name today, for
             finishing its work; "none" if it had none.
+        caveat: A sentence that commands show with its name.
     """
 
     steps: int
@@ -34,6 +35,7 @@ class Preset(NamedTuple):
     env_settings: Mapping[str, Any] = {}
     wrappers: Sequence[Mapping[str, Any]] = ()
     formerly: "Preset | str | None" = None
+    caveat: str = ""
 
 
 class Start(NamedTuple):
@@ -112,19 +114,33 @@ def _inherited_presets(agent: str) -> dict[str, Preset]:
     }
 
 
-def own_or_family(agent: str, env: str) -> str | None:
-    """The name of the agent's preset for an environment: its own, else its family's, else None."""
-    table = presets_of(agent)
+def own_or_family(agent: str, env: str, variant: str = "") -> str | None:
+    """The name of the agent's preset for an environment: its own, else its family's, else None.
+
+    With a `variant` such as "quick", it is their preset "NAME/quick".
+    """
+    table, ending = presets_of(agent), f"/{variant}" if variant else ""
     families = [
         name
         for name, patterns in FAMILIES.items()
         if any(fnmatch.fnmatch(env.lower(), pattern) for pattern in patterns.lower().split("|"))
     ]
-    return next(filter(None, (spelling(name, table) for name in (env, *families))), None)
+    return next(filter(None, (spelling(name + ending, table) for name in (env, *families))), None)
+
+
+def _variants() -> set[str]:
+    """The words that follow a slash in the names of the built-in presets."""
+    tables = (table for name in PRESET_TABLES for table in PRESET_TABLES.load(name).values())
+    names = [name.rpartition("/") for table in tables for name in table]
+    return {variant for stem, _, variant in names if stem and variant.islower()}
 
 
 def preset_name(agent: str, name: str) -> str:
     """The registered name of the preset that a name stands for."""
+    stem, _, variant = str(name).rpartition("/")
+    if stem and variant in _variants():  # which a family's pattern must not take for a task
+        found = own_or_family(agent, stem, variant)
+        return found or find_name(f"{agent} preset", name, presets_of(agent))
     if not own_or_family(agent, str(name)) and spelling(name, ENVS):
         ENVS.load(name)  # importing it may register its presets
         if not own_or_family(agent, name):
@@ -143,13 +159,13 @@ def starting_name(agent: str, env: str, name: str | None) -> str | None:
     """The name of the preset that a command starts from; None stands for the agent's defaults.
 
     Without a `name`, it is the environment's or its family's. A name such as "zoo" is short for
-    "ENV/zoo".
+    "ENV/zoo", or else for "FAMILY/zoo".
     """
     if name is None:
         return own_or_family(agent, env)
     if str(name).lower() == "none":
         return None
-    return spelling(f"{env}/{name}", presets_of(agent)) or preset_name(agent, name)
+    return own_or_family(agent, env, str(name)) or preset_name(agent, name)
 
 
 def with_architecture(agent: str, name: str, architecture: str | None) -> str:
@@ -173,7 +189,7 @@ def starting_point(agent: str, env: str, name: str | None, *, released: bool = F
         if isinstance(former, str):
             found, former = former, table[former]
         return Start(found, former.steps, former.settings, {}, ())
-    steps, settings, env_settings, wrappers, _ = table[found]
+    steps, settings, env_settings, wrappers, *_ = table[found]
     tuned_on = found.partition("/")[0]
     if env and tuned_on != env and tuned_on in ENVS.entries:
         env_settings = {k: x for k, x in env_settings.items() if _accepts(env, k, x)}
@@ -195,7 +211,8 @@ def preset_note(agent: str, env: str, name: str | None) -> str:
         return f"{agent} on {env} starts from its default settings, which are not tuned for it."
     if name in FAMILIES:
         return f"{agent} on {env} starts from the preset of the family {name}."
-    return f"{agent} on {env} starts from the preset {name}."
+    caveat = presets_of(agent)[name].caveat
+    return f"{agent} on {env} starts from the preset {name}. {caveat}".rstrip()
 
 
 def presets_with_a_task(agent: str, env: str) -> dict[str, Preset]:
@@ -212,8 +229,9 @@ def preset(agent: str, name: str) -> tuple[Any, int]:
     Args:
         agent: Such as "ppo".
         name: An environment's name, which stands for its family's preset if it has none of its
-            own. Or a family ("minatar", "brax", "mujoco"), "ENV/zoo" for RL Baselines3 Zoo's
-            budget, or "textbook" for the classic continuous-control settings.
+            own. Or a family ("minatar", "brax", "mujoco"), "ENV/quick" for the soonest way to a
+            good score, "ENV/zoo" for RL Baselines3 Zoo's budget, "ENV/gpu" for a GPU's sizes, or
+            "textbook" for the classic continuous-control settings.
 
     >>> agent, steps = preset("ppo", "textbook")
     >>> agent.replace(epochs=5).hidden

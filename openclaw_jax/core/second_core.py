@@ -1,11 +1,12 @@
 """One run on two CPU cores.
 
 XLA runs a loop of small kernels on one core. So the whole run is repeated on two CPU devices, and
-where it has two independent pieces of work, each device does one and they swap the results.
+where it has two independent pieces of work, each device does one and they swap the results. Those
+are the actor and the critic, and the two halves of costly environments.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ AXIS = "cores"
 
 def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
     """`(first(), second())`, at the same time if the run has a second core."""
-    if AXIS not in jax.sharding.get_abstract_mesh().axis_names:
+    if not _is_present():
         return first(), second()
     pieces = jax.jit(first), jax.jit(second)  # so that finding the types costs no second trace
     types = tuple(piece.eval_shape() for piece in pieces)
@@ -37,3 +38,40 @@ def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]
     parts = jnp.split(bits, np.cumsum([x.size for x in leaves])[:-1])
     pairs = zip(parts, leaves, strict=True)
     return jax.tree.unflatten(structure, [part.view(x.dtype).reshape(x.shape) for part, x in pairs])
+
+
+class Share(NamedTuple):
+    """Which rows of a batch this device works on: half of them, or all."""
+
+    is_half: bool
+
+    @classmethod
+    def of(cls, wanted: bool) -> "Share":
+        """Half, if that is `wanted`, and the run has a second core."""
+        return cls(wanted and _is_present())
+
+    def own(self, tree: A) -> A:
+        """This device's rows."""
+        if not self.is_half:
+            return tree
+        index = jax.lax.axis_index(AXIS)
+        return jax.tree.map(
+            lambda x: jax.lax.dynamic_slice_in_dim(x, index * (len(x) // 2), len(x) // 2), tree
+        )
+
+    def whole(self, tree: A, axis: int = 0) -> A:
+        """The rows of both devices, which lie along `axis`."""
+        if not self.is_half:
+            return tree
+        return jax.tree.map(
+            lambda x: (
+                jax.lax.all_gather(x, AXIS, axis=axis, tiled=True)
+                if x.size
+                else jnp.concatenate([x, x], axis)
+            ),
+            tree,
+        )
+
+
+def _is_present() -> bool:
+    return AXIS in jax.sharding.get_abstract_mesh().axis_names

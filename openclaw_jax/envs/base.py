@@ -34,8 +34,10 @@ class Env(Node):
         max_steps: The time limit of an episode.
         score: What ranks policies: "return", "length" or a key of `metrics`.
         score_direction: Whether a higher ("max") or a lower ("min") score is better.
-        costly_reset: Set it if `reset` costs as much as `step`. On CPU, it then runs only for
-            episodes that have ended, one by one, and not for the whole batch at every step.
+        costly_reset: Set it if `reset` costs as much as `step`. It then runs only for episodes
+            that have ended, and not for the whole batch at every step.
+        costly_step: Set it if one step of all environments takes a millisecond or so, as physics
+            does. A run on two CPU devices then steps half of them on each.
         scored_as_made: Set it if the changes that `between_iterations` makes are only for
             training, such as the opponent in self-play. A run is then scored without them.
     """
@@ -46,6 +48,7 @@ class Env(Node):
     score: ClassVar[str] = "return"
     score_direction: ClassVar[Literal["max", "min"]] = "max"
     costly_reset: ClassVar[bool] = False
+    costly_step: ClassVar[bool] = False
     scored_as_made: ClassVar[bool] = False
 
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
@@ -147,7 +150,8 @@ def has_hook(env: Env) -> bool:
 
 def declarations(env: Env) -> Hashable:
     """What a compiled program takes from an environment, beside its attributes and its methods."""
-    return Spec(env.observation_space, env.action_space), env.max_steps, bool(env.costly_reset)
+    costs = bool(env.costly_reset), bool(env.costly_step)
+    return Spec(env.observation_space, env.action_space), env.max_steps, costs
 
 
 def spec_of(env: Env) -> Spec:

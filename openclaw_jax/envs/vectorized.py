@@ -3,10 +3,14 @@
 With `A` agents in each of `B` environments, views, actions and transitions have `B × A` rows.
 """
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.experience import Metrics, Transition, View
 from openclaw_jax.core.leaf_paths import same_types
 from openclaw_jax.core.pytree import Action, PyTree, merge_time_and_batch, select, strongly_typed
@@ -93,7 +97,7 @@ def first_lengths(count: int, max_steps: int) -> np.ndarray:
 
 
 def staggered(
-    env: Env, episodes: Episodes, transition: Transition, steps: jax.Array
+    env: Env, episodes: Episodes, transition: Transition, steps: jax.Array, lengths: Any
 ) -> tuple[Transition, jax.Array]:
     """A step's transitions with the first episodes cut off, and which episodes are to be reported.
 
@@ -103,8 +107,8 @@ def staggered(
     Args:
         episodes: After the step.
         steps: How many each environment has taken, or any number above `max_steps`.
+        lengths: Their `first_lengths`.
     """
-    lengths = first_lengths(len(episodes.length), env.max_steps)
     is_staggered = (episodes.length == steps) & (lengths > 0)
     is_cut = jnp.repeat(is_staggered & (steps == lengths), count_agents(env))
     truncated = transition.truncated | (is_cut & ~transition.terminated)
@@ -123,22 +127,24 @@ def restart(episodes: Episodes, done: jax.Array, fresh: Episodes) -> Episodes:
 
 
 def restart_sparingly(env: Env, episodes: Episodes, done: jax.Array, keys: jax.Array) -> Episodes:
-    """Like `restart`, given keys. On CPU, only the finished episodes are reset, one at a time."""
+    """Like `restart`, given keys. Only finished episodes are reset: on CPU one at a time, and
+    elsewhere in blocks of a sixteenth of all, since each turn of the loop waits for the host."""
 
-    def singly(episodes: Episodes) -> Episodes:
-        ended = jnp.argsort(~done)
+    def in_blocks(size: int, episodes: Episodes) -> Episodes:
+        # The slots of the finished ones come first. The rest lie out of range, and are dropped.
+        [ended] = jnp.nonzero(done, size=ceil_div(len(done), size) * size, fill_value=len(done))
 
-        def one(index: jax.Array, episodes: Episodes) -> Episodes:
-            slot = ended[index]
-            fresh = start(env, keys[slot][None])
-            return jax.tree.map(lambda x, new: x.at[slot].set(new[0]), episodes, fresh)
+        def block(index: jax.Array, episodes: Episodes) -> Episodes:
+            slots = jax.lax.dynamic_slice_in_dim(ended, index * size, size)
+            fresh = start(env, keys[slots])
+            if size == 1:  # which XLA updates in place
+                return jax.tree.map(lambda x, new: x.at[slots[0]].set(new[0]), episodes, fresh)
+            return jax.tree.map(lambda x, new: x.at[slots].set(new, mode="drop"), episodes, fresh)
 
-        return jax.lax.fori_loop(0, done.sum(), one, episodes)
+        return jax.lax.fori_loop(0, (done.sum() + size - 1) // size, block, episodes)
 
-    def all_at_once(episodes: Episodes) -> Episodes:
-        return restart(episodes, done, start(env, keys))
-
-    return jax.lax.platform_dependent(episodes, cpu=singly, default=all_at_once)
+    singly, widely = (functools.partial(in_blocks, x) for x in (1, ceil_div(len(done), 16)))
+    return jax.lax.platform_dependent(episodes, cpu=singly, default=widely)
 
 
 def results(env: Env, episodes: Episodes) -> Metrics:

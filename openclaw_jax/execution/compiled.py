@@ -4,7 +4,6 @@ import bisect
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -89,18 +88,9 @@ class CompiledExecutor:
             return compiler.trace(spread, layout.home, *types, **options)
 
         start = trace(self._starting, traced_start(agent, env)[0], np.uint32(0), state)
-        self._start: Future[Any] = Future()
-        if reuse:
-            self._start.set_result(
-                compiler.compile_traced(
-                    start, layout.home, xla_options.BRIEF, reuse=True, placement=self._starting
-                )
-            )
-        else:
-            lowered = start.lower()
-            self._start = compiler.in_background(
-                lambda: compiler.compile_lowered(lowered, layout.home, xla_options.BRIEF)
-            )
+        self._start = compiler.compile_soon(
+            start, layout.home, xla_options.BRIEF, reuse=reuse, placement=self._starting
+        )
 
         places: dict[str, Any] = {}
         # Left to itself, XLA gives an empty array another sharding than the next call needs.

@@ -168,7 +168,7 @@ def compile_lowered(
     lowered: jax.stages.Lowered, device: Device, cpu_options: dict[str, Any]
 ) -> Any:
     """Compile, leaving out any option that this release of XLA does not know."""
-    options = dict(cpu_options) if device.platform == "cpu" else {}
+    options = dict(cpu_options if device.platform == "cpu" else xla_options.ACCELERATOR)
     while True:
         try:
             return lowered.compile(options)
@@ -185,13 +185,29 @@ def return_free_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """Start `work` in a thread. XLA compiles without the interpreter lock, so tracing goes on."""
-    future: Future[T] = Future()
+def compile_soon(
+    traced: jax.stages.Traced,
+    device: Device,
+    cpu_options: dict[str, Any],
+    *,
+    reuse: bool,
+    placement: Hashable = None,
+) -> Future[Any]:
+    """`compile_traced` in a thread. XLA compiles without the interpreter lock, so tracing goes on.
+
+    With `reuse` it compiles at once, since the cache of programs belongs to this thread.
+    """
+    future: Future[Any] = Future()
+    if reuse:
+        future.set_result(
+            compile_traced(traced, device, cpu_options, reuse=True, placement=placement)
+        )
+        return future
+    lowered = traced.lower()
 
     def run() -> None:
         try:
-            future.set_result(work())
+            future.set_result(compile_lowered(lowered, device, cpu_options))
         except BaseException as error:
             future.set_exception(error)
 

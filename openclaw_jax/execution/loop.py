@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.agents.edits import learning_from
 from openclaw_jax.agents.unused import check_new_runs
-from openclaw_jax.core import draws
+from openclaw_jax.core import draws, second_core
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.differentiation import needs_fixed_loops, with_reversible_loops
 from openclaw_jax.core.errors import InputError, whole_number
@@ -233,38 +233,56 @@ class _Keys(Record):
         return cls(rows[:, 0], rows[:, 1 : 1 + envs], rows[:, 1 + envs :], keys[0], keys[1])
 
 
+def steps_in_halves(agent: Agent, env: Env) -> bool:
+    """Whether two cores should each step half of the environments.
+
+    They wait for each other at every step, and swap the states after each rollout. So both the
+    batch and the rollout must be large.
+    """
+    copies = agent.num_envs
+    is_large = copies >= 32 and agent.steps_per_iteration >= 512
+    return bool(env.costly_step) and is_large and copies % (2 * count_agents(env)) == 0
+
+
 def _collect(
     agent: Agent, env: Env, state: TrainState, keys: _Keys, staggers: bool
 ) -> tuple[TrainState, Transition, Metrics, jax.Array, dict[str, PyTree]]:
     """The state after a rollout; and for each step, the transitions, the episodes' results, where
     those are reported, and the environment's states if its hook wants them."""
     spec = Spec(env.observation_space, env.action_space, state.episodes.action_mask is not None)
-    steps = None
+    share, steps = second_core.Share.of(steps_in_halves(agent, env)), None
     if staggers:  # the count stops beyond the time limit, so that it cannot overflow
         iteration = jnp.minimum(state.clock.iteration, env.max_steps // agent.rollout_steps + 1)
         steps = iteration * agent.rollout_steps + jnp.arange(1, agent.rollout_steps + 1)
 
     def step(carry: tuple[vectorized.Episodes, PyTree], given: Any) -> tuple[Any, Any]:
-        (before, memory), (act_key, step_keys, reset_keys, steps) = carry, given
-        noise, view = agent.draw(act_key, spec), before.view
-        view = view.replace(state=before.state, env=env) if agent.needs_env_state else view
+        (before, memory), (act_key, env_keys, steps) = carry, given
+        noise, view = agent.draw(act_key, spec), share.whole(before.view)
+        if agent.needs_env_state:
+            view = view.replace(state=share.whole(before.state), env=env)
         action, memory, extras = agent.act(state.agent, memory, noise, view, state.clock)
-        episodes, transition = vectorized.step(env, step_keys, before, action)
+        step_keys, reset_keys = share.own(env_keys)
+        episodes, transition = vectorized.step(env, step_keys, before, share.own(action))
         is_whole = None
         if staggers:
-            transition, is_whole = vectorized.staggered(env, episodes, transition, steps)
+            lengths = vectorized.first_lengths(len(state.episodes.length), env.max_steps)
+            transition, is_whole = vectorized.staggered(
+                env, episodes, transition, steps, share.own(lengths)
+            )
         results, ended = vectorized.results(env, episodes), vectorized.ended(env, transition)
         states = {"state": before.state, "next_state": episodes.state} if env.sees_rollouts else {}
         if env.costly_reset and not needs_fixed_loops():
             episodes = vectorized.restart_sparingly(env, episodes, ended, reset_keys)
         else:
             episodes = vectorized.restart(episodes, ended, vectorized.start(env, reset_keys))
-        kept = transition.replace(extras=extras), results, is_whole, states
-        return over_shards((episodes, memory)), kept
+        return over_shards((episodes, memory)), (extras, (transition, results, is_whole, states))
 
-    (episodes, memory), (rollout, results, is_whole, states) = jax.lax.scan(
-        step, (state.episodes, state.memory), (keys.act, keys.step, keys.reset, steps)
+    first = share.own(state.episodes), state.memory
+    (episodes, memory), (extras, kept) = jax.lax.scan(
+        step, first, (keys.act, (keys.step, keys.reset), steps)
     )
+    rollout, results, is_whole, states = share.whole(kept, axis=1)
+    episodes, rollout = share.whole(episodes), rollout.replace(extras=extras)
     ended = vectorized.ended(env, rollout)
     ended = ended if is_whole is None else ended & is_whole
     return state.replace(episodes=episodes, memory=memory), rollout, results, ended, states

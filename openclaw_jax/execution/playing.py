@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -82,14 +83,15 @@ def compiled_play(
 ) -> Callable[[int, Playing | None, int], tuple[Playing, Any]]:
     """Compile `play(size, options, shared, first, now, steps)`, for `episodes` in all.
 
-    The result takes the last three arguments, where `now` is None before the first step.
+    The result takes the last three arguments, where `now` is None before the first step. Its
+    first call waits for the compiler, so other work can go on until then.
     """
     shared = compiler.as_arrays((policy, env, words))
     on_device = jax.device_put(jax.tree.leaves(shared), device)
     observed = sum(math.prod(space.shape) for space in jax.tree.leaves(env.observation_space))
     brief = episodes * env.max_steps * (count_numbers(on_device) + 64 * observed) <= _BRIEF_WORK
 
-    def build(reuse: bool) -> tuple[Any, Playing]:
+    def build(reuse: bool) -> tuple[Future[Any], Playing]:
         check_types(env, policy)
         begin = compiler.on_leaves(functools.partial(start, size), shared)
         go_on = compiler.on_leaves(functools.partial(play, size, options), shared)
@@ -104,10 +106,10 @@ def compiled_play(
                 f"({error}). Try run.current_env."
             ) from error
         effort = xla_options.BRIEF if brief else xla_options.LASTING
-        return compiler.compile_traced(traced, device, effort, reuse=reuse), unstarted
+        return compiler.compile_soon(traced, device, effort, reuse=reuse), unstarted
 
     key = play, size, options, device, brief
     program, unstarted = compiler.cached_for(key, policy, env, build, policy)
-    return lambda first, now, steps: program(
+    return lambda first, now, steps: program.result()(
         on_device, np.uint32(first), now or unstarted, np.uint32(steps)
     )

@@ -18,7 +18,7 @@ from openclaw_jax.execution import compiler, debugging
 from openclaw_jax.execution.compiled import CompiledExecutor
 from openclaw_jax.execution.executor import Executor
 from openclaw_jax.execution.layout import Layout
-from openclaw_jax.execution.loop import TrainState
+from openclaw_jax.execution.loop import TrainState, steps_in_halves
 from openclaw_jax.execution.memory import TooLarge
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.execution.stepping import SteppingExecutor
@@ -45,7 +45,8 @@ def fitting_executor(
     if debugging.is_on():
         state_types(agent, env)
         return debugging.DebuggingExecutor(agent, env, Layout.create(1, devices))
-    if len(pairs) == shards == 1 and _has_spare_core(devices) and agent.can_use_second_core:
+    has_work_to_share = agent.can_use_second_core or steps_in_halves(agent, env)
+    if len(pairs) == shards == 1 and _has_spare_core(devices) and has_work_to_share:
         with contextlib.suppress(TooLarge):
             executor = CompiledExecutor.get(agent, env, Layout(1, tuple(devices[:2])))
             if executor.can_be_repeated:

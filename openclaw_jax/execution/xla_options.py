@@ -12,6 +12,8 @@ BRIEF: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusio
 # Higher levels take longer to compile, and run no faster. A processor without 512-bit vectors
 # uses its widest.
 LASTING: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+# Off CPU. bench/accelerator.py times the candidates, and none is set before it has won there.
+ACCELERATOR: dict[str, Any] = {}
 
 
 def for_training(jaxpr: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.paths import looks_like_a_path
+from openclaw_jax.core.whole_numbers import read_whole_number
 from openclaw_jax.io.documents import parse_json
 
 MONITOR_KEYS = ("evaluate_every", "episodes", "patience", "min_gain", "target")
@@ -151,7 +152,7 @@ def from_text(text: str, hint: Any) -> Any:
         return tuple(from_text(item, int) for item in re.findall(r"[^\s,x()\[\]]+", text))
     if hint is bool and text.lower() in ("0", "1", "off"):
         return text == "1"
-    for convert in (int, float):
+    for convert in (read_whole_number if hint in (int, int | None) else int, float):
         try:
             return convert(text)
         except ValueError:

@@ -76,8 +76,8 @@ class Soonest(Tuning):
             ("winner", [self.best], "*", 160, 1),
         ):
             if trials:
-                points = zip(*((x.seconds, x.score) for x in trials), strict=True)
-                axes.scatter(*points, size, style.color(color), marker=marker, label=label)
+                seconds, scores = [x.seconds for x in trials], [x.score for x in trials]
+                axes.scatter(seconds, scores, size, style.color(color), marker=marker, label=label)
         axes.set(xlabel="seconds of training", ylabel=style.literal(self.env.score), xlim=(0, None))
         axes.legend(fontsize="small")
         return style.save_figure(figure, path)

@@ -115,9 +115,10 @@ def preset_env(agent: str, name: str, *, preset: str | None = None, **settings: 
     """
     if not isinstance(name, str):
         raise InputError(f"name must be an environment's name, got {name!r}. Try 'Pendulum-v1'.")
-    variant = registry.spelling(name, preset_tables.presets_of(agent))
-    if variant and "/" in variant and not registry.spelling(name, registry.ENVS):
-        name, preset = variant.rpartition("/")[0] if _is_variant(variant) else variant, variant
+    stem, _, ending = name.rpartition("/")
+    has_variant = stem and _is_variant(name) and not registry.spelling(name, registry.ENVS)
+    if has_variant and (found := preset_tables.own_or_family(agent, stem, ending)):
+        name, preset = stem, found
     name = registry.env_name(name)
     task = Task.of_preset(name, preset_tables.starting_point(agent, name, preset))
     return task.making_way_for(list(settings)).changed(settings).make()

@@ -1,21 +1,24 @@
 """The scores of whole episodes under a fixed policy."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from openclaw_jax.agents.base import Agent
 from openclaw_jax.core.errors import MAX_SEED, checked_episodes, checked_seed
 from openclaw_jax.core.experience import Metrics
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.pytree import select
+from openclaw_jax.core.pytree import select, zeros_like
 from openclaw_jax.envs import vectorized
-from openclaw_jax.envs.base import Env
+from openclaw_jax.envs.base import Env, has_hook
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.envs.python_env import PythonEnv
-from openclaw_jax.execution import compiler, playing
+from openclaw_jax.execution import compiler, debugging, playing
 from openclaw_jax.execution.playing import compiled_play
+from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.training.fitting import check_policy, fitted
 from openclaw_jax.training.host_evaluation import play_on_host
 
@@ -56,10 +59,7 @@ def evaluate(
     if isinstance(env, PythonEnv):
         steps = play_on_host(jax.device_put(policy, target), env, episodes, seed, greedy)
         return _joined(list({step.first: step.results for step in steps}.values()), episodes)
-    size = min(1 << (episodes - 1).bit_length(), _MAX_BATCH.get(target.platform, 4096))
-    play = compiled_play(
-        _play, policy, env, np.array([0, seed], np.uint32), size, episodes, greedy, target
-    )
+    size, play = _program(policy, env, episodes, seed, greedy, target)
 
     def play_batch(first: int) -> Metrics:
         """Play a batch in short calls, so that Ctrl-C is noticed between them."""
@@ -72,6 +72,25 @@ def evaluate(
             steps = int(np.clip(steps * _CALL_SECONDS / (time.perf_counter() - began), 1, 2**24))
 
     return _joined([play_batch(first) for first in range(0, episodes, size)], episodes)
+
+
+def compile_ahead(agent: Agent, env: Env, episodes: int, device: compiler.Device) -> None:
+    """Begin to compile the evaluation of a run that does not exist yet, beside other work.
+
+    That is left out where the environment has no program, or is not known until a hook has run.
+    """
+    if not isinstance(env, PythonEnv) and not has_hook(env) and not debugging.is_on():
+        types = jax.eval_shape(lambda own: agent.policy(own), state_types(agent, env).agent)
+        _program(zeros_like(types), env, episodes, 0, True, device)
+
+
+def _program(
+    policy: Policy, env: Env, episodes: int, seed: int, greedy: bool, device: compiler.Device
+) -> tuple[int, Callable[..., tuple[playing.Playing, Metrics]]]:
+    """How many episodes are played at once, and the function that plays them."""
+    size = min(1 << (episodes - 1).bit_length(), _MAX_BATCH.get(device.platform, 4096))
+    words = np.array([0, seed], np.uint32)
+    return size, compiled_play(_play, policy, env, words, size, episodes, greedy, device)
 
 
 def _joined(batches: list[Any], episodes: int) -> dict[str, np.ndarray]:

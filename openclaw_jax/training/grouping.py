@@ -3,12 +3,15 @@
 import collections
 from collections.abc import Hashable, Sequence
 
+import jax
+
 from openclaw_jax.envs.base import declarations
 from openclaw_jax.envs.python_env import PythonEnv
 from openclaw_jax.execution import compiler, hosts
 from openclaw_jax.execution.executor import Executor
 from openclaw_jax.execution.sizing import check_fits_host, fitting_executor
 from openclaw_jax.execution.state_types import state_types
+from openclaw_jax.training.evaluation import compile_ahead
 from openclaw_jax.training.monitor import Monitor
 from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.planned import PlannedRun, as_trained
@@ -50,8 +53,16 @@ def check_groups(
         check_fits_host(states, devices, copies=1 if monitor is None else 2)
 
 
-def executor_for(runs: Runs, group: list[int], options: TrainOptions) -> Executor:
-    """Compile the program of one group."""
-    devices = hosts.devices_for(options.device, options.shards)
+def executor_for(
+    runs: Runs, group: list[int], options: TrainOptions, monitor: Monitor | None
+) -> Executor:
+    """Compile the program of one group, and beside it those that will evaluate its runs."""
+    devices, first = hosts.devices_for(options.device, options.shards), runs[group[0]]
+    if not options.only_start:
+        home = next(x for x in devices if x.process_index == jax.process_index())
+        for episodes in filter(
+            None, (monitor.episodes if monitor else None, options.episodes_after)
+        ):
+            compile_ahead(first.agent, first.env, episodes, home)
     pairs = [(run.agent, run.env) for run in map(as_trained, (runs[i] for i in group))]
     return fitting_executor(pairs, devices, options.shards, options.runs_at_once)

@@ -32,6 +32,7 @@ class TrainOptions:
     progress: bool = False
     only_start: bool = False  # save the runs before their first step, and train none
     more_to_do: bool = False  # the caller has work left, so even a late Ctrl-C must stop it
+    episodes_after: int | None = None  # on how many the caller will evaluate, to compile that early
 
     @property
     def leads(self) -> bool:

@@ -47,7 +47,9 @@ def resume_runs(
         if plan is not None and options.out is not None and options.leads:
             folders.begin(options.out, plan)
         with Progress(runs[0], shown=options.progress and bool(groups)) as bar:
-            work = [(group, executor_for(runs, group, options)) for group in groups]
+            work = [
+                (group, executor_for(runs, group, options, runs[0].monitor)) for group in groups
+            ]
             return advance_runs(runs, work, places, options, bar)
 
 

@@ -125,7 +125,7 @@ def start_runs(
             plan = plan_of(planned, steps, monitor, source and source.policy, data)
             runs = begin_or_recover(planned, plan, options, monitor)
         with Progress(planned[0], shown=options.progress) as bar:
-            work = [(group, executor_for(planned, group, options)) for group in groups]
+            work = [(group, executor_for(planned, group, options, monitor)) for group in groups]
             for group, executor in work:
                 _warn_if_idle(planned[group[0]], steps)
                 new = [i for i in group if runs[i] is None]

@@ -45,6 +45,7 @@ class Wrapper(Env):
     score = _forwarded("score")
     score_direction = _forwarded("score_direction")
     costly_reset = _forwarded("costly_reset")
+    costly_step = _forwarded("costly_step")
     scored_as_made = _forwarded("scored_as_made")
     agent_shape = _forwarded("agent_shape")
     unwrapped = _forwarded("unwrapped")

@@ -8,7 +8,7 @@ import pytest
 from probes import slow
 
 import openclaw_jax as oc
-from openclaw_jax.agents import suite_presets
+from openclaw_jax.agents import gpu_presets, suite_presets
 from openclaw_jax.core import preset_tables, registry
 from openclaw_jax.core.settings import fields, type_hints
 from openclaw_jax.execution.state_types import state_types
@@ -78,14 +78,23 @@ def test_every_preset_fits_its_environment(agent):
     general |= dict.fromkeys(("mujoco", "cpu", "paper", "gpu"), "Pendulum-v1")
     for name in preset_tables.presets_of(agent):
         task = general.get(stem := name.partition("/")[0], stem)
-        if name in suite_presets.PRESETS.get(agent, ()):
-            continue  # which tests/suites trains
+        if any(name in x.PRESETS.get(agent, ()) for x in (suite_presets, gpu_presets)):
+            continue  # which tests/suites covers
         if ":" in task and not importlib.util.find_spec(task.partition(":")[0]):
             continue  # gymnax and Brax are absent beside the newest JAX
         made, steps = oc.preset(agent, name)
         state = state_types(made, oc.make_env(task))
         assert state.episodes.length.shape == (made.num_envs,)
         assert steps > made.steps_per_iteration
+
+
+def test_a_variant_is_the_tasks_own_or_its_familys_and_never_the_plain_preset():
+    assert oc.preset("ppo", "brax:ant/gpu")[0].num_envs == 4096
+    name = preset_tables.starting_name("pqn", "gymnax:Asterix-MinAtar", "gpu")
+    assert name == "minatar/gpu"
+    assert preset_tables.preset_note("pqn", "", name).endswith("has not been measured.")
+    with pytest.raises(oc.InputError, match="Unknown ppo preset 'brax:ant/zoo'"):
+        oc.preset("ppo", "brax:ant/zoo")
 
 
 def test_importing_starts_nothing_and_changes_nothing():

@@ -8,6 +8,7 @@ from probes import Probe, assert_close, assert_identical, small_ppo
 
 import openclaw_jax as oc
 from openclaw_jax.core.errors import PeerLostError
+from openclaw_jax.envs import vectorized
 from openclaw_jax.execution import compiler, hosts, programs
 from openclaw_jax.execution.layout import Layout
 from openclaw_jax.territory.game import grid
@@ -36,7 +37,7 @@ def as_on_an_accelerator(monkeypatch):
         ("belief_recommender", "Recommend-v1"),
     ],
 )
-def test_training_lowers_for_accelerators_without_loops_of_unknown_length(name, env):
+def test_training_lowers_for_accelerators_with_few_loops_of_unknown_length(name, env):
     agent, steps = oc.preset(name, "gpu" if name == "flashsac" else env)
     agent = agent.replace(prioritized=True) if name == "dqn" else agent
 
@@ -53,7 +54,35 @@ def test_training_lowers_for_accelerators_without_loops_of_unknown_length(name, 
     found = programs.equations(program.trace(*arguments).jaxpr, "cuda")
     entered = sum(times for equation, times in found if equation.primitive.name == "while")
     # Faulty maps are drawn again: at the start and after each of the two iterations.
-    assert entered == (3 if "Territory" in env else 0)
+    # Costly resets go in blocks, at each step.
+    resets = 2 * agent.rollout_steps * agent.training_env(oc.make_env(env)).costly_reset
+    assert entered == (3 if "Territory" in env else 0) + resets
+
+
+@pytest.mark.parametrize("count", [1, 16, 50])
+def test_resets_in_blocks_make_only_what_is_needed_and_the_same(count, monkeypatch):
+    made = []
+
+    class Noted(oc.Env):
+        observation_space, action_space, max_steps = oc.Box(0.0, 1.0, (1,)), oc.Discrete(2), 9
+
+        def reset(self, key):
+            jax.debug.callback(made.append, value := jax.random.uniform(key, (1,)))
+            return {"value": value, "key": key}, value
+
+    env, keys = Noted(), jax.random.split(KEY, (2, count))
+    old, fresh = (vectorized.start(env, own) for own in keys)
+    done = np.random.default_rng(0).uniform(size=(4, count)) < np.c_[[0, 0.1, 0.5, 1]]
+    expected = jax.vmap(lambda done: vectorized.restart(old, done, fresh))(done)
+    as_on_an_accelerator(monkeypatch)
+    restart = jax.jit(lambda done: vectorized.restart_sparingly(env, old, done, keys[1]))
+    assert_identical(jax.vmap(restart)(done), expected)  # as under a sweep
+    for row, block in zip(done, [-(-count // 16)] * 4, strict=True):
+        jax.effects_barrier()
+        made.clear()
+        jax.block_until_ready(restart(row))
+        jax.effects_barrier()
+        assert row.sum() <= len(made) < row.sum() + block
 
 
 @pytest.mark.slow
@@ -75,7 +104,7 @@ def test_fixed_loops_learn_the_same(agent, env, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_recommender_sees_the_same_with_all_rows_and_all_resets_at_once(monkeypatch):
+def test_the_recommender_sees_the_same_with_all_rows_at_once_and_resets_in_blocks(monkeypatch):
     env = oc.make_env("Recommend-v0")
 
     class Watcher(oc.Agent):

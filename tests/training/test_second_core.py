@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 import pytest
-from probes import Probe, assert_close, assert_identical, small_ppo
+from probes import Probe, assert_close, assert_identical, slow, small_ppo
 
 import openclaw_jax as oc
 from openclaw_jax.agents import rollouts
@@ -43,6 +43,47 @@ def test_a_run_moves_between_one_device_and_two_bit_for_bit(
     oc.train(agent, ENV, steps, stop_at=steps // 2, out=tmp_path / "run")
     moved = oc.load(tmp_path / "run", env=ENV).resume(device="cpu:0")
     assert_identical((alone.state, alone.metrics), (moved.state, moved.metrics))
+
+
+class Heavy(Probe):
+    costly_step = costly_reset = True
+
+    def reset(self, key):
+        state, obs = super().reset(key)
+        return state | {"key": key, "nothing": jnp.zeros(0)}, obs
+
+    def after_rollout(self, rollout):
+        return self.replace(constant=(rollout.state["context"][-1] * jnp.arange(32)).mean() / 99)
+
+
+class HeavyTeam(oc.MultiAgentEnv):
+    observation_space, action_space = oc.Box(0.0, 1.0, (1,)), oc.Discrete(2)
+    num_agents, max_steps, costly_step = 3, 5, True
+
+    def reset(self, key):
+        return 0, jax.random.uniform(key, (3, 1))
+
+    def step(self, key, state, action):
+        obs = jax.random.uniform(key, (3, 1))
+        return 0, obs, action * obs[:, 0], obs[:, 0] < 0.2
+
+
+WIDE = {"num_envs": 32, "rollout_steps": 16, "hidden": (4,), "epochs": 1, "stagger": True}
+
+
+@pytest.mark.parametrize(
+    ("agent", "env"),
+    [
+        (oc.PQN(**WIDE), Heavy(masked=True, stakes=1.0, clock=1.0, forbids=1.0)),
+        slow(oc.MAPPO(**WIDE), HeavyTeam()),
+    ],
+    ids=["pqn", "mappo"],
+)
+def test_costly_environments_step_in_halves_with_the_same_result(agent, env):
+    assert devices_used(agent, env) == 2
+    shared, alone = (oc.train(agent, env, 1024, device=x) for x in (None, "cpu:0"))
+    assert_close((shared.state, shared.metrics), (alone.state, alone.metrics), 1e-6)
+    assert "all-gather" in fitting_executor([(agent, env)], jax.devices(), 1, None)._chunk.as_text()
 
 
 def test_a_run_that_calls_python_does_so_once():

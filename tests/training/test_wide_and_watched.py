@@ -112,6 +112,19 @@ def test_an_agent_sees_the_state_only_if_it_asks():
         oc.train(Peeking(num_envs=2), Timer(), 8)
 
 
+def test_a_monitors_evaluation_compiles_before_training_begins(compilations, own_programs):
+    class Marker(oc.Callback):
+        def on_start(self, run, folder):
+            compilations.clear()
+
+    monitor = oc.Monitor(evaluate_every=32, episodes=3)
+    run = oc.train(
+        small_ppo(), oc.make_env("CartPole-v1"), 64, monitor=monitor, callbacks=[Marker()]
+    )
+    assert len(run.evaluations) == 2
+    assert not [event for event in compilations if "mlir" in event]
+
+
 class Keeping(Timer):
     """Keeps what its hook was shown."""
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import jax
+
 from openclaw_jax.core.arithmetic import ceil_div
 from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.core.extras import require
@@ -9,6 +11,7 @@ from openclaw_jax.core.pytree import Action, Key, Obs, PyTree
 from openclaw_jax.envs.adapters import pictures
 from openclaw_jax.envs.adapters.info import Names
 from openclaw_jax.envs.adapters.physics import Physics
+from openclaw_jax.envs.adapters.suite import remembered
 
 _REFUSED_WRAPPERS = ("EpisodeWrapper", "AutoResetWrapper", "VmapWrapper")
 
@@ -113,11 +116,19 @@ class Brax(Physics):
         return ceil_div(self.episode_length, self.action_repeat)
 
     def _begin(self, key: Key) -> tuple[PyTree, Obs]:
-        state = self._inner.reset(key)
+        state = self._method("reset")(key)
         return state, state.obs
 
     def _simulate(self, state: Any, action: Action) -> Any:
-        return self._inner.step(state, action)
+        return self._method("step")(state, action)
+
+    def _method(self, name: str) -> Any:
+        """One of the task's methods. Brax's own cannot be edited, so each is traced only once."""
+        inner = self._inner
+        if not isinstance(self.source, str) or self._is_users:
+            return getattr(inner, name)
+        # The entry holds the environment, so that its id is not used again.
+        return remembered((name, id(inner)), lambda: (inner, jax.jit(getattr(inner, name))))[1]
 
     def _picture(self, state: Any) -> Any:
         model = getattr(getattr(self._inner, "sys", None), "mj_model", None)

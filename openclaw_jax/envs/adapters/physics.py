@@ -23,6 +23,7 @@ class Physics(Suite):
     A subclass gives `_simulate`, `_repeats` and `_coordinates`.
     """
 
+    costly_reset = costly_step = True
     bootstrap_on_timeout = False  # whether `done` truncates where `info["time_out"]` is set
 
     def _keep_timeout_rule(self, bootstrap: Any) -> None:

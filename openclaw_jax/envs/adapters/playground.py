@@ -39,7 +39,6 @@ class Playground(Physics):
     """
 
     library = "playground"
-    costly_reset = True
     privileged_keys = ("privileged_state",)
     if_not_stored: ClassVar[dict[str, Any]] = {"impl": "jax"}
     randomize: Any = False

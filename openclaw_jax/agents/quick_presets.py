@@ -1,0 +1,84 @@
+"""The presets that reach a good score soonest on a CPU. bench/soonest.py has the targets.
+
+They were found with `tune(target=...)` or on seeds from 100, and are timed on seeds from 1.
+"""
+
+from openclaw_jax.agents.presets import NORMALIZED, tuned
+
+_MINATAR_PPO = dict(
+    num_envs=128,
+    rollout_steps=32,
+    epochs=2,
+    minibatches=8,
+    activation="relu",
+    shared_torso=True,
+    layer_norm=True,
+    gae_lambda=0.8,
+    advantage_normalization="off",
+)
+_MINATAR_PQN = dict(num_envs=128, epochs=1, minibatches=16, epsilon_end=0.01)
+
+PRESETS = {
+    "ppo": {
+        "gymnax:Breakout-MinAtar/quick": tuned(
+            3_000_000,
+            _MINATAR_PPO,
+            learning_rate=8e-3,
+            entropy_bonus=0.06,
+            clip=0.5,
+            critic_weight=1.0,
+            max_grad_norm=5.0,
+        ),
+        "gymnax:SpaceInvaders-MinAtar/quick": tuned(
+            580_000,
+            _MINATAR_PPO,
+            learning_rate=5e-3,
+            entropy_bonus=0.045,
+            clip=0.24,
+            critic_weight=0.6,
+            gamma=0.996,
+        ),
+        "brax:inverted_double_pendulum/quick": tuned(
+            120_000,
+            NORMALIZED,
+            num_envs=64,
+            rollout_steps=16,
+            epochs=8,
+            learning_rate=2e-3,
+            critic_learning_rate=5e-3,
+            gae_lambda=0.9,
+            initial_std=0.25,
+        ),
+    },
+    "pqn": {
+        # Exploring for long helps it past the last few bricks, where a policy tends to loop.
+        "gymnax:Breakout-MinAtar/quick": tuned(
+            2_500_000,
+            _MINATAR_PQN,
+            hidden=(128, 64),
+            learning_rate=6e-3,
+            q_lambda=0.8,
+            epsilon_start=0.5,
+            epsilon_fraction=0.4,
+        ),
+        # A random move is soon fatal here, so it hardly explores.
+        "gymnax:Asterix-MinAtar/quick": tuned(
+            1_500_000,
+            _MINATAR_PQN,
+            learning_rate=8e-3,
+            gamma=0.958,
+            q_lambda=0.36,
+            epsilon_end=5e-4,
+            epsilon_fraction=0.006,
+        ),
+        "gymnax:Freeway-MinAtar/quick": tuned(
+            1_500_000,
+            _MINATAR_PQN,
+            minibatches=32,
+            learning_rate=4e-3,
+            q_lambda=0.68,
+            epsilon_end=0.016,
+            epsilon_fraction=0.09,
+        ),
+    },
+}
