@@ -1,5 +1,6 @@
 """Brax's own PPO and SAC."""
 
+import contextlib
 import functools
 import queue
 import sys
@@ -10,12 +11,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from brax import envs
-from brax.training.agents.ppo import networks as ppo_networks
-from brax.training.agents.ppo import train as ppo
-from brax.training.agents.sac import networks as sac_networks
-from brax.training.agents.sac import train as sac
 from protocol import Job, serve
+
+with contextlib.redirect_stdout(sys.stderr):  # MuJoCo prints as it is imported
+    from brax import envs
+    from brax.training.agents.ppo import networks as ppo_networks
+    from brax.training.agents.ppo import train as ppo
+    from brax.training.agents.sac import networks as sac_networks
+    from brax.training.agents.sac import train as sac
 
 TRAINERS = {
     "ppo": (ppo.train, ppo_networks.make_ppo_networks),

@@ -361,7 +361,7 @@ def test_the_same_command_finishes_what_a_release_began_with_its_preset(tmp_path
     began = recipe(f"{line} --preset paths")
     began.train(tmp_path, stop_at=8)
     plan = {"kind": "training", "stop_at": None, "runs_at_once": None, "format_version": 1}
-    plan |= oc.training.planned.plan_of(began.runs, 16, None, None)
+    plan |= oc.training.planned.plan_of(began.runs, 16, None, None, None)
     (tmp_path / "unfinished.json").write_text(json.dumps(plan))
     with pytest.raises(oc.InputError, match="another run"):
         recipe(line).train(tmp_path)

@@ -122,8 +122,8 @@ def test_sampled_moves_are_legal_and_the_first_ratio_is_one(runs):
     def collect(state):
         keys = loop._Keys.create(loop.iteration_key(state), 32, 16)
         rollout = loop._collect(
-            *loop.paired(AGENT, with_changes(ENV, state.env_changes)), state, keys
-        )[2]
+            *loop.paired(AGENT, with_changes(ENV, state.env_changes)), state, keys, False
+        )[1]
         policy = state.agent.policy
         flat = AGENT.prepare(state.agent, rollout)[1]
         pi, outputs = policy.run_actor(flat.obs, flat.action_mask)
