@@ -1,5 +1,8 @@
 """EnvPool environments, which its own threads step between compiled calls."""
 
+import ctypes
+import functools
+import importlib.metadata
 import warnings
 from typing import Any, Literal, Self
 
@@ -87,6 +90,8 @@ class EnvPool(PythonEnv, Adapter):
         with warnings.catch_warnings(action="ignore"):  # Gymnasium warns about 64-bit bounds
             spec = self._spec(**options)
             seen, actions = ours(spec.observation_space), ours(spec.action_space, action=True)
+        if any(base.__module__.startswith("envpool.mujoco") for base in type(spec).__mro__):
+            _show_mujoco_the_bundled_egl()
         has_mask = isinstance(seen, dict) and "action_mask" in seen
         masked = has_mask and seen["action_mask"].size == sum(choice_sizes(actions))
         masked |= _MASK_IN_INFO in {k.removeprefix("info:") for k in spec.state_array_spec}
@@ -138,6 +143,15 @@ class EnvPool(PythonEnv, Adapter):
         if not self._is_atari:
             return pool
         return AtariRules(pool, clip, lives, fire_action(pool.config["task"], pool.config))
+
+
+@functools.cache
+def _show_mujoco_the_bundled_egl() -> None:
+    """EnvPool's Linux wheels bring their own EGL, and its MuJoCo ends the process at the first
+    picture unless that one's symbols are global. This must come before another EGL is loaded."""
+    for file in importlib.metadata.files("envpool") or ():
+        if file.name.startswith("libEGL"):
+            ctypes.CDLL(str(file.locate()), ctypes.RTLD_GLOBAL)
 
 
 class _Pool(Simulators):
