@@ -48,6 +48,7 @@ nav:
       - migrating.md
   - Baselines:
       - baselines.md
+      - general-presets.md
       - baselines-minatar.md
       - baselines-dqn.md
       - baselines-mujoco.md

@@ -38,10 +38,11 @@ def _requirements(peer: str) -> list[str]:
         f"{n}{'[with-cuda]' if n.endswith('-plugin') else ''}=={installed[n]}"
         for n in sorted(shared)
     ]
+    physics = [f"{n}=={installed[n]}" for n in ("brax", "mujoco", "mujoco-mjx") if n in installed]
     if peer == "sbx" and tuple(map(int, installed["jax"].split(".")[:2])) >= (0, 12):
         jax = ["jax<0.12"]  # the newest that SBX runs on
     return {
-        "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "six", "optuna", *jax],
+        "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "six", "optuna", *physics, *jax],
         "sbx": ["sbx-rl==0.28.*", "torch==2.13.0", *jax],
         "sb3": [
             "stable-baselines3==2.9.*",

@@ -20,6 +20,7 @@ TASKS = {
     "brax": "brax:hopper",
     "mujoco": "envpool:Hopper-v4",
     **dict.fromkeys(("cpu", "gpu", "paper"), "Pendulum-v1"),
+    "general": "CartPole-v1",
     "territory-accelerator": "Territory-OpenDuel-v0",
 }
 
@@ -29,6 +30,7 @@ def outcome(agent_name: str, preset: str, limit: int) -> str:
     agent, _ = oc.preset(agent_name, preset)
     steps = (agent.idle_iterations + 2) * agent.steps_per_iteration
     task = TASKS.get(name := preset.partition("/")[0], name)
+    task = "Pendulum-v1" if (agent_name, preset) == ("td3", "general") else task
     words = [
         COMMAND,
         "train",

@@ -113,7 +113,7 @@ def register() -> None:
             add(table, name, target)
     for package in PACKAGES_WITH_PRESETS:
         add(preset_tables.PRESET_TABLES, package, f"{package}.presets:PRESETS")
-    for kind in ("suite", "baseline", "quick", "gpu"):
+    for kind in ("suite", "baseline", "quick", "gpu", "general"):
         add(preset_tables.PRESET_TABLES, kind, f"agents.{kind}_presets:PRESETS")
     renamed.SUCCESSORS.update(RENAMED_ENVS)
     preset_tables.FAMILIES.update(FAMILIES)

@@ -6,6 +6,7 @@ import queue
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -54,6 +55,31 @@ def scores(job: Job) -> dict[str, list[float]]:
             deterministic_eval=True,
             progress_fn=note,
             seed=seed,
+            **job["settings"],
+        )
+    return found
+
+
+def reach(job: Job) -> dict[str, float]:
+    """Train until one of Brax's own evaluations reaches the target."""
+    found: dict[str, float] = {}
+
+    def note(steps: int, metrics: dict[str, Any]) -> None:
+        found.update(score=float(metrics["eval/episode_reward"]), steps=steps, ended=time.time())
+        if found["score"] >= job["target"]:
+            raise StopIteration
+
+    with contextlib.suppress(StopIteration):
+        TRAINERS[job["agent"]][0](
+            envs.get_environment(job["env"].removeprefix("brax:")),
+            num_timesteps=job["steps"],
+            episode_length=1000,
+            normalize_observations=True,
+            num_evals=job["steps"] // job["every"] + 1,
+            num_eval_envs=job["episodes"],
+            deterministic_eval=True,
+            progress_fn=note,
+            seed=job["seed"],
             **job["settings"],
         )
     return found
@@ -109,4 +135,4 @@ if __name__ == "__main__":
     # Each call of `train` traces anew. With this cache, only the first seed compiles, as with ours.
     with tempfile.TemporaryDirectory() as cache:
         jax.config.update("jax_compilation_cache_dir", cache)
-        serve(prepare, scores=scores)
+        serve(prepare, scores=scores, reach=reach)

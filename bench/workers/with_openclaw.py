@@ -79,7 +79,7 @@ def reach(job: Job) -> dict[str, float]:
     """Train a preset, note the time, and then score it on new episodes."""
     oc.configure(cpu_devices=job["devices"])
     (agent, steps), env = oc.preset(job["agent"], job["preset"]), oc.make_env(job["env"])
-    watching = {"evaluate_every": job["every"], "episodes": 64, "target": job["target"]}
+    watching = {"evaluate_every": job["every"], "episodes": job["episodes"], "target": job["aim"]}
     monitor = oc.Monitor(**watching) if job["every"] else None
     run = oc.train(agent, env, steps, seed=job["seed"], monitor=monitor)
     ended, scored = time.time(), run.best or run

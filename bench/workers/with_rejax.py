@@ -1,6 +1,7 @@
 """The workloads on rejax, with its evaluation during training switched off."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
 
 def create(kind: Any, env: str, steps: int, **settings: Any) -> Any:
     agent = kind.create(
-        env=env.removeprefix("gymnax:"),
+        env=env.removeprefix("gymnax:").replace("brax:", "brax/"),
         total_timesteps=steps,
         eval_freq=steps,
         skip_initial_evaluation=True,
@@ -194,4 +195,42 @@ def tune(job: Job) -> dict[str, float]:
     return {"best": study.best_value, "compiling": compiling()}
 
 
-serve(prepare, solve=solve, scores=scores, tune=tune)
+def greedy_policy(agent: Any, state: Any) -> Callable[[jax.Array, jax.Array], jax.Array]:
+    def act(obs: jax.Array, key: jax.Array) -> jax.Array:
+        if agent.normalize_observations:
+            obs = agent.normalize_obs(state.obs_rms_state, obs)
+        if isinstance(agent, rejax.PQN):
+            return agent.agent.apply(state.q_ts.params, obs[None])[0].argmax()
+        mode = agent.actor.apply(state.actor_ts.params, obs[None], method="_action_dist").mode()[0]
+        return mode if agent.discrete else jnp.clip(mode, -1, 1)
+
+    return act
+
+
+def reach(job: Job) -> dict[str, float]:
+    """Train in periods, each followed by greedy episodes, until they reach the target."""
+    s = job["settings"]
+    size = s["num_envs"] * s["num_steps"]
+    if s.pop("linear", False):
+        updates = job["steps"] // size * s["num_epochs"] * s["num_minibatches"]
+        rate = s["learning_rate"]
+        s["learning_rate"] = optax.linear_schedule(rate, rate / 50, updates)
+    agent = create(getattr(rejax, job["agent"].upper()), job["env"], job["steps"], **s)
+    world, limit = (agent.env, agent.env_params), agent.env_params.max_steps_in_episode
+
+    @jax.jit
+    def period(state: Any, key: jax.Array) -> tuple[Any, jax.Array]:
+        turns = job["every"] // size
+        state = jax.lax.fori_loop(0, turns, lambda _, x: agent.train_iteration(x), state)
+        act = greedy_policy(agent, state)
+        return state, rejax.evaluate.evaluate(act, key, *world, job["episodes"], limit)[1].mean()
+
+    key, score = jax.random.PRNGKey(job["seed"]), -math.inf
+    # Weakly typed numbers in the first state would have the period compiled twice.
+    state = jax.tree.map(lambda x: x.astype(x.dtype), jax.jit(agent.init_state)(key))
+    while score < job["target"] and state.global_step < job["steps"]:
+        state, score = period(state, jax.random.fold_in(key, state.global_step))
+    return {"score": float(score), "steps": int(state.global_step), "ended": time.time()}
+
+
+serve(prepare, solve=solve, scores=scores, tune=tune, reach=reach)

@@ -1,13 +1,14 @@
 """The workloads on Stable-Baselines3, and on SBX, which has the same interface."""
 
 import importlib
+import time
 from collections.abc import Callable
 from typing import Any
 
 from protocol import Job, predictions, serve
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, sync_envs_normalization
 
 
 def create(job: Job, agent: str, env: str, num_envs: int, **settings: Any) -> Any:
@@ -78,4 +79,26 @@ def solve(job: Job) -> float:
     return float(evaluate_policy(model, make_vec_env("CartPole-v1", 100), 100)[0])
 
 
-serve(prepare, solve=solve)
+def reach(job: Job) -> dict[str, float]:
+    """Train in periods, each followed by greedy episodes, until they reach the target."""
+    s, name = job["settings"], job["env"].removeprefix("gymnasium:")
+    is_normalized, is_linear, rate = s.pop("normalize"), s.pop("linear"), s.pop("learning_rate")
+    steps = 0
+
+    def learning_rate(_: float) -> float:
+        return rate * max(0.02, 1 - is_linear * steps / job["steps"])
+
+    model = create(job, job["agent"], name, s.pop("n_envs"), learning_rate=learning_rate, **s)
+    judged, score = make_vec_env(name, job["episodes"]), -float("inf")
+    if is_normalized:
+        model.set_env(VecNormalize(model.get_env(), gamma=s["gamma"]))
+        judged = VecNormalize(judged, training=False, norm_reward=False)
+    while score < job["target"] and steps < job["steps"]:
+        steps = model.learn(job["every"], reset_num_timesteps=False).num_timesteps
+        if is_normalized:
+            sync_envs_normalization(model.get_env(), judged)
+        score = float(evaluate_policy(model, judged, job["episodes"])[0])
+    return {"score": score, "steps": steps, "ended": time.time()}
+
+
+serve(prepare, solve=solve, reach=reach)

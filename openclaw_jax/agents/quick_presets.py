@@ -30,7 +30,7 @@ PRESETS = {
             max_grad_norm=5.0,
         ),
         "gymnax:SpaceInvaders-MinAtar/quick": tuned(
-            580_000,
+            1_000_000,
             _MINATAR_PPO,
             learning_rate=5e-3,
             entropy_bonus=0.045,
@@ -39,7 +39,7 @@ PRESETS = {
             gamma=0.996,
         ),
         "brax:inverted_double_pendulum/quick": tuned(
-            120_000,
+            160_000,
             NORMALIZED,
             num_envs=64,
             rollout_steps=16,
@@ -48,6 +48,33 @@ PRESETS = {
             critic_learning_rate=5e-3,
             gae_lambda=0.9,
             initial_std=0.25,
+        ),
+        # Wide noise that keeps its direction finds hopping before it settles on standing.
+        "brax:hopper/quick": tuned(
+            400_000,
+            NORMALIZED,
+            num_envs=32,
+            rollout_steps=32,
+            epochs=6,
+            learning_rate=8e-4,
+            critic_learning_rate=5e-3,
+            gamma=0.993,
+            gae_lambda=0.88,
+            entropy_bonus=0.018,
+            initial_std=1.35,
+            noise_correlation=0.5,
+        ),
+        # With a shorter horizon, it learns to hover above the pad.
+        "gymnasium:LunarLanderContinuous-v3/quick": tuned(
+            300_000,
+            NORMALIZED,
+            num_envs=16,
+            epochs=10,
+            minibatches=8,
+            learning_rate=1e-3,
+            critic_learning_rate=5e-3,
+            gamma=0.999,
+            gae_lambda=0.98,
         ),
     },
     "pqn": {

@@ -1,5 +1,6 @@
 """What `train`, `sweep` and `tune` share: an agent, an environment and their settings."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
@@ -78,6 +79,9 @@ class TrainingArguments(WithSettings):
             return []
         env = registry.env_name(self.env) if self.env else ""
         start = preset_tables.starting_point(agent, env, self.preset)
+        if env and start.fit:
+            with contextlib.suppress(InputError):  # it may need a setting that is yet to be given
+                start = start.fitted_to(registry.make_env(env))
         values = start.settings
         sections = [settings.describe(f"{agent} settings", registry.agent_class(agent), values)]
         if env:

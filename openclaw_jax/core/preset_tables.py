@@ -2,7 +2,7 @@
 
 import dataclasses
 import fnmatch
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from openclaw_jax.core.errors import InputError, whole_number
@@ -14,9 +14,13 @@ from openclaw_jax.core.registry import (
     agent_name,
     env_class,
     find_name,
+    label_of,
+    make_env,
     path_of,
     spelling,
 )
+
+GENERAL = "general"  # the name of the preset for an environment that has no other
 
 
 class Preset(NamedTuple):
@@ -28,6 +32,7 @@ class Preset(NamedTuple):
         formerly: The preset that release 0.2.0 had under this name, or its name today, for
             finishing its work; "none" if it had none.
         caveat: A sentence that commands show with its name.
+        fit: For a preset whose budget and settings depend on the environment, what gives them.
     """
 
     steps: int
@@ -36,6 +41,7 @@ class Preset(NamedTuple):
     wrappers: Sequence[Mapping[str, Any]] = ()
     formerly: "Preset | str | None" = None
     caveat: str = ""
+    fit: "Callable[[Any], Preset] | None" = None
 
 
 class Start(NamedTuple):
@@ -46,6 +52,12 @@ class Start(NamedTuple):
     settings: dict[str, Any]
     env_settings: dict[str, Any]
     wrappers: Sequence[Mapping[str, Any]]
+    fit: Callable[[Any], Preset] | None = None
+
+    def fitted_to(self, env: Any) -> "Start":
+        """The same, with the budget and the agent's settings for an environment that is made."""
+        found = self.fit(env) if self.fit else self
+        return self._replace(steps=found.steps, settings=found.settings)
 
 
 # Each maps agents' names to their presets by name.
@@ -108,10 +120,12 @@ def _inherited_presets(agent: str) -> dict[str, Preset]:
         return {}
     new = {field.name: field.default for field in dataclasses.fields(kind)}
     changed = {field.name for field in dataclasses.fields(base) if new[field.name] != field.default}
-    return {
-        name: own._replace(settings={k: x for k, x in own.settings.items() if k not in changed})
-        for name, own in presets_of(names[path_of(base)]).items()
-    }
+
+    def inherited(own: Preset) -> Preset:
+        settings, fit = {k: x for k, x in own.settings.items() if k not in changed}, own.fit
+        return own._replace(settings=settings, fit=fit and (lambda env: inherited(fit(env))))
+
+    return {name: inherited(own) for name, own in presets_of(names[path_of(base)]).items()}
 
 
 def own_or_family(agent: str, env: str, variant: str = "") -> str | None:
@@ -141,12 +155,14 @@ def preset_name(agent: str, name: str) -> str:
     if stem and variant in _variants():  # which a family's pattern must not take for a task
         found = own_or_family(agent, stem, variant)
         return found or find_name(f"{agent} preset", name, presets_of(agent))
-    if not own_or_family(agent, str(name)) and spelling(name, ENVS):
-        ENVS.load(name)  # importing it may register its presets
-        if not own_or_family(agent, name):
-            others = ", ".join(presets_of(agent)) or "nothing"
-            raise InputError(f"{agent} has no preset for {name}. Choose from: {others}.")
+    if spelling(name, ENVS) and _lacks_a_preset(agent, name):
+        raise _none_for(agent, name)
     return own_or_family(agent, str(name)) or find_name(f"{agent} preset", name, presets_of(agent))
+
+
+def _none_for(agent: str, env: str) -> InputError:
+    others = ", ".join(presets_of(agent)) or "nothing"
+    return InputError(f"{agent} has no preset for {env}. Choose from: {others}.")
 
 
 def find_preset(agent: str, name: str) -> Preset:
@@ -158,11 +174,11 @@ def find_preset(agent: str, name: str) -> Preset:
 def starting_name(agent: str, env: str, name: str | None) -> str | None:
     """The name of the preset that a command starts from; None stands for the agent's defaults.
 
-    Without a `name`, it is the environment's or its family's. A name such as "zoo" is short for
-    "ENV/zoo", or else for "FAMILY/zoo".
+    Without a `name`, it is the environment's, its family's or the general one. A name such as
+    "zoo" is short for "ENV/zoo", or else for "FAMILY/zoo".
     """
     if name is None:
-        return own_or_family(agent, env)
+        return own_or_family(agent, env) or spelling(GENERAL, presets_of(agent))
     if str(name).lower() == "none":
         return None
     return own_or_family(agent, env, str(name)) or preset_name(agent, name)
@@ -193,7 +209,7 @@ def starting_point(agent: str, env: str, name: str | None, *, released: bool = F
     tuned_on = found.partition("/")[0]
     if env and tuned_on != env and tuned_on in ENVS.entries:
         env_settings = {k: x for k, x in env_settings.items() if _accepts(env, k, x)}
-    return Start(found, steps, settings, dict(env_settings), wrappers)
+    return Start(found, steps, settings, dict(env_settings), wrappers, table[found].fit)
 
 
 def _accepts(env: str, name: str, value: Any) -> bool:
@@ -209,6 +225,8 @@ def preset_note(agent: str, env: str, name: str | None) -> str:
     """A sentence that says which preset a run got. `name` is a result of `starting_name`."""
     if name is None:
         return f"{agent} on {env} starts from its default settings, which are not tuned for it."
+    if name == GENERAL:
+        return f"{agent} on {env} starts from the general preset, which is not tuned for it."
     if name in FAMILIES:
         return f"{agent} on {env} starts from the preset of the family {name}."
     caveat = presets_of(agent)[name].caveat
@@ -221,24 +239,43 @@ def presets_with_a_task(agent: str, env: str) -> dict[str, Preset]:
     return {name: x for name, x in own.items() if x.env_settings or x.wrappers}
 
 
-def preset(agent: str, name: str) -> tuple[Any, int]:
+def preset(agent: str, name: Any) -> tuple[Any, int]:
     """An agent with tuned settings, and its budget in environment steps.
 
     `preset_env` gives the environment that they were tuned in.
 
     Args:
         agent: Such as "ppo".
-        name: An environment's name, which stands for its family's preset if it has none of its
-            own. Or a family ("minatar", "brax", "mujoco"), "ENV/quick" for the soonest way to a
-            good score, "ENV/zoo" for RL Baselines3 Zoo's budget, "ENV/gpu" for a GPU's sizes, or
-            "textbook" for the classic continuous-control settings.
+        name: An environment or its name. If it has no preset of its own, it gets its family's,
+            or else the general one. Or a family ("minatar", "brax", "mujoco"), "ENV/quick" for
+            the soonest way to a good score, "ENV/zoo" for RL Baselines3 Zoo's budget, "ENV/gpu"
+            for a GPU's sizes, or "textbook" for the classic continuous-control settings.
 
     >>> agent, steps = preset("ppo", "textbook")
     >>> agent.replace(epochs=5).hidden
     (128, 128)
     """
-    found = find_preset(agent, name)
+    if isinstance(name, str) and not _lacks_a_preset(agent, name):
+        found: Preset | Start = find_preset(agent, name)
+    else:
+        env = make_env(name) if isinstance(name, str) else name
+        if not hasattr(env, "action_space") or isinstance(env, type):
+            raise InputError(f"A preset is for an environment, got {name!r}. Try 'CartPole-v1'.")
+        found = starting_point(agent, label_of(env), None).fitted_to(env)
+        if found.name is None:
+            raise _none_for(agent, label_of(env))
     return agent_class(agent)(**found.settings), found.steps
+
+
+def _lacks_a_preset(agent: str, name: str) -> bool:
+    """Whether a name is that of an environment without a preset of its own or of a family."""
+    stem, _, variant = name.rpartition("/")
+    if (stem and variant in _variants()) or own_or_family(agent, name):
+        return False
+    if spelling(name, ENVS):
+        ENVS.load(name)  # importing it may register its presets
+        return not own_or_family(agent, name)
+    return ":" in name
 
 
 def users_registrations(agent: str, env: str) -> tuple[Any, ...]:

@@ -104,7 +104,8 @@ def compare(
                 )
             except DivergedError as error:
                 runs[task][label] = error.runs
-        untuned = tuple(key for key, pair in pairs.items() if pair.by_name and not pair.preset)
+        plain = None, preset_tables.GENERAL
+        untuned = tuple(key for key, pair in pairs.items() if pair.by_name and pair.preset in plain)
         presets = {key: pair.preset for key, pair in pairs.items() if pair.preset}
         as_named = {k: tasks[k] for (k, _), pair in pairs.items() if pair.env is not tasks[k]}
         scores = _scores(runs, as_named, episodes, device)
@@ -197,7 +198,7 @@ def _pair(agent: Any, env: Env, given: str | Env, steps: int | None, *, released
     check_declarations(env)
     name, preset_name, preset = registry.label_of(env), None, None
     if by_name := isinstance(agent, str):
-        start = preset_tables.starting_point(agent, name, None, released=released)
+        start = preset_tables.starting_point(agent, name, None, released=released).fitted_to(env)
         if preset_name := start.name:
             preset = start
         if isinstance(given, str) and (start.env_settings or start.wrappers):

@@ -94,7 +94,7 @@ class Recipe:
         if name is not None and preset.name is None and given.agent:  # as in a tuned settings file
             self.preset_note = f"{agent} on {env} takes the given settings, and no preset."
         self.notes: list[str] = []
-        self.steps, self.seeds = options.get("steps", preset.steps), seeds_of(options)
+        self.seeds = seeds_of(options)
         self.shards = whole_number("shards", options.get("shards", 1), example=2)
         self.loggers = loggers_named(options.get("log", ()))
         watching = {key: options[key] for key in MONITOR_KEYS if key in options}
@@ -102,29 +102,36 @@ class Recipe:
         self.episodes = checked_episodes(options.get("episodes", 100))
         self.is_sweep = "seeds" in options or bool(self.grid)
 
-        kind, own = registry.agent_class(agent), untagged(given.agent)
-        self.agent = kind(**preset.settings | own).replace(**own)  # which notes what was chosen
         start = Task.of_preset(env, preset)
         if released:
             start = start.changed(getattr(getattr(self._maker, "func", None), "if_not_stored", {}))
         elif self._source is not None and start_from is not None:
-            start = self._take_over(self._source.best or self._source, start_from, start, own)
-        iterations_for(self.agent, self.steps)
-        if not released and "warmup_steps" not in own | given.grid | given.space:
-            self._fit_warm_up()
+            start = self._task_of_source(self._source.best or self._source, start_from, start)
         self.task = task_of(given, start)
         self.env = self.task.make()
+        preset = preset.fitted_to(self.env)
+        self.steps = options.get("steps", preset.steps)
+
+        own = untagged(given.agent)
+        chosen = own | given.grid | given.space
+        self.agent = _agent_of(registry.agent_class(agent), preset, own, chosen, self.env)
+        if not released and self._source is not None:
+            self._take_networks(self._source.best or self._source, own)
+        iterations_for(self.agent, self.steps)
+        if not released and "warmup_steps" not in chosen:
+            self._fit_warm_up()
         if tuned := [k for k, x in start.settings.items() if self.task.settings.get(k) is x]:
             shown = ", ".join(f"{name}={start.settings[name]!r}" for name in tuned)
             self.preset_note += f" It sets the environment's {shown}."
 
-    def _take_over(self, source: Run, folder: Path, start: Task, given: Point) -> Task:
-        """Give the agent the source's networks. Returns the task that the source leads to."""
+    def _take_networks(self, source: Run, given: Point) -> None:
         theirs = warm_start.settings_to_match(self.agent, source)
         if taken := {name: x for name, x in theirs.items() if name not in given}:
             self.agent = self.agent.replace(**taken)
             shown = ", ".join(f"{name}={x!r}" for name, x in taken.items())
-            self.notes.append(f"From the run to start from, it takes {shown}.")
+            self.notes.insert(0, f"From the run to start from, it takes {shown}.")
+
+    def _task_of_source(self, source: Run, folder: Path, start: Task) -> Task:
         task = dataclasses.replace(Task.of(source.env), name=start.name)
         stored = run_folder.read_manifest(folder)["env"]
         is_its_class = stored["class"] == type(task.made).__name__
@@ -268,6 +275,19 @@ class Recipe:
     def _options(self, folder: Path, callbacks: Sequence[Callback], more: Point) -> TrainOptions:
         callbacks = [*self.loggers, *callbacks]
         return TrainOptions(folder, callbacks=callbacks, shards=self.shards, **more)
+
+
+def _agent_of(kind: Any, preset: preset_tables.Start, own: Point, chosen: Point, env: Env) -> Agent:
+    """A preset's agent with a user's `own` settings. The user cannot know what a preset fits to
+    the environment, so that gives way where it would keep a `chosen` setting from having effect."""
+    settings = preset.settings
+    if preset.fit:
+        unused = kind(**settings | own).unused_settings(
+            Spec(env.observation_space, env.action_space)
+        )
+        causes = {why.cause for name, why in unused.items() if name in chosen}
+        settings = {name: x for name, x in settings.items() if name not in causes}
+    return kind(**settings | own).replace(**own)  # which notes what was chosen
 
 
 def _source(folder: Path, env: str, given: Overrides) -> Run:

@@ -105,6 +105,7 @@ class Resumption:
         settings = untagged(given.agent)
         if "preset" in given.run:
             preset = preset_tables.starting_point(agent, env or "", given.run["preset"])
+            preset = preset.fitted_to(run.env)
             # A short budget may have shortened the preset's warm-up.
             settings = {k: x for k, x in preset.settings.items() if k != "warmup_steps"} | settings
         asked = run.agent.replace(**settings)

@@ -36,7 +36,7 @@ class Comparison:
         scores: `scores[env][agent]` holds each seed's mean score over greedy episodes.
         random_scores: The score of uniformly random actions in each environment.
         episodes: How many episodes each score is the mean of.
-        untuned: Each `(env, agent)` that had no preset, and so ran with its default settings.
+        untuned: Each `(env, agent)` that ran with the general preset or its default settings.
         presets: The name of the preset that each `(env, agent)` got, if it got one.
     """
 
@@ -97,9 +97,9 @@ class Comparison:
                         f"{r['steps']:,}",
                     ]
                 )
-                if r["untuned"]:
+                if r["untuned"] and not r["preset"]:
                     notes.append(f"{agent} has no preset for {env}, and ran with its defaults.")
-                if r["preset"] in preset_tables.FAMILIES:
+                if r["preset"] in (*preset_tables.FAMILIES, preset_tables.GENERAL):
                     notes.append(preset_tables.preset_note(agent, env, r["preset"]))
                 if r["diverged"]:
                     notes.append(

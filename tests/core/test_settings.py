@@ -47,7 +47,7 @@ def test_every_numeric_setting_refuses_bad_values_and_offers_a_good_one(kind):
         (lambda: oc.make_env("CartPole"), "Did you mean 'CartPole-v1'"),
         (lambda: oc.preset("pop", "CartPole-v1"), "Did you mean 'ppo'"),
         (lambda: oc.preset("ppo", "textbok"), "Did you mean 'textbook'"),
-        (lambda: oc.preset("dqn", "Pendulum-v1"), "no preset for Pendulum-v1"),
+        (lambda: oc.preset("pqn", "Pendulum-v1"), "no preset for Pendulum-v1"),
         (lambda: oc.Box(1.0, 0.0, (2,)), "low <= high"),
         (lambda: oc.Discrete(0), "Try n=2"),
         (lambda: oc.MultiDiscrete(3), "list of sizes"),
@@ -76,6 +76,7 @@ def test_every_preset_fits_its_environment(agent):
     general = {"textbook": "Pendulum-v1", "territory-accelerator": "Territory-OpenDuel-v0"}
     general |= {"minatar": "gymnax:Asterix-MinAtar", "brax": "brax:reacher"}
     general |= dict.fromkeys(("mujoco", "cpu", "paper", "gpu"), "Pendulum-v1")
+    general["general"] = "CartPole-v1" if agent == "dqn" else "Pendulum-v1"
     for name in preset_tables.presets_of(agent):
         task = general.get(stem := name.partition("/")[0], stem)
         if any(name in x.PRESETS.get(agent, ()) for x in (suite_presets, gpu_presets)):

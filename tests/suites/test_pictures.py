@@ -39,7 +39,7 @@ def test_envpool_and_mujoco_draw_in_one_process(first):
     lines = [
         "import mujoco, numpy as np, openclaw_jax as oc",
         "from openclaw_jax.envs.adapters import pictures",
-        "xml = '<mujoco><worldbody><light pos=\"0 0 3\"/><geom size=\"1\"/></worldbody></mujoco>'",
+        'xml = \'<mujoco><worldbody><light pos="0 0 3"/><geom size="1"/></worldbody></mujoco>\'',
         "ball = mujoco.MjModel.from_xml_string(xml)",
         *([make, draw] if first == "made" else [draw, make]),
         "assert env.for_rendering().open(1, 0).render().std() > 5",
