@@ -5,21 +5,19 @@ bench/general.py names the tasks that they were tuned on, and scores them on oth
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import jax
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from openclaw_jax.agents.presets import tuned
 from openclaw_jax.core.preset_tables import GENERAL, Preset
-from openclaw_jax.core.spaces import Box, choice_sizes
-from openclaw_jax.envs.base import Env
-from openclaw_jax.envs.check import check_declarations
-from openclaw_jax.envs.python_env import PythonEnv
+
+if TYPE_CHECKING:
+    from openclaw_jax.envs.base import Env
 
 _SMALLEST_PICTURE = 36  # the side that the Nature network needs
 _REPLAY_BYTES = 2**30
 _DEVICE_SCALE = 16  # how many times more copies and steps an accelerator gets
+# Noise that keeps its direction for a while finds rewards that lie far from the start.
+_LASTING_NOISE = dict(noise_correlation=0.9)
 
 
 class _Shape(NamedTuple):
@@ -33,7 +31,15 @@ class _Shape(NamedTuple):
     scale: int
 
     @classmethod
-    def of(cls, env: Env) -> "_Shape":
+    def of(cls, env: "Env") -> "_Shape":
+        # Listing the presets must not start JAX.
+        import jax
+        import numpy as np
+
+        from openclaw_jax.core.spaces import Box, choice_sizes
+        from openclaw_jax.envs.check import check_declarations
+        from openclaw_jax.envs.python_env import PythonEnv
+
         check_declarations(env)
         seen = jax.tree.leaves(env.observation_space)
         boxes = [space for space in seen if isinstance(space, Box)]
@@ -81,9 +87,7 @@ def _replaying(shape: _Shape, own: dict[str, Any], **dense: Any) -> Preset:
         warmup_steps=4000 * shape.scale,
         replay_capacity=min(steps, _REPLAY_BYTES // (2 * shape.obs_bytes)),
     )
-    # Noise that keeps its direction for a while finds rewards that lie far from the start.
-    noise = dict(noise_correlation=0.9) if shape.joints else {}
-    return tuned(steps, sizes, noise, own, shape.network(**dense))
+    return tuned(steps, sizes, own, shape.network(**dense))
 
 
 def _dqn(shape: _Shape) -> Preset:
@@ -94,9 +98,9 @@ def _dqn(shape: _Shape) -> Preset:
 
 def _sac(shape: _Shape) -> Preset:
     own = dict(n_step=5, tau=0.02, temperature=0.1)
-    if shape.joints > 1:  # its own noise is wide, and would topple a robot if it lasted
-        own |= dict(n_step=3, noise_correlation=0.0)
     if shape.joints:
+        # Its own noise is wide, and would topple a robot of several joints if it lasted.
+        own |= _LASTING_NOISE if shape.joints == 1 else dict(n_step=3)
         return _replaying(shape, own, learning_rate=2e-3, layer_norm=True)
     own |= dict(target_entropy_share=0.25)
     return _replaying(shape, own, learning_rate=1e-3, layer_norm=True)
@@ -104,7 +108,7 @@ def _sac(shape: _Shape) -> Preset:
 
 def _td3(shape: _Shape) -> Preset:
     own = dict(n_step=5, tau=0.02, exploration_noise=0.2, saturation_penalty=1e-3)
-    return _replaying(shape, own, learning_rate=2e-3, layer_norm=True)
+    return _replaying(shape, own | _LASTING_NOISE, learning_rate=2e-3, layer_norm=True)
 
 
 def _general(make: Callable[[_Shape], Preset]) -> dict[str, Preset]:

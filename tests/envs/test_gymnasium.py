@@ -100,6 +100,7 @@ def test_the_command_trains_resumes_and_evaluates_by_name(tmp_path, capsys):
         "--env.g",
         "5.5",
         "--env.max-steps=9",
+        "--preset=none",
         "--hidden=4",
         "--warmup-steps=4",
     ]

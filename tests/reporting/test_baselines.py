@@ -27,9 +27,10 @@ TINY = dict(num_envs=4, rollout_steps=16, hidden=(8,), epochs=1, minibatches=1)
         ("ppo", "brax:inverted_pendulum", None, "brax:inverted_pendulum"),
         ("ppo", "brax:inverted_pendulum", "Brax", "brax"),
         ("flashsac", "gymnasium:Hopper-v5", None, "mujoco"),
-        ("sac", "envpool:Pong-v5", None, None),
-        ("td3", "brax:ant", None, None),
-        ("ppo", "gymnax:Catch-bsuite", None, None),
+        ("sac", "envpool:Pong-v5", None, "general"),
+        ("td3", "brax:ant", None, "general"),
+        ("ppo", "gymnax:Catch-bsuite", None, "general"),
+        ("trpo", "gymnax:Catch-bsuite", None, None),
         ("ppo", "Pendulum-v1", "ZOO", "Pendulum-v1/zoo"),
     ],
 )

@@ -104,7 +104,7 @@ def test_a_comparison_ranks_by_each_environments_score(folder):
         (["ppo", "dqn"], "Pendulum-v1", "On Pendulum-v1: DQN needs Discrete"),
         (["ppo", "PPO"], "Pendulum-v1", "twice"),
         ([], "Pendulum-v1", "empty"),
-        (["ppo"], Probe(), "Try steps="),
+        (["trpo"], Probe(), "Try steps="),
     ],
 )
 def test_a_comparison_is_checked_before_anything_trains(agents, envs, message, monkeypatch):
