@@ -502,6 +502,7 @@ def test_hl_gauss_balances_the_pole_and_knows_its_worth():
 
 @pytest.mark.slow
 @pytest.mark.optimized
+@pytest.mark.long
 def test_redq_forgets_at_a_reset_and_swings_up_after_it():
     agent, env, steps = example("REDQ")
     hanging, scores = [-1.0, 0.0, 0.0], []
@@ -515,6 +516,7 @@ def test_redq_forgets_at_a_reset_and_swings_up_after_it():
 
 @pytest.mark.slow
 @pytest.mark.optimized
+@pytest.mark.long
 def test_crossq_swings_up_without_target_networks():
     agent, env, steps = example("CrossQ")
     assert trained(agent.replace(tau=1e-9), env, steps)[1] > -200

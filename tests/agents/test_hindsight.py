@@ -150,6 +150,7 @@ def test_dqn_flips_bits_with_hindsight_alone():
 
 @pytest.mark.slow
 @pytest.mark.optimized
+@pytest.mark.long
 def test_sac_reaches_with_hindsight():
     agent, steps = oc.preset("sac", "ArmReach-v0")
     runs = [oc.train(agent, ARM, steps, seed=seed) for seed in range(3)]

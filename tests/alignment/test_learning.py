@@ -72,6 +72,7 @@ def test_it_finds_out_which_signals_tell():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_engine_learns_a_person_and_follows_a_change(tmp_path):
     # A score's standard deviation over simulated people is 0.10 to 0.16, hence 25 of them.
     scores = []

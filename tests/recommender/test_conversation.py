@@ -76,6 +76,7 @@ def test_the_command_sets_the_agent_beside_the_rule(run, tmp_path, capsys):
 
 @pytest.mark.slow
 @pytest.mark.optimized
+@pytest.mark.long
 def test_the_items_odds_learn_what_the_belief_gets_wrong():
     """The belief takes nearly every second answer for wrong, and the users are truthful."""
     env = oc.make_env("Recommend-v1", doubt=0.45, wrong_rate=0, unsure_rate=0)

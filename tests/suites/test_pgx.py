@@ -78,6 +78,7 @@ def test_the_pool_keeps_earlier_policies_and_resumes(tmp_path):
 
 
 @pytest.mark.optimized
+@pytest.mark.long
 def test_self_play_wins_connect_four_against_random_moves():
     agent, steps = oc.preset("ppo", "pgx:connect_four")
     for seed in (0, 1):  # each of eight measured seeds wins over 99% of its games

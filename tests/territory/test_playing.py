@@ -86,6 +86,7 @@ def test_a_saved_run_resumes_exactly(runs, tmp_path, options):
 
 @pytest.mark.slow
 @pytest.mark.optimized
+@pytest.mark.long
 def test_it_learns_to_beat_the_hunter():
     def win_intervals(iterations):
         size = AGENT.steps_per_iteration
