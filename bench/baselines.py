@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax
 import tyro
-from published import ARM, FAMILIES, GYMNAX, MUJOCO, ZOO
+from published import ARM, FAMILIES, GYMNAX, MORE_SEEDS, MUJOCO, ZOO
 from speed import header, row
 
 import openclaw_jax as oc
@@ -30,8 +30,9 @@ def record(family: tyro.conf.Positional[str], only: tuple[str, ...] = ()) -> Non
         if all(word in " ".join([agent_name, task, *own]) for word in only):
             name = preset_tables.starting_name(agent_name, task, *own or [preset])
             (agent, steps), env = oc.preset(agent_name, name), oc.make_env(task, **env_settings)
+            own_seeds = range(MORE_SEEDS.get((agent_name, task), seeds))
             found = recording.record(
-                agent, env, steps, preset=name, seeds=range(seeds), episodes=episodes
+                agent, env, steps, preset=name, seeds=own_seeds, episodes=episodes
             )
             path = SHIPPED / f"{safe_name(f'{found.label}-{task}')}.json"
             path.unlink(missing_ok=True)  # a checkout has no record that the library wrote it

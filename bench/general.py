@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import tyro
+from published import LANDER
 from speed import header, row
 
 import openclaw_jax as oc
@@ -27,7 +28,7 @@ HELD_OUT = {
     "Acrobot-v1": {"ppo": "Acrobot-v1", "dqn": "Acrobot-v1/zoo"},
     "gymnax:Breakout-MinAtar": {"ppo": "gymnax:Breakout-MinAtar/quick", "dqn": "minatar"},
     "gymnasium:LunarLander-v3": {"ppo": "gymnasium:LunarLander-v3"},
-    "Traffic-v0": {"ppo": "Traffic-v0", "td3": "Traffic-v0"},
+    LANDER: {"ppo": f"{LANDER}/quick", "sac": LANDER, "td3": LANDER},
     "brax:inverted_pendulum": {"ppo": "brax:inverted_pendulum", "sac": "brax"},
     "brax:hopper": {"ppo": "brax:hopper/quick", "sac": "brax"},
 }

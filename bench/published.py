@@ -65,9 +65,7 @@ class Family(NamedTuple):
 
 _CLASSIC = [row for row in ZOO if row[1] != LANDER] + [("pqn", CARTPOLE), ("pqn", ACROBOT)]
 FAMILIES = {
-    "minatar": Family(
-        [(a, task) for task in GYMNAX for a in ("ppo", "pqn")], "minatar", 3, 128, {}
-    ),
+    "minatar": Family([(a, task) for task in GYMNAX for a in ("ppo", "pqn")], None, 3, 128, {}),
     "dqn": Family(
         [("dqn", task, x) for task in GYMNAX for x in ("minatar", "minatar/plain")],
         None,
@@ -86,4 +84,10 @@ FAMILIES = {
     ),
     "lander": Family([("sac", LANDER), ("td3", LANDER)], None, 3, 100, {}),
     "classic": Family(_CLASSIC, "zoo", 8, 1000, {}),
+}
+# Rows whose seeds differ widely have more of them.
+MORE_SEEDS = {
+    ("ppo", "gymnax:Breakout-MinAtar"): 5,
+    ("pqn", "gymnax:Breakout-MinAtar"): 5,
+    ("pqn", "gymnax:Asterix-MinAtar"): 5,
 }

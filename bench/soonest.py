@@ -68,6 +68,20 @@ def timed(library: str, job: dict[str, Any], limit: float, seed: int) -> Answer:
     return {"seconds": taken if has_reached else limit, "reached": has_reached}
 
 
+def until_most_fail(side: Side, seeds: int) -> Side:
+    """Once most seeds have failed, the median is known, and the others are not run."""
+    failures: list[Answer] = []
+
+    def run(seed: int) -> Answer:
+        if 2 * len(failures) > seeds:
+            return failures[0] | {"skipped": True}
+        if not (answer := side(seed))["reached"]:
+            failures.append(answer)
+        return answer
+
+    return run
+
+
 def our_side(library: str, env: str) -> Side:
     """This commit with the task's quick preset, or an earlier one with its usual preset."""
     target, quick, released = PANEL[env]
@@ -76,7 +90,7 @@ def our_side(library: str, env: str) -> Side:
     return functools.partial(timed, library, job, FAILED)
 
 
-def peer_sides(env: str, limit: float) -> dict[str, Side]:
+def peer_sides(env: str, limit: float, seeds: int) -> dict[str, Side]:
     """Each peer with its own settings, and one with ours. They are spared the new episodes."""
     target, quick, _ = PANEL[env]
     recipes = {recipe.library: recipe for recipe in soonest_peers.published(env)}
@@ -85,7 +99,7 @@ def peer_sides(env: str, limit: float) -> dict[str, Side]:
     for label, recipe in (recipes | {f"{ours.library}, our settings": ours}).items():
         job = recipe._asdict() | dict(env=env, target=target, episodes=quick.episodes)
         peers.python_for(library := job.pop("library"))
-        sides[label] = functools.partial(timed, library, job, limit)
+        sides[label] = until_most_fail(functools.partial(timed, library, job, limit), seeds)
     return sides
 
 
@@ -93,7 +107,8 @@ def described(answers: list[Answer]) -> str:
     """The median, the range, and how many seeds failed."""
     reached = [answer["seconds"] for answer in answers if answer["reached"]]
     details = [f"{min(reached):.0f}–{max(reached):.0f}"] if reached else []
-    details += [f"{len(answers) - len(reached)} failed"] if len(reached) < len(answers) else []
+    tried = sum("skipped" not in answer for answer in answers)
+    details += [f"{tried - len(reached)} of {tried} failed"] if len(reached) < tried else []
     return f"{median(answers):.1f} ({'; '.join(details)})"
 
 
@@ -120,7 +135,7 @@ def main(
     header("Task", "Target", "Library", "Seconds", "Ours is sooner by")
     for env in (x for x in PANEL if not tasks or any(part in x for part in tasks)):
         sides = {library: our_side(library, env) for library in ("ours", against) if library}
-        sides |= peer_sides(env, peer_limit) if peer_limit else {}
+        sides |= peer_sides(env, peer_limit, seeds) if peer_limit else {}
         found = dict(zip(sides, interleaved(list(sides.values()), seeds), strict=True))
         best: dict[str, float] = {}
         for label, answers in found.items():

@@ -36,6 +36,37 @@ _ROCKING = dict(gamma=0.999, noise_correlation=0.9)
 _TRPO = dict(num_envs=8, epochs=10, learning_rate=3e-3, normalize_reward=True)
 _A2C = dict(critic_learning_rate=5e-3, normalize_reward=True)
 _DQN = dict(batch_size=128, dueling=True, normalize_obs=True, target_period=50)
+MINATAR_PPO = dict(
+    num_envs=128,
+    rollout_steps=32,
+    epochs=2,
+    minibatches=8,
+    activation="relu",
+    shared_torso=True,
+    layer_norm=True,
+    gae_lambda=0.8,
+    advantage_normalization="off",
+)
+BOLD_PPO = dict(learning_rate=8e-3, clip=0.5, critic_weight=1.0, max_grad_norm=5.0)
+_MINATAR_PQN = dict(
+    num_envs=128,
+    epochs=1,
+    minibatches=16,
+    hidden=(128, 64),
+    learning_rate=2e-3,
+    epsilon_fraction=0.1,
+    epsilon_end=0.01,
+)
+# Where one random move can end a long game, they become rare, and the policy comes to rest.
+_CAREFUL_PQN = tuned(
+    7_999_488,
+    _MINATAR_PQN,
+    learning_rate=4e-3,
+    schedule_floor=0.002,
+    q_lambda=0.8,
+    epsilon_start=0.5,
+    epsilon_end=0.005,
+)._replace(formerly="minatar")
 _MINATAR_DQN = dict(
     num_envs=64,
     channels=(16,),
@@ -96,19 +127,17 @@ PRESETS = {
         # Advantages are not standardised: once a policy stalls, standardised ones would outweigh
         # the entropy bonus and keep it stalled.
         "minatar": tuned(
-            7_999_488,
-            num_envs=128,
-            rollout_steps=32,
-            epochs=2,
-            minibatches=8,
-            activation="relu",
-            shared_torso=True,
-            layer_norm=True,
-            learning_rate=4e-3,
-            gae_lambda=0.7,
-            entropy_bonus=0.03,
-            advantage_normalization="off",
+            7_999_488, MINATAR_PPO, learning_rate=4e-3, gae_lambda=0.7, entropy_bonus=0.03
         ),
+        # Large steps and much entropy take most seeds past the last bricks of the first wall.
+        "gymnax:Breakout-MinAtar": tuned(
+            7_999_488,
+            MINATAR_PPO,
+            BOLD_PPO,
+            schedule_floor=0.002,
+            gamma=0.997,
+            entropy_bonus=0.17,
+        )._replace(formerly="minatar"),
         "brax": tuned(
             499_712,
             NORMALIZED,
@@ -186,16 +215,9 @@ PRESETS = {
         ),
     },
     "pqn": {
-        "minatar": tuned(
-            7_999_488,
-            num_envs=128,
-            epochs=1,
-            minibatches=16,
-            hidden=(128, 64),
-            learning_rate=2e-3,
-            epsilon_fraction=0.1,
-            epsilon_end=0.01,
-        ),
+        "minatar": tuned(7_999_488, _MINATAR_PQN),
+        "gymnax:Asterix-MinAtar": _CAREFUL_PQN,
+        "gymnax:Breakout-MinAtar": _CAREFUL_PQN,
         # The Zoo has no PQN, so these use PPO's budgets.
         "CartPole-v1/zoo": tuned(
             99_840,

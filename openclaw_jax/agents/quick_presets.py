@@ -3,35 +3,19 @@
 They were found with `tune(target=...)` or on seeds from 100, and are timed on seeds from 1.
 """
 
+from openclaw_jax.agents.baseline_presets import BOLD_PPO, MINATAR_PPO
 from openclaw_jax.agents.presets import NORMALIZED, tuned
 
-_MINATAR_PPO = dict(
-    num_envs=128,
-    rollout_steps=32,
-    epochs=2,
-    minibatches=8,
-    activation="relu",
-    shared_torso=True,
-    layer_norm=True,
-    gae_lambda=0.8,
-    advantage_normalization="off",
-)
 _MINATAR_PQN = dict(num_envs=128, epochs=1, minibatches=16, epsilon_end=0.01)
 
 PRESETS = {
     "ppo": {
         "gymnax:Breakout-MinAtar/quick": tuned(
-            3_000_000,
-            _MINATAR_PPO,
-            learning_rate=8e-3,
-            entropy_bonus=0.06,
-            clip=0.5,
-            critic_weight=1.0,
-            max_grad_norm=5.0,
+            3_000_000, MINATAR_PPO, BOLD_PPO, entropy_bonus=0.06
         ),
         "gymnax:SpaceInvaders-MinAtar/quick": tuned(
             1_000_000,
-            _MINATAR_PPO,
+            MINATAR_PPO,
             learning_rate=5e-3,
             entropy_bonus=0.045,
             clip=0.24,
