@@ -57,8 +57,14 @@ def _requirements(peer: str) -> list[str]:
     }[peer]
 
 
+def _is_interpreter(library: str) -> bool:
+    return Path(library).name.startswith("python") and Path(library).is_file()
+
+
 def python_for(library: str) -> Path:
     """The interpreter that has a library, installing it first if need be."""
+    if _is_interpreter(library):
+        return Path(library).absolute()
     if library == "ours" or library not in WORKERS or library in _installed():
         return Path(sys.executable)
     folder = ROOT / ".envs" / f"{library}-python{sys.version_info.major}.{sys.version_info.minor}"
@@ -78,7 +84,7 @@ def command(library: str, *arguments: str) -> list[str]:
     """The command that starts the worker of a library, a variant of ours or a commit of ours."""
     worker = ROOT / "bench" / "workers" / WORKERS.get(library, WORKERS["ours"])
     words = [str(python_for(library)), str(worker), *arguments]
-    if library in WORKERS or library.startswith(("with-", "without-")):
+    if library in WORKERS or library.startswith(("with-", "without-")) or _is_interpreter(library):
         return words
     return ["env", f"PYTHONPATH={_source_at(library)}", *words]
 

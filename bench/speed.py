@@ -159,7 +159,8 @@ def main(
     Args:
         workloads: Which to run; docs/benchmarks.md describes them.
         against: The peers. Each is installed in .envs/ on first use. A git revision stands
-            for ourselves at that commit, and without-NAME for ourselves without a speed trick.
+            for ourselves at that commit, without-NAME for ourselves without a speed trick, and the
+            path of a Python for ourselves with the JAX that it has.
         pairs: Timed pairs per row.
     """
     if unknown := set(workloads) - set(known := (*WORKLOADS, *FROM_START)):
