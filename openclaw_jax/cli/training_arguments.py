@@ -30,8 +30,8 @@ class TrainingArguments(WithSettings):
     steps: int | None = None
     """The budget of each run in environment steps, such as 100k. By default, the preset's."""
     preset: Annotated[str | None, Option("NAME")] = None
-    """The settings to start from, such as zoo, textbook or none. By default, those tuned for ENV
-    or for its family of tasks."""
+    """The settings to start from, such as quick, gpu, zoo, textbook or none. By default, those
+    tuned for ENV or for its family of tasks, or else the agent's general preset."""
     config: File = None
     """A TOML file of settings. Files that it names are looked for beside it first."""
     out: Folder = None

@@ -153,11 +153,23 @@ def preset_name(agent: str, name: str) -> str:
     """The registered name of the preset that a name stands for."""
     stem, _, variant = str(name).rpartition("/")
     if stem and variant in _variants():  # which a family's pattern must not take for a task
-        found = own_or_family(agent, stem, variant)
-        return found or find_name(f"{agent} preset", name, presets_of(agent))
+        return _variant(agent, stem, variant)
     if spelling(name, ENVS) and _lacks_a_preset(agent, name):
         raise _none_for(agent, name)
     return own_or_family(agent, str(name)) or find_name(f"{agent} preset", name, presets_of(agent))
+
+
+def _variant(agent: str, env: str, variant: str) -> str:
+    """The name of "ENV/variant" or "FAMILY/variant". An error names the agents that have one."""
+    if found := own_or_family(agent, env, variant):
+        return found
+    if others := [other for other in AGENTS if own_or_family(other, env, variant)]:
+        advice = f"Try the agent {' or '.join(others)}."
+    elif tasks := [name for name in presets_of(agent) if name.endswith(f"/{variant}")]:
+        advice = f"To borrow another task's, choose from: {', '.join(tasks)}."
+    else:
+        advice = f"Choose from: {', '.join(presets_of(agent)) or 'nothing'}."
+    raise InputError(f"{agent} has no {variant} preset for {env}. {advice}")
 
 
 def _none_for(agent: str, env: str) -> InputError:
@@ -181,6 +193,8 @@ def starting_name(agent: str, env: str, name: str | None) -> str | None:
         return own_or_family(agent, env) or spelling(GENERAL, presets_of(agent))
     if str(name).lower() == "none":
         return None
+    if env and (word := str(name).lower()) in _variants() and not spelling(word, presets_of(agent)):
+        return _variant(agent, env, word)
     return own_or_family(agent, env, str(name)) or preset_name(agent, name)
 
 
@@ -260,7 +274,8 @@ def preset(agent: str, name: Any) -> tuple[Any, int]:
     else:
         env = make_env(name) if isinstance(name, str) else name
         if not hasattr(env, "action_space") or isinstance(env, type):
-            raise InputError(f"A preset is for an environment, got {name!r}. Try 'CartPole-v1'.")
+            example = f"{env.__name__}()" if isinstance(env, type) else "'CartPole-v1'"
+            raise InputError(f"A preset is for an environment, got {name!r}. Try {example}.")
         found = starting_point(agent, label_of(env), None).fitted_to(env)
         if found.name is None:
             raise _none_for(agent, label_of(env))

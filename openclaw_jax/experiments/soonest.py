@@ -103,8 +103,13 @@ class Race:
         )
 
     def _starting_point(self) -> Point:
-        """Those of the agent's own settings, and its budget, that lie in the space."""
-        own = vars(self._trials.subject.agent) | {BUDGET: self._trials.subject.steps}
+        """Those of the agent's own settings that lie in the space, and the nearest budget."""
+        steps = self._trials.subject.steps
+        if isinstance(budgets := self._space.get(BUDGET, [steps]), Range):
+            steps = int(np.clip(steps, budgets.low, budgets.high))
+        else:
+            steps = min(budgets, key=lambda choice: abs(choice - steps))
+        own = vars(self._trials.subject.agent) | {BUDGET: steps}
         return {
             name: own[name]
             for name, entry in self._space.items()

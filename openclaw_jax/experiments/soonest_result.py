@@ -47,8 +47,12 @@ class Soonest(Tuning):
             f"{best.number} came closest, with {result}."
         )
 
+    @property
+    def _best_is(self) -> str:
+        return "winner" if self.best.outcome == "reached" else "closest trial"
+
     def _confirmations(self, winner: str) -> list[str]:
-        sign, lines = sign_of(self.env.score_direction), super()._confirmations(winner)
+        sign, lines = sign_of(self.env.score_direction), super()._confirmations(self._best_is)
         return [
             f"{line}; {(sign * scores >= sign * self.target).sum()} reached the target; a run "
             f"took {np.median(self.seconds[name]):.3g} s"
@@ -70,14 +74,16 @@ class Soonest(Tuning):
         times = [x.seconds for x in scored]
         axes.step(times, front, where="post", color="0.75", zorder=1, label="best by this time")
         axes.axhline(self.target, color="0.3", linestyle=":", label="target")
+        reached = [x for x in scored if x.outcome == "reached"]
         for label, trials, marker, size, color in (
-            ("reached it on every seed", [x for x in scored if x.outcome == "reached"], "o", 22, 0),
-            ("missed it", [x for x in scored if x.outcome == "missed"], "x", 22, 2),
-            ("winner", [self.best], "*", 160, 1),
+            ("reached it on every seed", reached, "o", 22, style.color(0)),
+            ("missed it", [x for x in scored if x.outcome == "missed"], "x", 22, "0.5"),
+            (self._best_is, [self.best], "*", 160, style.color(1)),
         ):
             if trials:
                 seconds, scores = [x.seconds for x in trials], [x.score for x in trials]
-                axes.scatter(seconds, scores, size, style.color(color), marker=marker, label=label)
+                axes.scatter(seconds, scores, size, color, marker=marker, label=label)
         axes.set(xlabel="seconds of training", ylabel=style.literal(self.env.score), xlim=(0, None))
+        axes.set_title(f"{len(scored)} of {len(self.trials)} trials ran to their end")
         axes.legend(fontsize="small")
         return style.save_figure(figure, path)

@@ -142,7 +142,10 @@ def search_for(
     if target is not None:
         target, subject = Monitor(target=target).target, _ignoring_the_budget(subject)
     elif isinstance(space, Mapping) and BUDGET in space:
-        raise InputError("More steps score higher, so searching them needs a target. Give one.")
+        raise InputError(
+            "More steps score higher, so searching them needs a target. Give the score to reach, "
+            "as target=500 or --target 500."
+        )
     checked = search_space.checked_space(space, agent, env, subject.vary, is_new=is_new)
     grid = _grid(checked) if sampler == "grid" else []
     wanted = whole_number("trials", len(grid) or 64 if trials is None else trials, high=10**5)

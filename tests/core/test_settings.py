@@ -94,8 +94,10 @@ def test_a_variant_is_the_tasks_own_or_its_familys_and_never_the_plain_preset():
     name = preset_tables.starting_name("pqn", "gymnax:Asterix-MinAtar", "gpu")
     assert name == "minatar/gpu"
     assert preset_tables.preset_note("pqn", "", name).endswith("has not been measured.")
-    with pytest.raises(oc.InputError, match="Unknown ppo preset 'brax:ant/zoo'"):
+    with pytest.raises(oc.InputError, match=r"for brax:ant\. To borrow.* CartPole-v1/zoo"):
         oc.preset("ppo", "brax:ant/zoo")
+    with pytest.raises(oc.InputError, match=r"no quick preset for .*\. Try the agent pqn\.$"):
+        preset_tables.starting_name("ppo", "gymnax:Freeway-MinAtar", "quick")
 
 
 def test_importing_starts_nothing_and_changes_nothing():

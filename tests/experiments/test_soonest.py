@@ -135,3 +135,12 @@ def test_the_command_searches_budgets_and_train_takes_the_winner(tmp_path, capsy
     words = f"train a2c CartPole-v1 --config {tmp_path}/best.toml --json --out {tmp_path}/run"
     assert main(words.split()) == 0
     assert 0 <= json.loads(capsys.readouterr().out)["steps"] - found["steps"] < 8
+
+
+@pytest.mark.parametrize("budgets", [(20, 60), [20, 60, 40]])
+def test_the_first_trial_has_the_nearest_budget_and_a_miss_is_no_winner(finished, budgets):
+    result = search({"steps": budgets}, trials=1, confirm_seeds=2)
+    assert (result.best.settings, result.best.outcome) == ({"steps": 60}, "missed")
+    legend = [text.get_text() for text in result.plot().axes[0].get_legend().texts]
+    assert "closest trial" in legend
+    assert "winner" not in f"{result} {legend}"
