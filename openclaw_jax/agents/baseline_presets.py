@@ -48,19 +48,12 @@ MINATAR_PPO = dict(
     advantage_normalization="off",
 )
 BOLD_PPO = dict(learning_rate=8e-3, clip=0.5, critic_weight=1.0, max_grad_norm=5.0)
-_MINATAR_PQN = dict(
-    num_envs=128,
-    epochs=1,
-    minibatches=16,
-    hidden=(128, 64),
-    learning_rate=2e-3,
-    epsilon_fraction=0.1,
-    epsilon_end=0.01,
-)
+MINATAR_PQN = dict(num_envs=128, epochs=1, minibatches=16, epsilon_end=0.01)
+_LONG_PQN = MINATAR_PQN | dict(hidden=(128, 64), epsilon_fraction=0.1)
 # Where one random move can end a long game, they become rare, and the policy comes to rest.
 _CAREFUL_PQN = tuned(
     7_999_488,
-    _MINATAR_PQN,
+    _LONG_PQN,
     learning_rate=4e-3,
     schedule_floor=0.002,
     q_lambda=0.8,
@@ -215,7 +208,7 @@ PRESETS = {
         ),
     },
     "pqn": {
-        "minatar": tuned(7_999_488, _MINATAR_PQN),
+        "minatar": tuned(7_999_488, _LONG_PQN, learning_rate=2e-3),
         "gymnax:Asterix-MinAtar": _CAREFUL_PQN,
         "gymnax:Breakout-MinAtar": _CAREFUL_PQN,
         # The Zoo has no PQN, so these use PPO's budgets.

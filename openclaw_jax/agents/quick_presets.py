@@ -3,10 +3,8 @@
 They were found with `tune(target=...)` or on seeds from 100, and are timed on seeds from 1.
 """
 
-from openclaw_jax.agents.baseline_presets import BOLD_PPO, MINATAR_PPO
+from openclaw_jax.agents.baseline_presets import BOLD_PPO, MINATAR_PPO, MINATAR_PQN
 from openclaw_jax.agents.presets import NORMALIZED, tuned
-
-_MINATAR_PQN = dict(num_envs=128, epochs=1, minibatches=16, epsilon_end=0.01)
 
 PRESETS = {
     "ppo": {
@@ -65,7 +63,7 @@ PRESETS = {
         # Exploring for long helps it past the last few bricks, where a policy tends to loop.
         "gymnax:Breakout-MinAtar/quick": tuned(
             2_500_000,
-            _MINATAR_PQN,
+            MINATAR_PQN,
             hidden=(128, 64),
             learning_rate=6e-3,
             q_lambda=0.8,
@@ -75,7 +73,7 @@ PRESETS = {
         # A random move is soon fatal here, so it hardly explores.
         "gymnax:Asterix-MinAtar/quick": tuned(
             1_500_000,
-            _MINATAR_PQN,
+            MINATAR_PQN,
             learning_rate=8e-3,
             gamma=0.958,
             q_lambda=0.36,
@@ -84,7 +82,7 @@ PRESETS = {
         ),
         "gymnax:Freeway-MinAtar/quick": tuned(
             1_500_000,
-            _MINATAR_PQN,
+            MINATAR_PQN,
             minibatches=32,
             learning_rate=4e-3,
             q_lambda=0.68,

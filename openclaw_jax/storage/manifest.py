@@ -288,9 +288,10 @@ def maker(stored: dict[str, Any], role: str) -> Any:
 
 def _how_to_pass(stored: dict[str, Any], role: str) -> str:
     kind = stored["class"]
-    flag = "--import MODULE" if role == "agent" else f"--env module:{kind}"
-    if role == "env":
-        flag += f". To resume: train AGENT module:{kind} --resume FOLDER"
+    if role == "agent":
+        flag = "--import MODULE"
+    else:
+        flag = f"--env module:{kind}. To resume: train AGENT module:{kind} --resume FOLDER"
     return f"In Python: openclaw_jax.load(folder, {role}={kind}(...)). In a command: {flag}."
 
 
