@@ -135,7 +135,7 @@ def test_sigterm_ends_a_run_that_is_stuck_outside_python(tmp_path):
     [
         ("Pendulum-v1", "Pendulum-v1"),
         ("gymnasium:LunarLander-v3", "gymnasium:LunarLander-v3"),
-        ("gymnax:Breakout-MinAtar", "minatar"),
+        ("gymnax:SpaceInvaders-MinAtar", "minatar"),
         ("brax:hopper", "brax"),
     ],
 )
