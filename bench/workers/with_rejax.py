@@ -228,6 +228,8 @@ def reach(job: Job) -> dict[str, float]:
     key, score = jax.random.PRNGKey(job["seed"]), -math.inf
     # Weakly typed numbers in the first state would have the period compiled twice.
     state = jax.tree.map(lambda x: x.astype(x.dtype), jax.jit(agent.init_state)(key))
+    if s.get("normalize_rewards"):  # whose statistics start as whole numbers
+        state = state.replace(rew_rms_state=jax.tree.map(jnp.float32, state.rew_rms_state))
     while score < job["target"] and state.global_step < job["steps"]:
         state, score = period(state, jax.random.fold_in(key, state.global_step))
     return {"score": float(score), "steps": int(state.global_step), "ended": time.time()}

@@ -11,6 +11,11 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, sync_envs_normalization
 
 
+def copies(name: str, count: int, seed: int | None = None) -> Any:
+    """Without a render mode, as in the Zoo. With one, a lander also simulates its exhaust."""
+    return make_vec_env(name, count, seed=seed, env_kwargs={"render_mode": None})
+
+
 def create(job: Job, agent: str, env: str, num_envs: int, **settings: Any) -> Any:
     recurrent = "lstm_hidden_size" in settings.get("policy_kwargs", {})
     module = "sb3_contrib" if recurrent or agent == "trpo" else "stable_baselines3"
@@ -23,7 +28,7 @@ def create(job: Job, agent: str, env: str, num_envs: int, **settings: Any) -> An
         games = VecFrameStack(make_atari_env(name, num_envs, seed=seed), 4)
         return kind("CnnPolicy", games, seed=seed, **settings)
     policy = "MlpLstmPolicy" if recurrent else "MlpPolicy"
-    return kind(policy, make_vec_env(name, num_envs, seed=seed), seed=seed, **settings)
+    return kind(policy, copies(name, num_envs, seed), seed=seed, **settings)
 
 
 def translate(agent: str, s: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +81,7 @@ def solve(job: Job) -> float:
     tuned = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
     falling = {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}
     model = create(job, "ppo", "CartPole-v1", 8, **tuned, **falling).learn(100_000)
-    return float(evaluate_policy(model, make_vec_env("CartPole-v1", 100), 100)[0])
+    return float(evaluate_policy(model, copies("CartPole-v1", 100), 100)[0])
 
 
 def reach(job: Job) -> dict[str, float]:
@@ -89,7 +94,7 @@ def reach(job: Job) -> dict[str, float]:
         return rate * max(0.02, 1 - is_linear * steps / job["steps"])
 
     model = create(job, job["agent"], name, s.pop("n_envs"), learning_rate=learning_rate, **s)
-    judged, score = make_vec_env(name, job["episodes"]), -float("inf")
+    judged, score = copies(name, job["episodes"]), -float("inf")
     if is_normalized:
         model.set_env(VecNormalize(model.get_env(), gamma=s["gamma"]))
         judged = VecNormalize(judged, training=False, norm_reward=False)
