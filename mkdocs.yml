@@ -58,7 +58,7 @@ nav:
       - baselines-classic.md
   - Applications:
       - Workflow alignment: [alignment.md, alignment-interface.md, alignment-method.md]
-      - Traffic: [traffic.md, corridor.md, counts.md, sumo.md]
+      - Traffic: [traffic.md, corridor.md, counts.md, calibration.md, sumo.md, controller.md]
       - recommender.md
       - recommender-method.md
       - territory.md

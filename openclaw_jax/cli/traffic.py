@@ -13,7 +13,10 @@ from openclaw_jax.cli.arguments import File, Folder, Option, Positional, RunFold
 from openclaw_jax.cli.common import on_device, open_run, output_folder, print_data_notes, report
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.formatting import printable, to_json
 from openclaw_jax.traffic.counts.fields import CountFields
+
+ControllerName = Literal["no_control", "feedback", "alinea", "alinea_feedback", "agent"]
 
 
 def _help(field: dataclasses.Field[Any]) -> str:
@@ -54,7 +57,7 @@ class Calibrate(CountFlags):
     road: Annotated[str, Positional("CORRIDOR")]
     """A corridor file whose origin, ramps and detectors name their stations."""
     counts: Annotated[Path, Positional("COUNTS")]
-    """A file with those stations' counts and speeds."""
+    """A file with those stations' counts and speeds, or a folder of daily files."""
     out: File = None
     """The fitted corridor file, with its picture beside it. By default, CORRIDOR-fitted.toml."""
     json: bool = False
@@ -104,7 +107,7 @@ class Sumo(_Days):
 
     source: Annotated[Path, Positional("RUN | CORRIDOR")]
     """A run or a sweep that was trained on Corridor-v0; or a corridor file, for the baselines."""
-    controllers: tuple[Literal["no_control", "feedback", "agent"], ...] = ()
+    controllers: tuple[ControllerName, ...] = ()
     """Which to run; by default, all. The first is what the others are compared with."""
     drivers: Literal["idm", "krauss"] = "idm"
     """idm has a capacity drop at merges. krauss is SUMO's own default."""
@@ -112,12 +115,42 @@ class Sumo(_Days):
     """For the report, the readings and SUMO's files. By default, a new folder in runs/."""
 
 
+@dataclasses.dataclass
+class Import:
+    """Make a corridor file from a route through a SUMO network."""
+
+    network: Annotated[Path, Positional("NETWORK")]
+    """A .net.xml file."""
+    route: Annotated[str, Option("EDGES | FILE")]
+    """Edges in driving order, as in FIRST,LAST; the shortest way joins them. Or a route file."""
+    route_id: str | None = None
+    """The route to take, if the file has several."""
+    units: Literal["km/h", "mph"] = "km/h"
+    """Those of the corridor file."""
+    out: Annotated[Path, Option("FILE")] = Path("road.toml")
+    """The corridor file to write."""
+    json: bool = False
+    """Print one JSON object."""
+
+
+@dataclasses.dataclass
+class Control:
+    """Read a line of JSON with each minute's readings, and answer it with limits and rates."""
+
+    source: Annotated[Path, Positional("RUN | CORRIDOR")]
+    """A run that was trained on Corridor-v0; or a corridor file, for a baseline."""
+    controller: ControllerName | None = None
+    """By default, a run's agent, or else alinea if the road has a meter, or else feedback."""
+
+
 def run(argv: Sequence[str]) -> None:
     commands: Any = {
         "example": (Example, _example),
+        "import": (Import, _import),
         "calibrate": (Calibrate, _calibrate),
         "evaluate": (Evaluate, _evaluate),
         "sumo": (Sumo, _sumo),
+        "control": (Control, _control),
     }
     dispatch("traffic", argv, commands)
 
@@ -126,6 +159,14 @@ def _example(arguments: Example) -> None:
     road, counts = traffic.write_example(arguments.out)
     text = f"Wrote {road}, and {counts} with simulated counts from 06:00 to 08:00."
     report({"corridor": road, "counts": counts}, text, as_json=arguments.json)
+
+
+def _import(arguments: Import) -> None:
+    network, out = arguments.network, arguments.out
+    options: dict[str, Any] = {"route_id": arguments.route_id, "units": arguments.units}
+    notes = traffic.import_network(network, arguments.route, out, **options)
+    text = "\n".join([*notes, f"Wrote {out}"])
+    report({"corridor": out, "notes": notes}, text, as_json=arguments.json)
 
 
 def _count_options(arguments: Any) -> dict[str, Any]:
@@ -146,10 +187,8 @@ def _calibrate(arguments: Calibrate) -> None:
         fit = traffic.calibrate(arguments.road, arguments.counts, **_count_options(arguments))
     fit.save(out)
     fit.plot(picture)
-    errors = {name: {"flow": flow, "speed": speed} for name, (flow, speed) in fit.errors.items()}
-    result = {"corridor": out, "picture": picture, "model": fit.model, "errors": errors}
-    text = f"{fit}\n\nWrote {out}; see {picture}"
-    report(result | {"notes": fit.notes}, text, as_json=arguments.json)
+    result = {"corridor": out, "picture": picture, **fit.summary()}
+    report(result, f"{fit}\n\nWrote {out}; see {picture}", as_json=arguments.json)
 
 
 def _load(folder: Path) -> list["oc.Run"]:
@@ -218,6 +257,37 @@ def _evaluate_corridor(arguments: Evaluate, runs: Sequence["oc.Run"]) -> None:
         _report(found, env, folder, arguments.json)
 
 
+def _corridor_runs(source: Path) -> list["oc.Run"]:
+    """The runs in a folder, or none for a corridor file."""
+    runs = _load(source) if source.is_dir() else []
+    if runs and not isinstance(runs[0].env.unwrapped, traffic.Corridor):
+        raise InputError(f"This needs a run on Corridor-v0, and {source} is none.")
+    return runs
+
+
+def _control(arguments: Control) -> None:
+    from openclaw_jax.traffic.control.controllers import corridor_controllers
+    from openclaw_jax.traffic.control.stream import answers
+
+    with on_device("cpu"):
+        if len(runs := _corridor_runs(arguments.source)) > 1:
+            raise InputError(
+                f"{arguments.source} holds {len(runs)} runs. Name one, such as "
+                f"{arguments.source / f'seed-{runs[0].seed}'}."
+            )
+        env: Any = runs[0].env.unwrapped if runs else traffic.Corridor(road=arguments.source)
+        usual = "agent" if runs else "alinea" if env.layout.meters else "feedback"
+        [policy] = corridor_controllers(env, runs, [arguments.controller or usual]).values()
+        controller = traffic.Controller(policy, env)
+        controller.check_needs_only_detectors()
+        for text in env.layout.calibration.disagreements if env.layout.calibration else ():
+            print(printable(f"Its model does not reproduce the road. {text}"), file=sys.stderr)
+        wanted = "; ".join(f"{k}: {', '.join(x)}" for k, x in controller.stations.items())
+        print(printable(f"Ready for a line each minute, with {wanted}."), file=sys.stderr)
+        for answer in answers(controller, sys.stdin.buffer):
+            print(to_json(answer), flush=True)
+
+
 def _sumo(arguments: Sumo) -> None:
     from openclaw_jax.core.extras import require
     from openclaw_jax.traffic.control.controllers import corridor_controllers
@@ -229,13 +299,7 @@ def _sumo(arguments: Sumo) -> None:
     if arguments.out is not None:
         check_report_folder(arguments.out, "sumo", arguments.counts, arguments.source)
     with on_device("cpu"):
-        runs = _load(arguments.source) if arguments.source.is_dir() else []
-        if runs and not isinstance(runs[0].env.unwrapped, traffic.Corridor):
-            raise InputError(f"SUMO needs a run on Corridor-v0, and {arguments.source} is none.")
-        if "agent" in arguments.controllers and not runs:
-            raise InputError(
-                f"{arguments.source} is no run, so it has no agent. Name a run's folder."
-            )
+        runs = _corridor_runs(arguments.source)
         if runs:
             trained: Any = runs[0].env.unwrapped
             env = _with_demand(trained.replace, arguments)

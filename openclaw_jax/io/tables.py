@@ -8,7 +8,8 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.io import delimited
@@ -53,10 +54,20 @@ class Table:
     sheet: str | None = None  # if the workbook has several
     decimal: str | None = None
     advice: Advice = as_option
+    files: list[Path] = dataclasses.field(default_factory=list)  # each record's, if it joins some
 
     def error(self, index: int, problem: str) -> InputError:
         """The error for the record at `index`."""
-        return InputError(f"{_place(self.path, self.sheet, self.rows[index])}: {problem}")
+        path = self.files[index] if self.files else self.path
+        return InputError(f"{_place(path, self.sheet, self.rows[index])}: {problem}")
+
+    def row_number(self, index: int) -> str:
+        """The number of a record's row, and the name of its file if the table joins several."""
+        return (
+            f"{self.rows[index]} of {self.files[index].name}"
+            if self.files
+            else str(self.rows[index])
+        )
 
     def only(self, kept: Sequence[bool]) -> "Table":
         """The table with some of its records."""
@@ -64,8 +75,8 @@ class Table:
             {name: list(itertools.compress(column, kept)) for name, column in columns.items()}
             for columns in (self.cells, self.others)
         )
-        rows = list(itertools.compress(self.rows, kept))
-        return dataclasses.replace(self, rows=rows, cells=cells, others=others)
+        rows, files = (list[Any](itertools.compress(x, kept)) for x in (self.rows, self.files))
+        return dataclasses.replace(self, rows=rows, cells=cells, others=others, files=files)
 
     def without_totals(self, keys: Collection[str]) -> "Table":
         """The table without totals, averages and footnotes, wherever they stand, and with a note.

@@ -1,4 +1,4 @@
-"""Variable speed limits on a freeway. docs/traffic.md describes the model.
+"""Speed limits and ramp meters on a freeway. docs/traffic.md describes the model.
 
 Each folder imports only from those before it: counts, model, sumo, control.
 """

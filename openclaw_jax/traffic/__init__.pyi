@@ -4,6 +4,8 @@ from .control.pictures import plot_density as plot_density
 from .control.report import compare as compare
 from .counts.reading import read_counts as read_counts
 from .model.calibration import calibrate as calibrate
+from .model.controller import Controller as Controller
 from .model.corridor import Corridor as Corridor
 from .model.env import Traffic as Traffic
 from .model.starter import write_example as write_example
+from .sumo.importing import import_network as import_network

@@ -11,7 +11,7 @@ import openclaw_jax as oc
 from openclaw_jax.cli.main import main
 from openclaw_jax.core import preset_tables
 from openclaw_jax.experiments import project
-from openclaw_jax.traffic.model.layout import EXAMPLE
+from openclaw_jax.traffic.model.layout_file import EXAMPLE
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 JOB = """

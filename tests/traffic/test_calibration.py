@@ -9,7 +9,7 @@ from openclaw_jax import traffic
 from openclaw_jax.cli.main import main
 from openclaw_jax.io.files import csv_text
 from openclaw_jax.traffic.control.controllers import no_control
-from openclaw_jax.traffic.model.layout import read_layout
+from openclaw_jax.traffic.model.layout_file import read_layout
 from openclaw_jax.traffic.sumo.detector_log import detector_rows
 
 SAMPLE = Path(__file__).parent.parent / "samples/corridor-v1.toml"
@@ -52,7 +52,7 @@ def test_known_values_are_recovered(tmp_path, capsys):
     result = json.loads(capsys.readouterr().out)
     for name, tolerance in zip(TRUTH, (0.5, 15, 0.75, 0.01), strict=True):
         assert result["model"][name] == pytest.approx(TRUTH[name], abs=tolerance)
-    assert read_layout(out) == read_layout(SAMPLE).with_model(**result["model"])
+    assert read_layout(out).model == read_layout(SAMPLE).with_model(**result["model"]).model
     errors = result["errors"]
     assert (
         errors["fitted, days left out"]["speed"]
@@ -69,6 +69,7 @@ def test_without_a_queue_only_the_free_speed_is_fitted(tmp_path):
     counts = measurements(tmp_path / "counts.csv", 2, demand_scale=0.5)
     fit = traffic.calibrate(SAMPLE, counts, start="0", end="2")
     expected = {"free_speed": 57, "capacity": 1900, "wave_speed": 12, "capacity_drop": 0.12}
+    expected |= {"slowdown": 0, "speed_bias": 0, "capacity_spread": 0}
     assert fit.model == pytest.approx(expected, rel=0.005)
     assert "No queue was measured" in str(fit)
 

@@ -12,7 +12,7 @@ from openclaw_jax.core.identity import value_key
 from openclaw_jax.core.settings import values
 from openclaw_jax.experiments.variants import variant
 from openclaw_jax.traffic import Corridor, Traffic
-from openclaw_jax.traffic.model.layout import read_layout
+from openclaw_jax.traffic.model.layout_file import read_layout
 from openclaw_jax.wrappers import Randomize
 
 LAYOUTS = Path(__file__).parent / "layouts"

@@ -17,9 +17,9 @@ import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.cli.main import main
 from openclaw_jax.traffic import Corridor, Traffic
-from openclaw_jax.traffic.control import feedback
+from openclaw_jax.traffic.control import tuned
 from openclaw_jax.traffic.control.controllers import no_control
-from openclaw_jax.traffic.model.layout import checked_layout
+from openclaw_jax.traffic.model.layout_file import checked_layout
 from openclaw_jax.traffic.model.signs import SignRules
 
 SAMPLE = Path(__file__).parent.parent / "samples/corridor-v1.toml"
@@ -209,7 +209,7 @@ def test_a_limit_that_covers_a_merge_is_pointed_out():
 def test_the_corridor_in_the_docs_is_valid():
     page = (Path(__file__).parents[2] / "docs/corridor.md").read_text()
     env = Corridor(road=page.partition("```toml\n")[2].partition("```")[0])
-    assert (env.action_space, env.data_notes) == (oc.MultiDiscrete([5, 5]), ())
+    assert (env.action_space, env.data_notes) == (oc.MultiDiscrete([5, 5, 17]), ())
 
 
 def test_the_environment_conforms():
@@ -218,7 +218,7 @@ def test_the_environment_conforms():
 
 @pytest.mark.slow
 def test_tuned_feedback_comes_near_the_hand_tuned_rule(monkeypatch):
-    monkeypatch.setattr(feedback, "_SEARCH", feedback.Search(8, 32, 6, 8))
+    monkeypatch.setattr(tuned, "_SEARCH", tuned.Search(8, 32, 6, 8))
     env = corridor(settings={"noise": 0, "variation": 0})
     report = traffic.compare(traffic.baselines(env), env, 50)
     merge = Traffic(demand=report.env.demand[:8])
@@ -228,12 +228,13 @@ def test_tuned_feedback_comes_near_the_hand_tuned_rule(monkeypatch):
 
 
 def test_without_a_bottleneck_feedback_posts_no_limit():
-    assert traffic.baselines(corridor(on_ramps=[]))["feedback"].levels.tolist() == [8, 8, 8]
+    env = corridor(on_ramps=[])
+    assert traffic.baselines(env)["feedback"].act(np.ones(19)).tolist() == [8, 8, 8]
 
 
 def test_from_the_example_file_to_a_report(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(feedback, "_SEARCH", feedback.Search(1, 2, 1, 1))
+    monkeypatch.setattr(tuned, "_SEARCH", tuned.Search(1, 2, 1, 1))
     assert main(["traffic", "example", "."]) == 0
     Path("road.toml").write_text(SAMPLE.read_text())
     assert main(["traffic", "example", "."]) == 2

@@ -170,7 +170,10 @@ def test_a_corridor_takes_its_stations_from_its_file(tmp_path):
     )
     other = Corridor(road=road, demand=counts, start="06:00", end="09:00")
     mainline, counted = env.demand[0].T
-    np.testing.assert_allclose(other.exit_shares, [[counted.sum() / mainline.sum()]], rtol=1e-5)
+    assert (other.exit_shares[0, :, 0] * mainline).sum() == pytest.approx(counted.sum(), rel=1e-3)
+    assert other.exit_shares[0, 90, 0] == pytest.approx(
+        counted[75:106].sum() / mainline[75:106].sum()
+    )
     np.testing.assert_allclose(other.demand[0, :, 1], mainline * 800 / 3200)
     assert "it adds 25.0%" in other.notes[-1]
     assert other.replace(demand="random").exit_shares is None

@@ -15,8 +15,8 @@ import openclaw_jax as oc
 from openclaw_jax.cli.main import main
 from openclaw_jax.traffic import Corridor, Traffic, read_counts
 from openclaw_jax.traffic.counts.fields import CountFields
-from openclaw_jax.traffic.model.corridor_counts import read_measurements
-from openclaw_jax.traffic.model.layout import checked_layout, read_layout
+from openclaw_jax.traffic.model.corridor_counts import read_counted
+from openclaw_jax.traffic.model.layout_file import checked_layout, read_layout
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 DAY = dt.datetime(2024, 3, 13)  # a Wednesday
@@ -357,7 +357,7 @@ def test_a_workbook_with_real_dates_and_times(tmp_path, apart):
 
 def measured(path, **options):
     layout = checked_layout(ROAD | {"origin": {"station": "origin"}}, "test")
-    return read_measurements(path, layout, layout.count_options(options))
+    return read_counted(path, layout, layout.count_options(options), needs_speeds=True)
 
 
 @pytest.mark.parametrize(
@@ -390,7 +390,7 @@ def test_speeds_in_an_unknown_unit_are_refused_until_it_is_named(write, heading,
 def test_patterns_name_a_wide_tables_columns(write):
     path = write("time,q_origin,q_D1,v_D1", lambda time: f"{time},900,800,90")
     found = measured(path, count_column="q_{station}", speed_column="v_{station}")
-    assert (found.days.flows[0, 0, 0], found.flows[0, 0, 0], found.speeds[0, 0, 0]) == (
+    assert (found.origin[0, 0], found.flows[0, 0, 0], found.speeds[0, 0, 0]) == (
         3600,
         3200,
         90,
@@ -423,7 +423,8 @@ def test_values_in_a_corridor_file_may_name_their_unit():
     road = checked_layout(table, "test")
     assert (road.length, road.origin.peak, road.rules.limits) == (2, 3600, (50, 65))
     assert (road.off_ramps[0].at, road.off_ramps[0].share, road.detectors[0].at) == (0.5, 0.08, 1)
-    assert (road.model.capacity, road.model.wave_speed, road.format_version) == (1900, 10, 1)
+    assert (road.model.capacity, road.model.wave_speed) == (1900, 10)
+    assert road.to_toml().startswith("format_version = 1\n")
     for change, message in (
         ({"signs": [{"at": "2 leagues"}]}, "unit 'leagues' of at is not known"),
         ({"signs": [{"at_leagues": 2}]}, "unknown key 'at_leagues'"),

@@ -45,7 +45,7 @@ def simulate(road, density, limits, demand):
     def substep(vehicles, given):
         speeds = jnp.where(cells.signs >= 0, given[0][cells.signs], road.free_speed)
         after, leaving = cells.substep(
-            road.diagram, vehicles, speeds, np.ones(road.cells), given[1]
+            road.diagram, vehicles, speeds, np.ones(road.cells), given[1], cells.ramp_capacities
         )
         return after, (after.density, after.queues, leaving[-1], cells.count(after))
 

@@ -13,7 +13,7 @@ import openclaw_jax as oc
 from openclaw_jax import traffic
 from openclaw_jax.cli.main import main
 from openclaw_jax.io.guard import LIST, write_file
-from openclaw_jax.traffic.control import controllers, feedback, pictures, traffic_report
+from openclaw_jax.traffic.control import controllers, pictures, traffic_report, tuned
 from openclaw_jax.traffic.control.days import fixed_days
 from openclaw_jax.traffic.model import calibration
 from openclaw_jax.wrappers import FrameStack, PreviousActionAndReward
@@ -47,7 +47,7 @@ def assert_refused(monkeypatch, capsys):
     def assert_refused(line, name):
         before = contents()
         with monkeypatch.context() as patch:
-            patch.setattr(calibration, "_Fit", work)
+            patch.setattr(calibration, "Fit", work)
             patch.setattr(controllers, "corridor_controllers", work)
             patch.setattr(traffic_report, "compare_runs", work)
             assert command(line) == 2
@@ -97,7 +97,7 @@ def test_functions_refuse_before_they_write_or_simulate(monkeypatch):
     env = traffic.Corridor(demand="out/days.csv", start="06:00", end="06:02")
     report = traffic.compare({"none": controllers.no_control(env)}, env, 1)
     users("other/report.png")
-    fit = calibration.Calibration(env.layout, env.layout, {}, (), (), (), (), 5, ("road.toml",))
+    fit = calibration.Calibration(env.layout, env.layout, {}, (), (), "", ("road.toml",))
     monkeypatch.setattr(pictures, "rollout", None)
     before, merge = contents(), traffic.Traffic()
     for call in (
@@ -135,7 +135,7 @@ def test_sumo_finishes_what_a_kill_left_also_without_a_list(monkeypatch):
 
 @pytest.mark.slow
 def test_a_wrapped_run_is_evaluated_as_it_was_trained(monkeypatch, capsys, assert_refused):
-    monkeypatch.setattr(feedback, "_SEARCH", feedback.Search(1, 2, 1, 1))
+    monkeypatch.setattr(tuned, "_SEARCH", tuned.Search(1, 2, 1, 1))
     bare = fixed_days(traffic.Corridor(demand="nominal", noise=0, variation=0), 1, 0)
     env = FrameStack(PreviousActionAndReward(bare), 2)
     agent = oc.PPO(num_envs=2, rollout_steps=2, minibatches=1, hidden=(8,))

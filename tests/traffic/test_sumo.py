@@ -15,7 +15,7 @@ from openclaw_jax import traffic
 from openclaw_jax.cli.main import main
 from openclaw_jax.traffic.control.controllers import no_control
 from openclaw_jax.traffic.control.days import fixed_days
-from openclaw_jax.traffic.model.layout import checked_layout
+from openclaw_jax.traffic.model.layout_file import checked_layout
 from openclaw_jax.traffic.sumo.closed_loop import Simulator
 from openclaw_jax.traffic.sumo.network import Network
 
@@ -115,3 +115,19 @@ def test_the_command_writes_readings_that_calibration_can_read(tmp_path, capsys)
     assert (out / "sumo/day2.sumocfg").exists()
     fit = traffic.calibrate(SAMPLE, out / "detectors.csv", start="0:00", end="0:10")
     assert fit.model["free_speed"] == pytest.approx(62, abs=4)
+
+
+def test_a_signal_keeps_to_its_rate_until_its_queue_detector_overrides_it():
+    road = SAMPLE.read_text().replace("capacity = 1500", "meter = { storage = 50 }")
+    demand = np.tile([600.0, 1200], (1, 14, 1))
+    env = traffic.Corridor(road=road, demand=demand)
+    metered = no_control(env).replace(levels=jnp.array([4, 4, 3]))
+    report = traffic.compare({"green": no_control(env), "metered": metered}, env, simulator="sumo")
+    green, trace = report.traces.values()
+    assert green.minutes.entering[0, :, 1].mean() == pytest.approx(1200, abs=30)
+    assert trace.rates[0, :2, 0].tolist() == [600] * 2
+    np.testing.assert_allclose(trace.minutes.entering[0, 1:, 1], trace.rates[0, 1:, 0], atol=120)
+    assert 35 < trace.minutes.queues[0, -6:, 1].mean() <= 50
+    # The vehicles that the signal has held back are those that wait.
+    held = (1200 - trace.minutes.entering[0, :, 1]).cumsum() / 60
+    assert -report.saving("metered").value == pytest.approx(held.sum() / 60, rel=0.2)

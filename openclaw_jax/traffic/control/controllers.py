@@ -1,15 +1,17 @@
 """The controllers that an agent must beat. They see the same observations as an agent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.serving.predictor import load_policy
-from openclaw_jax.traffic.control.feedback import Feedback, has_bottleneck_to_meter, tuned_metering
+from openclaw_jax.traffic.control.feedback import Feedback
+from openclaw_jax.traffic.control.tuned import tuned
 from openclaw_jax.traffic.model.corridor import Corridor
 from openclaw_jax.traffic.model.env import Traffic
 from openclaw_jax.training.run import Run
@@ -25,7 +27,7 @@ class Constant(Policy):
 
 
 def no_control(env: Traffic | Corridor) -> Constant:
-    """The highest limit everywhere."""
+    """The highest limit everywhere, and meters that stay green."""
     highest = np.array(env.action_space.nvec, np.int32) - 1
     return Constant(Spec(env.observation_space, env.action_space), jnp.asarray(highest))
 
@@ -36,22 +38,17 @@ def last_zone_at_40(env: Traffic) -> Constant:
     return free.replace(levels=free.levels.at[-1].set(level.astype(jnp.int32)))
 
 
-def feedback(env: Traffic | Corridor) -> Policy:
-    """A controller that holds traffic back before each bottleneck. A corridor's is tuned now."""
-    spec = Spec(env.observation_space, env.action_space)
-    if not isinstance(env, Corridor):
-        return Feedback(spec, env.replace(demand="nominal"))
-    return tuned_metering(spec, env) if has_bottleneck_to_meter(env) else no_control(env)
-
-
 def baselines(env: Traffic | Corridor) -> dict[str, Policy]:
-    """The policies `no_control` and `feedback`.
+    """The policies `no_control` and `feedback`, which posts limits.
 
-    On a corridor, this call tunes `feedback` on the environment's demand, which takes some seconds.
-    Traffic-v0 also has `constant`: 40 km/h in the last zone.
+    Traffic-v0 also has `constant`: 40 km/h in the last zone. A corridor with meters also has
+    `alinea`, and `alinea_feedback`, which does both. On a corridor, this call tunes each on the
+    environment's demand, which takes some seconds.
     """
-    constant = {} if isinstance(env, Corridor) else {"constant": last_zone_at_40(env)}
-    return {"no_control": no_control(env), **constant, "feedback": feedback(env)}
+    if isinstance(env, Corridor):
+        return corridor_controllers(env, [])
+    rule = Feedback(Spec(env.observation_space, env.action_space), env.replace(demand="nominal"))
+    return {"no_control": no_control(env), "constant": last_zone_at_40(env), "feedback": rule}
 
 
 def agent_label(run: Run, *, with_seed: bool) -> str:
@@ -67,14 +64,24 @@ def agent_policy(run: Run) -> Policy:
 def corridor_controllers(
     env: Corridor, runs: Sequence[Run], names: Sequence[str] = ()
 ) -> dict[str, Policy]:
-    """The policies "no_control", "feedback" and "agent", or only the named ones, in that order.
+    """The baselines and "agent", or only the named ones, in that order.
 
-    "agent" stands for the policy of every run. The feedback controller is tuned on `env`.
+    "agent" stands for the policy of every run. The baselines are tuned on `env`.
     """
-    agents = {agent_label(run, with_seed=len(runs) > 1): agent_policy(run) for run in runs}
-    makers: dict[str, Callable[[], dict[str, Policy]]] = {
-        "no_control": lambda: {"no_control": no_control(env)},
-        "feedback": lambda: {"feedback": feedback(env)},
-        "agent": lambda: agents,
-    }
-    return {label: policy for name in names or makers for label, policy in makers[name]().items()}
+    signs, meters = bool(env.layout.signs), bool(env.layout.meters)
+    offered = {"no_control": True, "feedback": signs, "alinea": meters}
+    offered |= {"alinea_feedback": signs and meters, "agent": bool(runs)}
+    for name in (name for name in names if not offered[name]):
+        lacking = "a run" if name == "agent" else "a corridor with signs"
+        lacking = "a corridor with a meter" if "alinea" in name and not meters else lacking
+        others = ", ".join(filter(offered.__getitem__, offered))
+        raise InputError(f"The controller {name} needs {lacking}. Choose from {others}.")
+    policies: dict[str, Policy] = {}
+    for name in names or filter(offered.__getitem__, offered):
+        if name == "agent":
+            policies |= {agent_label(x, with_seed=len(runs) > 1): agent_policy(x) for x in runs}
+        else:
+            policies[name] = (
+                no_control(env) if name == "no_control" else tuned(env, name.split("_"))
+            )
+    return policies

@@ -48,6 +48,8 @@ def fixed_days(env: Corridor, days: int | None, seed: int, *, repeat: bool = Fal
         demand=env.demand_scale * recorded[chosen],
         demand_scale=1,
         exit_shares=None if env.exit_shares is None else env.exit_shares[chosen],
+        measured=None if env.measured is None or env.demand_scale != 1 else env.measured[chosen],
+        clock=env.clock,
         dates=tuple(
             f"{names[day]}, seed {again + 1}" if rounds[-1] else names[day]
             for day, again in zip(chosen, rounds, strict=True)
@@ -72,9 +74,7 @@ def run_in_model(policy: Policy, env: Corridor, seed: int) -> Trace:
     """Simulate each of the `fixed_days`, without `variation`. All policies get the same noise."""
     keys = draws.split(jax.random.key(np.uint32(seed), impl="threefry2x32"), 2)
     days = np.arange(len(env.dates))
-    # The labels are static, so keeping them would compile anew for each set of days.
-    unlabelled = env.replace(dates=(), notes=())
-    return jax.device_get(_run(policy, unlabelled, days, draws.split(keys[1], len(days))))
+    return jax.device_get(_run(policy, env.unlabelled(), days, draws.split(keys[1], len(days))))
 
 
 @jax.jit
@@ -86,9 +86,12 @@ def _run(policy: Policy, env: Corridor, days: jax.Array, keys: jax.Array) -> Tra
             action, memory = policy.step(memory, obs, **told)
             after, obs, minute = env.advance(key, before, action)
             reward = env.reward(before.delay - after.delay, before.posted, after.posted)
-            return (after, obs, memory, reward), Trace(minute, after.posted.levels)
+            return (after, obs, memory, reward), Trace(
+                minute, after.posted.levels, env.rates(after.posted)
+            )
 
-        start = *env.start_day(day, env.diagram), policy.initial_memory(), jnp.float32(0)
-        return jax.lax.scan(step, start, draws.split(key, env.max_steps))[1]
+        keys = draws.split(key, env.max_steps + 1)
+        start = *env.start_day(keys[-1], day, env.diagram), policy.initial_memory(), jnp.float32(0)
+        return jax.lax.scan(step, start, keys[:-1])[1]
 
     return jax.vmap(one_day)(days, keys)

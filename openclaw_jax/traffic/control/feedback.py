@@ -5,34 +5,19 @@ is tuned for its road.
 """
 
 import dataclasses
-import functools
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.core import draws
 from openclaw_jax.core.policy import Policy
-from openclaw_jax.core.spec import Spec
-from openclaw_jax.traffic.model.corridor import Corridor, measured_density
+from openclaw_jax.traffic.model.corridor import Corridor
 from openclaw_jax.traffic.model.env import Traffic
+from openclaw_jax.traffic.model.readings import measured_density
 
-# The range of each bottleneck's target, gain, set point and trigger, as `Metering` defines them.
-_LOW, _HIGH = np.array([0.8, 0.0, 0.5, 0.6]), np.array([1.4, 1.0, 1.5, 1.3])
+# The range of each bottleneck's target, gain, set point and trigger, as `limits` defines them.
+_RANGE = np.array([[0.8, 0.0, 0.5, 0.6], [1.4, 1.0, 1.5, 1.3]])
 _LOOK_UPSTREAM = 1.5  # detectors up to this many km before a sign measure what arrives at it
-
-
-class Search(NamedTuple):
-    """The size of a search by the cross-entropy method."""
-
-    rounds: int
-    candidates: int
-    elite: int
-    days: int
-
-
-_SEARCH = Search(12, 48, 8, 32)  # about 2 million steps, which is more than TD3's preset has
 
 
 class Feedback(Policy):
@@ -90,8 +75,8 @@ def _bottlenecks(env: Corridor) -> list[_Bottleneck]:
         found.append(
             _Bottleneck(
                 sign=sign,
-                lanes=cells.lanes[cell],
-                sign_lanes=cells.lanes[zone].min(),
+                lanes=cells.widths[cell],
+                sign_lanes=cells.widths[zone].min(),
                 detector=before[-1] if len(before) else 0,
                 arriving=near if len(near) else np.abs(detectors - start).argmin(keepdims=True),
                 ramps=np.flatnonzero((zone[-1] < cells.entry_cells) & (cells.entry_cells <= cell)),
@@ -101,72 +86,32 @@ def _bottlenecks(env: Corridor) -> list[_Bottleneck]:
     return found
 
 
-class Metering(Policy):
-    """Meters the mainline to what each merge or lane drop can take, with the last sign before it.
+def ranges(env: Corridor) -> np.ndarray:
+    """`[2, bottlenecks, 4]`: the lowest and the highest parameters of `limits` worth trying."""
+    return np.repeat(_RANGE[:, None], len(_bottlenecks(env)), 1)
+
+
+def limits(env: Corridor, obs: jax.Array, parameters: jax.Array) -> jax.Array:
+    """Meter the mainline to what each merge or lane drop can take, with the last sign before it.
 
     With C the bottleneck's capacity and ρ the density before it, relative to the critical one,
     the target flow is F = C (target − gain max(ρ − set point, 0)) − the ramps' flow. While more
     than trigger × F arrives at the sign, it requests the highest limit with a capacity up to F.
     """
-
-    road: Corridor
-    parameters: jax.Array  # [bottlenecks, 4]
-
-    def act_batch(self, obs: jax.Array, action_mask: jax.Array | None) -> jax.Array:
-        return jax.vmap(self._act)(obs)
-
-    def _act(self, obs: jax.Array) -> jax.Array:
-        cells, rules, diagram = self.road.cells, self.road.rules, self.road.diagram
-        readings, posted = self.road.read_sensors(obs)
-        lanes, signs = cells.lanes[cells.detector_cells], cells.signs[cells.detector_cells]
-        density = measured_density(readings.flows / lanes, readings.speeds)
-        # The flow at each detector if traffic moved freely. In a queue, it exceeds the true flow.
-        pressing = lanes * density * diagram.speed_under(jnp.where(signs >= 0, posted[signs], 1))
-        capacities = diagram.capacity_at(diagram.speed_under(rules.limits / rules.limits[-1]))
-        requested = rules.blank().levels
-        for x, (target, gain, set_point, trigger) in zip(
-            _bottlenecks(self.road), self.parameters, strict=True
-        ):
-            excess = jnp.maximum(density[x.detector] / diagram.critical_density - set_point, 0)
-            room = x.lanes * diagram.capacity * (target - gain * excess)
-            flow = (room - readings.entering[x.ramps].sum()) / x.staying
-            level = _highest_level(x.sign_lanes * capacities, flow)
-            is_needed = pressing[x.arriving].mean() > trigger * flow
-            requested = requested.at[x.sign].min(jnp.where(is_needed, level, rules.top))
-        return requested
-
-
-def has_bottleneck_to_meter(env: Corridor) -> bool:
-    """Whether any merge or lane drop has a sign upstream of it."""
-    return bool(_bottlenecks(env))
-
-
-def tuned_metering(spec: Spec, env: Corridor) -> Metering:
-    """Search for the parameters with the least time spent, on the days that an agent trains on."""
-    count = len(_bottlenecks(env))
-    random = np.random.default_rng(0)
-    policy = Metering(spec, env, jnp.zeros((count, 4)))
-    candidates = random.uniform(_LOW, _HIGH, (_SEARCH.candidates, count, 4))
-    for round_ in range(_SEARCH.rounds):
-        days = draws.split(jax.random.key(np.uint32(2**31 + round_)), _SEARCH.days)
-        spent = _time_spent(policy, candidates.astype(np.float32), days)
-        elite = candidates[np.argsort(spent)[: _SEARCH.elite]]
-        spread = elite.std(0) + 0.02 * (_HIGH - _LOW)
-        candidates = np.clip(random.normal(elite.mean(0), spread, candidates.shape), _LOW, _HIGH)
-    return policy.replace(parameters=jnp.asarray(elite.mean(0), jnp.float32))
-
-
-@jax.jit
-@functools.partial(jax.vmap, in_axes=(None, 0, None))
-def _time_spent(policy: Metering, parameters: jax.Array, days: jax.Array) -> jax.Array:
-    """Each candidate's mean time spent, on the same days."""
-    env, policy = policy.road, policy.replace(parameters=parameters)
-
-    def day(key: jax.Array) -> jax.Array:
-        def minute(carry: tuple, key: jax.Array) -> tuple:
-            return env.advance(key, carry[0], policy.act(carry[1]))[:2], None
-
-        keys = draws.split(key, env.max_steps + 1)
-        return jax.lax.scan(minute, env.reset(keys[0]), keys[1:])[0][0].total_time_spent
-
-    return jax.vmap(day)(days).mean()
+    cells, rules, diagram = env.cells, env.rules, env.diagram
+    readings, posted, _ = env.read_sensors(obs)
+    widths, signs = cells.widths[cells.detector_cells], cells.signs[cells.detector_cells]
+    density = measured_density(readings.flows / widths, readings.speeds)
+    # The flow at each detector if traffic moved freely. In a queue, it exceeds the true flow.
+    free = diagram.critical_speed(diagram.speed_under(jnp.append(posted, 1)[signs]))
+    pressing = widths * density * jnp.maximum(free, readings.speeds)
+    capacities = diagram.capacity_at(diagram.speed_under(rules.limits / rules.limits[-1]))
+    requested = rules.blank().levels
+    for x, (target, gain, set_point, trigger) in zip(_bottlenecks(env), parameters, strict=True):
+        excess = jnp.maximum(density[x.detector] / diagram.critical_density - set_point, 0)
+        room = x.lanes * diagram.capacity * (target - gain * excess)
+        flow = (room - readings.entering[x.ramps].sum()) / x.staying
+        level = _highest_level(x.sign_lanes * capacities, flow)
+        is_needed = pressing[x.arriving].mean() > trigger * flow
+        requested = requested.at[x.sign].min(jnp.where(is_needed, level, rules.top))
+    return requested

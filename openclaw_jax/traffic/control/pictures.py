@@ -17,7 +17,7 @@ from openclaw_jax.traffic.control.checks import check_policies, check_traffic
 from openclaw_jax.traffic.control.days import median_index
 from openclaw_jax.traffic.model.corridor import Corridor, Trace
 from openclaw_jax.traffic.model.env import Traffic
-from openclaw_jax.traffic.model.pictures import draw_speeds
+from openclaw_jax.traffic.model.pictures import draw_speeds, time_axis
 from openclaw_jax.traffic.model.scene import density_scale
 from openclaw_jax.training.rollout import rollout
 
@@ -72,7 +72,10 @@ def plot_density(
             cmap="viridis",
             norm=limit_scale,
         )
-        signs.set(xlabel="minute", yticks=np.arange(len(env.zones)) + 1)
+        signs.set_yticks(np.arange(len(env.zones)) + 1)
+        for axes in (road, signs):
+            time_axis(axes, env.clock)
+        road.set_xlabel("")
     above[0].set_ylabel("km along the road")
     below[0].set_ylabel("zone")
     figure.colorbar(densities, ax=above, label="density, veh/km/lane", extend="max")
@@ -86,22 +89,39 @@ def plot_density(
 def plot_report(
     env: Corridor, traces: dict[str, Trace], spent: dict[str, np.ndarray], path: PathLike | None
 ) -> Figure:
-    """Draw each controller's speeds and limits on one day, and its time spent on all days."""
+    """Draw each controller's speeds, limits and rates on one day, and its time on all days."""
     layout, count = env.layout, len(traces)
     first, reference = next(iter(spent.items()))
     day = median_index(reference)
-    figure, panels = style.new_figure(3 * count, columns=count, row_heights=(3.4, 1.5, 2.8))
-    roads, signs, days = (panels[row * count : (row + 1) * count] for row in range(3))
+    heights = {"roads": 3.4, "signs": 1.5 * bool(layout.signs), "rates": 1.5 * bool(layout.meters)}
+    heights |= {"queues": heights["rates"], "days": 2.8}
+    heights = {row: height for row, height in heights.items() if height}
+    figure, panels = style.new_figure(
+        len(heights) * count, columns=count, row_heights=list(heights.values())
+    )
+    rows = {row: panels[i * count : (i + 1) * count] for i, row in enumerate(heights)}
+    roads, signs, days = rows["roads"], rows.get("signs", []), rows["days"]
     most = 1.05 * max(x.max() for x in spent.values()) or 1
     least = 0.95 * min(x.min() for x in spent.values())
     for index, (name, trace) in enumerate(traces.items()):
         speeds = draw_speeds(roads[index], layout, trace.minutes.speeds[day], 1)
         roads[index].set_title(f"{style.literal(name)}: {spent[name][day]:,.0f} vehicle-hours")
-        edges = np.arange(env.max_steps + 1), np.arange(len(layout.signs) + 1) + 0.5
-        limits = env.rules.limits[trace.levels[day]].T
-        signs[index].pcolormesh(*edges, limits, cmap=speeds.cmap, norm=speeds.norm)
-        signs[index].set(xlabel="minute", ylabel="sign")
-        signs[index].yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        if layout.signs:
+            edges = np.arange(env.max_steps + 1), np.arange(len(layout.signs) + 1) + 0.5
+            limits = env.rules.limits[trace.levels[day]].T
+            signs[index].pcolormesh(*edges, limits, cmap=speeds.cmap, norm=speeds.norm)
+            signs[index].set_ylabel("sign")
+            signs[index].yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        if layout.meters:
+            _draw_meters(rows["rates"][index], rows["queues"][index], env, trace, day)
+            longest = max(
+                x.minutes.queues[day][:, env.meters.entries].max() for x in traces.values()
+            )
+            rows["queues"][index].set_ylim(0, 1.1 * max(longest, env.meters.storage.max()))
+        for axes in panels[index:-count:count]:
+            axes.set_xlim(0, env.max_steps)
+            time_axis(axes, env.clock)
+            axes.xaxis.label.set_visible(axes is panels[index - 2 * count])
         if index == 0:
             days[0].hist(reference, 20, range=(least, most), color=style.color(0))
             days[0].set(xlabel="vehicle-hours", ylabel="days")
@@ -120,6 +140,23 @@ def plot_report(
     )
     figure.suptitle(f"Above, the day of median congestion: {env.dates[day]}")
     return style.save_figure(figure, path)
+
+
+def _draw_meters(rates: Any, queues: Any, env: Corridor, trace: Trace, day: int) -> None:
+    """Each meter's rate while it is on, and its queue beside its storage."""
+    edges = np.arange(env.max_steps + 1)
+    for index, (entry, meter) in enumerate(env.layout.meters.items()):
+        label, color = (
+            style.literal(env.layout.label(env.layout.on_ramps[entry - 1])),
+            style.color(index),
+        )
+        shown = np.where(np.isinf(trace.rates[day, :, index]), np.nan, trace.rates[day, :, index])
+        rates.step(edges, np.append(shown, shown[-1]), where="post", color=color)
+        queues.plot(edges[1:], trace.minutes.queues[day, :, entry], color=color, label=label)
+        queues.axhline(meter.storage, color=color, linestyle=":", linewidth=1)
+    rates.set(ylabel="meter, veh/h", ylim=(0, 1.1 * env.meters.table[:, -2].max()))
+    queues.set_ylabel("ramp queue\n(dotted: storage)")
+    queues.legend(frameon=False, fontsize="small", loc="upper left")
 
 
 def _mark_road(axes: Any, env: Traffic) -> None:

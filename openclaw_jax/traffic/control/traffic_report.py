@@ -66,7 +66,7 @@ class TrafficReport:
             shown, title = env.replace(demand="nominal"), "The nominal day"
         else:
             day = median_index(self.by_day["no_control"])
-            shown = env.replace(demand=np.asarray(env.demand)[day : day + 1])
+            shown = env.replace(demand=np.asarray(env.demand)[day : day + 1], clock=env.clock)
             title = f"The recorded day of median congestion: {day_names(env)[day]}"
         policies = {
             "no control": no_control(env),

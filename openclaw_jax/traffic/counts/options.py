@@ -37,3 +37,7 @@ class CountOptions(Settings, CountFields):
                 "Try 05:00 and 11:00."
             )
         return first, (last - first) // MINUTE
+
+    def start_clock(self) -> str:
+        """`start`, written as HH:MM."""
+        return "{:02}:{:02}".format(*divmod(self.hours()[0] // MINUTE, 60))

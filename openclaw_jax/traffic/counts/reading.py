@@ -26,7 +26,10 @@ class Days:
     dates: tuple[dt.date, ...]
     flows: np.ndarray  # [days, minutes, entries] veh/h, at the origin and on each on-ramp
     notes: tuple[str, ...] = ()  # what was read, used, left out, scaled and split
-    exit_shares: np.ndarray | None = None  # [days, off-ramps]
+    clock: str = ""  # the time of day at which each day begins
+    # The rest is for a corridor. A reading that is missing is -1.
+    exit_shares: np.ndarray | None = None  # [days, minutes, off-ramps]
+    measured: np.ndarray | None = None  # [days, minutes, detectors, 2]: veh/h and km/h
 
 
 def read_counts(
@@ -48,7 +51,7 @@ def read_counts(
     and are split between the mainline and the ramp. The result's `notes` say what was done.
 
     Args:
-        path: A text file or a workbook.
+        path: A text file or a workbook, or a folder of them.
         start: The time of day at which an episode begins.
         end: The time at which it ends.
         all_days: Keep weekends too, and days marked in a `holiday` column.
@@ -100,7 +103,7 @@ def read_merge_demand(path: PathLike, options: CountOptions) -> Days:
             f"{scale_note(scale)} No ramp is counted, so {100 * share:g}% of them enter by the "
             "ramp, and the rest by the mainline. The options scale and ramp_share set this."
         )
-    return Days(dates, (scale * flows).astype(np.float32), tuple(notes))
+    return Days(dates, (scale * flows).astype(np.float32), tuple(notes), options.start_clock())
 
 
 def scale_note(scale: float) -> str:
@@ -155,7 +158,7 @@ def choose_days(file: CountFile, series: dict[str, Total]) -> tuple[tuple[dt.dat
 
     rest = [f"{reason} ({listing(dates, 3)})" for reason, dates in left_out.items()]
     if faulty := sorted({row for one in parts for row in _faulty_rows(one)}):
-        rest.append(f"rows with a bad count or stamp ({listing(faulty)})")
+        rest.append(f"rows with a bad count or stamp ({listing([name for _, name in faulty])})")
     rest += file.unused()
     layout = f", in the layout of {file.agency}" if file.agency else ""
     peaks = flows_on(used, list(series.values())).max((0, 1))
@@ -172,6 +175,6 @@ def choose_days(file: CountFile, series: dict[str, Total]) -> tuple[tuple[dt.dat
     ]
 
 
-def _faulty_rows(series: Series) -> list[int]:
+def _faulty_rows(series: Series) -> list[tuple[int, str]]:
     indices = [*series.unreadable, *(index for index, _ in series.faults.values())]
-    return [series.table.rows[index] for index in indices]
+    return [(series.table.rows[index], series.table.row_number(index)) for index in indices]

@@ -65,6 +65,11 @@ class Series:
         return set(self._spans)
 
     @property
+    def was_observed(self) -> bool:
+        """Whether it ever counted a vehicle, in a row that the agency did not fill in."""
+        return bool(((self.rates > 0) & ~(self._observed < self._least_observed)).any())
+
+    @property
     def spacing(self) -> str:
         """The interval, in words."""
         return "1 minute" if self.interval == MINUTE else f"{self.interval / MINUTE:g} minutes"
@@ -232,9 +237,9 @@ class Series:
         elif not math.isclose(counts[earlier], count):
             problem = (
                 f"the count for {self._start_of(slot):%Y-%m-%d %H:%M} is {count:g}, but row "
-                f"{self.table.rows[earlier]} gives {counts[earlier]:g}. Keep one; if they are of "
-                "two stations or lanes, name the column of those with station_column or "
-                "lane_column."
+                f"{self.table.row_number(earlier)} gives {counts[earlier]:g}. Keep one; if "
+                "they are of two stations or lanes, name the column of those with station_column "
+                "or lane_column."
             )
         else:
             return None
@@ -258,7 +263,7 @@ class Series:
         first, second = (f"{self.times[index]:%Y-%m-%d %H:%M}" for index in (before, after))
         return self.table.error(
             after,
-            f"there is a gap: {second} follows {first} (row {self.table.rows[before]}), so "
+            f"there is a gap: {second} follows {first} (row {self.table.row_number(before)}), so "
             f"{self._stamp_of(slot):%Y-%m-%d %H:%M} is missing.",
         )
 

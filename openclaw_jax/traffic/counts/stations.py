@@ -11,6 +11,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.io.files import PathLike
@@ -18,6 +19,7 @@ from openclaw_jax.io.tables import Headerless, MissingColumns, Table, heading_ke
 from openclaw_jax.io.text import name_key
 from openclaw_jax.traffic.counts.columns import small_numbers
 from openclaw_jax.traffic.counts.dates import DateOrder, read_times
+from openclaw_jax.traffic.counts.folder import read_folder
 from openclaw_jax.traffic.counts.headings import OPTIONS, Columns, terms
 from openclaw_jax.traffic.counts.options import CountOptions
 
@@ -53,7 +55,7 @@ class Station:
 
 
 class CountFile:
-    """A file of counts. `names` are the stations that will be asked for, the mainline first."""
+    """A file or folder of counts. `names` are the stations to be asked for, the mainline first."""
 
     def __init__(
         self,
@@ -64,8 +66,9 @@ class CountFile:
     ) -> None:
         self.path, self.options = path, options
         self._columns = Columns(path, options, names, speeds)
-        self.table = _read(path, options, self._columns)
-        self.notes = [x.replace(os.fspath(path), os.path.basename(path)) for x in self.table.notes]
+        read = functools.partial(_read, options=options, columns=self._columns)
+        self.table = read_folder(Path(path), read) if os.path.isdir(path) else read(path)
+        self.notes = [x.replace(os.fspath(path), Path(path).name) for x in self.table.notes]
         self._used_stations, self._used_columns = set[str](), set[str]()
         usual: dict[str | None, DateOrder] = {"PeMS": "mdy", "WebTRIS": "dmy", "TRIS": "dmy"}
         order = options.date_order, usual.get(self.agency)
@@ -247,6 +250,7 @@ class CountFile:
         table = dataclasses.replace(
             self.table,
             rows=[self.table.rows[row] for row in rows],
+            files=self.table.files and [self.table.files[row] for row in rows],
             cells={k: [x[row] for row in rows] for k, x in renamed(self.table.cells).items()},
             headings=renamed(self.table.headings),
             units=renamed(self.table.units),

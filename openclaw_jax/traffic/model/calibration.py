@@ -1,141 +1,221 @@
-"""Fitting a corridor's model to measured flows and speeds, by least squares."""
+"""Calibrating a corridor on its counts, and judging the result on days left out."""
 
 import dataclasses
-import functools
+import itertools
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 from matplotlib.figure import Figure
-from scipy import optimize, stats
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import write_file
 from openclaw_jax.traffic.counts.stations import listing
-from openclaw_jax.traffic.model.cells import Cells, Diagram
-from openclaw_jax.traffic.model.corridor_counts import Measurements, read_measurements
-from openclaw_jax.traffic.model.layout import Layout, read_layout
+from openclaw_jax.traffic.model.agreement import BLOCK, Agreement, Observed, known_mean
+from openclaw_jax.traffic.model.cells import Cells
+from openclaw_jax.traffic.model.corridor_counts import read_counted
+from openclaw_jax.traffic.model.diagram import Diagram
+from openclaw_jax.traffic.model.fit import Fit
+from openclaw_jax.traffic.model.layout import Findings, Layout, Stretch
+from openclaw_jax.traffic.model.layout_file import read_layout
 from openclaw_jax.traffic.model.pictures import plot_fit
+from openclaw_jax.traffic.model.prediction import predicted
+from openclaw_jax.traffic.model.ramp_flows import QUEUED, Counted, RampFlows, ramp_flows
+from openclaw_jax.traffic.model.survey import surveyed
 from openclaw_jax.traffic.outputs import check_outputs
 
-FITTED = ("free_speed", "capacity", "wave_speed", "capacity_drop")
-# Detectors average the speeds of passing vehicles, which overstates the speed of stop-and-go
-# traffic and raises the fitted wave speed. So that is kept to the range observed on freeways.
-_RANGES = {"capacity": (1000, 2800), "wave_speed": (10, 25), "capacity_drop": (0, 0.35)}
-# These errors in a lane's flow (veh/h) and in speed (km/h) have the same weight.
-_FLOW_ERROR, _SPEED_ERROR = 200.0, 10.0
-_LEAST_BLOCK = 5  # minutes, over which readings are averaged
-_GUESSES, _STARTS, _DAYS_TO_GUESS_ON = 128, 3, 6
-_QUEUED = 0.7  # traffic below this share of the free speed is in a queue
-# The flow at which a queue forms differs from day to day, and the flow out of it much less so. A
-# fit that ignored that would shrink the drop, so each day's capacity may take one of these factors.
-_DAYS_CAPACITIES = np.array([0.94, 0.97, 1, 1.03, 1.06], np.float32)
-_COST_OF_A_STEP = 3.0  # the residual that each step away from a factor of 1 adds
+# The decimals that a file keeps of each fitted value.
+_DECIMALS = {
+    "free_speed": 1,
+    "slowdown": 3,
+    "capacity": 0,
+    "wave_speed": 1,
+    "capacity_drop": 3,
+    "speed_bias": 2,
+}
+_MOST_DAYS = 40  # to fit on
+# A model fails if its error of speed is this many times the average's, and above so many km/h.
+_WORSE, _NOTABLE = 1.3, 12.0
+FITTED, AVERAGE = "fitted, days left out", "the average for the time of day"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
-    """What `calibrate` found. `print` gives its table."""
+    """What `calibrate` found. `print` gives its tables. Values are in the file's units."""
 
     before: Layout  # as in the file
     layout: Layout  # with the fitted values
-    # Root mean square errors of flow (veh/h) and speed (in the file's units), by model and days.
-    errors: dict[str, tuple[float, float]]
+    checks: dict[str, Agreement]  # by model and days
     notes: tuple[str, ...]
     left_out: tuple[str, ...]  # the dates
-    # Flows and speeds on those days, each `[days, blocks, detectors]`.
-    measured: tuple[np.ndarray, np.ndarray]
-    predicted: tuple[np.ndarray, np.ndarray]
-    block: int  # minutes
+    clock: str  # the time at which each day begins
     inputs: tuple[Path, ...] = ()  # the files that it was made from
 
     @property
     def model(self) -> dict[str, float]:
-        """The fitted values, in the file's units."""
-        return _in_file_units(Diagram.of(self.layout), self.layout)
+        """The fitted values."""
+        return _values(self.layout)
+
+    @property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """Their 95% intervals."""
+        return {str(name): ends for name, ends in self.layout.intervals.items()}
+
+    @property
+    def errors(self) -> dict[str, tuple[float, float]]:
+        """Root mean square errors of flow and speed, by model and days."""
+        return {name: check.errors() for name, check in self.checks.items()}
+
+    @property
+    def detector_errors(self) -> dict[str, dict[str, tuple[float, float]]]:
+        """Each station's errors on the days left out: the model's, and the average's."""
+        return {
+            x.station: {
+                "model": self.checks[FITTED].errors(i),
+                "average": self.checks[AVERAGE].errors(i),
+            }
+            for i, x in enumerate(self.layout.detectors)
+            if x.station is not None
+        }
+
+    @property
+    def vehicle_hours(self) -> dict[str, float]:
+        """Those of a mean day left out: "measured" and "modelled"."""
+        return dict(zip(("measured", "modelled"), self.checks[FITTED].vehicle_hours(), strict=True))
+
+    @property
+    def disagreements(self) -> tuple[str, ...]:
+        """Why the model does not reproduce the road. With any, reports give no saving."""
+        return self.layout.calibration.disagreements if self.layout.calibration else ()
+
+    def summary(self) -> dict[str, Any]:
+        """All figures as plain values, for JSON."""
+
+        def named(errors: dict[str, tuple[float, float]]) -> dict[str, Any]:
+            return {name: {"flow": flow, "speed": speed} for name, (flow, speed) in errors.items()}
+
+        return {
+            "model": self.model,
+            "intervals": self.intervals,
+            "errors": named(self.errors),
+            "detector_errors": {name: named(x) for name, x in self.detector_errors.items()},
+            "vehicle_hours": self.vehicle_hours,
+            "disagreements": self.disagreements,
+            "notes": self.notes,
+        }
 
     def __repr__(self) -> str:
-        old = _in_file_units(Diagram.of(self.before), self.before)
-        values = [[name, f"{old[name]:g}", f"{new:g}"] for name, new in self.model.items()]
+        def cells(flow: float, speed: float) -> list[str]:
+            return ["no data"] * 2 if math.isnan(flow) else [f"{flow:,.0f}", f"{speed:.1f}"]
+
+        old, units = _values(self.before), self.layout.units
+        ends = {name: f"{low:g} to {high:g}" for name, (low, high) in self.intervals.items()}
+        values = [["", "file", "fitted", "95% interval"]]
+        values += [[k, f"{old[k]:g}", f"{x:g}", ends.get(k, "")] for k, x in self.model.items()]
         errors = [
-            [name, f"{flow:,.0f}", f"{speed:.1f}"] for name, (flow, speed) in self.errors.items()
+            [
+                "root mean square error",
+                "flow, veh/h",
+                f"speed, {units}",
+                "vehicle-hours",
+                "measured",
+            ]
         ]
-        heading = ["root mean square error", "flow, veh/h", f"speed, {self.layout.units}"]
-        tables = format_table([["", "file", "fitted"], *values]), format_table([heading, *errors])
-        return "\n\n".join(["\n".join(self.notes), *tables])
+        for name, check in self.checks.items():
+            hours = [f"{x:,.0f}" for x in reversed(check.vehicle_hours())]
+            errors.append([name, *cells(*check.errors()), *hours])
+        stations = [["on the days left out", "flow", "speed", "the average's flow", "and speed"]]
+        for name, found in self.detector_errors.items():
+            stations.append([name, *cells(*found["model"]), *cells(*found["average"])])
+        verdict = ["The model reproduces the days left out."]
+        if self.disagreements:
+            verdict = ["The model does not reproduce the road, so reports will give no saving."]
+            verdict += [f"- {text}" for text in self.disagreements]
+        tables = map(format_table, (values, errors, stations))
+        return "\n\n".join(["\n".join(self.notes), *tables, "\n".join(verdict)])
 
     def save(self, path: PathLike) -> None:
-        """Write the corridor file with the fitted `[model]`."""
+        """Write the fitted corridor file."""
         check_outputs([path], self.inputs)
         write_file(path, self.layout.to_toml().encode())
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw measured and modelled speeds on a day left out, and the fitted diagram."""
         check_outputs([] if path is None else [path], self.inputs)
-        return plot_fit(self.layout, self.left_out, self.measured, self.predicted, self.block, path)
+        return plot_fit(self.checks[FITTED], self.left_out, self.clock, path)
 
 
 def calibrate(road: PathLike, counts: PathLike, **options: Any) -> Calibration:
-    """Fit free speed, capacity, wave speed and capacity drop to a corridor's detectors.
+    """Fit a corridor's model to its detectors, and say whether it reproduces the road.
 
-    The model is driven by the counts at the origin and the ramps, with no limit posted. Every
-    third day is left out of the fit, and gives the error.
+    The model is driven by the counts at the origin and the ramps, without control. Every third day
+    is left out of the fit, and gives the error.
 
     Args:
-        road: A corridor file whose origin, ramps and detectors name their stations.
-        counts: A file with those stations' counts, and the detectors' speeds, on two days or more.
+        road: A corridor file whose origin and detectors name their stations.
+        counts: A file or folder with those stations' counts and speeds, on two days or more.
         options: Such as `start` and `end`, as for `read_counts`. They override those under the
             corridor file's `[counts]`.
     """
-    layout = read_layout(road)
-    data = read_measurements(counts, layout, layout.count_options(options))
-    block = data.interval * math.ceil(_LEAST_BLOCK / data.interval)
-    if data.flows.shape[1] < block:
+    before = read_layout(road)
+    chosen = before.count_options(options)
+    counted = read_counted(counts, before, chosen, needs_speeds=True)
+    block = counted.interval * math.ceil(BLOCK / counted.interval)
+    if counted.origin.shape[1] < block:
         raise InputError(f"Calibration needs at least {block} minutes a day. Choose a later end.")
-    fit = _Fit(layout, data, block)
-    days, day_notes = _usable_days(fit, counts)
-    is_left_out = np.arange(len(days)) % 3 == 1
-    values, notes = fit.best(days[~is_left_out])
-    rounded = _in_file_units(fit.diagram(values), layout)
-    fitted = layout.with_model(**rounded)
-    old, new = (np.array([getattr(Diagram.of(x), k) for k in FITTED]) for x in (layout, fitted))
-    left_out = tuple(str(data.days.dates[day]) for day in days[is_left_out])
+    layout, survey_notes = surveyed(before, counted)
+    demand = ramp_flows(layout, counted)
+    measured = Observed.in_blocks(counted.flows, counted.speeds, None, block)
+    days, day_notes = _usable_days(counted, measured, counts)
+    left_out, used = days[1::3], np.setdiff1d(days, days[1::3])
+    used = used[np.unique(np.linspace(0, len(used) - 1, _MOST_DAYS).round().astype(int))]
+
+    def on(days: np.ndarray) -> tuple[RampFlows, Observed]:
+        flows = demand._replace(
+            entering=demand.entering[days], exit_shares=demand.exit_shares[days]
+        )
+        return flows, Observed(measured.flows[days], measured.speeds[days])
+
+    def check(layout: Layout, days: np.ndarray) -> Agreement:
+        flows, readings = on(days)
+        return Agreement(layout, readings, predicted(layout, *flows[:2], block), block)
+
+    fitted, fit_notes = _fitted(layout, *on(used), block)
+    average = Observed(*(known_mean(x[used], 0) + 0 * x[left_out] for x in measured[:2]))
+    checks = {
+        "the file's model, days left out": check(layout, left_out),
+        FITTED: check(fitted, left_out),
+        "fitted, days used": check(fitted, used),
+        AVERAGE: Agreement(fitted, on(left_out)[1], _without_gaps(average, on(used)[1]), block),
+    }
+    findings = Findings(intervals=fitted.intervals, disagreements=tuple(_disagreements(checks)))
     split = (
-        f"Fitted on {len(days) - len(left_out)} day(s), with every third left out "
-        f"({len(left_out)}). Readings are compared over {block} minutes."
+        f"Fitted on {len(used)} day(s), with every third left out ({len(left_out)}). Readings are "
+        f"compared over {block} minutes."
     )
     return Calibration(
-        layout,
-        fitted,
-        {
-            "the file's model, days left out": fit.errors(old, days[is_left_out]),
-            "fitted, days left out": fit.errors(new, days[is_left_out]),
-            "fitted, days used": fit.errors(new, days[~is_left_out]),
-        },
-        (*data.days.notes, *day_notes, split, *notes),
-        left_out,
-        jax.tree.map(lambda x: x[days[is_left_out]], fit.measured),
-        jax.device_get(fit.predict(new, days[is_left_out])),
-        block,
+        before,
+        fitted.model_copy(update={"calibration": findings}),
+        checks,
+        (*counted.notes, *demand.notes, *survey_notes, *day_notes, split, *fit_notes),
+        tuple(str(counted.dates[day]) for day in left_out),
+        chosen.start_clock(),
         (Path(road).absolute(), Path(counts).absolute()),
     )
 
 
-def _usable_days(fit: "_Fit", counts: PathLike) -> tuple[np.ndarray, list[str]]:
+def _usable_days(
+    counted: Counted, measured: Observed, counts: PathLike
+) -> tuple[np.ndarray, list[str]]:
     """The days that have readings and begin in free flow, and notes that name the other days."""
-    speeds, dates = fit.measured[1], np.array(fit.data.days.dates)
+    speeds, dates = measured.speeds, np.array(counted.dates)
+    begins_in_queue = (speeds[:, 0] < QUEUED * np.nanquantile(counted.speeds, 0.9)).any(1)
     unusable = {
         "have no readings": np.isnan(speeds).all((1, 2)),
-        "begin in a queue, and need an earlier start": (
-            speeds[:, 0] < _QUEUED * fit.usual_speed
-        ).any(1),
+        "begin in a queue, and need an earlier start": begins_in_queue,
     }
     notes = [
         f"Not used, since they {k}: {listing(dates[x].tolist(), 3)}."
@@ -149,128 +229,78 @@ def _usable_days(fit: "_Fit", counts: PathLike) -> tuple[np.ndarray, list[str]]:
     return days, notes
 
 
-def _in_file_units(diagram: Diagram, layout: Layout) -> dict[str, float]:
+def _fitted(
+    layout: Layout, demand: RampFlows, measured: Observed, block: int
+) -> tuple[Layout, list[str]]:
+    """The corridor with the values that fit these days, and what the user should know of them."""
+
+    def in_file(name: str, value: float) -> float:
+        return round(value / (layout.km if name.endswith("speed") else 1), _DECIMALS[name]) + 0.0
+
+    fit = Fit(layout, demand, measured, block)
+    if not (measured.speeds < QUEUED * fit.usual_speed).any():
+        speed = in_file("free_speed", float(np.nanmean(measured.speeds)))
+        plain = layout.with_model(free_speed=speed, slowdown=None, speed_bias=None)
+        note = "No queue was measured, so only the free speed is fitted. The rest is the file's."
+        return plain.model_copy(update={"calibration": None}), [note]
+    found = fit.run()
+    values = {name: in_file(name, value) for name, value in found.values.items()}
+    intervals: Any = {k: [in_file(k, x) for x in ends] for k, ends in found.intervals.items()}
+    stretches = _stretches(layout, fit.cells, found.factors)
+    changes = {"stretches": stretches or None, "calibration": Findings(intervals=intervals)}
+    notes = [
+        f"{name} ended at an end of the range searched, so the data may not tell its value."
+        for name in found.at_bounds
+        if name not in ("slowdown", "speed_bias")  # a road may well have neither
+    ]
+    if stretches:
+        parts = [f"{x.factor:.0%} from {x.at:g} to {x.until:g}" for x in stretches]
+        notes.append(
+            f"Shares of the capacity along the road: {', '.join(parts)} {layout.length_unit}."
+        )
+    fitted = layout.with_model(**values, capacity_spread=round(found.capacity_spread, 3))
+    return fitted.model_copy(update=changes), notes
+
+
+def _stretches(layout: Layout, cells: Cells, factors: np.ndarray) -> tuple[Stretch, ...]:
+    edges = np.minimum(np.round(cells.edges / layout.km, 3), layout.length).tolist()
+    found = []
+    for factor, run in itertools.groupby(
+        range(len(factors)), lambda i: round(float(factors[i]), 2)
+    ):
+        if factor != 1 and (own := list(run)):
+            found.append(Stretch(at=edges[own[0]], until=edges[own[-1] + 1], factor=factor))
+    return tuple(found)
+
+
+def _without_gaps(average: Observed, used: Observed) -> Observed:
+    """The average, with a detector's overall mean at the times for which it has none."""
+    pairs = zip(average[:2], used[:2], strict=True)
+    return Observed(
+        *(np.where(np.isnan(x), np.nan_to_num(known_mean(y, (0, 1))), x) for x, y in pairs)
+    )
+
+
+def _disagreements(checks: dict[str, Agreement]) -> list[str]:
+    found, layout = checks[FITTED].disagreements(), checks[FITTED].layout
+    model, average = checks[FITTED].errors()[1], checks[AVERAGE].errors()[1]
+    if model > max(_WORSE * average, _NOTABLE / layout.km):
+        found.append(
+            f"Its speeds are off by {model:.1f} {layout.units}, and the plain average for the time "
+            f"of day by only {average:.1f}. Compare the queues in the picture: check that their "
+            "cause lies within the corridor, and leave out days with incidents."
+        )
+    return found
+
+
+def _values(layout: Layout) -> dict[str, float]:
+    diagram = Diagram.of(layout)
     return {
-        "free_speed": round(float(diagram.free_speed) / layout.km, 1),
-        "capacity": round(float(diagram.capacity), 0),
-        "wave_speed": round(float(diagram.wave_speed) / layout.km, 1),
-        "capacity_drop": round(float(diagram.capacity_drop), 3),
+        "free_speed": round(diagram.free_speed / layout.km, 1),
+        "slowdown": diagram.slowdown or 0.0,
+        "capacity": diagram.capacity,
+        "wave_speed": round(diagram.wave_speed / layout.km, 1),
+        "capacity_drop": diagram.capacity_drop,
+        "speed_bias": diagram.speed_bias or 0.0,
+        "capacity_spread": layout.model.capacity_spread or 0.0,
     }
-
-
-def _in_blocks(flows: Any, speeds: Any, block: int) -> tuple[Any, Any]:
-    """Mean flows, and the mean speeds of the vehicles that passed."""
-
-    def mean(x: Any) -> Any:
-        whole = x.shape[1] // block
-        return x[:, : whole * block].reshape(len(x), whole, block, -1).mean(2)
-
-    return mean(flows), mean((flows + 1) * speeds) / mean(flows + 1)
-
-
-class _Fit:
-    """Least squares over the `FITTED` values, in km/h."""
-
-    def __init__(self, layout: Layout, data: Measurements, block: int) -> None:
-        self.layout, self.data, self.block = layout, data, block
-        self.measured = _in_blocks(data.flows, data.speeds, block)
-        self.usual_speed = float(np.nanquantile(data.speeds, 0.9))
-        self.low, self.high = np.array(
-            [(0.7 * self.usual_speed, 1.15 * self.usual_speed), *_RANGES.values()]
-        ).T
-        self.cells = Cells.of(layout, fastest=self.high.take([0, 2]).max())
-        self.predict = jax.jit(self._predict)
-
-    def diagram(self, values: Any) -> Diagram:
-        return Diagram.of(self.layout).replace(**dict(zip(FITTED, values, strict=True)))
-
-    def _predict(self, values: jax.Array, days: ArrayLike) -> tuple[jax.Array, jax.Array]:
-        diagram, cells = self.diagram(values), self.cells
-        no_limits = jnp.ones(len(self.layout.signs))
-        flows, shares = self.data.days.flows, self.data.days.exit_shares
-        shares = np.zeros((len(flows), 0), np.float32) if shares is None else shares
-
-        def one_day(demand: jax.Array, exit_shares: jax.Array) -> Any:
-            return jax.lax.scan(
-                lambda vehicles, now: cells.advance(diagram, vehicles, no_limits, now, exit_shares),
-                cells.at_start(diagram, demand[0], exit_shares),
-                demand,
-            )[1]
-
-        minutes = jax.vmap(one_day)(jnp.asarray(flows)[days], jnp.asarray(shares)[days])
-        return _in_blocks(minutes.flows, minutes.speeds, self.block)
-
-    def _residuals(self, values: jax.Array, days: np.ndarray) -> jax.Array:
-        """The residuals of all days, each with the capacity factor that fits it best."""
-        free_speed, capacity, wave_speed, drop = values
-        units = _FLOW_ERROR * self.cells.lanes[self.cells.detector_cells], _SPEED_ERROR
-
-        def with_capacity(factor: jax.Array) -> jax.Array:
-            own_drop = jnp.maximum(1 - (1 - drop) / factor, 0)
-            predicted = self._predict(
-                jnp.stack([free_speed, factor * capacity, wave_speed, own_drop]), days
-            )
-            parts = [
-                ~np.isnan(y[days]) * (x - np.nan_to_num(y[days])) / unit
-                for x, y, unit in zip(predicted, self.measured, units, strict=True)
-            ]
-            parts.append(jnp.full(len(days), _COST_OF_A_STEP * (factor - 1) / 0.03))
-            return jnp.concatenate([part.reshape(len(days), -1) for part in parts], 1)
-
-        residuals = jax.vmap(with_capacity)(jnp.asarray(_DAYS_CAPACITIES))
-        return residuals[(residuals**2).sum(2).argmin(0), np.arange(len(days))].ravel()
-
-    def errors(self, values: np.ndarray, days: np.ndarray) -> tuple[float, float]:
-        """Root mean square errors of flow and of speed."""
-        pairs = zip(self.predict(values, days), self.measured, strict=True)
-        flow, speed = (float(np.sqrt(np.nanmean((x - y[days]) ** 2))) for x, y in pairs)
-        return flow, speed / self.layout.km
-
-    def best(self, days: np.ndarray) -> tuple[np.ndarray, list[str]]:
-        """The values that fit these days best, and what the user should know about them.
-
-        Whether a queue forms at all depends on the capacity, and derivatives do not show what a
-        queue would do where there is none. So the search starts from the best of many guesses.
-        """
-        in_file = np.array([getattr(Diagram.of(self.layout), name) for name in FITTED], float)
-        speeds = self.measured[1][days]
-        queued = (speeds < _QUEUED * self.usual_speed).sum((1, 2))
-        if not queued.any():
-            note = (
-                "No queue was measured, so only the free speed is fitted. The rest is the file's."
-            )
-            return np.array([np.nanmean(speeds), *in_file[1:]]), [note]
-
-        few = days[np.argsort(-queued)[:: math.ceil(len(days) / _DAYS_TO_GUESS_ON)]]
-        shares = stats.qmc.Sobol(len(FITTED), seed=0).random(_GUESSES)
-        guesses = stats.qmc.scale(shares, self.low, self.high)
-        # The data show free speed and capacity roughly, so the guesses mainly explore the others.
-        lane_flows = self.measured[0][days] / self.cells.lanes[self.cells.detector_cells]
-        guesses[:, 0] = speeds[speeds >= _QUEUED * self.usual_speed].mean()
-        guesses[:, 1] = np.nanquantile(lane_flows, 0.995) * (0.9 + 0.35 * shares[:, 1])
-        guesses = np.clip(guesses, self.low, self.high)
-        costs = jax.lax.map(lambda x: (self._residuals(x, few) ** 2).sum(), guesses, batch_size=16)
-        residuals = functools.partial(self._residuals, days=days)
-        functions = _in_float64(jax.jit(residuals)), _in_float64(jax.jit(jax.jacfwd(residuals)))
-        results = [
-            optimize.least_squares(
-                functions[0],
-                start,
-                functions[1],
-                (self.low, self.high),
-                x_scale=self.high - self.low,
-                max_nfev=40,
-            )
-            for start in guesses[np.argsort(costs)[:_STARTS]]
-        ]
-        values = min(results, key=lambda result: result.cost).x
-        place = (values - self.low) / (self.high - self.low)
-        return values, [
-            f"{name} ended at an end of the range searched, so the data may not tell its value."
-            for name, share in zip(FITTED, place, strict=True)
-            if not 0.005 < share < 0.995
-        ]
-
-
-def _in_float64(function: Callable[[np.ndarray], jax.Array]) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda values: np.asarray(function(values), float)

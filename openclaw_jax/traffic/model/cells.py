@@ -1,6 +1,6 @@
 """The cell transmission model (Daganzo 1994, 1995), which both environments run.
 
-It has speed limits, ramps, lane drops, and a capacity drop at every merge and lane drop.
+It has speed limits, ramps with meters, and a capacity drop at every merge and lane drop.
 Density is in vehicles per km and lane, flow in vehicles per hour, speed in km/h.
 """
 
@@ -14,49 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.core.record import Record
+from openclaw_jax.traffic.model.diagram import Diagram
 from openclaw_jax.traffic.model.layout import LEAST_GAP, Layout
 
 CELL_LENGTH = 0.5  # km, as nearly as ramps, sections and signs allow
-_DEFAULT_WAVE_SPEED = 20.0
-
-
-class Diagram(Record):
-    """The triangular fundamental diagram of one lane, and how drivers react to a limit."""
-
-    free_speed: Any
-    capacity: Any
-    wave_speed: Any
-    capacity_drop: Any
-    compliance: Any
-    highest_limit: Any
-
-    @classmethod
-    def of(cls, layout: Layout) -> "Diagram":
-        """The `[model]` of a corridor file."""
-        model, highest = layout.model, layout.km * layout.rules.limits[-1]
-        free_speed = layout.km * model.free_speed if model.free_speed else highest
-        wave_speed = layout.km * model.wave_speed if model.wave_speed else _DEFAULT_WAVE_SPEED
-        drop, compliance = model.capacity_drop, model.compliance
-        return cls(free_speed, model.capacity, wave_speed, drop, compliance, highest)
-
-    @property
-    def critical_density(self) -> Any:
-        """The density at which flow without a limit is highest."""
-        return self.capacity / self.free_speed
-
-    @property
-    def jam_density(self) -> Any:
-        """The density at a standstill."""
-        return self.critical_density + self.capacity / self.wave_speed
-
-    def speed_under(self, limit_share: Any) -> jax.Array:
-        """The speed of free traffic under a limit that is this share of the highest one."""
-        wished = jnp.maximum(self.free_speed, self.highest_limit)
-        return jnp.minimum(wished * (1 - self.compliance * (1 - limit_share)), self.free_speed)
-
-    def capacity_at(self, speed: Any) -> Any:
-        """The highest flow of a lane whose free traffic has this speed."""
-        return self.wave_speed * self.jam_density * speed / (speed + self.wave_speed)
 
 
 class Vehicles(Record):
@@ -85,6 +46,7 @@ class Cells:
     edges: Any  # [cells + 1] km from the start; may be traced
     lengths: Any  # [cells] km; may be traced
     lanes: np.ndarray  # [cells]
+    factors: Any = 1.0  # [cells]: for the capacity and the jam density; may be traced
     signs: np.ndarray  # [cells]: the sign whose limit holds there, or -1
     entry_cells: np.ndarray  # [entries]: cell 0, then the cell into which each on-ramp merges
     exit_cells: np.ndarray  # [off-ramps]: the cell at whose end each one leaves
@@ -106,12 +68,17 @@ class Cells:
         signs = np.full(len(middles), -1)
         for index, (start, end) in enumerate(layout.zones):
             signs[(start <= middles) & (middles < end)] = index
+        factors = np.ones(len(middles), np.float32)
+        for stretch in layout.stretches or ():
+            factors[(stretch.at <= middles) & (middles < stretch.until)] = stretch.factor
         diagram = Diagram.of(layout)
-        fastest = max(fastest, diagram.free_speed, diagram.wave_speed)
+        ends = (max(layout.intervals.get(name, [0])) for name in ("free_speed", "wave_speed"))
+        fastest = max(fastest, diagram.free_speed, diagram.wave_speed, layout.km * max(ends))
         return cls(
             edges=edges * layout.km,
             lengths=lengths,
             lanes=np.array([layout.lanes_at(middle) for middle in middles], np.float32),
+            factors=factors,
             signs=signs,
             entry_cells=np.array([0, *cell_from(layout.on_ramps)]),
             exit_cells=cell_from(layout.off_ramps) - 1,
@@ -126,9 +93,14 @@ class Cells:
         has_merge = np.isin(np.arange(len(self.lanes)), self.entry_cells[1:])
         return has_merge | (np.diff(self.lanes, prepend=0) < 0)
 
+    @property
+    def widths(self) -> Any:
+        """`[cells]`: how many lanes of the diagram each cell is worth. Densities are by those."""
+        return self.lanes * self.factors
+
     def count(self, vehicles: Vehicles) -> jax.Array:
         """How many vehicles are on the road or waiting to enter it."""
-        return (self.lanes * self.lengths * vehicles.density).sum() + vehicles.queues.sum()
+        return (self.widths * self.lengths * vehicles.density).sum() + vehicles.queues.sum()
 
     def passing(self, demand: Any, exit_shares: Any) -> jax.Array:
         """The flow through each cell, if all of a steady demand is served."""
@@ -140,7 +112,7 @@ class Cells:
 
     def at_start(self, diagram: Diagram, demand: Any, exit_shares: Any) -> Vehicles:
         """A road on which the first minute's demand flows freely."""
-        density = self.passing(demand, exit_shares) / (self.lanes * diagram.free_speed)
+        density = diagram.free_density(self.passing(demand, exit_shares) / self.widths)
         return Vehicles(jnp.minimum(density, diagram.jam_density), jnp.zeros_like(demand))
 
     def advance(
@@ -150,18 +122,21 @@ class Cells:
         limit_shares: jax.Array,
         demand: jax.Array,
         exit_shares: Any,
+        rates: Any = np.inf,
     ) -> tuple[Vehicles, Minute]:
         """Simulate one minute.
 
         `limit_shares` `[signs]` are the posted limits as shares of the highest one. `demand`
         `[entries]` is in veh/h, and `exit_shares` `[off-ramps]` of the passing vehicles leave.
+        `rates` `[on-ramps]` are the meters'.
         """
-        speeds = diagram.speed_under(jnp.where(self.signs >= 0, limit_shares[self.signs], 1))
+        speeds = diagram.speed_under(jnp.append(limit_shares, 1)[self.signs])
+        rates = jnp.minimum(rates, self.ramp_capacities)
         staying = 1 - _in_cells(exit_shares, self.exit_cells, len(self.lanes))
 
         def substep(_: int, carry: Any) -> Any:
             before, sums = carry
-            after, leaving = self.substep(diagram, before, speeds, staying, demand)
+            after, leaving = self.substep(diagram, before, speeds, staying, demand, rates)
             return after, jax.tree.map(jnp.add, sums, (before.density, leaving, self.count(after)))
 
         zeros = jnp.zeros_like(vehicles.density)
@@ -170,7 +145,7 @@ class Cells:
         )
         density, leaving, present = (x / self.substeps for x in sums)
         # The small terms give an empty cell the speed that its sign allows.
-        driven = (leaving + 1e-3 * speeds) / (self.lanes * density + 1e-3)
+        driven = (leaving + 1e-3 * speeds) / (self.widths * density + 1e-3)
         return after, Minute(
             time_spent=present / 60,
             distance=(leaving * self.lengths).sum() / 60,
@@ -178,7 +153,7 @@ class Cells:
             entering=demand - 60 * (after.queues - vehicles.queues),
             exiting=leaving[self.exit_cells] * exit_shares,
             flows=leaving[self.detector_cells],
-            speeds=driven[self.detector_cells],
+            speeds=diagram.as_detected(driven, speeds)[self.detector_cells],
         )
 
     def substep(
@@ -188,6 +163,7 @@ class Cells:
         speeds: jax.Array,
         staying: jax.Array,
         demand: jax.Array,
+        rates: Any,
     ) -> tuple[Vehicles, jax.Array]:
         """The vehicles one substep later, and the flow out of each cell.
 
@@ -196,8 +172,8 @@ class Cells:
         """
         hours, density, count = 1 / (60 * self.substeps), vehicles.density, len(self.lanes)
         capacity = diagram.capacity_at(speeds)
-        sending = self.lanes * jnp.minimum(speeds * density, capacity)
-        receiving = jnp.minimum(diagram.wave_speed * (diagram.jam_density - density), capacity)
+        sending = self.widths * diagram.sending(speeds, density)
+        receiving = jnp.clip(diagram.wave_speed * (diagram.jam_density - density), 0, capacity)
         waiting = demand + vehicles.queues / hours
 
         def supply(cells: np.ndarray) -> jax.Array:
@@ -205,22 +181,22 @@ class Cells:
             # The drop sets in above the critical density, and is complete at 1.5 times that.
             queued = jnp.clip(2 * (density[cells - 1] / diagram.critical_density - 1), 0, 1)
             dropped = diagram.capacity * (1 - diagram.capacity_drop * queued)
-            return self.lanes[cells] * jnp.minimum(receiving[cells], dropped)
+            return self.widths[cells] * jnp.minimum(receiving[cells], dropped)
 
         # A ramp may fill as much of the supply as one more lane would, or what the mainline leaves.
         merges, through = self.entry_cells[1:], sending * staying
         shared = supply(merges)
         offered = jnp.maximum(shared / (self.lanes[merges] + 1), shared - through[merges - 1])
-        ramps = jnp.minimum(jnp.minimum(waiting[1:], self.ramp_capacities), offered)
+        ramps = jnp.minimum(jnp.minimum(waiting[1:], rates), offered)
         merging = _in_cells(ramps, merges, count)
 
         drops = np.setdiff1d(np.flatnonzero(self.is_bottleneck), merges)  # lane drops
         reduced = _in_cells(shared - ramps, merges, count) + _in_cells(supply(drops), drops, count)
-        room = jnp.where(self.is_bottleneck, reduced, self.lanes * receiving)
+        room = jnp.where(self.is_bottleneck, reduced, self.widths * receiving)
         entering = jnp.minimum(jnp.concatenate([waiting[:1], through[:-1]]), room)
         # Vehicles bound for an exit queue with those that drive on (first in, first out).
         leaving = jnp.concatenate([entering[1:] / staying[:-1], sending[-1:]])
-        density += (entering + merging - leaving) * (hours / (self.lanes * self.lengths))
+        density += (entering + merging - leaving) * (hours / (self.widths * self.lengths))
         queues = hours * (waiting - jnp.concatenate([entering[:1], ramps]))
         return Vehicles(density, queues), leaving
 

@@ -1,6 +1,7 @@
 """Corridor-v0: a road from a corridor file, whose agent sees only noisy detectors."""
 
 import functools
+import math
 import tomllib
 from pathlib import Path
 from typing import Any, Literal
@@ -15,29 +16,19 @@ from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, MultiDiscrete
 from openclaw_jax.traffic.counts.reading import Days
-from openclaw_jax.traffic.model.cells import Cells, Diagram, Minute, Vehicles
+from openclaw_jax.traffic.model import observation
+from openclaw_jax.traffic.model.cells import Cells, Minute, Vehicles
 from openclaw_jax.traffic.model.corridor_counts import read_corridor_demand
 from openclaw_jax.traffic.model.demand import RushHour
-from openclaw_jax.traffic.model.layout import Layout, checked_layout, read_layout
+from openclaw_jax.traffic.model.diagram import Diagram
+from openclaw_jax.traffic.model.layout import Layout
+from openclaw_jax.traffic.model.layout_file import checked_layout, read_layout
+from openclaw_jax.traffic.model.meters import OFF, MeterRules
+from openclaw_jax.traffic.model.readings import Readings
 from openclaw_jax.traffic.model.recorded import DemandEnv
 from openclaw_jax.traffic.model.signs import Posted, SignRules
 
-# An observation holds (value − centre) / unit. Flows are per lane, and speeds are shares of the
-# highest limit. They do not depend on the `[model]`, so a run can act on a recalibrated road.
-_FLOW, _SPEED, _DENSITY, _RAMP = (1500, 400), (0.7, 0.3), (20, 15), (800, 400)
-
-
-class Readings(Record):
-    """The detectors' readings. Flows are moving averages, with weight 0.5 on the last minute."""
-
-    flows: jax.Array  # [detectors] veh/h
-    speeds: jax.Array  # [detectors] km/h
-    entering: jax.Array  # [entries] veh/h
-
-    def updated(self, last: "Readings | Minute") -> "Readings":
-        """The readings after one more minute's measurements."""
-        flows, entering = (self.flows + last.flows) / 2, (self.entering + last.entering) / 2
-        return Readings(flows, last.speeds, entering)
+_LASTING = 0.97  # the correlation of luck from minute to minute: it lasts about half an hour
 
 
 class CorridorState(Record):
@@ -51,6 +42,7 @@ class CorridorState(Record):
     minute: jax.Array
     total_time_spent: jax.Array  # vehicle-hours
     delay: jax.Array  # vehicle-hours, in the last minute
+    luck: Any = None  # standard normal; it moves the capacity, if the file gives that a spread
 
 
 class Trace(Record):
@@ -58,12 +50,13 @@ class Trace(Record):
 
     minutes: Minute
     levels: Any  # the level that each sign showed
+    rates: Any  # veh/h at each meter; infinite while it stays green
 
 
 @functools.lru_cache(maxsize=32)
-def _parts(road: str) -> tuple[Layout, Cells, SignRules]:
+def _parts(road: str) -> tuple[Layout, Cells, SignRules, MeterRules]:
     layout = checked_layout(tomllib.loads(road), "The corridor")
-    return layout, Cells.of(layout), SignRules(layout)
+    return layout, Cells.of(layout), SignRules(layout), MeterRules(layout)
 
 
 def _as_text(road: str | Path) -> str:
@@ -72,22 +65,24 @@ def _as_text(road: str | Path) -> str:
 
 def _for_demand(layout: Layout) -> tuple[Any, ...]:
     """All of a corridor that decides what demand its counts give."""
-    entries = layout.origin, layout.on_ramps, layout.off_ramps
-    return layout.counts, layout.lanes_at(0), *entries
+    on_ramps = [(ramp.at, ramp.peak, ramp.station) for ramp in layout.on_ramps]
+    others = layout.origin, layout.off_ramps, layout.detectors
+    return layout.counts, layout.lanes_at(0), on_ramps, *others
 
 
 class Corridor(DemandEnv):
-    """Post speed limits every minute on a road of your own, within its rules for signs.
+    """Set speed limits and ramp meters every minute on a road of your own, within its rules.
 
-    The action requests a level for each sign. The score is the total time spent, in
-    vehicle-hours. The reward is three times the fall in a minute's delay, less the cost of signs.
-    Its sum is nearly the same for every policy, so it teaches only with `gamma` well below 1.
+    The action requests a level for each sign, and then for each meter. The score is the total time
+    spent, in vehicle-hours. The reward is three times the fall in a minute's delay, less the cost
+    of signs and meters. Its sum is nearly the same for every policy, so it teaches only with
+    `gamma` well below 1.
 
     `demand` is "random", "nominal", a file of counts, or an array `[days, minutes, entries]` of
     flows at the origin and on each on-ramp. Each episode draws a day.
 
     >>> Corridor().action_space
-    MultiDiscrete([9, 9, 9, 9])
+    MultiDiscrete([9, 9, 9, 9, 17])
     """
 
     road: str | Path = setting("example", "A corridor file, or example.")
@@ -99,12 +94,15 @@ class Corridor(DemandEnv):
         0.05, "In training, a day's capacity and compliance vary by up to this share.", high=0.3
     )
     sign_cost: float = setting(
-        0.01, "Reward lost for each change of a sign, and for each minute that it is lowered."
+        0.01, "Reward lost for a change of a sign, and for each minute that one or a meter is on."
     )
     capacity_drop: float | None = setting(None, "Overrides the corridor file's value.", high=0.5)
     compliance: float | None = setting(None, "Overrides the corridor file's value.", high=1)
     exit_shares: np.ndarray | None = setting(
-        None, "`[days, off-ramps]`: overrides the corridor file's shares. Counts fill it in."
+        None, "`[days, off-ramps]` or `[days, minutes, off-ramps]`, in place of the file's shares."
+    )
+    measured: np.ndarray | None = setting(
+        None, "`[days, minutes, detectors, 2]`: the counts' flows and speeds, to check the model."
     )
 
     def validate(self) -> None:
@@ -118,8 +116,9 @@ class Corridor(DemandEnv):
             )
         if isinstance(self.exit_shares, np.ndarray | list | tuple):
             shares = vars(self)["exit_shares"] = np.array(self.exit_shares, np.float32)
-            shape = (len(self.demand), len(self.layout.off_ramps))  # type: ignore[arg-type]
-            fits = not isinstance(self.demand, str) and shares.shape == shape
+            days, ramps = len(self.demand), len(self.layout.off_ramps)  # type: ignore[arg-type]
+            shapes = (days, ramps), (days, self.max_steps, ramps)
+            fits = not isinstance(self.demand, str) and shares.shape in shapes
             if not fits or not ((shares >= 0) & (shares <= 0.9)).all():
                 raise InputError(
                     "exit_shares must hold a share from 0 to 0.9 for each recorded day and each "
@@ -140,6 +139,11 @@ class Corridor(DemandEnv):
     def rules(self) -> SignRules:
         """The rules for signs."""
         return _parts(self.road)[2]
+
+    @property
+    def meters(self) -> MeterRules:
+        """The rules for ramp meters."""
+        return _parts(self.road)[3]
 
     @property
     def diagram(self) -> Diagram:
@@ -190,17 +194,15 @@ class Corridor(DemandEnv):
 
     @property
     def observation_space(self) -> Box:
-        size = 3 * len(self.layout.detectors) + self.entries + 2 * len(self.layout.signs)
-        if self.sensors == "everything":
-            size += len(self.cells.lanes) + self.entries
-        return Box(-np.inf, np.inf, (size,))
+        return Box(-np.inf, np.inf, (observation.size(self),))
 
     @property
     def action_space(self) -> MultiDiscrete:
-        return MultiDiscrete([len(self.rules.limits)] * len(self.layout.signs))
+        signs = [len(self.rules.limits)] * len(self.layout.signs)
+        return MultiDiscrete(signs + [OFF + 1] * len(self.layout.meters))
 
     def reset(self, key: jax.Array) -> tuple[CorridorState, jax.Array]:
-        day_key, diagram_key = draws.split(key, 2)
+        day_key, diagram_key, fit_key, luck_key = draws.split(key, 4)
         day: Any
         if not isinstance(self.demand, str):
             day = draws.below(draws.uniform(day_key, ()), len(jnp.asarray(self.demand)))
@@ -208,27 +210,48 @@ class Corridor(DemandEnv):
             day = jax.vmap(RushHour.random)(draws.split(day_key, self.entries))
         else:
             day = jax.vmap(RushHour.nominal, axis_size=self.entries)()
-        usual, factors = self.diagram, 1 + self.variation * draws.uniform(diagram_key, (2,), -1, 1)
+        usual = self._within_intervals(fit_key)
+        factors = 1 + self.variation * draws.uniform(diagram_key, (2,), -1, 1)
         diagram = usual.replace(
             capacity=factors[0] * usual.capacity,
             compliance=jnp.minimum(factors[1] * usual.compliance, 1),
         )
-        return self.start_day(day, diagram)
+        return self.start_day(luck_key, day, diagram)
 
-    def start_day(self, day: Any, diagram: Diagram) -> tuple[CorridorState, jax.Array]:
+    def _within_intervals(self, key: jax.Array) -> Diagram:
+        """A diagram that is drawn from the calibration's intervals."""
+        diagram, layout = self.diagram, self.layout
+        names = "free_speed", "slowdown", "wave_speed", "speed_bias", "capacity"
+        shares = dict(zip(names, draws.uniform(key, (len(names),)), strict=True))
+        # The counts tell the flow out of a queue well, so a higher capacity has a larger drop.
+        shares["capacity_drop"] = shares["capacity"]
+        for name, (low, high) in layout.intervals.items():
+            # A value that the user has set, in the file or as a setting, stays as it is.
+            is_overridden = name == "capacity_drop" and self.capacity_drop is not None
+            if low <= (getattr(layout.model, name) or 0) <= high and not is_overridden:
+                unit = layout.km if name.endswith("speed") else 1
+                diagram = diagram.replace(**{name: unit * (low + shares[name] * (high - low))})
+        return diagram
+
+    def start_day(
+        self, key: jax.Array, day: Any, diagram: Diagram
+    ) -> tuple[CorridorState, jax.Array]:
         """Like `reset`, but for a given day and diagram."""
         diagram, minute = jax.tree.map(jnp.float32, diagram), jnp.int32(0)
-        demand, shares = self.demand_at(day, minute), self.exit_shares_of(day)
+        demand, shares = self.demand_at(day, minute), self.exit_shares_at(day, minute)
         flows = self.cells.passing(demand, shares)[self.cells.detector_cells]
+        vehicles = self.cells.at_start(diagram, demand, shares)
+        readings = Readings(flows, jnp.full_like(flows, diagram.free_speed), demand)
         state = CorridorState(
-            self.cells.at_start(diagram, demand, shares),
-            self.rules.blank(),
-            Readings(flows, jnp.full_like(flows, diagram.free_speed), demand),
+            vehicles,
+            self.no_control(),
+            self._with_queues(readings, demand, vehicles.queues),
             diagram,
             day,
             minute,
             jnp.float32(0),
             jnp.float32(0),
+            draws.normal(key, ()) if self.layout.model.capacity_spread else None,
         )
         return state, self.observe(state.readings, state.posted, state.vehicles)
 
@@ -239,39 +262,75 @@ class Corridor(DemandEnv):
         return after, obs, self.reward(state.delay - after.delay, state.posted, after.posted), False
 
     def reward(self, fall_in_delay: Any, before: Posted, after: Posted) -> jax.Array:
-        """The reward of a minute in which the signs went from `before` to `after`."""
+        """The reward of a minute in which signs and meters went from `before` to `after`."""
         changed = (after.levels != before.levels).sum()
         lowered = (after.levels < self.rules.top).sum()
-        return 3 * fall_in_delay - self.sign_cost * (changed + lowered)
+        metering = 0 if after.meters is None else (after.meters < OFF).sum()
+        return 3 * fall_in_delay - self.sign_cost * (changed + lowered + metering)
+
+    def no_control(self) -> Posted:
+        """Signs that show the highest limit, and meters that stay green."""
+        return self.rules.blank().replace(meters=self.meters.off() if self.layout.meters else None)
+
+    def post(self, posted: Posted, readings: Readings, action: jax.Array) -> Posted:
+        """What signs and meters show in the next minute, when the rules have had their say."""
+        signs, meters = jnp.split(jnp.asarray(action), [len(self.layout.signs)])
+        posted = self.rules.post(posted, signs)
+        if not self.layout.meters:
+            return posted
+        return posted.replace(meters=self.meters.post(meters, readings.arriving, readings.queues))
+
+    def rates(self, posted: Posted) -> jax.Array:
+        """`[meters]`: the rates in veh/h. That of a meter that stays green is infinite."""
+        return jnp.zeros(0) if posted.meters is None else self.meters.rates(posted.meters)
 
     def advance(
         self, key: jax.Array, state: CorridorState, action: jax.Array
     ) -> tuple[CorridorState, jax.Array, Minute]:
         """Like `step`, but it returns the minute's measurements and no reward."""
-        day_key, *noise_keys = draws.split(key, 4)
-        posted = self.rules.post(state.posted, action)
+        day_key, *noise_keys, luck_key = draws.split(key, 7)
+        posted = self.post(state.posted, state.readings, action)
+        demand = self.demand_at(state.day, state.minute)
+        diagram, luck = state.diagram, state.luck
+        if spread := self.layout.model.capacity_spread:
+            luck = _LASTING * luck + math.sqrt(1 - _LASTING**2) * draws.normal(luck_key, ())
+            diagram = diagram.with_luck(1 + spread * luck)
         vehicles, minute = self.cells.advance(
-            state.diagram,
+            diagram,
             state.vehicles,
             self.rules.shares(posted.levels),
-            self.demand_at(state.day, state.minute),
-            self.exit_shares_of(state.day),
+            demand,
+            self.exit_shares_at(state.day, state.minute),
+            jnp.full(self.entries - 1, np.inf).at[self.meters.entries - 1].set(self.rates(posted)),
         )
-        exact = minute.flows, minute.speeds, minute.entering
-        noisy = [
-            x * jnp.maximum(1 + self.noise * draws.normal(noise_key, x.shape), 0)
-            for x, noise_key in zip(exact, noise_keys, strict=True)
-        ]
+        exact = Readings(minute.flows, minute.speeds, minute.entering)
+        leaves, structure = jax.tree.flatten(self._with_queues(exact, demand, minute.queues))
+        noisy = jax.tree.unflatten(
+            structure,
+            [
+                x * jnp.maximum(1 + self.noise * draws.normal(noise_key, x.shape), 0)
+                for x, noise_key in zip(leaves, noise_keys, strict=False)
+            ],
+        )
         after = state.replace(
             vehicles=vehicles,
             posted=posted,
-            readings=state.readings.updated(Readings(*noisy)),
+            readings=state.readings.updated(noisy),
             day=self.a_minute_later(day_key, state.day),
             minute=state.minute + 1,
+            luck=luck,
             delay=minute.time_spent - minute.distance / state.diagram.free_speed,
             total_time_spent=state.total_time_spent + minute.time_spent,
         )
         return after, self.observe(after.readings, posted, vehicles), minute
+
+    def _with_queues(self, readings: Readings, demand: jax.Array, queues: jax.Array) -> Readings:
+        """Add the meters' detectors. They do not see the vehicles that wait beyond the storage."""
+        if not self.layout.meters:
+            return readings
+        own, storage = self.meters.entries, self.meters.storage
+        arriving = jnp.where(queues[own] < storage, demand[own], readings.entering[own])
+        return readings.replace(arriving=arriving, queues=jnp.minimum(queues[own], storage))
 
     def a_minute_later(self, key: jax.Array, day: Any) -> Any:
         """The day with the next minute's noise in its demand. Only a random day has noise."""
@@ -287,49 +346,17 @@ class Corridor(DemandEnv):
         peaks = np.array([x.peak for x in self.layout.entries], np.float32)
         return self.demand_scale * peaks * jnp.concatenate([shares[:1, 0], shares[1:, 1]])
 
-    def exit_shares_of(self, day: Any) -> jax.Array:
+    def exit_shares_at(self, day: Any, minute: Any) -> jax.Array:
         """`[off-ramps]`: the share of the passing vehicles that takes each exit."""
         if self.exit_shares is None:
             return jnp.array([ramp.share for ramp in self.layout.off_ramps], jnp.float32)
-        return jnp.asarray(self.exit_shares)[day]
+        shares = jnp.asarray(self.exit_shares)
+        return shares[day] if shares.ndim == 2 else shares.at[day, minute].get(mode="clip")
 
     def observe(self, readings: Readings, posted: Posted, vehicles: Vehicles) -> jax.Array:
         """The observation. It includes `vehicles` only with `sensors="everything"`."""
-        lanes, top = self.cells.lanes, self.layout.km * self.rules.limits[-1]
-        flows = readings.flows / lanes[self.cells.detector_cells]
-        parts = [
-            _centred(flows, _FLOW),
-            _centred(readings.speeds / top, _SPEED),
-            _centred(measured_density(flows, readings.speeds), _DENSITY),
-            _centred(readings.entering[:1] / lanes[0], _FLOW),
-            _centred(readings.entering[1:], _RAMP),
-            _centred(self.rules.shares(posted.levels), _SPEED),
-            posted.locked / self.rules.hold,
-        ]
-        if self.sensors == "everything":
-            parts += [_centred(vehicles.density, _DENSITY), jnp.log1p(vehicles.queues / 50)]
-        return jnp.concatenate(parts, dtype=jnp.float32)
+        return observation.observe(self, readings, posted, vehicles)
 
-    def read_sensors(self, obs: jax.Array) -> tuple[Readings, jax.Array]:
-        """The readings in one observation, and each sign's limit as a share of the highest."""
-        count, lanes = len(self.layout.detectors), self.cells.lanes
-        sizes = np.cumsum([count, count, count, 1, self.entries - 1, len(self.layout.signs)])
-        flows, speeds, _, origin, ramps, limits, _ = jnp.split(obs, sizes)
-        return Readings(
-            _restored(flows, _FLOW) * lanes[self.cells.detector_cells],
-            _restored(speeds, _SPEED) * self.layout.km * self.rules.limits[-1],
-            jnp.concatenate([_restored(origin, _FLOW) * lanes[0], _restored(ramps, _RAMP)]),
-        ), _restored(limits, _SPEED)
-
-
-def measured_density(lane_flows: jax.Array, speeds: jax.Array) -> jax.Array:
-    """Flow over speed, capped at 100. The small terms give a standstill that density too."""
-    return jnp.minimum((lane_flows + 10) / (speeds + 0.1), 100)
-
-
-def _centred(values: jax.Array, scale: tuple[float, float]) -> jax.Array:
-    return (values - scale[0]) / scale[1]
-
-
-def _restored(values: jax.Array, scale: tuple[float, float]) -> jax.Array:
-    return values * scale[1] + scale[0]
+    def read_sensors(self, obs: jax.Array) -> tuple[Readings, jax.Array, jax.Array]:
+        """The readings in an observation, the limits as shares, and the meters' levels."""
+        return observation.read_sensors(self, obs)

@@ -13,9 +13,10 @@ from openclaw_jax.traffic.counts.columns import small_numbers, speed_unit
 from openclaw_jax.traffic.counts.options import MINUTE, CountOptions
 from openclaw_jax.traffic.counts.reading import Days, choose_days, flows_on, scale_note
 from openclaw_jax.traffic.counts.series import Series, Total
-from openclaw_jax.traffic.counts.stations import CountFile
+from openclaw_jax.traffic.counts.stations import CountFile, listing
 from openclaw_jax.traffic.counts.units import kmh_of
 from openclaw_jax.traffic.model.layout import Layout, OnRamp
+from openclaw_jax.traffic.model.ramp_flows import Counted, ramp_flows
 
 _TOP_SPEED = 250  # km/h; a higher reading is a detector's fault
 _AGENCIES_SPEEDS = {"PeMS": "mph", "WebTRIS": "mph", "TRIS": "km/h"}
@@ -23,59 +24,117 @@ _AGENCIES_SPEEDS = {"PeMS": "mph", "WebTRIS": "mph", "TRIS": "km/h"}
 _PLAUSIBLE = 0.75, 1.4
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Measurements:
-    """Days of demand, with the detectors' readings. A missing reading is NaN."""
-
-    days: Days
-    flows: np.ndarray  # [days, minutes, detectors] veh/h
-    speeds: np.ndarray  # [days, minutes, detectors] km/h
-    interval: int  # the minutes that one reading covers
-
-
 def read_corridor_demand(path: PathLike, layout: Layout, options: CountOptions) -> Days:
-    """The flows at a corridor's entries, and the shares that take its exits."""
-    file = CountFile(path, options, _names(layout, options))
-    return _demand(file, layout)
+    """The flows at a corridor's entries, the shares of its exits, and what its detectors read."""
+    try:
+        counted = read_counted(path, layout, options, needs_speeds=False)
+    except InputError as error:
+        # The demand does not need the detectors. If it is at fault itself, this fails too.
+        unnamed = tuple(x.model_copy(update={"station": None}) for x in layout.detectors)
+        bare = layout.model_copy(update={"detectors": unnamed})
+        _check_origin(layout, options.mainline or layout.origin.station)
+        counted = read_counted(path, bare, options, needs_speeds=False)
+        note = f"The detectors are not used, so nothing checks the model. {error}"
+        counted = dataclasses.replace(counted, notes=(*counted.notes, note))
+    found = ramp_flows(layout, counted)
+    measured = np.nan_to_num(np.stack([counted.flows, counted.speeds], -1, dtype="f4"), nan=-1)
+    return Days(
+        counted.dates,
+        found.entering,
+        (*counted.notes, *found.notes),
+        options.start_clock(),
+        found.exit_shares if layout.off_ramps else None,
+        # Counts that are scaled describe another road than the one that was measured.
+        measured if (measured >= 0).any() and _scale(options) == 1 else None,
+    )
 
 
-def read_measurements(path: PathLike, layout: Layout, options: CountOptions) -> Measurements:
-    """The demand, and the flows and speeds of the detectors that name a station."""
-    named = {i: x for i, x in enumerate(layout.detectors) if x.station is not None}
-    if not named:
+def read_counted(
+    path: PathLike, layout: Layout, options: CountOptions, *, needs_speeds: bool
+) -> Counted:
+    """What the stations of the origin, the ramps and the detectors counted.
+
+    Without `needs_speeds`, a detector may be absent from the counts, or have no speeds.
+    """
+    named = [x.station for x in layout.detectors if x.station is not None]
+    if needs_speeds and not named:
         raise InputError(
             'No entry of [[detectors]] names its station in the counts. Add station = "NAME".'
         )
-    names = [*_names(layout, options), *(detector.station for detector in named.values())]
-    file = CountFile(path, options, names, speeds=True)
-    series = {}
+    file = CountFile(path, options, [*_names(layout, options), *named], speeds=bool(named))
+    origin = file.mainline(
+        options.mainline or layout.origin.station, 'station = "{}" under [origin]'
+    )
+    _check_origin(layout, origin.name)
+    series, places = {"the mainline": Total(origin, options, layout.lanes_at(0))}, []
+    detectors, unobserved = _detectors(file, layout, needs_speeds), []
+    for ramp in (ramp for ramp in layout.ramps if ramp.station is not None):
+        role = f"the ramp at {ramp.at:g} {layout.length_unit}"
+        lane_type = "OR" if isinstance(ramp, OnRamp) else "FR"
+        total = Total(file.station(str(ramp.station), role, lane_type), options, 1)
+        if any(part.was_observed for part in total.parts):
+            series[role] = total
+            places.append(ramp.at)
+        else:
+            unobserved.append(total.name)
+    dates, notes = choose_days(file, series)
+    mainline, *ramps = _scale(options) * np.moveaxis(flows_on(dates, list(series.values())), 2, 0)
+    notes.append(scale_note(_scale(options)))
+
+    parts = [part for one in detectors.values() for part in one.parts]
+    units = _speed_units(file, layout, [part for part in parts if "speed" in part.table.cells])
+    flows, speeds = np.full((2, *mainline.shape, len(layout.detectors)), np.nan)
+    for index, one in detectors.items():
+        flows[..., index], speeds[..., index] = _readings(one, units, dates)
+    observed = [index for index in detectors if not np.isnan(flows[..., index]).all()]
+    unobserved += [one.name for index, one in detectors.items() if index not in observed]
+    if unobserved:
+        notes.append(f"Never observed, and so not used: {listing(unobserved)}.")
+    if needs_speeds and np.isnan(flows + speeds).all():
+        raise InputError(f"{path} has no flow with a speed at any detector, on the days chosen.")
+    if units and observed:
+        unit = ", ".join(dict.fromkeys(x.replace(" per ", "/") for x in units.values()))
+        notes.append(
+            f"{len(observed)} detector(s) give speeds in {unit.replace('mi/h', 'mph')}; "
+            f"{np.isnan(flows + speeds)[..., observed].mean():.1%} of readings are lacking."
+        )
+    interval = math.ceil(max((part.interval for part in parts), default=MINUTE) / MINUTE)
+    by_place = dict(zip(places, ramps, strict=True))
+    return Counted(
+        dates, mainline, by_place, _scale(options) * flows, speeds, interval, tuple(notes)
+    )
+
+
+def _check_origin(layout: Layout, name: str | None) -> None:
+    for detector in layout.detectors:
+        is_origin = name is not None and name_key(detector.station or "") == name_key(name)
+        if is_origin and any(ramp.at < detector.at for ramp in layout.ramps):
+            raise InputError(
+                f"{name} is the detector at {layout.label(detector)}, after a ramp, so it "
+                'cannot count the origin. Name one before all ramps, as station = "NAME" under '
+                "[origin]."
+            )
+
+
+def _detectors(file: CountFile, layout: Layout, needs_speeds: bool) -> dict[int, Total]:
+    """The counts of the detectors that name a station, by their index."""
+    named, found = {i: x for i, x in enumerate(layout.detectors) if x.station is not None}, {}
     for index, x in named.items():
         role = f"the detector at {layout.label(x)}"
-        station = file.station(str(x.station), role, "ML", only_speeds=len(named) == 1)
-        series[index] = Total(station, options, layout.lanes_at(x.at))
-    days, parts = _demand(file, layout), [part for one in series.values() for part in one.parts]
-    for one in series.values():
-        if not all("speed" in part.table.cells for part in one.parts):
+        try:
+            station = file.station(str(x.station), role, "ML", only_speeds=len(named) == 1)
+        except InputError:
+            if needs_speeds:
+                raise
+            continue
+        found[index] = Total(station, file.options, layout.lanes_at(x.at))
+        if needs_speeds and not all("speed" in part.table.cells for part in station.parts):
             raise InputError(
-                f"{path} has no speeds for the station {one.name}. It needs a column `speed`, or "
-                f"`{one.name} speed` in a wide table. Name any other with speed_column; for a wide "
-                'table as a pattern, such as speed_column="v_{station}".'
+                f"{file.path} has no speeds for the station {station.name}. It needs a column "
+                f"`speed`, or `{station.name} speed` in a wide table. Name any other with "
+                'speed_column; for a wide table as a pattern, such as speed_column="v_{station}".'
             )
-    units = _speed_units(file, layout, parts)
-    flows, speeds = np.full((2, *days.flows.shape[:2], len(layout.detectors)), np.nan)
-    for index, one in series.items():
-        flows[..., index], speeds[..., index] = _readings(one, units, days.dates)
-    lacking = np.isnan(flows + speeds)[..., list(series)].mean()
-    if lacking == 1:
-        raise InputError(f"{path} has no flow with a speed at any detector, on the days chosen.")
-    unit = ", ".join(dict.fromkeys(x.replace(" per ", "/") for x in units.values()))
-    note = (
-        f"{len(series)} detector(s) give speeds in {unit.replace('mi/h', 'mph')}; {lacking:.1%} of "
-        "readings are lacking."
-    )
-    days = dataclasses.replace(days, notes=(*days.notes, note))
-    interval = math.ceil(max(part.interval for part in parts) / MINUTE)
-    return Measurements(days, flows * _scale(options), speeds, interval)
+    return found
 
 
 def _speed_units(file: CountFile, layout: Layout, parts: list[Series]) -> dict[Series, str]:
@@ -101,12 +160,17 @@ def _readings(
     """A detector's flows, and the mean speeds of its vehicles in km/h, each `[days, minutes]`."""
     flows, speeds = [], []
     for part in station.parts:
-        measured = small_numbers(part.table, "speed") * (kmh_of(units[part]) or 1)
+        measured = np.full(len(part.rates), np.nan)
+        if part in units:
+            measured = small_numbers(part.table, "speed") * (kmh_of(units[part]) or 1)
         measured[(measured <= 0) | (measured > _TOP_SPEED)] = np.nan
         rates = np.array([part.by_minute(part.rates, date) for date in dates])
         flows.append(rates / rates.shape[2])
         speeds.append([part.by_minute(measured, date) for date in dates])
     flow, speed = np.concatenate(flows, 2), np.concatenate(speeds, 2)
+    # A detector that counts no vehicle all day is out of order.
+    flow[np.nansum(flow, (1, 2)) == 0] = np.nan
+    speed[np.isnan(flow)] = np.nan
     if flow.shape[2] == 1:
         return flow[..., 0], speed[..., 0]
     total = flow.sum(2)
@@ -125,65 +189,3 @@ def _names(layout: Layout, options: CountOptions) -> list[str | None]:
 
 def _scale(options: CountOptions) -> float:
     return 1 if options.scale is None else options.scale
-
-
-def _demand(file: CountFile, layout: Layout) -> Days:
-    options = file.options
-    origin = file.mainline(
-        options.mainline or layout.origin.station, 'station = "{}" under [origin]'
-    )
-    for detector in layout.detectors:
-        is_origin = name_key(detector.station or "") == name_key(origin.name)
-        if is_origin and any(ramp.at < detector.at for ramp in layout.ramps):
-            raise InputError(
-                f"{origin.name} is the detector at {layout.label(detector)}, after a ramp, so it "
-                'cannot count the origin. Name one before all ramps, as station = "NAME" under '
-                "[origin]."
-            )
-    series, counted = {"the mainline": Total(origin, options, layout.lanes_at(0))}, []
-    for ramp in layout.ramps:
-        if ramp.station is not None:
-            role = f"the ramp at {ramp.at:g} {layout.length_unit}"
-            lane_type = "OR" if isinstance(ramp, OnRamp) else "FR"
-            series[role] = Total(file.station(ramp.station, role, lane_type), options, 1)
-            counted.append(ramp)
-    dates, notes = choose_days(file, series)
-    mainline, *others = np.moveaxis(flows_on(dates, list(series.values())), 2, 0)
-    measured = dict(zip(counted, others, strict=True))
-    notes.append(scale_note(_scale(options)))
-
-    entries, exit_shares, passing = [mainline], [], mainline.sum(1)
-    for ramp in sorted(layout.ramps, key=lambda ramp: ramp.at):
-        label = f"The ramp {layout.label(ramp)}"
-        if isinstance(ramp, OnRamp):
-            if ramp not in measured:
-                if not (ramp.peak and layout.origin.peak):
-                    raise InputError(
-                        f'{label} has no demand. Give it a station = "NAME" in the counts, or '
-                        "give both it and [origin] a peak, as in peak = 1200."
-                    )
-                share = ramp.peak / layout.origin.peak
-                measured[ramp] = share * mainline
-                notes.append(
-                    f"{label} is not counted. By its peak, it adds {share:.1%} to the "
-                    "mainline's counts."
-                )
-            entries.append(measured[ramp])
-            passing = passing + measured[ramp].sum(1)
-            continue
-        if ramp in measured:
-            shares = measured[ramp].sum(1) / np.maximum(passing, 1e-9)
-            if shares.max() > 0.9:
-                raise InputError(
-                    f"{label} counts {shares.max():.0%} of the vehicles that come by on "
-                    f"{dates[shares.argmax()]}, and the limit is 90%. Check its station."
-                )
-            notes.append(f"{label} takes each day's counted share, on average {shares.mean():.1%}.")
-        else:
-            shares = np.full(len(dates), ramp.share)
-            notes.append(f"{label} is not counted, and takes the file's share of {ramp.share:.1%}.")
-        exit_shares.append(shares)
-        passing = passing * (1 - shares)
-    flows = _scale(options) * np.stack(entries, -1)
-    by_day = np.array(exit_shares, np.float32).T if exit_shares else None
-    return Days(dates, flows.astype(np.float32), tuple(notes), by_day)

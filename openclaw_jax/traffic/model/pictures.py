@@ -6,30 +6,27 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MultipleLocator
 
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting import style
-from openclaw_jax.traffic.model.cells import Diagram
+from openclaw_jax.traffic.model.agreement import Agreement
+from openclaw_jax.traffic.model.diagram import Diagram
 from openclaw_jax.traffic.model.layout import Layout
 
 
-def plot_fit(
-    layout: Layout,
-    dates: Sequence[str],
-    measured: tuple[np.ndarray, np.ndarray],
-    predicted: tuple[np.ndarray, np.ndarray],
-    block: int,
-    path: PathLike | None,
-) -> Figure:
+def plot_fit(fit: Agreement, dates: Sequence[str], clock: str, path: PathLike | None) -> Figure:
     """Measured and modelled speeds on the slowest day, and all readings around the diagram."""
+    layout, measured, predicted = fit.layout, fit.measured[:2], fit.simulated[:2]
     figure, (left, middle, right) = style.new_figure(3)
     day = np.nansum(np.nanmax(measured[1]) - measured[1], (1, 2)).argmax()
     for axes, speeds, title in (
         (left, measured[1], "Measured"),
         (middle, predicted[1], "Fitted model"),
     ):
-        mesh = draw_speeds(axes, layout, speeds[day], block)
-        axes.set(title=f"{title}, {dates[day]}", xlabel="minute")
+        mesh = draw_speeds(axes, layout, speeds[day], fit.block)
+        axes.set(title=f"{title}, {dates[day]}")
+        time_axis(axes, clock)
     figure.colorbar(mesh, ax=[left, middle], label=f"speed, {layout.units}")
     lanes = [layout.lanes_at(detector.at) for detector in layout.detectors]
     for index, (label, (flows, speeds)) in enumerate(
@@ -40,8 +37,9 @@ def plot_fit(
             density, flows / lanes, 4, style.color(index), alpha=0.4, linewidths=0, label=label
         )
     diagram = Diagram.of(layout)
-    corners = np.array([0, diagram.critical_density, diagram.jam_density]) * layout.km
-    right.plot(corners, [0, diagram.capacity, 0], color="0.15", linewidth=1, label="fitted diagram")
+    free = np.linspace(0, diagram.capacity, 20)
+    line = np.append(diagram.free_density(free), diagram.jam_density) * layout.km, [*free, 0]
+    right.plot(*line, color="0.15", linewidth=1, label="fitted diagram")
     right.set(
         title="All days left out",
         xlabel=f"vehicles per {layout.length_unit.removesuffix('s')} and lane",
@@ -71,3 +69,18 @@ def draw_speeds(axes: Any, layout: Layout, speeds: np.ndarray, block: int) -> An
             )
     axes.set_ylabel(f"{layout.length_unit} along the road")
     return mesh
+
+
+def time_axis(axes: Any, clock: str) -> None:
+    """Label an axis of minutes with the time of day, if the days begin at a known one."""
+    if not clock:
+        axes.set_xlabel("minute")
+        return
+    hours, minutes = map(int, clock.split(":"))
+    first, span = 60 * hours + minutes, axes.get_xlim()[1]
+    step = next((x for x in (1, 2, 5, 10, 15, 30, 60, 120, 180) if span <= 6 * x), 240)
+    axes.xaxis.set_major_locator(MultipleLocator(step, offset=-first % step))
+    axes.xaxis.set_major_formatter(
+        FuncFormatter(lambda x, _: "{:02}:{:02}".format(*divmod(first + round(x), 60)))
+    )
+    axes.set_xlabel("time of day")

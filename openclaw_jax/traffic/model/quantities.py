@@ -33,8 +33,11 @@ _QUANTITIES = {
     **dict.fromkeys(("length", "at", "until"), _LENGTH),
     **dict.fromkeys(("limits", "neighbour_step", "period_step"), _SPEED),
     **dict.fromkeys(("free_speed", "wave_speed"), _SPEED),
-    **dict.fromkeys(("share", "capacity_drop", "compliance"), _SHARE),
-    **dict.fromkeys(("peak", "capacity"), _FLOW),
+    **dict.fromkeys(
+        ("share", "capacity_drop", "capacity_spread", "slowdown", "speed_bias", "compliance"),
+        _SHARE,
+    ),
+    **dict.fromkeys(("peak", "capacity", "min_rate", "max_rate"), _FLOW),
 }
 _WITH_UNIT = re.compile(r"\s*([-+]?\d*\.?\d+)\s*((?![eE][-+]?\d)[^\d\s.,].*)")
 

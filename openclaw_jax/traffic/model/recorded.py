@@ -41,13 +41,14 @@ class DemandEnv(Env, CountOptions):
     """A road with demand. A file is read at once, so a saved run holds its days and not a path."""
 
     demand: str | Path | Days | np.ndarray = setting(
-        "random", "random, nominal, or a file of counts."
+        "random", "random, nominal, or a file or folder of counts."
     )
     demand_scale: float = setting(
         1.0, "Multiplies all demand, for a wider or narrower road.", high=100
     )
     dates: tuple[FromCounts, ...] = setting((), "The recorded days' dates, from the counts.")
     notes: tuple[FromCounts, ...] = setting((), "What was read, used and left out of the counts.")
+    clock: FromCounts = setting("", "The time of day at which the recorded days begin.")
 
     score = "total_time_spent"
     score_direction = "min"
@@ -94,6 +95,10 @@ class DemandEnv(Env, CountOptions):
         """`[entries]`: the demand during one minute of a recorded day."""
         return self.demand_scale * jnp.asarray(self.demand).at[day, minute].get(mode="clip")
 
+    def unlabelled(self) -> Self:
+        """A copy for compiled code. Labels are static, so each set of them would compile anew."""
+        return self.replace(dates=(), notes=(), clock="")
+
     def metrics(self, state: Any) -> dict[str, jax.Array]:
         return {"total_time_spent": state.total_time_spent}
 
@@ -126,12 +131,14 @@ class DemandEnv(Env, CountOptions):
 
     def _with_other_days(self, changes: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         """A change of demand, with all that follows from it."""
-        demand, follows = changes["demand"], DEFAULTS | {"dates": (), "notes": ()}
+        demand, follows = changes["demand"], DEFAULTS | {"dates": (), "notes": (), "clock": ""}
         are_counts = _is_file(demand) or isinstance(demand, Days)
         if are_counts and isinstance(self.demand, str) and "demand_scale" not in changes:
             self._check_is_not_scaled()
         if "exit_shares" in vars(self) and (self.notes or isinstance(demand, str)):
             follows["exit_shares"] = None  # they came with the old days
+        if "measured" in vars(self):
+            follows["measured"] = None
         if _is_file(demand):
             follows |= self.usual_options(changes) | given
         return follows | changes
@@ -171,6 +178,9 @@ class DemandEnv(Env, CountOptions):
             )
         if isinstance(demand, Days):
             vars(self).update(dates=tuple(map(str, demand.dates)), notes=demand.notes)
+            vars(self)["clock"] = demand.clock
+            if "measured" in vars(self):
+                vars(self)["measured"] = demand.measured
             if demand.exit_shares is not None and vars(self).get("exit_shares") is None:
                 vars(self)["exit_shares"] = demand.exit_shares
             demand = demand.flows

@@ -11,7 +11,8 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.settings import Settings, setting
-from openclaw_jax.traffic.model.cells import Cells, Diagram
+from openclaw_jax.traffic.model.cells import Cells
+from openclaw_jax.traffic.model.diagram import Diagram
 
 
 class Road(Settings):

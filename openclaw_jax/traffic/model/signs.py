@@ -1,5 +1,7 @@
 """The rules for signs, which hold whatever a controller asks for."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,10 +11,11 @@ from openclaw_jax.traffic.model.layout import Layout
 
 
 class Posted(Record):
-    """What the signs show."""
+    """What the signs and the meters show."""
 
     levels: jax.Array  # [signs]: indices into the list of limits
     locked: jax.Array  # [signs]: minutes until each may change
+    meters: Any = None  # [meters]: their levels; None on a road without any
 
 
 class SignRules:
@@ -30,8 +33,8 @@ class SignRules:
         self._lowest_next, self._highest_next = self._within(rules.period_step)
 
         # Two signs are neighbours if one's limit holds up to the other. A row is a run of them.
-        starts, ends = np.array(layout.zones).T
-        opens_row = np.concatenate([[True], starts[1:] > ends[:-1]])
+        starts, ends = np.reshape(layout.zones, (count, 2)).T
+        opens_row = starts > np.append(-1, ends)[:-1]
         row, places = opens_row.cumsum(), np.arange(count)
         self._apart = np.where(row == row[:, None], np.abs(places - places[:, None]), count)
         lower, higher = self._within(rules.neighbour_step)
@@ -66,11 +69,11 @@ class SignRules:
         now, free = posted.levels, posted.locked == 0
         lowest = jnp.maximum(jnp.where(free, look_up(self._lowest_next, now), now), self._least)
         highest = jnp.where(free, look_up(self._highest_next, now), now)
-        lowest = look_up(self._down, self._apart, lowest).max(1)
+        lowest = look_up(self._down, self._apart, lowest).max(1, initial=0)
         ceilings = jnp.clip(requested, lowest, highest).astype(jnp.int32)
-        levels = look_up(self._up, self._apart, ceilings).min(1)
+        levels = look_up(self._up, self._apart, ceilings).min(1, initial=self.top)
         locked = jnp.where(levels != now, self.hold, posted.locked)
-        return Posted(levels, jnp.maximum(locked - 1, 0))
+        return posted.replace(levels=levels, locked=jnp.maximum(locked - 1, 0))
 
     def shares(self, levels: jax.Array) -> jax.Array:
         """The limits of these levels, as shares of the highest one."""

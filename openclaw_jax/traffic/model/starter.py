@@ -6,7 +6,7 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.io import folders
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import write_file
-from openclaw_jax.traffic.model.layout import EXAMPLE
+from openclaw_jax.traffic.model.layout_file import EXAMPLE
 
 
 def write_example(folder: PathLike) -> tuple[Path, Path]:

@@ -1,4 +1,4 @@
-"""A controller in closed loop with SUMO: it reads the detectors, and its signs set the speeds."""
+"""A controller in closed loop with SUMO: it reads the detectors, and sets signs and signals."""
 
 import os
 from collections.abc import Callable
@@ -11,10 +11,11 @@ import numpy as np
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.traffic.model.cells import Minute, Vehicles
-from openclaw_jax.traffic.model.corridor import Corridor, Readings, Trace
-from openclaw_jax.traffic.model.signs import Posted
+from openclaw_jax.traffic.model.controller import Controller, Decision
+from openclaw_jax.traffic.model.corridor import Corridor, Trace
 from openclaw_jax.traffic.sumo.network import Drivers, Network, Trips, day_files
 from openclaw_jax.traffic.sumo.scenario import Scenario
+from openclaw_jax.traffic.sumo.signal import Signal
 
 _SLOW = 30 / 3.6  # m/s; a vehicle on a ramp that is slower is in its queue
 
@@ -46,41 +47,20 @@ class Simulator:
             self.sumo.close()
 
     def _closed_loop(self, policy: Policy, road: "_Road") -> Trace:
-        env = self.env.replace(dates=(), notes=())
+        env, controller, steps = self.env, Controller(policy, self.env), []
         for _ in range(self.warm_up):
             minute = road.advance()
-        readings = Readings(minute.flows, minute.speeds, minute.entering)
-        posted, memory, steps = env.rules.blank(), policy.initial_memory(), []
         delay, reward = 0.0, np.float32(0)
         for _ in range(env.max_steps):
-            vehicles, shown = Vehicles(road.densities(), minute.queues), posted
-            readings, posted, memory = _decide(
-                policy, env, readings, minute, vehicles, posted, memory, reward
-            )
-            road.show(np.asarray(posted.levels))
-            minute = road.advance()
+            vehicles, shown = Vehicles(road.densities(), minute.queues), controller.posted
+            decision = controller.decide(road.readings(minute), vehicles, reward)
+            road.show(decision)
+            minute, posted = road.advance(), controller.posted
             if policy.needs_reward:
                 before, delay = delay, minute.time_spent - minute.distance / env.diagram.free_speed
                 reward = np.float32(env.reward(before - delay, shown, posted))
-            steps.append(Trace(minute, posted.levels))
+            steps.append(Trace(minute, posted.levels, env.rates(posted)))
         return jax.tree.map(lambda *minutes: np.array(minutes), *steps)
-
-
-@jax.jit
-def _decide(
-    policy: Policy,
-    env: Corridor,
-    readings: Readings,
-    last: Minute,
-    vehicles: Vehicles,
-    posted: Posted,
-    memory: Any,
-    reward: jax.Array,
-) -> tuple[Readings, Posted, Any]:
-    readings = readings.updated(last)
-    told = {"reward": reward} if policy.needs_reward else {}
-    action, memory = policy.step(memory, env.observe(readings, posted, vehicles), **told)
-    return readings, env.rules.post(posted, action), memory
 
 
 class _Road:
@@ -89,24 +69,37 @@ class _Road:
     def __init__(self, sumo: Any, env: Corridor, network: Network, trips: Trips) -> None:
         self.sumo, self.env, self.network, self.trips = sumo, env, network, trips
         self.loops = [[name for name, _, _ in station] for station in network.loops()]
-        self.entries = [network.pieces[0].name, *(f"on{i}" for i in range(env.entries - 1))]
+        self.entries = [[network.pieces[0].name], *map(network.ramp_edges, range(env.entries - 1))]
         self.second, self.arrived, self.metres_of_arrived, self.metres = 0, 0, 0.0, 0.0
         self.route_metres = network.route_lengths()
-        # SUMO's drivers go by the limits alone, whatever free speed the model was given.
-        diagram, limits = env.diagram, env.rules.limits
-        diagram = diagram.replace(free_speed=diagram.highest_limit)
-        self.speeds = (diagram.speed_under(limits / limits[-1]) / 3.6).tolist()
+        self.signals = [Signal(sumo, ramp) for ramp in network.storage]
 
-    def show(self, levels: np.ndarray) -> None:
-        """Set each edge's speed to its sign's limit, as far as drivers comply with it."""
+    def show(self, decision: Decision) -> None:
+        """Set the meters, and each edge's speed to its sign's limit as far as drivers comply."""
+        # SUMO's drivers go by the limits alone, whatever free speed the model was given.
+        diagram, highest = self.env.diagram, self.env.rules.limits[-1]
+        diagram = diagram.replace(free_speed=diagram.highest_limit)
         for piece in self.network.pieces:
             if piece.sign is not None:
-                self.sumo.edge.setMaxSpeed(piece.name, self.speeds[levels[piece.sign]])
+                speed = diagram.speed_under(decision.limits[piece.sign] / highest)
+                self.sumo.edge.setMaxSpeed(piece.name, float(speed) / 3.6)
+        for signal, rate in zip(self.signals, decision.rates, strict=True):
+            signal.set_rate(rate)
+
+    def readings(self, last: Minute) -> np.ndarray:
+        """What the detectors read in the last minute, as `Controller.decide` takes it."""
+        ramps, areas = self.network.storage, self.sumo.lanearea
+        arriving = [self._read([f"arriving{ramp}"])[0] for ramp in ramps]
+        queues = [areas.getLastStepHaltingNumber(f"queue{ramp}") for ramp in ramps]
+        parts = last.flows, last.speeds, last.entering, arriving, queues
+        return np.concatenate(parts, dtype=np.float32)
 
     def advance(self) -> Minute:
         """Simulate a minute. A vehicle's time counts from the second at which it is due."""
         sumo, seconds_spent = self.sumo, 0
         for _ in range(60):
+            for signal in self.signals:
+                signal.tick()
             sumo.simulationStep()
             for name in sumo.simulation.getArrivedIDList():
                 self.arrived += 1
@@ -140,7 +133,7 @@ class _Road:
             for name in self.sumo.edge.getLastStepVehicleIDs(piece.name)
         ]
         return np.histogram(places, cells.edges)[0].astype(np.float32) / (
-            cells.lanes * cells.lengths
+            cells.widths * cells.lengths
         )
 
     def _read(self, station: list[str]) -> tuple[float, float]:
@@ -155,8 +148,10 @@ class _Road:
 
     def _queue(self, entry: int) -> int:
         edge, vehicle = self.sumo.edge, self.sumo.vehicle
-        on_ramp = edge.getLastStepVehicleIDs(self.entries[entry]) if entry else ()
+        on_ramp = edge.getLastStepVehicleIDs(self.entries[entry][-1]) if entry else ()
         slow = sum(vehicle.getSpeed(name) < _SLOW for name in on_ramp)
+        if entry - 1 in self.network.storage:
+            slow += self.sumo.lanearea.getLastStepHaltingNumber(f"queue{entry - 1}")
         entries, due, released = self.trips
         held = ((entries == entry) & (due < self.second) & (self.second <= released)).sum()
-        return len(edge.getPendingVehicles(self.entries[entry])) + slow + int(held)
+        return len(edge.getPendingVehicles(self.entries[entry][0])) + slow + int(held)

@@ -28,6 +28,8 @@ DRIVERS: dict[str, dict[str, Any]] = {
 SPEED_SPREAD = 0.08  # the standard deviation of drivers' desired speeds, as a share of the limit
 ACCELERATION_LANE, DECELERATION_LANE, RAMP = 250.0, 150.0, 300.0  # metres
 _SHORTEST_PIECE = 30.0  # metres
+STORED = 15.0  # the metres that a vehicle takes up in a meter's queue, which keeps moving
+_QUEUED = 0.6  # a vehicle before a meter is in its queue below this share of the limit
 NETWORK_FILES = "nodes.xml", "edges.xml", "connections.xml", "corridor.net.xml", "detectors.add.xml"
 
 
@@ -69,6 +71,8 @@ class Network:
         self.speed = layout.rules.limits[-1] * layout.km / 3.6  # m/s
         self.on_ramps = [ramp.at * metres for ramp in layout.on_ramps]
         self.off_ramps = [ramp.at * metres for ramp in layout.off_ramps]
+        # The length of the edge before each meter, by the index of its ramp.
+        self.storage = {entry - 1: STORED * x.storage for entry, x in layout.meters.items()}
         extra = [(start * metres, end * metres) for start, end in _extra_lanes(layout)]
         zones = [(start * metres, end * metres) for start, end in layout.zones]
         cuts = {
@@ -113,7 +117,21 @@ class Network:
             for station in self.loops()
             for name, lane, at in station
         ]
-        return files | {"detectors.add.xml": _xml("additional", loops)}
+        return files | {"detectors.add.xml": _xml("additional", [*loops, *self._meters()])}
+
+    def _meters(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each meter's signal, green until a controller sets it, and its three detectors."""
+        for i, length in self.storage.items():
+            program = {"id": f"on{i}", "programID": "green", "type": "static"}
+            yield "tlLogic", program | {"phase": {"duration": 86400, "state": "G"}}
+            every = {"period": 60, "file": "NUL"}
+            yield "inductionLoop", {"id": f"arriving{i}", "lane": f"wait{i}_0", "pos": 20} | every
+            yield "inductionLoop", {"id": f"passing{i}", "lane": f"on{i}_0", "pos": 0} | every
+            area = {"id": f"queue{i}", "lane": f"wait{i}_0", "pos": 0, "endPos": length}
+            yield (
+                "laneAreaDetector",
+                area | {"speedThreshold": _QUEUED * self.speed, "timeThreshold": 0} | every,
+            )
 
     def loops(self) -> list[list[tuple[str, str, float]]]:
         """The name, lane and place of the loops at the origin, each ramp and each detector."""
@@ -158,6 +176,11 @@ class Network:
             nodes.append({"id": f"on{i}", "x": place - RAMP, "y": -60})
             edge(f"on{i}", f"on{i}", f"n{at}", 1, RAMP)
             connect(f"on{i}", self.pieces[at].name, 0, 0)
+            if length := self.storage.get(i):
+                nodes[-1]["type"] = "traffic_light"
+                nodes.append({"id": f"wait{i}", "x": place - RAMP - length, "y": -60})
+                edge(f"wait{i}", f"wait{i}", f"on{i}", 1, length)
+                connect(f"wait{i}", f"on{i}", 0, 0)
         for i, place in enumerate(self.off_ramps):
             at = self.piece_at(place)
             nodes.append({"id": f"off{i}", "x": place + RAMP, "y": -60})
@@ -171,8 +194,9 @@ class Network:
         """The content of the `day_files`, and that day's vehicles.
 
         A minute has just the vehicles that `flows` `[minutes, entries]` asks for, at random times.
-        Their exits and desired speeds are drawn here too, so all controllers meet the same ones.
-        With `holds`, a ramp's vehicles enter no faster than its capacity allows.
+        Their exits, by `exit_shares` `[minutes, off-ramps]` when they set out, and their desired
+        speeds are drawn here too, so all controllers meet the same ones. With `holds`, a ramp's
+        vehicles enter no faster than its capacity allows.
         """
         random = np.random.default_rng([seed, day])
         so_far = np.round(np.cumsum(flows, 0, dtype=float) / 60).astype(int)
@@ -183,7 +207,7 @@ class Network:
         seconds, entries = seconds[order], entries[order]
         factors = 1 + SPEED_SPREAD * np.clip(random.standard_normal(len(seconds)), -2, 2)
         downstream = np.array([0.0, *self.on_ramps])[entries, None] < self.off_ramps
-        leaves = downstream & (random.random(downstream.shape) < exit_shares)
+        leaves = downstream & (random.random(downstream.shape) < exit_shares[seconds // 60])
         exits = np.column_stack([leaves, np.ones(len(leaves), bool)]).argmax(1)
 
         rows: list[tuple[str, dict[str, Any]]] = [("vType", {"id": "car", **self.drivers})]
@@ -223,11 +247,17 @@ class Network:
     def route_lengths(self) -> dict[str, float]:
         """Each route's length in metres. Vehicles are named ROUTE.NUMBER, which finds theirs."""
         lengths = {piece.name: piece.end - piece.start for piece in self.pieces}
+        lengths |= {f"wait{i}": length for i, length in self.storage.items()}
         return {k: sum(lengths.get(x, RAMP) for x in edges) for k, edges in self._routes().items()}
+
+    def ramp_edges(self, ramp: int) -> list[str]:
+        """The edges of an on-ramp: the one before its meter, if it has one, and the ramp itself."""
+        return [f"wait{ramp}"] * (ramp in self.storage) + [f"on{ramp}"]
 
     def _routes(self) -> dict[str, list[str]]:
         """The edges from each entry to each exit after it. The last exit is the road's end."""
-        starts = [(0, []), *((self.piece_at(x), [f"on{i}"]) for i, x in enumerate(self.on_ramps))]
+        starts = [(0, list[str]())]
+        starts += [(self.piece_at(x), self.ramp_edges(i)) for i, x in enumerate(self.on_ramps)]
         ends = [(self.piece_at(x), [f"off{i}"]) for i, x in enumerate(self.off_ramps)]
         return {
             f"{entry}to{exit_}": [*on, *(piece.name for piece in self.pieces[first:end]), *off]
@@ -254,8 +284,16 @@ def _extra_lanes(layout: Layout) -> Iterator[tuple[float, float]]:
 
 
 def _xml(root_name: str, rows: list[tuple[str, dict[str, Any]]]) -> bytes:
+    def add(parent: ElementTree.Element, name: str, values: dict[str, Any]) -> None:
+        element = ElementTree.SubElement(parent, name)
+        for key, value in values.items():
+            if isinstance(value, dict):
+                add(element, key, value)
+            else:
+                element.set(key, str(value))
+
     root = ElementTree.Element(root_name)
     for name, values in rows:
-        ElementTree.SubElement(root, name, {key: str(value) for key, value in values.items()})
+        add(root, name, values)
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="utf-8")

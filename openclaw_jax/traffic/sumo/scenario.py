@@ -85,6 +85,7 @@ class Scenario:
         return self.network.files()
 
     def _day(self, day: int, holds: bool = True) -> tuple[dict[str, bytes], Trips]:
-        flows = np.concatenate([np.tile(self.flows[day, 0], (self.warm_up, 1)), self.flows[day]])
-        shares = np.asarray(self.env.exit_shares_of(day))
-        return self.network.day(day, flows, shares, self.seed, holds)
+        minutes = np.maximum(np.arange(-self.warm_up, self.env.max_steps), 0)
+        shape = len(minutes), len(self.network.off_ramps)
+        shares = np.broadcast_to(self.env.exit_shares_at(day, minutes), shape)
+        return self.network.day(day, self.flows[day, minutes], shares, self.seed, holds)

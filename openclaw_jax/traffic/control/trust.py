@@ -1,0 +1,49 @@
+"""The reasons why a comparison on a corridor may not report a saving."""
+
+from collections.abc import Iterable
+
+import jax
+import numpy as np
+
+from openclaw_jax.traffic.model.agreement import BLOCK, Agreement, Observed, contradicted_peaks
+from openclaw_jax.traffic.model.corridor import Corridor, Trace
+from openclaw_jax.traffic.model.prediction import predicted
+
+
+def of_file(env: Corridor) -> list[str]:
+    """What the file's calibration found, and where its demand contradicts the counts."""
+    found = list(env.layout.calibration.disagreements) if env.layout.calibration else []
+    if env.measured is None:
+        return found
+    return found + contradicted_peaks(env.layout, np.asarray(env.demand))
+
+
+def of_model(env: Corridor) -> list[str]:
+    """Where the file's model disagrees with the detectors, over all recorded days."""
+    if env.measured is None:
+        return []
+    demand = np.asarray(env.demand)
+    by_minute = jax.vmap(env.exit_shares_at, (None, 0))
+    shares = jax.vmap(by_minute, (0, None))(*map(np.arange, demand.shape[:2]))
+    return _beside_measured(env, predicted(env.layout, demand, shares, _block(env)))
+
+
+def of_sumo(env: Corridor, traces: Iterable[Trace]) -> list[str]:
+    """Where SUMO disagrees with the detectors, if one of the controllers left the road alone."""
+    for trace in traces if env.measured is not None else ():
+        if (trace.levels == env.rules.top).all() and np.isinf(trace.rates).all():
+            flows, speeds, queues = trace.minutes.flows, trace.minutes.speeds, trace.minutes.queues
+            simulated = Observed.in_blocks(flows, speeds, queues.sum(2), _block(env))
+            return _beside_measured(env, simulated)
+    return []
+
+
+def _block(env: Corridor) -> int:
+    return min(BLOCK, env.max_steps)
+
+
+def _beside_measured(env: Corridor, simulated: Observed) -> list[str]:
+    readings = np.asarray(env.measured)
+    flows, speeds = np.moveaxis(np.where(readings < 0, np.nan, readings), -1, 0)
+    measured = Observed.in_blocks(flows, speeds, None, _block(env))
+    return Agreement(env.layout, measured, simulated, _block(env)).disagreements()

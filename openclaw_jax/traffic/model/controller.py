@@ -1,0 +1,173 @@
+"""A policy at work on a road: each minute's detector readings in, limits and rates out."""
+
+import contextlib
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.core.policy import Policy
+from openclaw_jax.io.text import name_key
+from openclaw_jax.traffic.model.cells import Vehicles
+from openclaw_jax.traffic.model.corridor import Corridor
+from openclaw_jax.traffic.model.readings import Readings
+from openclaw_jax.traffic.model.signs import Posted
+from openclaw_jax.training.fitting import check_policy
+
+PATIENCE = 3  # the minutes for which a missing reading keeps its last value
+_TOP_FLOW, _TOP_SPEED, _TOP_QUEUE = 3600, 250, 1000  # veh/h in a lane, km/h, and vehicles
+
+
+class Decision(NamedTuple):
+    """What to show in the next minute."""
+
+    limits: list[float]  # for each sign in driving order, in the corridor file's units
+    rates: list[float | None]  # for each meter in driving order, in veh/h; None means green
+    fallback: bool  # whether readings have been missing for too long to control
+    missing: list[str]  # this minute's missing readings, such as "D4 speed"
+
+
+class _Sensor(NamedTuple):
+    station: str
+    quantity: str
+    highest: float
+    factor: float = 1.0  # from the file's units to the model's
+
+
+class Controller:
+    """Turns each minute's detector readings into limits and rates, within the corridor's rules.
+
+    A reading that is missing or impossible keeps its last value for three minutes. After that, the
+    signs step up to the highest limit and the meters stay green, until every reading is back.
+
+    Args:
+        policy: Such as `oc.load_policy(run).policy`, or one of `baselines(env)`.
+        env: The corridor that it was made for.
+    """
+
+    def __init__(self, policy: Policy, env: Corridor) -> None:
+        if not isinstance(env, Corridor):
+            raise InputError(f"This needs the environment Corridor-v0, got {type(env).__name__}.")
+        check_policy(policy, env)
+        self._policy, self._env = policy, env.unlabelled()
+        self._sensors, self._sizes = _sensors(env)
+        self._values = np.zeros(len(self._sensors), np.float32)
+        self._age = np.full(len(self._sensors), PATIENCE + 1)
+        self._smoothed: Readings | None = None
+        self._memory = policy.initial_memory()
+        self.posted = env.no_control()
+
+    @property
+    def stations(self) -> dict[str, list[str]]:
+        """The readings that `step` wants: each station's name, with its quantities."""
+        wanted: dict[str, dict[str, None]] = {}
+        for sensor in self._sensors:
+            wanted.setdefault(sensor.station, {})[sensor.quantity] = None
+        return {station: list(quantities) for station, quantities in wanted.items()}
+
+    def step(self, readings: Mapping[Any, Any]) -> Decision:
+        """Decide on one minute's readings, such as `{"D1": {"flow": 4200, "speed": 88}, ...}`.
+
+        Flows are in veh/h over all lanes, and speeds in the corridor file's units. A metered ramp
+        also has `arriving`, the flow into its storage, and `queue`, the vehicles that wait there.
+        """
+        self.check_needs_only_detectors()
+        if not isinstance(readings, Mapping):
+            raise InputError(
+                f"readings must be a dict by station, got {type(readings).__name__}. Try "
+                f"{{{self._sensors[0].station!r}: {{'flow': 4200, 'speed': 88}}}}."
+            )
+        given = {name_key(str(k)): x for k, x in readings.items() if isinstance(x, Mapping)}
+        values = [self._value(given.get(name_key(x.station), {}), x) for x in self._sensors]
+        return self.decide(np.array(values, np.float32))
+
+    def check_needs_only_detectors(self) -> None:
+        """Refuse a policy that needs what only a simulator knows."""
+        if self._env.sensors != "detectors" or self._policy.needs_reward:
+            raise InputError(
+                "This policy needs true densities or its last reward, which detectors do not give. "
+                'Train one with sensors="detectors", and without PreviousActionAndReward.'
+            )
+
+    def decide(self, values: np.ndarray, vehicles: Any = None, reward: Any = None) -> Decision:
+        """`step` for the leaves of a `Readings` in one array, with NaN for what is missing.
+
+        A simulator also gives the `Vehicles` and the last reward, for policies that need them.
+        """
+        is_missing = np.isnan(values)
+        self._values = np.where(is_missing, self._values, values)
+        self._age = np.where(is_missing, self._age + 1, 0)
+        last = Readings(*np.split(self._values, np.cumsum(self._sizes)[:-1]))
+        if fallback := bool((self._age > PATIENCE).any()):
+            self._smoothed, self._memory = None, self._policy.initial_memory()
+            self.posted = _released(self._env, self.posted, last)
+        else:
+            self._smoothed = last if self._smoothed is None else self._smoothed.updated(last)
+            self.posted, self._memory = _controlled(
+                self._policy, self._env, self._smoothed, self.posted, self._memory, vehicles, reward
+            )
+        missing = (f"{x.station} {x.quantity}" for x in self._sensors)
+        return Decision(
+            self._env.rules.limits[np.asarray(self.posted.levels)].tolist(),
+            [x if x < math.inf else None for x in self._env.rates(self.posted).tolist()],
+            fallback,
+            list(dict.fromkeys(x for x, lacks in zip(missing, is_missing, strict=True) if lacks)),
+        )
+
+    def _value(self, station: Mapping[str, Any], sensor: _Sensor) -> float:
+        value = station.get(sensor.quantity)
+        if isinstance(value, str):
+            with contextlib.suppress(ValueError):
+                value = float(value)
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            return math.nan
+        return (
+            math.nan if value < 0 or not value <= sensor.highest else float(value) * sensor.factor
+        )
+
+
+def _sensors(env: Corridor) -> tuple[list[_Sensor], list[int]]:
+    """What each value of a `Readings` measures, and how many values each of its fields has."""
+    layout = env.layout
+    detectors = {x: x.station or layout.label(x) for x in layout.detectors}
+    entries = [layout.origin.station or "origin"]
+    entries += [ramp.station or layout.label(ramp) for ramp in layout.on_ramps]
+    lanes = [layout.lanes_at(0), *[2] * len(layout.on_ramps)]
+    fields = [
+        [
+            _Sensor(detectors[x], "flow", _TOP_FLOW * layout.lanes_at(x.at))
+            for x in layout.detectors
+        ],
+        [
+            _Sensor(detectors[x], "speed", _TOP_SPEED / layout.km, layout.km)
+            for x in layout.detectors
+        ],
+        [_Sensor(name, "flow", _TOP_FLOW * n) for name, n in zip(entries, lanes, strict=True)],
+        [_Sensor(entries[entry], "arriving", 2 * _TOP_FLOW) for entry in layout.meters],
+        [_Sensor(entries[entry], "queue", _TOP_QUEUE) for entry in layout.meters],
+    ]
+    return [sensor for field in fields for sensor in field], [len(x) for x in fields if x]
+
+
+@jax.jit
+def _controlled(
+    policy: Policy,
+    env: Corridor,
+    readings: Readings,
+    posted: Posted,
+    memory: Any,
+    vehicles: Vehicles,
+    reward: Any,
+) -> tuple[Posted, Any]:
+    told = {"reward": reward} if policy.needs_reward else {}
+    action, memory = policy.step(memory, env.observe(readings, posted, vehicles), **told)
+    return env.post(posted, readings, action), memory
+
+
+@jax.jit
+def _released(env: Corridor, posted: Posted, readings: Readings) -> Posted:
+    return env.post(posted, readings, jax.numpy.array(env.action_space.nvec) - 1)
