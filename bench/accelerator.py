@@ -21,6 +21,8 @@ _LAST_START = 330  # seconds, after which no further programs are compiled
 _ANT = {"num_envs": 4096, "rollout_steps": 80, "minibatches": 32, "epochs": 4}
 _ANT |= {"hidden": (32,) * 4, "critic_hidden": (256,) * 5, "activation": "silu"}
 _ANT |= {"learning_rate": 3e-4, "normalize_obs": True, "squash": True}
+_TRICKS = [("W1", "concurrency"), ("S1", "concurrency"), ("W1", "unrolling"), ("L1", "unrolling")]
+_TRICKS += [("Q2", "sliced-convolution")]
 
 
 class Pair(NamedTuple):
@@ -44,6 +46,7 @@ def sized(*, tiny: bool) -> dict[str, Workload]:
         "W3": dataclasses.replace(WORKLOADS["W3"], title="W1, 2,048 seeds", seeds=2048),
         "S1": scaled("S1", 10),
         "Q2": scaled("Q2", 10),
+        "L1": WORKLOADS["L1"],
         "B1": Workload("PPO, Brax's ant", "ppo", "brax:ant", 655_360, _ANT, ("brax",)),
     }
     if not tiny:
@@ -59,8 +62,11 @@ def sized(*, tiny: bool) -> dict[str, Workload]:
 
 def pairs_of(workloads: dict[str, Workload], options: Sequence[str], *, tiny: bool) -> list[Pair]:
     """What is timed, with the most important first."""
-    found = [Pair(name, "ours", "brax" if name == "B1" else "rejax") for name in workloads]
-    for name in ("W1",) if tiny else ("W1", "S1", "Q2"):
+    found = [Pair(name, "ours", x.peers[0]) for name, x in workloads.items() if name != "L1"]
+    if not tiny:
+        found += [Pair(name, "ours", "rejax-concurrent") for name in ("W1", "S1", "Q2")]
+        found += [Pair(name, "ours", f"without-{trick}") for name, trick in _TRICKS]
+    for name in ("W1",) if tiny else ("W1", "S1"):
         found += [Pair(name, f"with-{option}", "ours") for option in options]
     return found
 
@@ -119,7 +125,7 @@ def check_exactness(workloads: dict[str, Workload], libraries: Sequence[str], na
 
 
 def main(tiny: bool = False, repeats: int = 3) -> None:
-    """Time us against rejax and Brax's trainer, and with each candidate option of the compiler.
+    """Time us against rejax and Brax's trainer, without each speed trick, and with other options.
 
     A cell `a / b` is for the two sides that the row names.
 

@@ -82,6 +82,7 @@ def python_for(library: str) -> Path:
 
 def command(library: str, *arguments: str) -> list[str]:
     """The command that starts the worker of a library, a variant of ours or a commit of ours."""
+    library = library.removesuffix("-concurrent")  # which its worker reads from the job
     worker = ROOT / "bench" / "workers" / WORKERS.get(library, WORKERS["ours"])
     words = [str(python_for(library)), str(worker), *arguments]
     if library in WORKERS or library.startswith(("with-", "without-")) or _is_interpreter(library):

@@ -160,14 +160,9 @@ WORKLOADS = {
 }
 
 _CAPTURED = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE,CONVOLUTION"
-_GRAPHS = {"xla_gpu_enable_command_buffer": _CAPTURED, "xla_gpu_graph_min_graph_size": 1}
 # Candidates for `xla_options.ACCELERATOR`. A name that starts with "jax_" is a setting of JAX.
 ACCELERATOR_OPTIONS: dict[str, dict[str, Any]] = {
     "loops-in-graphs": {"xla_gpu_enable_command_buffer": _CAPTURED},
-    "small-graphs": {"xla_gpu_graph_min_graph_size": 1},
-    "unfused-slices": _GRAPHS | {"xla_gpu_enable_dynamic_slice_fusion": False},
-    "unrolled-graphs": _GRAPHS | {"xla_gpu_command_buffer_unroll_loops": True},
-    "concurrent-graphs": _GRAPHS | {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT_REGIONS"},
     "no-autotuning": {"xla_gpu_autotune_level": 0},
     "no-triton": {"xla_gpu_enable_triton_gemm": False},
     "deterministic": {"xla_gpu_exclude_nondeterministic_ops": True},

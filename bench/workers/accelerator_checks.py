@@ -3,6 +3,8 @@
 import contextlib
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import jax
 import numpy as np
 
 import openclaw_jax as oc
+from openclaw_jax.core.preset_tables import GENERAL, presets_of
 from openclaw_jax.execution import xla_options
 
 sys.path.append(str(Path(__file__).parents[1]))
@@ -51,3 +54,21 @@ def exactness(agent: oc.Agent, env: oc.Env, steps: int) -> str:
         return f"to within {largest:.1g}" if largest else "exactly"
 
     return ", ".join(f"{name} {gap(run)}" for name, run in others.items())
+
+
+def preset(job: dict[str, Any]) -> Callable[[int], dict[str, float]]:
+    """Work for `serve`: a preset's whole budget, and its score. The seed 0 only compiles."""
+    env, name = oc.make_env(job["env"]), job["settings"].get("preset")
+    if name:
+        agent, steps = oc.preset(job["agent"], name)
+    else:
+        steps, settings, *_ = presets_of(job["agent"])[GENERAL].fit(env)
+        agent = getattr(oc, job["agent"].upper())(**settings)
+
+    def work(seed: int) -> dict[str, float]:
+        began = time.perf_counter()
+        run = oc.train(agent, env, steps, seed=seed, stop_at=job["steps"] if seed else 1)
+        seconds = time.perf_counter() - began
+        return {"steps": run.steps, "seconds": seconds, "score": float(run.evaluate(128).mean())}
+
+    return work

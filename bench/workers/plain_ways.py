@@ -12,7 +12,7 @@ from openclaw_jax.agents import rollouts
 from openclaw_jax.core import draws
 from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.adapters import physics
-from openclaw_jax.execution import compiler, report, sizing, xla_options
+from openclaw_jax.execution import compiler, report, sizing, unrolling, xla_options
 from openclaw_jax.learning import convolution, minibatches, optimizers
 
 
@@ -58,6 +58,8 @@ PATCHES: dict[str, list[tuple[Any, str, Any]]] = {
     "one-thread": [(xla_options, "for_training", lambda jaxpr: xla_options.LASTING)],
     "background-compiling": [(compiler, "compile_soon", at_once)],
     "halved-physics": [(physics.Physics, "costly_step", False)],
+    "unrolling": [(unrolling, "PLATFORMS", ())],
+    "concurrency": [(xla_options, "ACCELERATOR", {})],
 }
 
 

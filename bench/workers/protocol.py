@@ -45,11 +45,12 @@ def predictions(predict: Callable[[Any], Any]) -> Callable[[int], int]:
     return work
 
 
-def serve(prepare: Callable[[Job], Callable[[int], int]], **tasks: Callable[[Job], Any]) -> None:
+def serve(prepare: Callable[[Job], Callable[[int], Any]], **tasks: Callable[[Job], Any]) -> None:
     """Do the job in the first argument.
 
     One of `tasks` is done once, and gives a `result`. Otherwise `prepare` gives a function that
-    works from a seed and returns its steps; it is timed once per seed on standard input.
+    works from a seed and returns its steps, or its whole answer; it is timed once per seed on
+    standard input.
     """
     job, answers = json.loads(sys.argv[1]), sys.stdout
     sys.stdout = sys.stderr
@@ -59,5 +60,7 @@ def serve(prepare: Callable[[Job], Callable[[int], int]], **tasks: Callable[[Job
     work = prepare(job)
     for line in sys.stdin:
         began = time.perf_counter()
-        answer = {"steps": work(int(line)), "seconds": time.perf_counter() - began}
+        done = work(int(line))
+        answer = {"steps": done, "seconds": time.perf_counter() - began}
+        answer |= done if isinstance(done, dict) else {}
         print(json.dumps(answer | {"peak_bytes": peak_bytes()}), file=answers, flush=True)

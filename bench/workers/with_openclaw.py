@@ -3,6 +3,7 @@
 import importlib
 import time
 from collections.abc import Callable
+from typing import Any
 
 from protocol import Job, compile_clock, predictions, serve
 
@@ -33,7 +34,9 @@ def set_up(job: Job) -> tuple[oc.Agent, oc.Env]:
     return agent, oc.make_env(job["env"])
 
 
-def prepare(job: Job) -> Callable[[int], int]:
+def prepare(job: Job) -> Callable[[int], Any]:
+    if job["task"] == "preset":
+        return importlib.import_module("accelerator_checks").preset(job)
     (agent, env), train, sweep = set_up(job), oc.train, oc.sweep
     if job["task"] == "predict":
         return predictions(oc.load_policy(train(agent, env, 1)).warm_up(1).act)

@@ -123,7 +123,9 @@ def prepare(job: Job) -> Callable[[int], int]:
         job["env"], job["steps"], job["settings"]
     )
     seeds = job["seeds"]
-    train = jax.jit(agent.train if seeds == 1 else jax.vmap(agent.train))
+    concurrent = {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"}
+    options = concurrent if job["library"].endswith("-concurrent") else None
+    train = jax.jit(agent.train if seeds == 1 else jax.vmap(agent.train), compiler_options=options)
 
     def run(seed: int) -> int:
         key = jax.random.PRNGKey(seed)

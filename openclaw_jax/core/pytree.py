@@ -35,7 +35,8 @@ def structure_of(tree: PyTree) -> Any:
 
 def is_key(leaf: Any) -> bool:
     """Whether a leaf is a typed random key, which NumPy cannot hold."""
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    kind = leaf.dtype
+    return not isinstance(kind, np.dtype) and jax.dtypes.issubdtype(kind, jax.dtypes.prng_key)
 
 
 def strongly_typed(tree: T) -> T:

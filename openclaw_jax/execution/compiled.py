@@ -98,7 +98,9 @@ class CompiledExecutor:
             places["out_shardings"] = structure_of(state).unflatten(layout.shardings(state)), None
         with layout.tracing(), noticing_full_memory(agent):
             chunk = functools.partial(_chunk, cuts=self._cuts)
-            traced = trace(layout, chunk, state, (state, 0), donate_argnums=2, **places)
+            traced = trace(
+                layout, chunk, state, (state, 0), lasting=True, donate_argnums=2, **places
+            )
             self.can_be_repeated = programs.can_be_repeated(traced.jaxpr)
             if layout.has_second_core and not self.can_be_repeated:
                 return  # the cached executor only remembers this, and never runs
@@ -122,7 +124,7 @@ class CompiledExecutor:
 
     def _numbers(self, layout: Layout, runs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """The leaves that all runs share, and those that differ between them."""
-        leaves = [jax.tree.leaves(compiler.as_arrays((run.agent, run.env))) for run in runs]
+        leaves = compiler.numbers_of([(run.agent, run.env) for run in runs])
         own = [[row[i] for i in self._varied] for row in leaves]
         return layout.share(leaves[0]), layout.stack(own)
 

@@ -22,7 +22,7 @@ from openclaw_jax.core.pytree import PyTree, structure_of
 from openclaw_jax.envs.base import Env, declarations, has_hook
 from openclaw_jax.envs.check import check_types
 from openclaw_jax.envs.python_env import PythonEnv
-from openclaw_jax.execution import lapack, xla_options
+from openclaw_jax.execution import lapack, unrolling, xla_options
 
 T = TypeVar("T")
 Device = Any  # jax.Device, which type checkers do not accept as a type
@@ -71,6 +71,13 @@ def as_arrays(tree: T) -> T:
     """Python numbers as 32-bit NumPy scalars, so that no program depends on how one was typed."""
     kinds = {float: np.float32, np.float64: np.float32, int: np.int32, bool: np.bool_}
     return jax.tree.map(lambda x: kinds[type(x)](x) if type(x) in kinds else x, tree)
+
+
+def numbers_of(pairs: Sequence[tuple[PyTree, Env]]) -> list[list[Any]]:
+    """The leaves of each agent with its environment. Many seeds share the very same objects."""
+    distinct = {tuple(map(id, pair)): pair for pair in pairs}
+    leaves = {key: jax.tree.leaves(as_arrays(pair)) for key, pair in distinct.items()}
+    return [leaves[tuple(map(id, pair))] for pair in pairs]
 
 
 def signature(tree: PyTree) -> Hashable:
@@ -129,13 +136,25 @@ def cached_for(
 
 
 def trace(
-    function: Callable[..., Any], device: Device, *arguments: Any, **options: Any
+    function: Callable[..., Any],
+    device: Device,
+    *arguments: Any,
+    lasting: bool = False,
+    **options: Any,
 ) -> jax.stages.Traced:
-    """`jax.jit(function, **options).trace(*arguments)`, in a form that cannot deadlock."""
+    """`jax.jit(function, **options).trace(*arguments)`, in a form that suits the device.
+
+    On a CPU it cannot deadlock. On a GPU, a `lasting` one has its short loops unrolled.
+    """
     traced = jax.jit(function, **options).trace(*arguments)
-    if device.platform != "cpu" or not lapack.may_deadlock(traced.jaxpr):
+    jaxpr = original = traced.jaxpr
+    if device.platform == "cpu":
+        jaxpr = lapack.in_blocks(original)
+    if lasting and device.platform in unrolling.PLATFORMS:
+        jaxpr = unrolling.unrolled(original)
+    if jaxpr is original:
         return traced
-    flat = jax.extend.core.jaxpr_as_fun(lapack.in_blocks(traced.jaxpr))
+    flat = jax.extend.core.jaxpr_as_fun(jaxpr)
     results = structure_of(traced.out_info)
     rewritten = jax.jit(lambda *x: results.unflatten(flat(*jax.tree.leaves(x))), **options)
     return rewritten.trace(*arguments)

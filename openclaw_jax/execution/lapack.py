@@ -16,7 +16,7 @@ import jax.extend
 import jaxlib.version
 
 from openclaw_jax.core.pytree import structure_of
-from openclaw_jax.execution.programs import equations
+from openclaw_jax.execution.programs import equations, rewritten
 
 T = TypeVar("T")
 # JAX keeps a call on the calling thread if it estimates fewer operations than this.
@@ -44,18 +44,9 @@ def call_in_blocks(function: Callable[[], T]) -> T:
     return structure_of(types).unflatten(jax.extend.core.jaxpr_as_fun(in_blocks(jaxpr))())
 
 
-def in_blocks(value: Any) -> Any:
-    """A jaxpr, or any parameter of an equation, with each such call turned into a loop."""
-    if isinstance(value, tuple):
-        parts = [in_blocks(part) for part in value]
-        if all(new is old for new, old in zip(parts, value, strict=True)):
-            return value
-        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-    if not hasattr(value, "eqns") or not may_deadlock(value):
-        return value
-    if hasattr(value, "consts"):
-        return value.replace(jaxpr=in_blocks(value.jaxpr))
-    return value.replace(eqns=[_rewritten(equation) for equation in value.eqns])
+def in_blocks(jaxpr: Any) -> Any:
+    """The program, with each such call turned into a loop."""
+    return rewritten(jaxpr, _as_loop) if may_deadlock(jaxpr) else jaxpr
 
 
 def _batch_shape(equation: Any) -> tuple[int, ...]:
@@ -75,9 +66,9 @@ def _block_size(equation: Any) -> int | None:
     return most if count > most else None
 
 
-def _rewritten(equation: Any) -> Any:
+def _as_loop(equation: Any) -> Any:
     if (size := _block_size(equation)) is None:
-        return equation.replace(params={k: in_blocks(x) for k, x in equation.params.items()})
+        return equation
     batch = _batch_shape(equation)
 
     def call(operands: list[jax.Array]) -> Any:

@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,8 @@ from openclaw_jax.core.record import Lockstep, leaf_marks
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.storage.unwritten_rows import padded, written_rows
 
+T = TypeVar("T")
+
 
 def _by_kind(tree: PyTree, shared: Any, own: Any) -> PyTree:
     """A prefix of `tree` with `shared` for each `Lockstep` record and `own` for other leaves."""
@@ -34,17 +37,21 @@ def _are_shared(tree: PyTree) -> list[bool]:
     return jax.tree.leaves(jax.tree.broadcast(_by_kind(tree, True, False), tree))
 
 
-def host_copy(tree: PyTree) -> PyTree:
-    """A copy of one run's tree. The unwritten part of its replay takes no memory."""
+def host_copier(example: T) -> Callable[[T], T]:
+    """Copies trees like this one of a run. The unwritten part of a replay takes no memory."""
 
-    def copy(x: Any, fills_up: bool | None) -> Any:
-        if is_key(x):
-            return jnp.copy(x)
-        return padded(x[: written_rows(x)], len(x)) if fills_up else np.array(x)
+    def written_part(x: Any) -> np.ndarray:
+        return padded(x[: written_rows(x)], len(x))
 
-    return structure_of(tree).unflatten(
-        map(copy, jax.tree.leaves(tree), leaf_marks(tree, "fills_up"))
-    )
+    marked = zip(jax.tree.leaves(example), leaf_marks(example, "fills_up"), strict=True)
+    ways = [jnp.copy if is_key(x) else written_part if fills else np.array for x, fills in marked]
+    structure = structure_of(example)
+    return lambda tree: structure.unflatten(map(operator.call, ways, jax.tree.leaves(tree)))
+
+
+def host_copy(tree: T) -> T:
+    """A copy of one run's tree."""
+    return host_copier(tree)(tree)
 
 
 def check_splits(state: PyTree, shards: int) -> None:
@@ -199,7 +206,7 @@ class Layout:
         leaves, structure = jax.tree.leaves(tree), structure_of(tree)
         if self.across_hosts:
             leaves = [x.addressable_data(0) for x in self._gather(leaves)]
-        arrays = [x if is_key(x) else np.asarray(x) for x in leaves]
+        arrays = jax.device_get(leaves)  # which starts all transfers before it waits for one
         if self.runs == 1:
             return [structure.unflatten(arrays)]
         pairs = list(zip(arrays, _are_shared(tree), strict=True))
@@ -210,7 +217,8 @@ class Layout:
 
     def unstack(self, tree: PyTree) -> list[PyTree]:
         """`views`, as copies."""
-        return list(map(host_copy, self.views(tree)))
+        views = self.views(tree)
+        return list(map(host_copier(views[0]), views))
 
     @functools.cached_property
     def _gather(self) -> Callable[[Any], Any]:

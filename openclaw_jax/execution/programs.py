@@ -1,7 +1,8 @@
-"""What a traced program does on CPU, read from its equations."""
+"""Reading and changing the equations of a traced program."""
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 # XLA ends the process when one device has waited 40 seconds for another. This much arithmetic in
@@ -62,3 +63,26 @@ def equations(jaxpr: Any, platform: str = "cpu", times: int = 1) -> Iterator[tup
             for inner in value if isinstance(value, tuple) else (value,):
                 if hasattr(inner, "eqns"):
                     yield from equations(inner, platform, times * params.get("length", 1))
+
+
+def rewritten(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A jaxpr, or any parameter of an equation, with `change(equation)` for each at any depth.
+
+    What does not change stays the same object, so JAX still lowers it only once.
+    """
+    if isinstance(value, tuple):
+        parts = [rewritten(part, change) for part in value]
+        if all(map(operator.is_, parts, value)):
+            return value
+        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+    if not hasattr(value, "eqns"):
+        return value
+    if (inner := getattr(value, "jaxpr", value)) is not value:
+        new = rewritten(inner, change)
+        return value if new is inner else value.replace(jaxpr=new)
+    found = []
+    for equation in value.eqns:
+        params = {name: rewritten(x, change) for name, x in equation.params.items()}
+        is_same = all(map(operator.is_, params.values(), equation.params.values()))
+        found.append(change(equation if is_same else equation.replace(params=params)))
+    return value if all(map(operator.is_, found, value.eqns)) else value.replace(eqns=found)

@@ -1,9 +1,11 @@
-"""Compiler options for the CPU, chosen from a program's matrix products.
+"""Compiler options. Those for the CPU are chosen from a program's matrix products.
 
 They depend on shapes alone, so a resumed run gets the same code, and with it the same rounding.
 """
 
 from typing import Any
+
+import jaxlib.version
 
 from openclaw_jax.execution import programs
 
@@ -12,8 +14,11 @@ BRIEF: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusio
 # Higher levels take longer to compile, and run no faster. A processor without 512-bit vectors
 # uses its widest.
 LASTING: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-# Off CPU. bench/accelerator.py times the candidates, and none is set before it has won there.
+# Off CPU. bench/accelerator.py times other candidates, and none is set before it has won there.
 ACCELERATOR: dict[str, Any] = {}
+if jaxlib.version.__version_info__ >= (0, 11, 2):  # the first on which its results were checked
+    # Kernels that share no buffer run side by side. A small one fills only a sliver of a GPU.
+    ACCELERATOR["xla_gpu_command_buffer_scheduling_mode"] = "CONCURRENT"
 
 
 def for_training(jaxpr: Any) -> dict[str, Any]:

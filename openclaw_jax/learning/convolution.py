@@ -1,7 +1,8 @@
 """Convolutions that are quick on CPU too.
 
 Inside a loop, XLA's CPU convolution takes 10 to 20 times as long over a gradient step as slices
-of the image and one matrix product do. Accelerators have good kernels of their own.
+of the image and one matrix product do. A GPU's own kernels are slow only on images
+of a few planes.
 """
 
 import math
@@ -18,6 +19,7 @@ from openclaw_jax.learning.layers import orthogonal
 # memory matters more than the time.
 _MOST_SLICED = 2**27
 _PARTS = 16
+_FEW_PLANES = 10
 
 
 def convolution(size: int, window: int, stride: int, padding: str, name: str) -> nn.Conv:
@@ -46,7 +48,8 @@ def _convolve(
         return native(images, kernel)
     if images.size * math.prod(kernel.shape[:2]) // math.prod(strides) > _MOST_SLICED:
         return native(images, kernel)
-    return jax.lax.platform_dependent(images, kernel, cpu=sliced, default=native)
+    on_gpu = sliced if max(strides) == 1 and images.shape[-1] <= _FEW_PLANES else native
+    return jax.lax.platform_dependent(images, kernel, cpu=sliced, cuda=on_gpu, default=native)
 
 
 def sliced_convolution(

@@ -14,7 +14,7 @@ from openclaw_jax.core.errors import InputError, Interrupted
 from openclaw_jax.core.identity import checksum
 from openclaw_jax.core.sigterm import not_cut_short
 from openclaw_jax.execution.executor import MAX_CHUNK, Executor
-from openclaw_jax.execution.layout import host_copy
+from openclaw_jax.execution.layout import host_copier
 from openclaw_jax.training import checkpoint
 from openclaw_jax.training.callbacks import Callback, sees_the_state
 from openclaw_jax.training.evaluation import held_out_score
@@ -79,14 +79,15 @@ class Driver(Generic[R]):
         self._slot_of = {index: slot for slot, index in slots.items()}
         self._first = min(slots.values())
         self._batch = [slots.get(slot, self._first) for slot in range(executor.layout.runs)]
-        self._state = executor.layout.stack([runs[i].state for i in self._batch])
+        self._copying, self._saving = Throttle(0), Throttle(SAVE_SECONDS)
+        with self._copying.doing():  # the way to the device takes about as long as the way back
+            self._state = executor.layout.stack([runs[i].state for i in self._batch])
         self._histories = {i: runs[i].history for i in self._slot_of}  # of the runs going on
         self._rows_told = {i: x.iterations // x.stride for i, x in self._histories.items()}
         first = runs[self._first]
         self._iteration, self._seconds = first.iterations, first.seconds
         self._size = first.agent.steps_per_iteration
         self._platform = describe_platform(executor.layout.home)
-        self._copying, self._saving = Throttle(0), Throttle(SAVE_SECONDS)
         self._interrupts = Interrupts()
         self._raised: BaseException | None = None  # by a callback
 
@@ -226,6 +227,7 @@ class Driver(Generic[R]):
             return
         with self._copying.doing():
             views = self._executor.layout.views(self._state)
+            host_copy = host_copier(views[0])
             for i, history in list(self._histories.items()):
                 changes: dict[str, Any] = {
                     "history": history,
@@ -234,7 +236,7 @@ class Driver(Generic[R]):
                 }
                 run = dataclasses.replace(self._runs[i], state=views[self._slot_of[i]], **changes)
                 # Diagnostics precede the last gradient step, so they can miss what it did.
-                if count_non_finite(run) > count_non_finite(self._runs[i]):
+                if (count := count_non_finite(run)) and count > count_non_finite(self._runs[i]):
                     self._stop(i, self._iteration, "the policy's parameters", AGENT_ADVICE)
                     continue
                 self._runs[i] = run  # which frees the old copy before the new one is made

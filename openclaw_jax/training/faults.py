@@ -48,8 +48,8 @@ def check_goal_rewards(log: Log) -> None:
 
 def count_non_finite(run: Snapshot) -> int:
     """How many of the policy's numbers are NaN or infinite. A user's may start with some."""
-    leaves = jax.tree.leaves(compiler.as_arrays(run.policy))
-    return sum(int((~np.isfinite(x)).sum()) for x in leaves if not is_key(x))
+    leaves = compiler.as_arrays(jax.tree.leaves(run.policy))
+    return sum(x.size - np.count_nonzero(np.isfinite(x)) for x in leaves if not is_key(x))
 
 
 def first_fault(log: Log) -> tuple[int, str, str] | None:

@@ -9,7 +9,7 @@ from probes import Probe, assert_close, assert_identical, small_ppo
 import openclaw_jax as oc
 from openclaw_jax.core.errors import PeerLostError
 from openclaw_jax.envs import vectorized
-from openclaw_jax.execution import compiler, hosts, programs
+from openclaw_jax.execution import compiler, hosts, programs, unrolling
 from openclaw_jax.execution.layout import Layout
 from openclaw_jax.territory.game import grid
 
@@ -18,8 +18,11 @@ ENV = Probe(stakes=1.0, clock=1.0)
 
 
 def as_on_an_accelerator(monkeypatch):
+    def on_cuda(*arguments, default, cpu, cuda=None):
+        return (cuda or default)(*arguments)
+
     jax.clear_caches()
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, default, cpu: default(*x))
+    monkeypatch.setattr(jax.lax, "platform_dependent", on_cuda)
 
 
 @pytest.mark.parametrize(
@@ -202,3 +205,36 @@ def test_only_a_lost_host_is_called_one_and_the_cause_is_kept(message, raised):
     layout = type("AcrossHosts", (), {"across_hosts": True})
     with pytest.raises(raised, match=message), hosts.noticing_lost_peers(layout):
         raise jax.errors.JaxRuntimeError(message)
+
+
+def test_short_innermost_loops_are_unrolled_by_a_divisor_of_their_length():
+    def loop(length, body=jnp.sin, **options):
+        return lambda x: jax.lax.scan(lambda x, _: (body(x), x), x, None, length, **options)[0]
+
+    def long_body(x):
+        for _ in range(150):
+            x = jnp.sin(x)
+        return x
+
+    def program(x):
+        loops = loop(64), loop(18), loop(17), loop(8, long_body), loop(8, unroll=4)
+        return [own(x) for own in (*loops, jax.jit(loop(6, loop(5))))]
+
+    jaxpr = unrolling.unrolled(jax.make_jaxpr(program)(1.0))
+    scans = [x.params for x, _ in programs.equations(jaxpr) if x.primitive.name == "scan"]
+    expected = [(64, 16), (18, 9), (17, 1), (8, 2), (8, 4), (6, 1), (5, 5)]
+    assert [(x["length"], x["unroll"]) for x in scans] == expected
+    np.testing.assert_allclose(jax.extend.core.jaxpr_as_fun(jaxpr)(1.0), program(1.0), 1e-6)
+
+
+@pytest.mark.slow
+def test_an_unrolled_sweep_learns_the_same(own_programs, monkeypatch):
+    agent = small_ppo(recurrent="gru", memory_size=4)
+    plain = oc.sweep(agent, ENV, 128, seeds=2, device="cpu:0")
+    compiler._programs.clear()
+    monkeypatch.setattr(unrolling, "PLATFORMS", ("cpu",))
+    changed, unroll = [], unrolling.unrolled
+    monkeypatch.setattr(unrolling, "unrolled", lambda x: changed.append(x) or unroll(x))
+    unrolled = oc.sweep(agent, ENV, 128, seeds=2, device="cpu:0")
+    assert len(changed) == 1
+    assert_close([run.state for run in unrolled], [run.state for run in plain])
