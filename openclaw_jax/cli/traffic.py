@@ -280,7 +280,7 @@ def _control(arguments: Control) -> None:
         [policy] = corridor_controllers(env, runs, [arguments.controller or usual]).values()
         controller = traffic.Controller(policy, env)
         controller.check_needs_only_detectors()
-        for text in env.layout.calibration.disagreements if env.layout.calibration else ():
+        for text in env.layout.disagreements:
             print(printable(f"Its model does not reproduce the road. {text}"), file=sys.stderr)
         wanted = "; ".join(f"{k}: {', '.join(x)}" for k, x in controller.stations.items())
         print(printable(f"Ready for a line each minute, with {wanted}."), file=sys.stderr)

@@ -12,7 +12,7 @@ from openclaw_jax.traffic.model.prediction import predicted
 
 def of_file(env: Corridor) -> list[str]:
     """What the file's calibration found, and where its demand contradicts the counts."""
-    found = list(env.layout.calibration.disagreements) if env.layout.calibration else []
+    found = list(env.layout.disagreements)
     if env.measured is None:
         return found
     return found + contradicted_peaks(env.layout, np.asarray(env.demand))

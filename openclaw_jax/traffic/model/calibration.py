@@ -35,6 +35,7 @@ _DECIMALS = {
     "wave_speed": 1,
     "capacity_drop": 3,
     "speed_bias": 2,
+    "capacity_spread": 3,
 }
 _MOST_DAYS = 40  # to fit on
 # A model fails if its error of speed is this many times the average's, and above so many km/h.
@@ -89,7 +90,7 @@ class Calibration:
     @property
     def disagreements(self) -> tuple[str, ...]:
         """Why the model does not reproduce the road. With any, reports give no saving."""
-        return self.layout.calibration.disagreements if self.layout.calibration else ()
+        return self.layout.disagreements
 
     def summary(self) -> dict[str, Any]:
         """All figures as plain values, for JSON."""
@@ -251,14 +252,13 @@ def _fitted(
     notes = [
         f"{name} ended at an end of the range searched, so the data may not tell its value."
         for name in found.at_bounds
-        if name not in ("slowdown", "speed_bias")  # a road may well have neither
     ]
     if stretches:
         parts = [f"{x.factor:.0%} from {x.at:g} to {x.until:g}" for x in stretches]
         notes.append(
             f"Shares of the capacity along the road: {', '.join(parts)} {layout.length_unit}."
         )
-    fitted = layout.with_model(**values, capacity_spread=round(found.capacity_spread, 3))
+    fitted = layout.with_model(**values)
     return fitted.model_copy(update=changes), notes
 
 

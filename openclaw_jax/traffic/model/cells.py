@@ -123,12 +123,13 @@ class Cells:
         demand: jax.Array,
         exit_shares: Any,
         rates: Any = np.inf,
+        luck: Any = None,
     ) -> tuple[Vehicles, Minute]:
         """Simulate one minute.
 
         `limit_shares` `[signs]` are the posted limits as shares of the highest one. `demand`
         `[entries]` is in veh/h, and `exit_shares` `[off-ramps]` of the passing vehicles leave.
-        `rates` `[on-ramps]` are the meters'.
+        `rates` `[on-ramps]` are the meters'. `luck` `[bottlenecks]` is for `Diagram.dip`.
         """
         speeds = diagram.speed_under(jnp.append(limit_shares, 1)[self.signs])
         rates = jnp.minimum(rates, self.ramp_capacities)
@@ -136,7 +137,7 @@ class Cells:
 
         def substep(_: int, carry: Any) -> Any:
             before, sums = carry
-            after, leaving = self.substep(diagram, before, speeds, staying, demand, rates)
+            after, leaving = self.substep(diagram, before, speeds, staying, demand, rates, luck)
             return after, jax.tree.map(jnp.add, sums, (before.density, leaving, self.count(after)))
 
         zeros = jnp.zeros_like(vehicles.density)
@@ -164,6 +165,7 @@ class Cells:
         staying: jax.Array,
         demand: jax.Array,
         rates: Any,
+        luck: Any = None,
     ) -> tuple[Vehicles, jax.Array]:
         """The vehicles one substep later, and the flow out of each cell.
 
@@ -180,7 +182,11 @@ class Cells:
             """The flow that these bottlenecks can take in."""
             # The drop sets in above the critical density, and is complete at 1.5 times that.
             queued = jnp.clip(2 * (density[cells - 1] / diagram.critical_density - 1), 0, 1)
-            dropped = diagram.capacity * (1 - diagram.capacity_drop * queued)
+            lost = diagram.capacity_drop * queued
+            if luck is not None:
+                own = np.cumsum(self.is_bottleneck)[cells] - 1
+                lost = jnp.maximum(lost, diagram.dip(luck[own]))
+            dropped = diagram.capacity * (1 - lost)
             return self.widths[cells] * jnp.minimum(receiving[cells], dropped)
 
         # A ramp may fill as much of the supply as one more lane would, or what the mainline leaves.

@@ -1,7 +1,6 @@
 """Corridor-v0: a road from a corridor file, whose agent sees only noisy detectors."""
 
 import functools
-import math
 import tomllib
 from pathlib import Path
 from typing import Any, Literal
@@ -20,15 +19,13 @@ from openclaw_jax.traffic.model import observation
 from openclaw_jax.traffic.model.cells import Cells, Minute, Vehicles
 from openclaw_jax.traffic.model.corridor_counts import read_corridor_demand
 from openclaw_jax.traffic.model.demand import RushHour
-from openclaw_jax.traffic.model.diagram import Diagram
+from openclaw_jax.traffic.model.diagram import Diagram, drifted
 from openclaw_jax.traffic.model.layout import Layout
 from openclaw_jax.traffic.model.layout_file import checked_layout, read_layout
 from openclaw_jax.traffic.model.meters import OFF, MeterRules
 from openclaw_jax.traffic.model.readings import Readings
 from openclaw_jax.traffic.model.recorded import DemandEnv
 from openclaw_jax.traffic.model.signs import Posted, SignRules
-
-_LASTING = 0.97  # the correlation of luck from minute to minute: it lasts about half an hour
 
 
 class CorridorState(Record):
@@ -42,7 +39,7 @@ class CorridorState(Record):
     minute: jax.Array
     total_time_spent: jax.Array  # vehicle-hours
     delay: jax.Array  # vehicle-hours, in the last minute
-    luck: Any = None  # standard normal; it moves the capacity, if the file gives that a spread
+    luck: Any = None  # [bottlenecks], if the file gives their capacity a spread
 
 
 class Trace(Record):
@@ -221,7 +218,7 @@ class Corridor(DemandEnv):
     def _within_intervals(self, key: jax.Array) -> Diagram:
         """A diagram that is drawn from the calibration's intervals."""
         diagram, layout = self.diagram, self.layout
-        names = "free_speed", "slowdown", "wave_speed", "speed_bias", "capacity"
+        names = "free_speed", "slowdown", "wave_speed", "speed_bias", "capacity", "capacity_spread"
         shares = dict(zip(names, draws.uniform(key, (len(names),)), strict=True))
         # The counts tell the flow out of a queue well, so a higher capacity has a larger drop.
         shares["capacity_drop"] = shares["capacity"]
@@ -242,6 +239,7 @@ class Corridor(DemandEnv):
         flows = self.cells.passing(demand, shares)[self.cells.detector_cells]
         vehicles = self.cells.at_start(diagram, demand, shares)
         readings = Readings(flows, jnp.full_like(flows, diagram.free_speed), demand)
+        bottlenecks = int(self.cells.is_bottleneck.sum())
         state = CorridorState(
             vehicles,
             self.no_control(),
@@ -251,7 +249,7 @@ class Corridor(DemandEnv):
             minute,
             jnp.float32(0),
             jnp.float32(0),
-            draws.normal(key, ()) if self.layout.model.capacity_spread else None,
+            draws.normal(key, (bottlenecks,)) if self.layout.model.capacity_spread else None,
         )
         return state, self.observe(state.readings, state.posted, state.vehicles)
 
@@ -291,17 +289,16 @@ class Corridor(DemandEnv):
         day_key, *noise_keys, luck_key = draws.split(key, 7)
         posted = self.post(state.posted, state.readings, action)
         demand = self.demand_at(state.day, state.minute)
-        diagram, luck = state.diagram, state.luck
-        if spread := self.layout.model.capacity_spread:
-            luck = _LASTING * luck + math.sqrt(1 - _LASTING**2) * draws.normal(luck_key, ())
-            diagram = diagram.with_luck(1 + spread * luck)
+        if (luck := state.luck) is not None:
+            luck = drifted(luck, draws.normal(luck_key, luck.shape))
         vehicles, minute = self.cells.advance(
-            diagram,
+            state.diagram,
             state.vehicles,
             self.rules.shares(posted.levels),
             demand,
             self.exit_shares_at(state.day, state.minute),
             jnp.full(self.entries - 1, np.inf).at[self.meters.entries - 1].set(self.rates(posted)),
+            luck,
         )
         exact = Readings(minute.flows, minute.speeds, minute.entering)
         leaves, structure = jax.tree.flatten(self._with_queues(exact, demand, minute.queues))

@@ -1,5 +1,6 @@
 """How flow depends on density. Units are vehicles per km and lane, veh/h and km/h."""
 
+import math
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from openclaw_jax.core.record import Record
 from openclaw_jax.traffic.model.layout import Layout
 
 _DEFAULT_WAVE_SPEED = 20.0
+_LASTING = 0.92  # the correlation of luck from minute to minute: it lasts about twelve
 
 
 class Diagram(Record):
@@ -26,6 +28,7 @@ class Diagram(Record):
     highest_limit: Any
     slowdown: Any = None
     speed_bias: Any = None
+    capacity_spread: Any = None
 
     @classmethod
     def of(cls, layout: Layout) -> "Diagram":
@@ -43,6 +46,7 @@ class Diagram(Record):
             highest,
             model.slowdown,
             model.speed_bias,
+            model.capacity_spread,
         )
 
     @property
@@ -94,8 +98,16 @@ class Diagram(Record):
             self.critical_speed(speed) - driven, 0, driven * 2
         )
 
-    def with_luck(self, factor: Any) -> "Diagram":
-        """The diagram with so many times the capacity, and the same flow out of a queue."""
-        factor = jnp.maximum(factor, 1 - self.capacity_drop)
-        drop = 1 - (1 - self.capacity_drop) / factor
-        return self.replace(capacity=factor * self.capacity, capacity_drop=drop)
+    def dip(self, luck: Any) -> Any:
+        """The share of its capacity that a bottleneck lacks by chance, for a standard normal luck.
+
+        It never passes less than it would out of a queue.
+        """
+        if self.capacity_spread is None:
+            return 0.0
+        return jnp.clip(-self.capacity_spread * luck, 0, self.capacity_drop)
+
+
+def drifted(luck: Any, noise: Any) -> Any:
+    """A bottleneck's luck a minute later. Both it and the noise are standard normal."""
+    return _LASTING * luck + math.sqrt(1 - _LASTING**2) * noise

@@ -1,54 +1,67 @@
-"""Fitting the model to detectors by least squares, with an interval for each value.
+"""Fitting the model to detectors, with an interval for each value.
 
-Whether a queue forms depends on the capacity in jumps, so derivatives mislead, and a search that
-follows them ends wherever it happens to stick. Each round here simulates a cloud of values around
-the present ones, fits a plane through the results, and takes a Gauss-Newton step on that plane. The
-cloud starts wide, around values that are read off the counts, and narrows.
+A merge breaks down partly by chance, so no simulation can tell just when. Least squares would
+punish a breakdown at the wrong time twice, and so prefer a model with no capacity drop at all. Each
+day is therefore simulated several times, and scored by how well those tries together forecast it.
+The score is a smooth form of the continuous ranked probability score (Gneiting and Raftery 2007).
 """
 
 import dataclasses
-import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import linalg, optimize, stats
+from scipy import stats
 
 from openclaw_jax.traffic.model.agreement import Observed, known_mean, stands_for
 from openclaw_jax.traffic.model.cells import Cells
 from openclaw_jax.traffic.model.diagram import Diagram
 from openclaw_jax.traffic.model.layout import Layout
-from openclaw_jax.traffic.model.prediction import simulate
+from openclaw_jax.traffic.model.posterior import Posterior, Unknown, posterior
+from openclaw_jax.traffic.model.prediction import draw_luck, simulate
 from openclaw_jax.traffic.model.ramp_flows import QUEUED, RampFlows
 
 
-class _Unknown(NamedTuple):
-    low: float
-    high: float
-    cloud: float  # the first round's standard deviation
-    doubt: float  # the standard deviation of the first guess
+class _Values(NamedTuple):
+    """What is searched. Counts tell the flow out of a queue far better than the capacity."""
+
+    free_speed: Any
+    slowdown: Any
+    discharge: Any
+    wave_speed: Any
+    capacity_drop: Any
+    speed_bias: Any
+    capacity_spread: Any
+
+    @property
+    def capacity(self) -> Any:
+        return self.discharge / (1 - self.capacity_drop)
+
+    def for_a_file(self) -> dict[str, Any]:
+        """The values of a corridor file, in which the capacity stands for the discharge."""
+        values = self._replace(discharge=self.capacity)._asdict()
+        return {name.replace("discharge", "capacity"): x for name, x in values.items()}
 
 
-# Counts tell the flow out of a queue far better than the capacity, so that is what is searched.
-# The wave speed is kept to the range observed on freeways.
-_UNKNOWNS = {
-    "free_speed": _Unknown(0, 0, 4, 15),  # its range is set around the measured speeds
-    "slowdown": _Unknown(0, 0.35, 0.05, 0.2),
-    "discharge": _Unknown(900, 2700, 70, 300),
-    "wave_speed": _Unknown(10, 25, 3, 6),
-    "capacity_drop": _Unknown(0, 0.35, 0.04, 0.08),
-    "speed_bias": _Unknown(0, 0.7, 0.1, 0.2),
-}
+_UNKNOWNS = _Values(
+    free_speed=Unknown(0.7, 1.2, 0.1),  # in shares of the usual speed
+    slowdown=Unknown(0, 0.45, 0.2),
+    discharge=Unknown(900, 2600, 200),
+    wave_speed=Unknown(10, 25, 6),  # the range observed on freeways
+    capacity_drop=Unknown(0, 0.35, 0.08),
+    speed_bias=Unknown(0, 1, 0.4),
+    capacity_spread=Unknown(0, 0.3, 0.1),
+)
 _NAMED = len(_UNKNOWNS)
-_FACTOR, _LUCK = _Unknown(0.6, 1.4, 0.03, 0.04), _Unknown(0.88, 1.12, 0.025, 0.03)
+_FACTOR = Unknown(0.6, 1.4, 0.04)
 _OFTEN = 0.25  # a stretch is a bottleneck if queues start in it this often, beside the main one
 _CRAWLING = 0.5  # a share of the usual speed
-_ROUNDS, _AVERAGED, _NARROWEST = 16, 4, 0.15
+_SIMULATED_DAYS = 36  # for each set of values; every day gets at least two tries
 # These errors weigh the same: in a lane's flow (veh/h), in speed (km/h), and in the vehicles on the
 # road, as a share of their mean number.
 _FLOW_ERROR, _SPEED_ERROR, _VEHICLES_ERROR = 200.0, 10.0, 0.07
-_INDEPENDENT = 30  # errors last, so a day is worth only about so many independent readings
+_NOISE = 0.5  # in those units; smaller errors count by their square, as a detector's noise should
 
 
 class FitResult(NamedTuple):
@@ -57,12 +70,11 @@ class FitResult(NamedTuple):
     values: dict[str, float]
     intervals: dict[str, tuple[float, float]]  # 95%
     factors: np.ndarray  # [cells]
-    capacity_spread: float
     at_bounds: list[str]
 
 
 class Fit:
-    """Least squares over the diagram, each day's luck, and a factor for each further bottleneck.
+    """A search over the diagram, and a factor for each further bottleneck.
 
     A factor holds for a stretch, which is the road between two detectors. That of the main
     bottleneck is 1, so `capacity` is its own.
@@ -87,154 +99,96 @@ class Fit:
         self.heads[..., -1] &= speeds[..., -1] < _CRAWLING * self.usual_speed
         self.main = int(self.heads.sum((0, 1)).argmax())
 
-    def run(self) -> FitResult:
-        """Search, and take the intervals from how much the days disagree."""
-        start, fitted = self._first_guess()
-        speeds = {"low": 0.7 * self.usual_speed, "high": 1.15 * self.usual_speed}
-        shared = [
-            *(_UNKNOWNS | {"free_speed": _UNKNOWNS["free_speed"]._replace(**speeds)}).values()
-        ]
-        shared += [_FACTOR] * len(fitted)
-        size, days = len(shared), len(self.measured.flows)
-        low, high, cloud, doubt = np.array([*shared, *[_LUCK] * days]).T
-        first = np.append(start, np.ones(days)).clip(low, high)
-        planes = jax.jit(lambda *x: self._planes(fitted, *x))
-        offsets, values, path = _cloud(size + 1), first, []
-        for width in np.geomspace(1, _NARROWEST, _ROUNDS - _AVERAGED + 1)[
-            np.minimum(np.arange(_ROUNDS), _ROUNDS - _AVERAGED)
-        ]:
-            found = planes(values[:size], values[size:], offsets, width * cloud[: size + 1])
-            curvature, slopes = _joined(*(np.asarray(x, float) for x in found))
-            # The first guess counts too, which settles what the counts leave open.
-            precision = curvature + np.diag(doubt**-2)
-            pull = (values - first) / doubt**2
-            slopes[:, size:] += np.diag(pull[size:])
-            slope = slopes.sum(0) + np.pad(pull[:size], (0, days))
-            root, reach = linalg.cholesky(precision * np.outer(cloud, cloud)), 1.5 * width
-            bounds = np.clip([(low - values) / cloud, (high - values) / cloud], -reach, reach)
-            target = -linalg.solve_triangular(root, slope * cloud, trans="T")
-            values = values + cloud * optimize.lsq_linear(root, target, bounds, "bvls").x
-            # Luck that all days share is the same as a larger drop, so it is counted as that.
-            drop = np.clip(1 - (1 - values[4]) / values[size:].mean(), low[4], high[4])
-            values[size:] *= (1 - drop) / (1 - values[4])
-            values[4] = drop
-            values = values.clip(low, high)
-            path.append((values, precision, slopes))
-        values, precision, slopes = (np.mean(x, 0) for x in zip(*path[-_AVERAGED:], strict=True))
-        inverse = np.linalg.inv(precision)
-        spread = math.sqrt(np.mean((values[size:] - 1) ** 2 + np.diag(inverse)[size:]))
-        # The larger of two estimates: the one that the errors' size implies, and that from how
-        # differently the days pull (a cluster-robust sandwich).
-        pulls = slopes @ inverse[:, :_NAMED]
-        pulls -= pulls.mean(0)
-        covariances = inverse[:_NAMED, :_NAMED], pulls.T @ pulls * days / max(days - 1, 1)
-        named, intervals = _with_intervals(values[:_NAMED], covariances, low, high, days)
-        place = (values - low) / (high - low)
-        bounded = [x for x, at in zip(_UNKNOWNS, place, strict=False) if not 0.005 < at < 0.995]
-        factors = np.asarray(self._factors(fitted, values[:size]))
-        return FitResult(named, intervals, factors, spread, bounded)
+        how_often = self.heads.sum((0, 1))
+        self.others = np.setdiff1d(np.flatnonzero(how_often > _OFTEN * how_often.max()), self.main)
 
-    def _first_guess(self) -> tuple[np.ndarray, np.ndarray]:
-        """Values read off the counts, and the stretches whose factors are among them."""
+    def run(self) -> FitResult:
+        """Search for the values."""
+        speeds = Unknown(*(self.usual_speed * x for x in _UNKNOWNS.free_speed))
+        unknowns = _UNKNOWNS._replace(free_speed=speeds)
+        days, minutes = self.demand.entering.shape[:2]
+        tries, scores = max(2, _SIMULATED_DAYS // days), jax.jit(self._scores)
+
+        def scored(cloud: np.ndarray, round_: int) -> Any:
+            return scores(cloud, draw_luck(self.cells, tries, days, minutes, seed=round_))
+
+        found = posterior(scored, self._first_guess(), [*unknowns, *[_FACTOR] * len(self.others)])
+        values = _Values(*found.mean[:_NAMED].tolist())
+        at_bounds = [
+            name
+            for name, x, (low, high, _) in zip(values._fields, values, unknowns, strict=True)
+            # A road may well have none of what starts at 0.
+            if (place := (x - low) / (high - low)) > 0.98 or (low and place < 0.02)
+        ]
+        factors = np.asarray(self._factors(found.mean))
+        return FitResult(values.for_a_file(), _intervals(found, unknowns, days), factors, at_bounds)
+
+    def _first_guess(self) -> np.ndarray:
+        """Values that are read off the counts."""
         discharges = known_mean(np.where(self.heads, self.through, np.nan), (0, 1))
         discharges = np.nan_to_num(discharges, nan=np.nanquantile(self.through, 0.9))
         discharge = discharges[self.main]
         busiest = np.median(np.nan_to_num(self.through[..., self.main]).max(1))
         drop = np.clip(1 - discharge / max(busiest, 1), 0.03, 0.2)
-        how_often = self.heads.sum((0, 1))
-        fitted = np.setdiff1d(np.flatnonzero(how_often > _OFTEN * how_often.max()), self.main)
-        factors = discharges[fitted] / discharge
-        return np.array([self.usual_speed, 0.1, discharge, 18, drop, 0, *factors]), fitted
+        named = _Values(self.usual_speed, 0.15, discharge, 18, drop, 0.2, 0.05)
+        return np.array([*named, *discharges[self.others] / discharge])
 
-    def _factors(self, fitted: np.ndarray, values: Any) -> jax.Array:
+    def _factors(self, values: Any) -> jax.Array:
         """`[cells]`. A stretch in which no queues start just carries its highest flow."""
-        capacity = values[2] / (1 - values[4])
-        factors = jnp.clip(np.nan_to_num(self.through).max((0, 1)) / capacity, 1, _FACTOR.high)
-        return factors.at[fitted].set(values[_NAMED:]).at[self.main].set(1)[self.stretch_of]
+        highest = np.nan_to_num(self.through).max((0, 1))
+        factors = jnp.clip(highest / _Values(*values[:_NAMED]).capacity, 1, _FACTOR.high)
+        return factors.at[self.others].set(values[_NAMED:]).at[self.main].set(1)[self.stretch_of]
 
-    def _planes(
-        self, fitted: np.ndarray, shared: Any, luck: Any, offsets: Any, cloud: Any
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Each day's JᵀJ, Jᵀr and rᵀr, for the shared values and then its own luck."""
+    def _scores(self, cloud: jax.Array, luck: jax.Array) -> jax.Array:
+        """`[members, days]`, for values `[members, unknowns]`."""
         lanes = self.cells.lanes[self.cells.detector_cells]
         lengths = stands_for(self.layout, self.is_used)
         flows, speeds = self.measured[:2]
         known = ~np.isnan(flows), ~np.isnan(flows + speeds)
         measured = Observed(np.nan_to_num(flows), np.nan_to_num(speeds))
-        vehicles = measured.vehicles(lengths, known[1])
-        # All detectors' flows together weigh as much as their speeds, and as the vehicles.
-        weight = 1 / math.sqrt(self.is_used.sum())
+        mean_vehicles = measured.vehicles(lengths, known[1]).mean()
 
-        def residuals(values: jax.Array, day: jax.Array) -> jax.Array:
-            def own(x: Any) -> jax.Array:
-                return jnp.asarray(x)[day][None]
-
-            free_speed, slowdown, discharge, wave_speed, drop, bias = values[:_NAMED]
-            diagram = Diagram.of(self.layout).replace(
-                free_speed=jnp.minimum(free_speed, 1.2 * self.usual_speed),
-                slowdown=slowdown,
-                speed_bias=bias,
-                capacity=discharge / (1 - jnp.maximum(drop, 0)),
-                wave_speed=jnp.maximum(wave_speed, 5),
-                capacity_drop=jnp.maximum(drop, 0),
-            )
-            cells = dataclasses.replace(self.cells, factors=self._factors(fitted, values[:-1]))
-            entering, shares = map(own, self.demand[:2])
-            found = simulate(cells, diagram.with_luck(values[-1]), entering, shares, self.block)
-            found = found._replace(waiting=0)  # which no detector sees
-            parts = [
-                weight * own(known[0]) * (found.flows - own(measured.flows)) / _FLOW_ERROR / lanes,
-                weight * own(known[1]) * (found.speeds - own(measured.speeds)) / _SPEED_ERROR,
-                (found.vehicles(lengths, own(known[1])) - own(vehicles))
-                / (_VEHICLES_ERROR * vehicles.mean()),
+        def scaled(x: Observed) -> list[jax.Array]:
+            """Flows, speeds and vehicles, in units of their errors. No detector sees who waits."""
+            vehicles = x._replace(waiting=0).vehicles(lengths, known[1])[..., None]
+            return [
+                known[0] * x.flows / (_FLOW_ERROR * lanes),
+                known[1] * x.speeds / _SPEED_ERROR,
+                vehicles / (_VEHICLES_ERROR * mean_vehicles),
             ]
-            return jnp.concatenate([x.ravel() for x in parts]) / math.sqrt(3 * flows.shape[1])
 
-        def plane(day: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-            members = jnp.append(shared, luck[day]) + offsets * cloud
-            found = jax.vmap(residuals, (0, None))(members, day)
-            with jax.default_matmul_precision("highest"):
-                jacobian, mean = offsets.T @ found / len(found) / cloud[:, None], found.mean(0)
-                return jacobian @ jacobian.T, jacobian @ mean, mean @ mean
+        def score(values: jax.Array) -> jax.Array:
+            diagram = Diagram.of(self.layout).replace(**_Values(*values[:_NAMED]).for_a_file())
+            cells = dataclasses.replace(self.cells, factors=self._factors(values))
+            days = cells, diagram, *self.demand[:2], self.block
+            tries = jax.vmap(lambda luck: scaled(simulate(*days, luck)))(luck)
+            # All detectors' flows together weigh as much as their speeds, and as the vehicles.
+            weights = 1 / self.is_used.sum(), 1 / self.is_used.sum(), 1
+            parts = zip(weights, tries, scaled(measured), strict=True)
+            return sum(weight * _forecast_score(x, y).sum(-1) for weight, x, y in parts).mean(1)
 
-        return jax.lax.map(plane, jnp.arange(len(flows)))
-
-
-def _cloud(size: int) -> np.ndarray:
-    """Standard normal points in opposite pairs, whose covariance is exactly the identity."""
-    count = 2 ** math.ceil(math.log2(max(32, 2 * size)))
-    points = stats.norm.ppf(stats.qmc.Sobol(size, seed=0).random(count))
-    points = np.concatenate([points, -points])
-    return points @ linalg.inv(linalg.sqrtm(points.T @ points / len(points)))
+        return jax.lax.map(score, cloud)
 
 
-def _joined(
-    curvatures: np.ndarray, slopes: np.ndarray, squares: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The days' planes as one problem over the shared values and every day's luck."""
-    days, size = len(squares), slopes.shape[1] - 1
-    weight = _INDEPENDENT / max(squares.mean(), 0.01)
-    curvature, slope = np.zeros((size + days, size + days)), np.zeros((days, size + days))
-    for day in range(days):
-        own = [*range(size), size + day]
-        curvature[np.ix_(own, own)] += weight * curvatures[day]
-        slope[day, own] = weight * slopes[day]
-    return curvature, slope
+def _forecast_score(tries: jax.Array, measured: Any) -> jax.Array:
+    """How far the tries are from what was measured, less half of how far they are apart."""
+
+    def distance(a: Any, b: Any) -> jax.Array:
+        return (jnp.sqrt((a - b) ** 2 + _NOISE**2) - _NOISE).mean(0)
+
+    return distance(tries, measured) - distance(tries, jnp.roll(tries, 1, 0)) / 2
 
 
-def _with_intervals(
-    values: np.ndarray, covariances: Any, low: np.ndarray, high: np.ndarray, days: int
-) -> tuple[dict[str, float], dict[str, tuple[float, float]]]:
-    """The values of a corridor file, in which the capacity stands for the discharge."""
-    discharge, drop = values[2], values[4]
-    change = np.eye(_NAMED)
-    change[2, [2, 4]] = 1 / (1 - drop), discharge / (1 - drop) ** 2
-    values = np.array([*values[:2], discharge / (1 - drop), *values[3:]])
-    variance = np.max([np.diag(change @ x @ change.T) for x in covariances], 0)
+def _intervals(found: Posterior, unknowns: _Values, days: int) -> dict[str, tuple[float, float]]:
+    """For each value of a file, the wider of the two intervals that the posterior gives."""
+
+    def in_file(values: Any) -> jax.Array:
+        return jnp.array([*_Values(*values[:_NAMED]).for_a_file().values()])
+
+    values, change = in_file(found.mean), np.asarray(jax.jacobian(in_file)(found.mean))
+    variance = np.max([np.diag(change @ x @ change.T) for x in found[1:]], 0)
     reach = stats.t.ppf(0.975, max(days - 1, 2)) * np.sqrt(variance)
-    ends = np.clip(
-        [values - reach, values + reach], low[:_NAMED], [*high[:2], 4000, *high[3:_NAMED]]
-    )
-    names = [name.replace("discharge", "capacity") for name in _UNKNOWNS]
-    intervals = {name: (float(a), float(b)) for name, a, b in zip(names, *ends, strict=True)}
-    return dict(zip(names, values.tolist(), strict=True)), intervals
+    low, high, _ = np.array(unknowns).T
+    ends = np.clip([values - reach, values + reach], in_file(low), in_file(high))
+    names = _Values(*low).for_a_file()
+    return {name: (float(a), float(b)) for name, a, b in zip(names, *ends, strict=True)}

@@ -15,7 +15,15 @@ FORMAT_VERSION = 2
 RAMP_CAPACITY = 2000.0  # veh/h, unless the file gives another
 LEAST_GAP = 0.1  # km: the least distance between ramps or section ends, and the shortest zone
 
-Fitted = Literal["free_speed", "slowdown", "capacity", "wave_speed", "capacity_drop", "speed_bias"]
+Fitted = Literal[
+    "free_speed",
+    "slowdown",
+    "capacity",
+    "wave_speed",
+    "capacity_drop",
+    "speed_bias",
+    "capacity_spread",
+]
 Place = Annotated[float, Field(ge=0, examples=[2.5])]
 Flow = Annotated[float, Field(gt=0, le=50_000, examples=[1200])]
 Speed = Annotated[float, Field(gt=0, le=200, examples=[20])]
@@ -113,9 +121,9 @@ class Model(Entry, frozen=True):
     wave_speed: Speed | None = None
     capacity_drop: float = Field(default=0.1, ge=0, le=0.5, examples=[0.1])
     compliance: float = Field(default=0.8, ge=0, le=1, examples=[0.8])
-    slowdown: float | None = Field(default=None, ge=0, le=0.4, examples=[0.15])
-    speed_bias: float | None = Field(default=None, ge=0, le=0.8, examples=[0.3])
-    capacity_spread: float | None = Field(default=None, ge=0, le=0.2, examples=[0.04])
+    slowdown: float | None = Field(default=None, ge=0, le=0.45, examples=[0.15])
+    speed_bias: float | None = Field(default=None, ge=0, le=1, examples=[0.3])
+    capacity_spread: float | None = Field(default=None, ge=0, le=0.3, examples=[0.04])
 
 
 class Findings(Entry, frozen=True):
@@ -198,6 +206,11 @@ class Layout(Entry, frozen=True):
     def intervals(self) -> dict[Fitted, tuple[float, float]]:
         """The interval of each value that a calibration has fitted."""
         return self.calibration.intervals if self.calibration else {}
+
+    @property
+    def disagreements(self) -> tuple[str, ...]:
+        """Why a calibration found that the model does not reproduce the road."""
+        return self.calibration.disagreements if self.calibration else ()
 
     def lanes_at(self, place: float) -> int:
         """The lanes of the mainline just downstream of a place."""
