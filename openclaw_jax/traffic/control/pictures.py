@@ -15,6 +15,7 @@ from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting import style
 from openclaw_jax.traffic.control.checks import check_policies, check_traffic
 from openclaw_jax.traffic.control.days import median_index
+from openclaw_jax.traffic.model.cells import before_meters
 from openclaw_jax.traffic.model.corridor import Corridor, Trace
 from openclaw_jax.traffic.model.env import Traffic
 from openclaw_jax.traffic.model.pictures import draw_speeds, time_axis
@@ -115,7 +116,7 @@ def plot_report(
         if layout.meters:
             _draw_meters(rows["rates"][index], rows["queues"][index], env, trace, day)
             longest = max(
-                x.minutes.queues[day][:, env.meters.entries].max() for x in traces.values()
+                before_meters(x.minutes)[day][:, env.meters.entries].max() for x in traces.values()
             )
             rows["queues"][index].set_ylim(0, 1.1 * max(longest, env.meters.storage.max()))
         for axes in panels[index:-count:count]:
@@ -152,7 +153,9 @@ def _draw_meters(rates: Any, queues: Any, env: Corridor, trace: Trace, day: int)
         )
         shown = np.where(np.isinf(trace.rates[day, :, index]), np.nan, trace.rates[day, :, index])
         rates.step(edges, np.append(shown, shown[-1]), where="post", color=color)
-        queues.plot(edges[1:], trace.minutes.queues[day, :, entry], color=color, label=label)
+        queues.plot(
+            edges[1:], before_meters(trace.minutes)[day, :, entry], color=color, label=label
+        )
         queues.axhline(meter.storage, color=color, linestyle=":", linewidth=1)
     rates.set(ylabel="meter, veh/h", ylim=(0, 1.1 * env.meters.table[:, -2].max()))
     queues.set_ylabel("ramp queue\n(dotted: storage)")

@@ -23,6 +23,7 @@ from openclaw_jax.traffic.control import trust
 from openclaw_jax.traffic.control.checks import check_policies
 from openclaw_jax.traffic.control.days import fixed_days, run_in_model
 from openclaw_jax.traffic.control.pictures import plot_report
+from openclaw_jax.traffic.model.cells import before_meters
 from openclaw_jax.traffic.model.corridor import Corridor, Trace
 from openclaw_jax.traffic.outputs import check_outputs
 from openclaw_jax.traffic.sumo import closed_loop as sumo
@@ -65,7 +66,8 @@ class Report:
         diagram = self.env.diagram
         speed = diagram.highest_limit if self.simulator == "sumo" else diagram.free_speed
         meters = self.env.meters
-        beyond = np.maximum(minutes.queues[..., meters.entries] - meters.storage, 0).sum((1, 2))
+        stored = np.asarray(before_meters(minutes))[..., meters.entries]
+        beyond = np.maximum(stored - meters.storage, 0).sum((1, 2))
         return {
             "time_spent": spent,
             "delay": spent - minutes.distance.sum(1, dtype=float) / speed,

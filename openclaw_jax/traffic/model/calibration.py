@@ -36,6 +36,8 @@ _DECIMALS = {
     "capacity_drop": 3,
     "speed_bias": 2,
     "capacity_spread": 3,
+    "ramp_share": 2,
+    "mainline_drop": 2,
 }
 _MOST_DAYS = 40  # to fit on
 # A model fails if its error of speed is this many times the average's, and above so many km/h.
@@ -302,5 +304,7 @@ def _values(layout: Layout) -> dict[str, float]:
         "wave_speed": round(diagram.wave_speed / layout.km, 1),
         "capacity_drop": diagram.capacity_drop,
         "speed_bias": diagram.speed_bias or 0.0,
-        "capacity_spread": layout.model.capacity_spread or 0.0,
+        "capacity_spread": diagram.capacity_spread or 0.0,
+        "ramp_share": diagram.ramp_share or 1.0,
+        "mainline_drop": 1.0 if diagram.mainline_drop is None else diagram.mainline_drop,
     }

@@ -18,6 +18,8 @@ from openclaw_jax.traffic.model.diagram import Diagram
 from openclaw_jax.traffic.model.layout import LEAST_GAP, Layout
 
 CELL_LENGTH = 0.5  # km, as nearly as ramps, sections and signs allow
+MERGE_ROOM = 35  # the vehicles that can wait to merge: on the ramp, and on its acceleration lane
+_JAMMED = 15  # with so many of them, the capacity drop is complete
 
 
 class Vehicles(Record):
@@ -25,6 +27,7 @@ class Vehicles(Record):
 
     density: Any  # [cells]
     queues: Any  # [entries]
+    merging: Any = None  # [on-ramps]: the front of each queue, which waits for gaps; if it matters
 
 
 class Minute(Record):
@@ -37,6 +40,7 @@ class Minute(Record):
     exiting: Any  # [off-ramps] veh/h
     flows: Any  # [detectors] veh/h
     speeds: Any  # [detectors] km/h
+    merging: Any = None  # [on-ramps]: the part of each queue that is past the meter, if it matters
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,6 +56,7 @@ class Cells:
     exit_cells: np.ndarray  # [off-ramps]: the cell at whose end each one leaves
     detector_cells: np.ndarray  # [detectors]
     ramp_capacities: Any  # [on-ramps] veh/h; may be traced
+    has_meters: bool = False
     substeps: int  # per minute; enough that no vehicle or wave crosses a whole cell in one
 
     @classmethod
@@ -84,6 +89,7 @@ class Cells:
             exit_cells=cell_from(layout.off_ramps) - 1,
             detector_cells=cell_from(layout.detectors),
             ramp_capacities=np.array([ramp.capacity for ramp in layout.on_ramps], np.float32),
+            has_meters=bool(layout.meters),
             substeps=math.ceil(fastest / 60 / lengths.min() - 1e-4),
         )
 
@@ -113,7 +119,9 @@ class Cells:
     def at_start(self, diagram: Diagram, demand: Any, exit_shares: Any) -> Vehicles:
         """A road on which the first minute's demand flows freely."""
         density = diagram.free_density(self.passing(demand, exit_shares) / self.widths)
-        return Vehicles(jnp.minimum(density, diagram.jam_density), jnp.zeros_like(demand))
+        queues, matters = jnp.zeros_like(demand), self.has_meters or diagram.ramp_share is not None
+        merging = queues[1:] if matters else None
+        return Vehicles(jnp.minimum(density, diagram.jam_density), queues, merging)
 
     def advance(
         self,
@@ -151,10 +159,11 @@ class Cells:
             time_spent=present / 60,
             distance=(leaving * self.lengths).sum() / 60,
             queues=after.queues,
-            entering=demand - 60 * (after.queues - vehicles.queues),
+            entering=demand - 60 * (before_meters(after) - before_meters(vehicles)),
             exiting=leaving[self.exit_cells] * exit_shares,
             flows=leaving[self.detector_cells],
             speeds=diagram.as_detected(driven, speeds)[self.detector_cells],
+            merging=after.merging,
         )
 
     def substep(
@@ -178,33 +187,53 @@ class Cells:
         receiving = jnp.clip(diagram.wave_speed * (diagram.jam_density - density), 0, capacity)
         waiting = demand + vehicles.queues / hours
 
-        def supply(cells: np.ndarray) -> jax.Array:
+        def queued(cells: np.ndarray) -> jax.Array:
+            """The drop sets in above the critical density, and is complete at 1.5 times that."""
+            return jnp.clip(2 * (density[cells - 1] / diagram.critical_density - 1), 0, 1)
+
+        def supply(cells: np.ndarray, share_of_drop: jax.Array) -> jax.Array:
             """The flow that these bottlenecks can take in."""
-            # The drop sets in above the critical density, and is complete at 1.5 times that.
-            queued = jnp.clip(2 * (density[cells - 1] / diagram.critical_density - 1), 0, 1)
-            lost = diagram.capacity_drop * queued
+            lost = diagram.capacity_drop * share_of_drop
             if luck is not None:
                 own = np.cumsum(self.is_bottleneck)[cells] - 1
                 lost = jnp.maximum(lost, diagram.dip(luck[own]))
-            dropped = diagram.capacity * (1 - lost)
-            return self.widths[cells] * jnp.minimum(receiving[cells], dropped)
+            return self.widths[cells] * jnp.minimum(receiving[cells], diagram.capacity * (1 - lost))
 
-        # A ramp may fill as much of the supply as one more lane would, or what the mainline leaves.
         merges, through = self.entry_cells[1:], sending * staying
-        shared = supply(merges)
-        offered = jnp.maximum(shared / (self.lanes[merges] + 1), shared - through[merges - 1])
-        ramps = jnp.minimum(jnp.minimum(waiting[1:], rates), offered)
+        broken, lanes = queued(merges), self.lanes[merges] + 1
+        if diagram.mainline_drop is not None:
+            broken *= diagram.mainline_drop
+        if diagram.ramp_share is not None:
+            broken = jnp.maximum(broken, jnp.minimum(vehicles.merging / _JAMMED, 1))
+            lanes /= diagram.ramp_share
+        # A ramp may fill its share of what one more lane would, or what the mainline leaves.
+        shared = supply(merges, broken)
+        offered = jnp.maximum(shared / lanes, shared - through[merges - 1])
+        if (past := vehicles.merging) is None:
+            ramps = jnp.minimum(jnp.minimum(waiting[1:], rates), offered)
+        else:
+            pressing = jnp.minimum(waiting[1:], rates + past / hours)
+            ramps = jnp.minimum(jnp.minimum(pressing, self.ramp_capacities), offered)
+            past = jnp.minimum(hours * (pressing - ramps), MERGE_ROOM)
         merging = _in_cells(ramps, merges, count)
 
         drops = np.setdiff1d(np.flatnonzero(self.is_bottleneck), merges)  # lane drops
-        reduced = _in_cells(shared - ramps, merges, count) + _in_cells(supply(drops), drops, count)
+        narrowed = supply(drops, queued(drops))
+        reduced = _in_cells(shared - ramps, merges, count) + _in_cells(narrowed, drops, count)
         room = jnp.where(self.is_bottleneck, reduced, self.widths * receiving)
         entering = jnp.minimum(jnp.concatenate([waiting[:1], through[:-1]]), room)
         # Vehicles bound for an exit queue with those that drive on (first in, first out).
         leaving = jnp.concatenate([entering[1:] / staying[:-1], sending[-1:]])
         density += (entering + merging - leaving) * (hours / (self.widths * self.lengths))
         queues = hours * (waiting - jnp.concatenate([entering[:1], ramps]))
-        return Vehicles(density, queues), leaving
+        return Vehicles(density, queues, past), leaving
+
+
+def before_meters(x: Vehicles | Minute) -> Any:
+    """`[..., entries]`: the queues, without the vehicles that are past a meter."""
+    if x.merging is None:
+        return x.queues
+    return x.queues - jnp.concatenate([0 * x.queues[..., :1], x.merging], -1)
 
 
 def _in_cells(values: Any, cells: np.ndarray, count: int) -> jax.Array:

@@ -73,7 +73,8 @@ class Controller:
         """Decide on one minute's readings, such as `{"D1": {"flow": 4200, "speed": 88}, ...}`.
 
         Flows are in veh/h over all lanes, and speeds in the corridor file's units. A metered ramp
-        also has `arriving`, the flow into its storage, and `queue`, the vehicles that wait there.
+        also has `arriving`, the flow into its storage; `queue`, the vehicles that wait there; and
+        `merging`, those past the meter that wait for a gap.
         """
         self.check_needs_only_detectors()
         if not isinstance(readings, Mapping):
@@ -149,6 +150,7 @@ def _sensors(env: Corridor) -> tuple[list[_Sensor], list[int]]:
         [_Sensor(name, "flow", _TOP_FLOW * n) for name, n in zip(entries, lanes, strict=True)],
         [_Sensor(entries[entry], "arriving", 2 * _TOP_FLOW) for entry in layout.meters],
         [_Sensor(entries[entry], "queue", _TOP_QUEUE) for entry in layout.meters],
+        [_Sensor(entries[entry], "merging", _TOP_QUEUE) for entry in layout.meters],
     ]
     return [sensor for field in fields for sensor in field], [len(x) for x in fields if x]
 

@@ -3,7 +3,7 @@
 import functools
 import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,11 @@ from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, MultiDiscrete
 from openclaw_jax.traffic.counts.reading import Days
 from openclaw_jax.traffic.model import observation
-from openclaw_jax.traffic.model.cells import Cells, Minute, Vehicles
+from openclaw_jax.traffic.model.cells import Cells, Minute, Vehicles, before_meters
 from openclaw_jax.traffic.model.corridor_counts import read_corridor_demand
 from openclaw_jax.traffic.model.demand import RushHour
 from openclaw_jax.traffic.model.diagram import Diagram, drifted
-from openclaw_jax.traffic.model.layout import Layout
+from openclaw_jax.traffic.model.layout import Fitted, Layout
 from openclaw_jax.traffic.model.layout_file import checked_layout, read_layout
 from openclaw_jax.traffic.model.meters import OFF, MeterRules
 from openclaw_jax.traffic.model.readings import Readings
@@ -218,7 +218,7 @@ class Corridor(DemandEnv):
     def _within_intervals(self, key: jax.Array) -> Diagram:
         """A diagram that is drawn from the calibration's intervals."""
         diagram, layout = self.diagram, self.layout
-        names = "free_speed", "slowdown", "wave_speed", "speed_bias", "capacity", "capacity_spread"
+        names = get_args(Fitted)
         shares = dict(zip(names, draws.uniform(key, (len(names),)), strict=True))
         # The counts tell the flow out of a queue well, so a higher capacity has a larger drop.
         shares["capacity_drop"] = shares["capacity"]
@@ -243,7 +243,7 @@ class Corridor(DemandEnv):
         state = CorridorState(
             vehicles,
             self.no_control(),
-            self._with_queues(readings, demand, vehicles.queues),
+            self._with_queues(readings, demand, vehicles),
             diagram,
             day,
             minute,
@@ -286,7 +286,7 @@ class Corridor(DemandEnv):
         self, key: jax.Array, state: CorridorState, action: jax.Array
     ) -> tuple[CorridorState, jax.Array, Minute]:
         """Like `step`, but it returns the minute's measurements and no reward."""
-        day_key, *noise_keys, luck_key = draws.split(key, 7)
+        day_key, *noise_keys, luck_key = draws.split(key, 8)
         posted = self.post(state.posted, state.readings, action)
         demand = self.demand_at(state.day, state.minute)
         if (luck := state.luck) is not None:
@@ -301,7 +301,7 @@ class Corridor(DemandEnv):
             luck,
         )
         exact = Readings(minute.flows, minute.speeds, minute.entering)
-        leaves, structure = jax.tree.flatten(self._with_queues(exact, demand, minute.queues))
+        leaves, structure = jax.tree.flatten(self._with_queues(exact, demand, vehicles))
         noisy = jax.tree.unflatten(
             structure,
             [
@@ -321,13 +321,17 @@ class Corridor(DemandEnv):
         )
         return after, self.observe(after.readings, posted, vehicles), minute
 
-    def _with_queues(self, readings: Readings, demand: jax.Array, queues: jax.Array) -> Readings:
+    def _with_queues(self, readings: Readings, demand: jax.Array, vehicles: Vehicles) -> Readings:
         """Add the meters' detectors. They do not see the vehicles that wait beyond the storage."""
         if not self.layout.meters:
             return readings
         own, storage = self.meters.entries, self.meters.storage
-        arriving = jnp.where(queues[own] < storage, demand[own], readings.entering[own])
-        return readings.replace(arriving=arriving, queues=jnp.minimum(queues[own], storage))
+        queues = before_meters(vehicles)[own]
+        return readings.replace(
+            arriving=jnp.where(queues < storage, demand[own], readings.entering[own]),
+            queues=jnp.minimum(queues, storage),
+            merging=vehicles.merging[own - 1],
+        )
 
     def a_minute_later(self, key: jax.Array, day: Any) -> Any:
         """The day with the next minute's noise in its demand. Only a random day has noise."""

@@ -29,6 +29,8 @@ class Diagram(Record):
     slowdown: Any = None
     speed_bias: Any = None
     capacity_spread: Any = None
+    ramp_share: Any = None
+    mainline_drop: Any = None
 
     @classmethod
     def of(cls, layout: Layout) -> "Diagram":
@@ -47,6 +49,8 @@ class Diagram(Record):
             model.slowdown,
             model.speed_bias,
             model.capacity_spread,
+            model.ramp_share,
+            model.mainline_drop,
         )
 
     @property

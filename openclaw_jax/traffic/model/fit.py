@@ -33,6 +33,8 @@ class _Values(NamedTuple):
     capacity_drop: Any
     speed_bias: Any
     capacity_spread: Any
+    ramp_share: Any
+    mainline_drop: Any
 
     @property
     def capacity(self) -> Any:
@@ -52,6 +54,8 @@ _UNKNOWNS = _Values(
     capacity_drop=Unknown(0, 0.35, 0.08),
     speed_bias=Unknown(0, 1, 0.4),
     capacity_spread=Unknown(0, 0.3, 0.1),
+    ramp_share=Unknown(0.4, 1.2, 0.2),
+    mainline_drop=Unknown(0, 1, 0.3),
 )
 _NAMED = len(_UNKNOWNS)
 _FACTOR = Unknown(0.6, 1.4, 0.04)
@@ -130,7 +134,7 @@ class Fit:
         discharge = discharges[self.main]
         busiest = np.median(np.nan_to_num(self.through[..., self.main]).max(1))
         drop = np.clip(1 - discharge / max(busiest, 1), 0.03, 0.2)
-        named = _Values(self.usual_speed, 0.15, discharge, 18, drop, 0.2, 0.05)
+        named = _Values(self.usual_speed, 0.15, discharge, 18, drop, 0.2, 0.05, 0.8, 0.8)
         return np.array([*named, *discharges[self.others] / discharge])
 
     def _factors(self, values: Any) -> jax.Array:

@@ -23,6 +23,8 @@ Fitted = Literal[
     "capacity_drop",
     "speed_bias",
     "capacity_spread",
+    "ramp_share",
+    "mainline_drop",
 ]
 Place = Annotated[float, Field(ge=0, examples=[2.5])]
 Flow = Annotated[float, Field(gt=0, le=50_000, examples=[1200])]
@@ -124,6 +126,8 @@ class Model(Entry, frozen=True):
     slowdown: float | None = Field(default=None, ge=0, le=0.45, examples=[0.15])
     speed_bias: float | None = Field(default=None, ge=0, le=1, examples=[0.3])
     capacity_spread: float | None = Field(default=None, ge=0, le=0.3, examples=[0.04])
+    ramp_share: float | None = Field(default=None, ge=0.2, le=1.5, examples=[0.7])
+    mainline_drop: float | None = Field(default=None, ge=0, le=1, examples=[0.5])
 
 
 class Findings(Entry, frozen=True):
@@ -235,8 +239,8 @@ class Layout(Entry, frozen=True):
 
     def to_toml(self) -> str:
         """The text of a file that describes this corridor, in the oldest version that can."""
-        model = self.model
-        later = self.counts, self.meters, self.stretches, self.calibration
-        is_later = any(later) or {model.slowdown, model.speed_bias, model.capacity_spread} != {None}
+        first = {"free_speed", "capacity", "wave_speed", "capacity_drop", "compliance"}
+        model = self.model.model_dump(exclude=first, exclude_none=True)
+        is_later = any((self.counts, self.meters, self.stretches, self.calibration, model))
         version = {"format_version": FORMAT_VERSION if is_later else 1}
         return tomli_w.dumps(version | self.model_dump(exclude_none=True))

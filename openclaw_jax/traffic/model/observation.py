@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from openclaw_jax.traffic.model.cells import Vehicles
+from openclaw_jax.traffic.model.cells import MERGE_ROOM, Vehicles
 from openclaw_jax.traffic.model.meters import OFF
 from openclaw_jax.traffic.model.readings import Readings, measured_density
 from openclaw_jax.traffic.model.signs import Posted
@@ -20,7 +20,7 @@ _SHARE = (0.5, 0.3)
 def size(env: Any) -> int:
     """The length of an observation."""
     count = 3 * len(env.layout.detectors) + env.entries + 2 * len(env.layout.signs)
-    count += 3 * len(env.layout.meters)
+    count += 4 * len(env.layout.meters)
     if env.sensors == "everything":
         count += len(env.cells.lanes) + env.entries
     return count
@@ -43,6 +43,7 @@ def observe(env: Any, readings: Readings, posted: Posted, vehicles: Vehicles) ->
         parts += [
             _centred(readings.arriving, _RAMP),
             _centred(readings.queues / env.meters.storage, _SHARE),
+            _centred(jnp.minimum(readings.merging / MERGE_ROOM, 1), _SHARE),
             _centred(posted.meters / OFF, _SHARE),
         ]
     if env.sensors == "everything":
@@ -53,8 +54,8 @@ def observe(env: Any, readings: Readings, posted: Posted, vehicles: Vehicles) ->
 def read_sensors(env: Any, obs: jax.Array) -> tuple[Readings, jax.Array, jax.Array]:
     """The readings in an observation, the limits as shares, and the meters' levels."""
     count, lanes, meters = len(env.layout.detectors), env.cells.lanes, len(env.layout.meters)
-    sizes = [*[count] * 3, 1, env.entries - 1, *[len(env.layout.signs)] * 2, *[meters] * 3]
-    flows, speeds, _, origin, ramps, limits, _, arriving, queues, levels, _ = jnp.split(
+    sizes = [*[count] * 3, 1, env.entries - 1, *[len(env.layout.signs)] * 2, *[meters] * 4]
+    flows, speeds, _, origin, ramps, limits, _, arriving, queues, merging, levels, _ = jnp.split(
         obs, np.cumsum(sizes)
     )
     readings = Readings(
@@ -63,6 +64,7 @@ def read_sensors(env: Any, obs: jax.Array) -> tuple[Readings, jax.Array, jax.Arr
         jnp.concatenate([_restored(origin, _FLOW) * lanes[0], _restored(ramps, _RAMP)]),
         _restored(arriving, _RAMP),
         _restored(queues, _SHARE) * env.meters.storage,
+        _restored(merging, _SHARE) * MERGE_ROOM,
     )
     levels = jnp.round(_restored(levels, _SHARE) * OFF).astype(jnp.int32)
     return readings, _restored(limits, _SPEED), levels

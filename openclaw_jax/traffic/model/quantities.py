@@ -37,6 +37,7 @@ _QUANTITIES = {
         ("share", "capacity_drop", "capacity_spread", "slowdown", "speed_bias", "compliance"),
         _SHARE,
     ),
+    **dict.fromkeys(("ramp_share", "mainline_drop"), _SHARE),
     **dict.fromkeys(("peak", "capacity", "min_rate", "max_rate"), _FLOW),
 }
 _WITH_UNIT = re.compile(r"\s*([-+]?\d*\.?\d+)\s*((?![eE][-+]?\d)[^\d\s.,].*)")

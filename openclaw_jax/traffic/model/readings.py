@@ -9,18 +9,19 @@ from openclaw_jax.core.record import Record
 
 
 class Readings(Record):
-    """One minute's readings, or their moving average. The last two are None without meters."""
+    """One minute's readings, or their moving average. The last three are None without meters."""
 
     flows: Any  # [detectors] veh/h
     speeds: Any  # [detectors] km/h
     entering: Any  # [entries] veh/h onto the mainline
     arriving: Any = None  # [meters] veh/h into a meter's storage
     queues: Any = None  # [meters]: the vehicles that wait in it
+    merging: Any = None  # [meters]: those past the meter that wait for a gap
 
     def updated(self, last: "Readings") -> "Readings":
         """The readings a minute later. Flows are smoothed, with weight 0.5 on that minute."""
         smoothed = jax.tree.map(lambda old, new: (old + new) / 2, self, last)
-        return smoothed.replace(speeds=last.speeds, queues=last.queues)
+        return smoothed.replace(speeds=last.speeds, queues=last.queues, merging=last.merging)
 
 
 def measured_density(lane_flows: jax.Array, speeds: jax.Array) -> jax.Array:

@@ -13,11 +13,9 @@ from openclaw_jax.core.policy import Policy
 from openclaw_jax.traffic.model.cells import Minute, Vehicles
 from openclaw_jax.traffic.model.controller import Controller, Decision
 from openclaw_jax.traffic.model.corridor import Corridor, Trace
-from openclaw_jax.traffic.sumo.network import Drivers, Network, Trips, day_files
+from openclaw_jax.traffic.sumo.network import SLOW, Drivers, Network, Trips, day_files
 from openclaw_jax.traffic.sumo.scenario import Scenario
 from openclaw_jax.traffic.sumo.signal import Signal
-
-_SLOW = 30 / 3.6  # m/s; a vehicle on a ramp that is slower is in its queue
 
 
 class Simulator:
@@ -91,7 +89,8 @@ class _Road:
         ramps, areas = self.network.storage, self.sumo.lanearea
         arriving = [self._read([f"arriving{ramp}"])[0] for ramp in ramps]
         queues = [areas.getLastStepHaltingNumber(f"queue{ramp}") for ramp in ramps]
-        parts = last.flows, last.speeds, last.entering, arriving, queues
+        merging = last.merging[list(ramps)]
+        parts = last.flows, last.speeds, last.entering, arriving, queues, merging
         return np.concatenate(parts, dtype=np.float32)
 
     def advance(self) -> Minute:
@@ -112,14 +111,16 @@ class _Road:
         )
         flows, speeds = np.array([self._read(station) for station in self.loops], np.float32).T
         entries, ramps = self.env.entries, self.env.entries + len(self.network.off_ramps)
+        merging = np.array([self._merging(ramp) for ramp in range(entries - 1)], np.float32)
         return Minute(
             time_spent=seconds_spent / 3600,
             distance=(self.metres - before) / 1000,
-            queues=np.array([self._queue(i) for i in range(entries)], np.float32),
+            queues=np.float32([self._waiting(i) for i in range(entries)] + np.append(0, merging)),
             entering=flows[:entries],
             exiting=flows[entries:ramps],
             flows=flows[ramps:],
             speeds=speeds[ramps:],
+            merging=merging,
         )
 
     def densities(self) -> np.ndarray:
@@ -146,12 +147,19 @@ class _Road:
         speeds = [loops.getLastIntervalMeanSpeed(name) for name in station]
         return 60 * sum(counts), 3.6 * np.average(speeds, weights=counts)
 
-    def _queue(self, entry: int) -> int:
-        edge, vehicle = self.sumo.edge, self.sumo.vehicle
-        on_ramp = edge.getLastStepVehicleIDs(self.entries[entry][-1]) if entry else ()
-        slow = sum(vehicle.getSpeed(name) < _SLOW for name in on_ramp)
+    def _merging(self, ramp: int) -> int:
+        """The slow vehicles on a ramp. One with a meter has a detector for them."""
+        sumo = self.sumo
+        if ramp in self.network.storage:
+            return sumo.lanearea.getLastStepHaltingNumber(f"merging{ramp}")
+        on_ramp = sumo.edge.getLastStepVehicleIDs(f"on{ramp}")
+        return sum(sumo.vehicle.getSpeed(name) < SLOW for name in on_ramp)
+
+    def _waiting(self, entry: int) -> int:
+        """The vehicles that wait before the road, a ramp or its meter."""
+        edge, slow = self.sumo.edge, 0
         if entry - 1 in self.network.storage:
-            slow += self.sumo.lanearea.getLastStepHaltingNumber(f"queue{entry - 1}")
+            slow = self.sumo.lanearea.getLastStepHaltingNumber(f"queue{entry - 1}")
         entries, due, released = self.trips
         held = ((entries == entry) & (due < self.second) & (self.second <= released)).sum()
         return len(edge.getPendingVehicles(self.entries[entry][0])) + slow + int(held)

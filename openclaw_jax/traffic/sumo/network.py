@@ -30,6 +30,8 @@ ACCELERATION_LANE, DECELERATION_LANE, RAMP = 250.0, 150.0, 300.0  # metres
 _SHORTEST_PIECE = 30.0  # metres
 STORED = 15.0  # the metres that a vehicle takes up in a meter's queue, which keeps moving
 _QUEUED = 0.6  # a vehicle before a meter is in its queue below this share of the limit
+SLOW = 30 / 3.6  # m/s; a vehicle on a ramp that is slower waits to merge
+_PULLING_AWAY = 80.0  # metres after a meter, in which vehicles are slow without having to wait
 NETWORK_FILES = "nodes.xml", "edges.xml", "connections.xml", "corridor.net.xml", "detectors.add.xml"
 
 
@@ -120,7 +122,7 @@ class Network:
         return files | {"detectors.add.xml": _xml("additional", [*loops, *self._meters()])}
 
     def _meters(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each meter's signal, green until a controller sets it, and its three detectors."""
+        """Each meter's signal, green until a controller sets it, and its four detectors."""
         for i, length in self.storage.items():
             program = {"id": f"on{i}", "programID": "green", "type": "static"}
             yield "tlLogic", program | {"phase": {"duration": 86400, "state": "G"}}
@@ -132,6 +134,11 @@ class Network:
                 "laneAreaDetector",
                 area | {"speedThreshold": _QUEUED * self.speed, "timeThreshold": 0} | every,
             )
+            merge = self.pieces[self.piece_at(self.on_ramps[i])]
+            end = min(ACCELERATION_LANE, merge.end - merge.start)
+            area = {"id": f"merging{i}", "lanes": f"on{i}_0 {merge.name}_0", "pos": _PULLING_AWAY}
+            area |= {"endPos": end, "speedThreshold": SLOW, "timeThreshold": 0}
+            yield "laneAreaDetector", area | every
 
     def loops(self) -> list[list[tuple[str, str, float]]]:
         """The name, lane and place of the loops at the origin, each ramp and each detector."""
