@@ -22,7 +22,7 @@ MINUTE = {
     "D1": {"flow": 3000, "speed": 55},
     "D2": {"flow": 3600, "speed": 55},
     "717696": {"flow": 3300},
-    "717697": {"flow": 600, "arriving": 600, "queue": 0},
+    "717697": {"flow": 600, "arriving": 600, "queue": 0, "merging": 0},
 }
 
 
@@ -35,7 +35,7 @@ def test_it_decides_as_the_environment_does():
     """The readings are the model's own, in the file's units."""
     env = traffic.Corridor(road=ROAD, noise=0, demand_scale=1.1)
     parameters = {
-        "alinea": jnp.array([[900, 0.8, 500]]),
+        "alinea": jnp.array([[900, 0.8, 500, 0.5]]),
         "feedback": jnp.array([[1, 0.3, 1, 1]] * 2),
     }
     policy = tuned.Rules(no_control(env).spec, env, parameters)
@@ -50,9 +50,10 @@ def test_it_decides_as_the_environment_does():
         readings = {f"d{i + 1}": {"flow": flows[i], "speed": mph[i]} for i in range(2)}
         readings[717696] = {"flow": entering[0]}
         readings[717697] = {"flow": entering[1], "arriving": float(arriving), "queue": float(queue)}
+        readings[717697]["merging"] = float(last.merging[0])
         decision, arriving = controller.step(readings), env.demand_at(state.day, state.minute)[1]
         state, obs, last = advance(key, state, policy.act(obs))
-        queue = np.clip(last.queues[1], 0, 60)
+        queue = np.clip(last.queues[1] - last.merging[0], 0, 60)
         arriving = arriving if queue < 60 else last.entering[1]
         assert decision.limits == env.rules.limits[state.posted.levels].tolist()
         assert [x or np.inf for x in decision.rates] == env.rates(state.posted).tolist()
@@ -80,7 +81,7 @@ def test_nothing_is_controlled_before_every_reading_has_come():
 
 
 def test_a_full_ramp_turns_the_meter_green():
-    full = MINUTE | {"717697": {"flow": 300, "arriving": "300", "queue": 60}}
+    full = MINUTE | {"717697": {"flow": 300, "arriving": "300", "queue": 60, "merging": 0}}
     assert lowest().step(full).rates == [None]
 
 
@@ -110,4 +111,4 @@ def test_the_command_answers_every_line(tmp_path, monkeypatch, capsys):
     assert [x.get("time") for x in answers] == ["07:00", None, None, None, None, "07:00"]
     assert ["error" in x for x in answers] == [False, True, True, True, True, False]
     assert [x["fallback"] for x in answers] == [False, False, False, False, True, False]
-    assert "717697: flow, arriving, queue" in err
+    assert "717697: flow, arriving, queue, merging" in err

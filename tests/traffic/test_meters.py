@@ -59,7 +59,7 @@ def test_what_overflows_the_storage_is_counted_and_not_seen():
 
 def test_alinea_settles_the_merge_at_its_set_point():
     env = metered(500, steady(4800, 1200, minutes=40) | {"variation": 0})
-    rule = tuned.Rules(no_control(env).spec, env, {"alinea": jnp.array([[2000, 0.9, 1500]])})
+    rule = tuned.Rules(no_control(env).spec, env, {"alinea": jnp.array([[2000, 0.9, 1500, 0]])})
     minutes = traffic.compare({"it": rule}, env).traces["it"].minutes
     # 90% of the critical density carries 5,400 veh/h.
     assert minutes.flows[0, -10:, -1].mean() == pytest.approx(5400, abs=100)
@@ -128,6 +128,22 @@ def test_a_merge_breaks_down_by_chance_below_its_capacity():
 
     assert days_with_a_queue(0, 5900) == days_with_a_queue(0.04, 5000) == 0
     assert 5 < days_with_a_queue(0.04, 5700) < days_with_a_queue(0.04, 5900) < 95
+
+
+def test_a_queue_that_waits_to_merge_lowers_the_flow_until_the_meter_clears_it():
+    model = MERGE["model"] | {"ramp_share": 0.6, "mainline_drop": 0}
+    env = metered(500, steady(4600, 1800, minutes=40), model=model)
+    free, held = (requesting(env, 8, 8, 8, x).traces["it"].minutes for x in (OFF, 10))
+    # The jammed merge passes 85% of 6,000 veh/h, of which the ramp gets 0.6 of a quarter.
+    assert (free.flows[0, -1, -1], free.entering[0, -1, 1]) == pytest.approx((5100, 765), 1e-3)
+    assert free.merging[0, -1] == pytest.approx([35])
+    assert (held.flows[0, -1, -1], held.merging.max()) == pytest.approx((5900, 0), 1e-3)
+
+
+def test_a_queue_on_the_mainline_alone_causes_its_share_of_the_drop():
+    model = MERGE["model"] | {"ramp_share": 1, "mainline_drop": 0.4}
+    report = requesting(corridor(settings=steady(5900, 600), model=model), 8, 8, 8)
+    assert report.traces["it"].minutes.flows[0, -1, -1] == pytest.approx(6000 * (1 - 0.4 * 0.15))
 
 
 def test_training_draws_from_the_intervals_and_keeps_what_the_user_set():

@@ -16,6 +16,14 @@ from openclaw_jax.traffic.model.corridor import Corridor
 from openclaw_jax.traffic.model.env import Traffic
 from openclaw_jax.training.run import Run
 
+# A corridor's baselines, and the rules that each follows.
+_RULES = {
+    "no_control": (),
+    "feedback": ("feedback",),
+    "alinea": ("alinea",),
+    "alinea_feedback": ("alinea", "feedback"),
+}
+
 
 class Constant(Policy):
     """Always requests the same limits."""
@@ -68,20 +76,20 @@ def corridor_controllers(
 
     "agent" stands for the policy of every run. The baselines are tuned on `env`.
     """
-    signs, meters = bool(env.layout.signs), bool(env.layout.meters)
-    offered = {"no_control": True, "feedback": signs, "alinea": meters}
-    offered |= {"alinea_feedback": signs and meters, "agent": bool(runs)}
-    for name in (name for name in names if not offered[name]):
-        lacking = "a run" if name == "agent" else "a corridor with signs"
-        lacking = "a corridor with a meter" if "alinea" in name and not meters else lacking
-        others = ", ".join(filter(offered.__getitem__, offered))
-        raise InputError(f"The controller {name} needs {lacking}. Choose from {others}.")
+    needs = {
+        "feedback": "" if env.layout.signs else "a corridor with signs",
+        "alinea": "" if env.layout.meters else "a corridor with a meter",
+    }
+    lacks = {name: [needs[x] for x in rules if needs[x]] for name, rules in _RULES.items()}
+    lacks["agent"] = [] if runs else ["a run"]
+    offered = [name for name, lacking in lacks.items() if not lacking]
+    for name in (name for name in names if lacks[name]):
+        others = ", ".join(offered)
+        raise InputError(f"The controller {name} needs {lacks[name][0]}. Choose from {others}.")
     policies: dict[str, Policy] = {}
-    for name in names or filter(offered.__getitem__, offered):
+    for name in names or offered:
         if name == "agent":
             policies |= {agent_label(x, with_seed=len(runs) > 1): agent_policy(x) for x in runs}
         else:
-            policies[name] = (
-                no_control(env) if name == "no_control" else tuned(env, name.split("_"))
-            )
+            policies[name] = tuned(env, _RULES[name]) if _RULES[name] else no_control(env)
     return policies

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from rich.console import Console
 from rich.progress import Progress
 
-from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.errors import unknown
 from openclaw_jax.core.formatting import format_table
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.io import folders
@@ -24,7 +24,7 @@ from openclaw_jax.traffic.control.checks import check_policies
 from openclaw_jax.traffic.control.days import fixed_days, run_in_model
 from openclaw_jax.traffic.control.pictures import plot_report
 from openclaw_jax.traffic.model.cells import before_meters
-from openclaw_jax.traffic.model.corridor import Corridor, Trace
+from openclaw_jax.traffic.model.corridor import Corridor, Trace, check_is_corridor
 from openclaw_jax.traffic.outputs import check_outputs
 from openclaw_jax.traffic.sumo import closed_loop as sumo
 from openclaw_jax.traffic.sumo.detector_log import breakdown_notes, detector_rows
@@ -210,8 +210,7 @@ def compare(
         sumo_folder: Where to keep SUMO's input files.
         progress: Show a progress bar for SUMO, on a terminal.
     """
-    if not isinstance(env, Corridor):
-        raise InputError(f"This needs the environment Corridor-v0, got {type(env).__name__}.")
+    check_is_corridor(env)
     check_policies(policies, env)
     for kind, word, words in (
         ("simulator", simulator, ("model", "sumo")),

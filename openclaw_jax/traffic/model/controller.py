@@ -13,13 +13,13 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.io.text import name_key
 from openclaw_jax.traffic.model.cells import Vehicles
-from openclaw_jax.traffic.model.corridor import Corridor
-from openclaw_jax.traffic.model.readings import Readings
+from openclaw_jax.traffic.model.corridor import Corridor, check_is_corridor
+from openclaw_jax.traffic.model.readings import TOP_SPEED, Readings
 from openclaw_jax.traffic.model.signs import Posted
 from openclaw_jax.training.fitting import check_policy
 
 PATIENCE = 3  # the minutes for which a missing reading keeps its last value
-_TOP_FLOW, _TOP_SPEED, _TOP_QUEUE = 3600, 250, 1000  # veh/h in a lane, km/h, and vehicles
+_TOP_FLOW, _TOP_QUEUE = 3600, 1000  # veh/h in a lane, and vehicles
 
 
 class Decision(NamedTuple):
@@ -50,8 +50,7 @@ class Controller:
     """
 
     def __init__(self, policy: Policy, env: Corridor) -> None:
-        if not isinstance(env, Corridor):
-            raise InputError(f"This needs the environment Corridor-v0, got {type(env).__name__}.")
+        check_is_corridor(env)
         check_policy(policy, env)
         self._policy, self._env = policy, env.unlabelled()
         self._sensors, self._sizes = _sensors(env)
@@ -84,7 +83,7 @@ class Controller:
             )
         given = {name_key(str(k)): x for k, x in readings.items() if isinstance(x, Mapping)}
         values = [self._value(given.get(name_key(x.station), {}), x) for x in self._sensors]
-        return self.decide(np.array(values, np.float32))
+        return self._decide(np.array(values, np.float32))
 
     def check_needs_only_detectors(self) -> None:
         """Refuse a policy that needs what only a simulator knows."""
@@ -94,11 +93,12 @@ class Controller:
                 'Train one with sensors="detectors", and without PreviousActionAndReward.'
             )
 
-    def decide(self, values: np.ndarray, vehicles: Any = None, reward: Any = None) -> Decision:
-        """`step` for the leaves of a `Readings` in one array, with NaN for what is missing.
+    def decide(self, readings: Readings, vehicles: Vehicles, reward: Any) -> Decision:
+        """`step` for a simulator, which also knows the vehicles and the last reward."""
+        return self._decide(np.concatenate(jax.tree.leaves(readings)), vehicles, reward)
 
-        A simulator also gives the `Vehicles` and the last reward, for policies that need them.
-        """
+    def _decide(self, values: np.ndarray, vehicles: Any = None, reward: Any = None) -> Decision:
+        """Decide on a value for each sensor, which is NaN if it is missing."""
         is_missing = np.isnan(values)
         self._values = np.where(is_missing, self._values, values)
         self._age = np.where(is_missing, self._age + 1, 0)
@@ -144,7 +144,7 @@ def _sensors(env: Corridor) -> tuple[list[_Sensor], list[int]]:
             for x in layout.detectors
         ],
         [
-            _Sensor(detectors[x], "speed", _TOP_SPEED / layout.km, layout.km)
+            _Sensor(detectors[x], "speed", TOP_SPEED / layout.km, layout.km)
             for x in layout.detectors
         ],
         [_Sensor(name, "flow", _TOP_FLOW * n) for name, n in zip(entries, lanes, strict=True)],

@@ -361,3 +361,9 @@ class Corridor(DemandEnv):
     def read_sensors(self, obs: jax.Array) -> tuple[Readings, jax.Array, jax.Array]:
         """The readings in an observation, the limits as shares, and the meters' levels."""
         return observation.read_sensors(self, obs)
+
+
+def check_is_corridor(env: Any) -> None:
+    """Refuse any other environment."""
+    if not isinstance(env, Corridor):
+        raise InputError(f"This needs the environment Corridor-v0, got {type(env).__name__}.")

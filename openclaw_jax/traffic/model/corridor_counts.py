@@ -17,8 +17,8 @@ from openclaw_jax.traffic.counts.stations import CountFile, listing
 from openclaw_jax.traffic.counts.units import kmh_of
 from openclaw_jax.traffic.model.layout import Layout, OnRamp
 from openclaw_jax.traffic.model.ramp_flows import Counted, ramp_flows
+from openclaw_jax.traffic.model.readings import TOP_SPEED
 
-_TOP_SPEED = 250  # km/h; a higher reading is a detector's fault
 _AGENCIES_SPEEDS = {"PeMS": "mph", "WebTRIS": "mph", "TRIS": "km/h"}
 # Free traffic's speed as a share of the highest limit. A mix-up of mph and km/h falls outside.
 _PLAUSIBLE = 0.75, 1.4
@@ -143,7 +143,7 @@ def _speed_units(file: CountFile, layout: Layout, parts: list[Series]) -> dict[S
     usual = _AGENCIES_SPEEDS.get(file.agency or "", layout.units)
     untold = [small_numbers(part.table, "speed") for part in parts if told[part] is None]
     speeds = np.concatenate([[], *untold])
-    if len(speeds := speeds[(speeds > 0) & (speeds <= _TOP_SPEED)]):
+    if len(speeds := speeds[(speeds > 0) & (speeds <= TOP_SPEED)]):
         free, limit = np.quantile(speeds, 0.9), layout.rules.limits[-1]
         if not _PLAUSIBLE[0] <= free * (kmh_of(usual) or 1) / (limit * layout.km) <= _PLAUSIBLE[1]:
             raise InputError(
@@ -163,7 +163,7 @@ def _readings(
         measured = np.full(len(part.rates), np.nan)
         if part in units:
             measured = small_numbers(part.table, "speed") * (kmh_of(units[part]) or 1)
-        measured[(measured <= 0) | (measured > _TOP_SPEED)] = np.nan
+        measured[(measured <= 0) | (measured > TOP_SPEED)] = np.nan
         rates = np.array([part.by_minute(part.rates, date) for date in dates])
         flows.append(rates / rates.shape[2])
         speeds.append([part.by_minute(measured, date) for date in dates])

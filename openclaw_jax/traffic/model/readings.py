@@ -7,6 +7,8 @@ import jax.numpy as jnp
 
 from openclaw_jax.core.record import Record
 
+TOP_SPEED = 250  # km/h; a higher reading is a detector's fault
+
 
 class Readings(Record):
     """One minute's readings, or their moving average. The last three are None without meters."""
@@ -19,9 +21,13 @@ class Readings(Record):
     merging: Any = None  # [meters]: those past the meter that wait for a gap
 
     def updated(self, last: "Readings") -> "Readings":
-        """The readings a minute later. Flows are smoothed, with weight 0.5 on that minute."""
+        """The readings a minute later. Flows are smoothed, with weight 0.5 on that minute.
+
+        A jammed ramp moves by fits and starts, so its count of merging vehicles only fades.
+        """
         smoothed = jax.tree.map(lambda old, new: (old + new) / 2, self, last)
-        return smoothed.replace(speeds=last.speeds, queues=last.queues, merging=last.merging)
+        merging = jax.tree.map(jnp.maximum, smoothed.merging, last.merging)
+        return smoothed.replace(speeds=last.speeds, queues=last.queues, merging=merging)
 
 
 def measured_density(lane_flows: jax.Array, speeds: jax.Array) -> jax.Array:

@@ -13,6 +13,7 @@ from openclaw_jax.core.policy import Policy
 from openclaw_jax.traffic.model.cells import Minute, Vehicles
 from openclaw_jax.traffic.model.controller import Controller, Decision
 from openclaw_jax.traffic.model.corridor import Corridor, Trace
+from openclaw_jax.traffic.model.readings import Readings
 from openclaw_jax.traffic.sumo.network import SLOW, Drivers, Network, Trips, day_files
 from openclaw_jax.traffic.sumo.scenario import Scenario
 from openclaw_jax.traffic.sumo.signal import Signal
@@ -84,14 +85,14 @@ class _Road:
         for signal, rate in zip(self.signals, decision.rates, strict=True):
             signal.set_rate(rate)
 
-    def readings(self, last: Minute) -> np.ndarray:
-        """What the detectors read in the last minute, as `Controller.decide` takes it."""
+    def readings(self, last: Minute) -> Readings:
+        """What the detectors read in the last minute."""
         ramps, areas = self.network.storage, self.sumo.lanearea
         arriving = [self._read([f"arriving{ramp}"])[0] for ramp in ramps]
         queues = [areas.getLastStepHaltingNumber(f"queue{ramp}") for ramp in ramps]
         merging = last.merging[list(ramps)]
         parts = last.flows, last.speeds, last.entering, arriving, queues, merging
-        return np.concatenate(parts, dtype=np.float32)
+        return Readings(*(np.array(x, np.float32) for x in parts))
 
     def advance(self) -> Minute:
         """Simulate a minute. A vehicle's time counts from the second at which it is due."""
