@@ -38,6 +38,7 @@ CountFlags: Any = dataclasses.make_dataclass(
     ],
     kw_only=True,
 )
+_REFITTED = "refitted.toml", "refitted.png"
 
 
 @dataclasses.dataclass
@@ -113,6 +114,8 @@ class Sumo(_Days):
     """idm has a capacity drop at merges. krauss is SUMO's own default."""
     out: Folder = None
     """For the report, the readings and SUMO's files. By default, a new folder in runs/."""
+    refit: bool = False
+    """Also fit the model to these days under all controllers, and write refitted.toml."""
 
 
 @dataclasses.dataclass
@@ -291,7 +294,9 @@ def _control(arguments: Control) -> None:
 def _sumo(arguments: Sumo) -> None:
     from openclaw_jax.core.extras import require
     from openclaw_jax.traffic.control.controllers import corridor_controllers
+    from openclaw_jax.traffic.control.refit import check_can_refit
     from openclaw_jax.traffic.control.report import check_report_folder, sumo_days
+    from openclaw_jax.traffic.outputs import check_outputs
     from openclaw_jax.traffic.sumo.scenario import Scenario
 
     arguments.check()
@@ -310,6 +315,9 @@ def _sumo(arguments: Sumo) -> None:
         scenario = Scenario(days, arguments.seed, arguments.drivers)
         with output_folder(arguments.out, f"sumo-{arguments.source.stem}") as folder:
             scenario.check(folder / "sumo")
+            if arguments.refit:
+                check_can_refit(days)
+                check_outputs([folder / x for x in _REFITTED], [arguments.counts, arguments.source])
             policies = corridor_controllers(trained, runs, arguments.controllers)
             found = traffic.compare(
                 policies,
@@ -321,10 +329,17 @@ def _sumo(arguments: Sumo) -> None:
                 sumo_folder=folder / "sumo",
                 progress=True,
             )
-            _report(found, env, folder, arguments.json)
+            _report(found, env, folder, arguments.json, refit=arguments.refit)
 
 
-def _report(found: Any, env: Any, folder: Path, as_json: bool) -> None:
+def _report(found: Any, env: Any, folder: Path, as_json: bool, refit: bool = False) -> None:
     found.save(folder)
     result = {"folder": folder, **found.summary(), "notes": env.data_notes}
-    report(result, f"{found}\nSee days.csv and report.png in {folder}", as_json=as_json)
+    text = f"{found}\nSee days.csv and report.png in {folder}"
+    if refit:
+        fit, (out, picture) = traffic.refit(found), (folder / name for name in _REFITTED)
+        fit.save(out)
+        fit.plot(picture)
+        result["refit"] = {"corridor": out, "picture": picture, **fit.summary()}
+        text += f"\n\n{fit}\n\nWrote {out}; see {picture}"
+    report(result, text, as_json=as_json)

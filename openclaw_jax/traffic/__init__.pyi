@@ -1,6 +1,7 @@
 from .control.controllers import baselines as baselines
 from .control.evaluation import total_time_spent as total_time_spent
 from .control.pictures import plot_density as plot_density
+from .control.refit import refit as refit
 from .control.report import compare as compare
 from .counts.reading import read_counts as read_counts
 from .model.calibration import calibrate as calibrate

@@ -1,7 +1,7 @@
 """Tuned settings and budgets for Traffic-v0 and Corridor-v0.
 
-Those of TD3, and of PPO on Traffic-v0, were tuned on seeds from 100 up, and on other days than
-bench/traffic.py reports on. The others borrow from them, above all the discount.
+Those of TD3 and PPO were tuned on seeds from 100 up, and on other days than
+bench/ reports on. The others borrow from them, above all the discount.
 """
 
 from typing import Any
@@ -72,7 +72,15 @@ PRESETS = {
     },
     "ppo": {
         "Traffic-v0": tuned(2_000_000, _PPO, gamma=0.7),
-        "Corridor-v0": _borrowed(2_000_000, _PPO, gamma=0.9),
+        "Corridor-v0": _borrowed(
+            8_000_000,
+            _PPO,
+            gamma=0.96,
+            gae_lambda=0.85,
+            num_envs=128,
+            epochs=3,
+            entropy_bonus=0.002,
+        ),
     },
     "trpo": {
         "Traffic-v0": _borrowed(500_000, _ON_POLICY, gamma=0.7, num_envs=32, epochs=5),

@@ -33,6 +33,7 @@ def measurements(path, days, demand_scale=1.0):
     return path
 
 
+@pytest.mark.optimized
 def test_known_values_are_recovered(tmp_path, capsys):
     counts, out = measurements(tmp_path / "counts.csv", 6), tmp_path / "fitted.toml"
     words = [

@@ -128,6 +128,7 @@ def test_a_ramp_that_the_file_lacks_is_added(write):
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_the_same_days_twice_give_the_same_fit(tmp_path):
     counts = EXAMPLE.with_name("counts.csv")
     _, header, *rows = counts.read_text().splitlines()
@@ -142,6 +143,7 @@ def test_the_same_days_twice_give_the_same_fit(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_a_road_with_hidden_ramps_is_reproduced_on_days_left_out(tmp_path):
     pytest.importorskip("tyro")
     from hidden_ramps import synthetic_road

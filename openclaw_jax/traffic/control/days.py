@@ -11,6 +11,7 @@ from openclaw_jax.core.errors import checked_seed, whole_number
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.traffic.control.checks import check_enough_days
 from openclaw_jax.traffic.model.corridor import Corridor, Trace
+from openclaw_jax.traffic.model.prediction import Inputs
 from openclaw_jax.traffic.model.recorded import DemandEnv
 
 MAX_DAYS = 10_000
@@ -68,6 +69,18 @@ def _drawn_demand(env: Corridor, keys: jax.Array) -> jax.Array:
         return jax.lax.scan(minute, env.reset(keys[0])[0].day, inputs)[1]
 
     return jax.vmap(one_day)(keys)
+
+
+def inputs_of(env: Corridor, trace: Trace | None = None) -> Inputs:
+    """What drives the road on its `fixed_days`: without control, or with that of a trace."""
+    demand = np.asarray(env.demand)
+    by_minute = jax.vmap(env.exit_shares_at, (None, 0))
+    shares = np.asarray(jax.vmap(by_minute, (0, None))(*map(np.arange, demand.shape[:2])))
+    if trace is None:
+        return Inputs(demand, shares)
+    rates = np.full_like(demand, np.inf)
+    rates[..., env.meters.entries] = trace.rates
+    return Inputs(demand, shares, np.asarray(env.rules.shares(trace.levels)), rates[..., 1:])
 
 
 def run_in_model(policy: Policy, env: Corridor, seed: int) -> Trace:

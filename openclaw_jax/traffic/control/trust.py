@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-import jax
 import numpy as np
 
+from openclaw_jax.traffic.control.days import inputs_of
 from openclaw_jax.traffic.model.agreement import BLOCK, Agreement, Observed, contradicted_peaks
 from openclaw_jax.traffic.model.corridor import Corridor, Trace
 from openclaw_jax.traffic.model.prediction import predicted
@@ -22,10 +22,7 @@ def of_model(env: Corridor) -> list[str]:
     """Where the file's model disagrees with the detectors, over all recorded days."""
     if env.measured is None:
         return []
-    demand = np.asarray(env.demand)
-    by_minute = jax.vmap(env.exit_shares_at, (None, 0))
-    shares = jax.vmap(by_minute, (0, None))(*map(np.arange, demand.shape[:2]))
-    return _beside_measured(env, predicted(env.layout, demand, shares, _block(env)))
+    return _beside_measured(env, predicted(env.layout, inputs_of(env), _block(env)))
 
 
 def of_sumo(env: Corridor, traces: Iterable[Trace]) -> list[str]:

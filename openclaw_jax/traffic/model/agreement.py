@@ -33,6 +33,11 @@ class Observed(NamedTuple):
         speeds = mean((flows + 1) * speeds) / mean(flows + 1)
         return cls(mean(flows), speeds, 0.0 if waiting is None else mean(waiting))
 
+    @property
+    def has_waiting(self) -> bool:
+        """Whether the vehicles before the entries are known."""
+        return np.ndim(self.waiting) > 0
+
     def vehicles(self, lengths: Any, is_known: Any) -> Any:
         """`[days, blocks]`: those that wait, and those that the known readings imply."""
         density = (self.flows * is_known) / (self.speeds + 0.1)
@@ -66,7 +71,7 @@ class Agreement:
         lengths = stands_for(self.layout, is_known.any((0, 1)))
         measured, simulated = (
             float(x.vehicles(lengths, is_known).sum(1).mean()) * self.block / 60
-            for x in (Observed(*np.nan_to_num(self.measured[:2])), self.simulated)
+            for x in (Observed(*map(np.nan_to_num, self.measured)), self.simulated)
         )
         return measured, simulated
 

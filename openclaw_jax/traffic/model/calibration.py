@@ -3,9 +3,11 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -22,8 +24,8 @@ from openclaw_jax.traffic.model.fit import Fit
 from openclaw_jax.traffic.model.layout import Findings, Layout, Stretch
 from openclaw_jax.traffic.model.layout_file import read_layout
 from openclaw_jax.traffic.model.pictures import plot_fit
-from openclaw_jax.traffic.model.prediction import predicted
-from openclaw_jax.traffic.model.ramp_flows import QUEUED, Counted, RampFlows, ramp_flows
+from openclaw_jax.traffic.model.prediction import Inputs, predicted
+from openclaw_jax.traffic.model.ramp_flows import QUEUED, Counted, ramp_flows
 from openclaw_jax.traffic.model.survey import surveyed
 from openclaw_jax.traffic.outputs import check_outputs
 
@@ -173,41 +175,56 @@ def calibrate(road: PathLike, counts: PathLike, **options: Any) -> Calibration:
     demand = ramp_flows(layout, counted)
     measured = Observed.in_blocks(counted.flows, counted.speeds, None, block)
     days, day_notes = _usable_days(counted, measured, counts)
-    left_out, used = days[1::3], np.setdiff1d(days, days[1::3])
+    inputs, dates = Inputs(demand.entering, demand.exit_shares), list(map(str, counted.dates))
+    found = fit_and_check(layout, inputs, measured, block, days, dates, chosen.start_clock())
+    return dataclasses.replace(
+        found,
+        before=before,
+        notes=(*counted.notes, *demand.notes, *survey_notes, *day_notes, *found.notes),
+        inputs=(Path(road).absolute(), Path(counts).absolute()),
+    )
+
+
+def fit_and_check(
+    layout: Layout,
+    inputs: Inputs,
+    measured: Observed,
+    block: int,
+    days: np.ndarray,
+    dates: Sequence[str],
+    clock: str,
+) -> Calibration:
+    """Fit on two thirds of these days, and check on the others.
+
+    Args:
+        days: Their indices. With a second axis, those of one row are left out together.
+    """
+    left_out = days[1::3].ravel()
+    used = np.setdiff1d(days, left_out)
     used = used[np.unique(np.linspace(0, len(used) - 1, _MOST_DAYS).round().astype(int))]
 
-    def on(days: np.ndarray) -> tuple[RampFlows, Observed]:
-        flows = demand._replace(
-            entering=demand.entering[days], exit_shares=demand.exit_shares[days]
-        )
-        return flows, Observed(measured.flows[days], measured.speeds[days])
+    def on(days: np.ndarray) -> tuple[Inputs, Observed]:
+        return jax.tree.map(lambda x: x[days] if np.ndim(x) else x, (inputs, measured))
 
     def check(layout: Layout, days: np.ndarray) -> Agreement:
-        flows, readings = on(days)
-        return Agreement(layout, readings, predicted(layout, *flows[:2], block), block)
+        own, readings = on(days)
+        return Agreement(layout, readings, predicted(layout, own, block), block)
 
     fitted, fit_notes = _fitted(layout, *on(used), block)
-    average = Observed(*(known_mean(x[used], 0) + 0 * x[left_out] for x in measured[:2]))
     checks = {
         "the file's model, days left out": check(layout, left_out),
         FITTED: check(fitted, left_out),
         "fitted, days used": check(fitted, used),
-        AVERAGE: Agreement(fitted, on(left_out)[1], _without_gaps(average, on(used)[1]), block),
+        AVERAGE: Agreement(fitted, on(left_out)[1], _average(on(used)[1], len(left_out)), block),
     }
     findings = Findings(intervals=fitted.intervals, disagreements=tuple(_disagreements(checks)))
     split = (
         f"Fitted on {len(used)} day(s), with every third left out ({len(left_out)}). Readings are "
         f"compared over {block} minutes."
     )
-    return Calibration(
-        before,
-        fitted.model_copy(update={"calibration": findings}),
-        checks,
-        (*counted.notes, *demand.notes, *survey_notes, *day_notes, split, *fit_notes),
-        tuple(str(counted.dates[day]) for day in left_out),
-        chosen.start_clock(),
-        (Path(road).absolute(), Path(counts).absolute()),
-    )
+    fitted = fitted.model_copy(update={"calibration": findings})
+    labels = tuple(dates[day] for day in left_out)
+    return Calibration(layout, fitted, checks, (split, *fit_notes), labels, clock)
 
 
 def _usable_days(
@@ -233,14 +250,14 @@ def _usable_days(
 
 
 def _fitted(
-    layout: Layout, demand: RampFlows, measured: Observed, block: int
+    layout: Layout, inputs: Inputs, measured: Observed, block: int
 ) -> tuple[Layout, list[str]]:
     """The corridor with the values that fit these days, and what the user should know of them."""
 
     def in_file(name: str, value: float) -> float:
         return round(value / (layout.km if name.endswith("speed") else 1), _DECIMALS[name]) + 0.0
 
-    fit = Fit(layout, demand, measured, block)
+    fit = Fit(layout, inputs, measured, block)
     if not (measured.speeds < QUEUED * fit.usual_speed).any():
         speed = in_file("free_speed", float(np.nanmean(measured.speeds)))
         plain = layout.with_model(free_speed=speed, slowdown=None, speed_bias=None)
@@ -275,12 +292,15 @@ def _stretches(layout: Layout, cells: Cells, factors: np.ndarray) -> tuple[Stret
     return tuple(found)
 
 
-def _without_gaps(average: Observed, used: Observed) -> Observed:
-    """The average, with a detector's overall mean at the times for which it has none."""
-    pairs = zip(average[:2], used[:2], strict=True)
-    return Observed(
-        *(np.where(np.isnan(x), np.nan_to_num(known_mean(y, (0, 1))), x) for x, y in pairs)
-    )
+def _average(used: Observed, days: int) -> Observed:
+    """So many days of the average, with a detector's overall mean at the times that have none."""
+
+    def average(x: Any) -> np.ndarray:
+        by_time = known_mean(x, 0)
+        filled = np.where(np.isnan(by_time), np.nan_to_num(known_mean(x, (0, 1))), by_time)
+        return np.broadcast_to(filled, (days, *filled.shape))
+
+    return Observed(*(average(x) if np.ndim(x) else x for x in used))
 
 
 def _disagreements(checks: dict[str, Agreement]) -> list[str]:

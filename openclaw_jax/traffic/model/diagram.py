@@ -10,7 +10,7 @@ from openclaw_jax.core.record import Record
 from openclaw_jax.traffic.model.layout import Layout
 
 _DEFAULT_WAVE_SPEED = 20.0
-_LASTING = 0.5  # the correlation of luck from one minute to the next
+_LASTING = 0.92  # the correlation of luck from minute to minute: it lasts about twelve
 
 
 class Diagram(Record):

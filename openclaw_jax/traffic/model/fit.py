@@ -7,6 +7,9 @@ The score is a smooth form of the continuous ranked probability score (Gneiting 
 """
 
 import dataclasses
+import functools
+import itertools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +17,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
+from openclaw_jax.core.config import core_count
+from openclaw_jax.execution import compiler
 from openclaw_jax.traffic.model.agreement import Observed, known_mean, stands_for
 from openclaw_jax.traffic.model.cells import Cells
 from openclaw_jax.traffic.model.diagram import Diagram
 from openclaw_jax.traffic.model.layout import Layout
-from openclaw_jax.traffic.model.posterior import Posterior, Unknown, posterior
-from openclaw_jax.traffic.model.prediction import draw_luck, simulate
-from openclaw_jax.traffic.model.ramp_flows import QUEUED, RampFlows
+from openclaw_jax.traffic.model.posterior import Unknown, posterior
+from openclaw_jax.traffic.model.prediction import Inputs, draw_luck, simulate
+from openclaw_jax.traffic.model.ramp_flows import QUEUED
 
 
 class _Values(NamedTuple):
@@ -34,7 +39,7 @@ class _Values(NamedTuple):
     speed_bias: Any
     capacity_spread: Any
     ramp_share: Any
-    mainline_drop: Any
+    mainline_drop: Any = None  # which only a log of the ramps' queues can tell
 
     @property
     def capacity(self) -> Any:
@@ -43,7 +48,7 @@ class _Values(NamedTuple):
     def for_a_file(self) -> dict[str, Any]:
         """The values of a corridor file, in which the capacity stands for the discharge."""
         values = self._replace(discharge=self.capacity)._asdict()
-        return {name.replace("discharge", "capacity"): x for name, x in values.items()}
+        return {k.replace("discharge", "capacity"): x for k, x in values.items() if x is not None}
 
 
 _UNKNOWNS = _Values(
@@ -57,7 +62,6 @@ _UNKNOWNS = _Values(
     ramp_share=Unknown(0.4, 1.2, 0.2),
     mainline_drop=Unknown(0, 1, 0.3),
 )
-_NAMED = len(_UNKNOWNS)
 _FACTOR = Unknown(0.6, 1.4, 0.04)
 _OFTEN = 0.25  # a stretch is a bottleneck if queues start in it this often, beside the main one
 _CRAWLING = 0.5  # a share of the usual speed
@@ -84,8 +88,8 @@ class Fit:
     bottleneck is 1, so `capacity` is its own.
     """
 
-    def __init__(self, layout: Layout, demand: RampFlows, measured: Observed, block: int) -> None:
-        self.layout, self.demand, self.measured, self.block = layout, demand, measured, block
+    def __init__(self, layout: Layout, inputs: Inputs, measured: Observed, block: int) -> None:
+        self.layout, self.inputs, self.measured, self.block = layout, inputs, measured, block
         self.usual_speed = float(np.nanquantile(measured.speeds, 0.9))
         self.is_used = ~np.isnan(measured.flows + measured.speeds).all((0, 1))
         self.cells = Cells.of(layout, fastest=1.2 * self.usual_speed)
@@ -101,31 +105,44 @@ class Fit:
         self.heads = is_slow[..., :-1] & ~is_slow[..., 1:] & np.isin(stretches, self.stretch_of)
         # No detector shows where the last one's queue ends, so dense free traffic must not count.
         self.heads[..., -1] &= speeds[..., -1] < _CRAWLING * self.usual_speed
+        if inputs.limits is not None:  # under which traffic is slow without any bottleneck
+            self.heads &= (inputs.limits == 1).all((1, 2))[:, None, None]
         self.main = int(self.heads.sum((0, 1)).argmax())
 
         how_often = self.heads.sum((0, 1))
         self.others = np.setdiff1d(np.flatnonzero(how_often > _OFTEN * how_often.max()), self.main)
+        self.named = len(_UNKNOWNS) - (not measured.has_waiting)
 
     def run(self) -> FitResult:
         """Search for the values."""
         speeds = Unknown(*(self.usual_speed * x for x in _UNKNOWNS.free_speed))
-        unknowns = _UNKNOWNS._replace(free_speed=speeds)
-        days, minutes = self.demand.entering.shape[:2]
-        tries, scores = max(2, _SIMULATED_DAYS // days), jax.jit(self._scores)
+        unknowns = _UNKNOWNS._replace(free_speed=speeds)[: self.named]
+        days, minutes = self.inputs.entering.shape[:2]
+        luck = functools.partial(
+            draw_luck, self.cells, max(2, _SIMULATED_DAYS // days), days, minutes
+        )
+        guess, device = self._first_guess(), compiler.find_devices(None)[0]
+        traced = compiler.trace(self._scores, device, np.float32(guess), luck(0))
+        score = compiler.compile_traced(traced, device)
 
-        def scored(cloud: np.ndarray, round_: int) -> Any:
-            return scores(cloud, draw_luck(self.cells, tries, days, minutes, seed=round_))
+        def scores(cloud: np.ndarray, round_: int) -> np.ndarray:
+            shared = jnp.asarray(luck(round_))
+            with ThreadPoolExecutor(core_count()) as pool:
+                return np.array(
+                    list(pool.map(lambda x: np.asarray(score(x, shared)), np.float32(cloud)))
+                )
 
-        found = posterior(scored, self._first_guess(), [*unknowns, *[_FACTOR] * len(self.others)])
-        values = _Values(*found.mean[:_NAMED].tolist())
-        at_bounds = [
-            name
-            for name, x, (low, high, _) in zip(values._fields, values, unknowns, strict=True)
-            # A road may well have none of what starts at 0.
-            if (place := (x - low) / (high - low)) > 0.98 or (low and place < 0.02)
-        ]
-        factors = np.asarray(self._factors(found.mean))
-        return FitResult(values.for_a_file(), _intervals(found, unknowns, days), factors, at_bounds)
+        mean, covariance = posterior(scores, guess, [*unknowns, *[_FACTOR] * len(self.others)])
+        named, (low, high, _) = mean[: self.named], np.array(unknowns).T
+        place = (named - low) / (high - low)
+        # A road may well have none of what starts at 0, or all of what ends at 1.
+        is_bounded = ((place < 0.02) & (low != 0)) | ((place > 0.98) & (high != 1))
+        return FitResult(
+            _Values(*named.tolist()).for_a_file(),
+            _intervals(named, covariance[: self.named, : self.named], low, high, days),
+            np.asarray(self._factors(mean)),
+            list(itertools.compress(_Values._fields, is_bounded)),
+        )
 
     def _first_guess(self) -> np.ndarray:
         """Values that are read off the counts."""
@@ -135,43 +152,44 @@ class Fit:
         busiest = np.median(np.nan_to_num(self.through[..., self.main]).max(1))
         drop = np.clip(1 - discharge / max(busiest, 1), 0.03, 0.2)
         named = _Values(self.usual_speed, 0.15, discharge, 18, drop, 0.2, 0.05, 0.8, 0.8)
-        return np.array([*named, *discharges[self.others] / discharge])
+        return np.array([*named[: self.named], *discharges[self.others] / discharge])
 
     def _factors(self, values: Any) -> jax.Array:
         """`[cells]`. A stretch in which no queues start just carries its highest flow."""
         highest = np.nan_to_num(self.through).max((0, 1))
-        factors = jnp.clip(highest / _Values(*values[:_NAMED]).capacity, 1, _FACTOR.high)
-        return factors.at[self.others].set(values[_NAMED:]).at[self.main].set(1)[self.stretch_of]
+        factors = jnp.clip(highest / _Values(*values[: self.named]).capacity, 1, _FACTOR.high)
+        return (
+            factors.at[self.others].set(values[self.named :]).at[self.main].set(1)[self.stretch_of]
+        )
 
-    def _scores(self, cloud: jax.Array, luck: jax.Array) -> jax.Array:
-        """`[members, days]`, for values `[members, unknowns]`."""
+    def _scores(self, values: jax.Array, luck: jax.Array) -> jax.Array:
+        """Each day's score with these values."""
         lanes = self.cells.lanes[self.cells.detector_cells]
         lengths = stands_for(self.layout, self.is_used)
         flows, speeds = self.measured[:2]
         known = ~np.isnan(flows), ~np.isnan(flows + speeds)
-        measured = Observed(np.nan_to_num(flows), np.nan_to_num(speeds))
-        mean_vehicles = measured.vehicles(lengths, known[1]).mean()
+        measured = Observed(*map(np.nan_to_num, self.measured))
+        vehicles_error = _VEHICLES_ERROR * measured.vehicles(lengths, known[1]).mean()
 
         def scaled(x: Observed) -> list[jax.Array]:
-            """Flows, speeds and vehicles, in units of their errors. No detector sees who waits."""
-            vehicles = x._replace(waiting=0).vehicles(lengths, known[1])[..., None]
+            """Flows, speeds, and the vehicles that drive and wait, in units of their errors."""
+            driving = x._replace(waiting=0).vehicles(lengths, known[1])
+            vehicles = [driving + x.waiting, x.waiting] if measured.has_waiting else [driving]
             return [
                 known[0] * x.flows / (_FLOW_ERROR * lanes),
                 known[1] * x.speeds / _SPEED_ERROR,
-                vehicles / (_VEHICLES_ERROR * mean_vehicles),
+                jnp.stack(vehicles, -1) / vehicles_error,
             ]
 
-        def score(values: jax.Array) -> jax.Array:
-            diagram = Diagram.of(self.layout).replace(**_Values(*values[:_NAMED]).for_a_file())
-            cells = dataclasses.replace(self.cells, factors=self._factors(values))
-            days = cells, diagram, *self.demand[:2], self.block
-            tries = jax.vmap(lambda luck: scaled(simulate(*days, luck)))(luck)
-            # All detectors' flows together weigh as much as their speeds, and as the vehicles.
-            weights = 1 / self.is_used.sum(), 1 / self.is_used.sum(), 1
-            parts = zip(weights, tries, scaled(measured), strict=True)
-            return sum(weight * _forecast_score(x, y).sum(-1) for weight, x, y in parts).mean(1)
-
-        return jax.lax.map(score, cloud)
+        diagram = Diagram.of(self.layout).replace(**_Values(*values[: self.named]).for_a_file())
+        cells = dataclasses.replace(self.cells, factors=self._factors(values))
+        tries = jax.vmap(lambda x: scaled(simulate(cells, diagram, self.inputs, self.block, x)))(
+            luck
+        )
+        # All detectors' flows together weigh as much as their speeds, and as the vehicles.
+        weights = 1 / self.is_used.sum(), 1 / self.is_used.sum(), 1
+        parts = zip(weights, tries, scaled(measured), strict=True)
+        return sum(weight * _forecast_score(x, y).sum(-1) for weight, x, y in parts).mean(1)
 
 
 def _forecast_score(tries: jax.Array, measured: Any) -> jax.Array:
@@ -183,16 +201,16 @@ def _forecast_score(tries: jax.Array, measured: Any) -> jax.Array:
     return distance(tries, measured) - distance(tries, jnp.roll(tries, 1, 0)) / 2
 
 
-def _intervals(found: Posterior, unknowns: _Values, days: int) -> dict[str, tuple[float, float]]:
-    """For each value of a file, the wider of the two intervals that the posterior gives."""
+def _intervals(
+    mean: np.ndarray, covariance: np.ndarray, low: np.ndarray, high: np.ndarray, days: int
+) -> dict[str, tuple[float, float]]:
+    """For each value of a file, its 95% interval within the range that was searched."""
 
     def in_file(values: Any) -> jax.Array:
-        return jnp.array([*_Values(*values[:_NAMED]).for_a_file().values()])
+        return jnp.array([*_Values(*values).for_a_file().values()])
 
-    values, change = in_file(found.mean), np.asarray(jax.jacobian(in_file)(found.mean))
-    variance = np.max([np.diag(change @ x @ change.T) for x in found[1:]], 0)
-    reach = stats.t.ppf(0.975, max(days - 1, 2)) * np.sqrt(variance)
-    low, high, _ = np.array(unknowns).T
+    values, change = in_file(mean), np.asarray(jax.jacobian(in_file)(mean))
+    reach = stats.t.ppf(0.975, max(days - 1, 2)) * np.sqrt(np.diag(change @ covariance @ change.T))
     ends = np.clip([values - reach, values + reach], in_file(low), in_file(high))
     names = _Values(*low).for_a_file()
     return {name: (float(a), float(b)) for name, a, b in zip(names, *ends, strict=True)}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize, special
 
-_ROUNDS, _AVERAGED, _MEMBERS = 28, 8, 96
+_ROUNDS, _AVERAGED, _MEMBERS = 28, 12, 96
 _EFFECTIVE = 0.3  # the least share of the cloud that a round's weights may rest on
 _INDEPENDENT = 20  # errors last, so a day is worth only about so many independent readings
 
@@ -24,18 +24,10 @@ class Unknown(NamedTuple):
     doubt: float
 
 
-class Posterior(NamedTuple):
-    """The mean of the values, and two estimates of their covariance."""
-
-    mean: np.ndarray
-    covariance: np.ndarray  # the one that the scores' size implies
-    between_days: np.ndarray  # the one from how differently the days pull
-
-
 def posterior(
     scores: Callable[[np.ndarray, int], np.ndarray], guess: np.ndarray, unknowns: list[Unknown]
-) -> Posterior:
-    """Search from a first guess, which also settles what the scores leave open.
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values' mean and covariance. The first guess also settles what the scores leave open.
 
     Args:
         scores: For values `[members, unknowns]` and a round's number, `[members, days]`. They are
@@ -54,16 +46,13 @@ def posterior(
         beyond = (cloud - inside) / np.sqrt(np.diag(covariance))
         misfit = found.sum(1) + (((inside - guess) / doubt) ** 2 + beyond**2).sum(1) / 2
         weights = _tempered((normal**2).sum(1) / 2 - misfit)
-        centre = weights @ inside
-        pulls = (found - weights @ found).T @ (weights[:, None] * (inside - centre))
-        path.append((centre, covariance, pulls))
+        path.append((weights @ inside, covariance))
         # Measured about the old mean, a cloud that is still on its way stays long enough to go on.
         moved = cloud - mean
         covariance = 0.4 * covariance + 0.6 * (weights * moved.T) @ moved
         mean = weights @ cloud
-    mean, covariance, pulls = (np.mean(x, 0) for x in zip(*path[-_AVERAGED:], strict=True))
-    pulls, days = pulls - pulls.mean(0), len(pulls)
-    return Posterior(mean, covariance, pulls.T @ pulls * days / max(days - 1, 1))
+    means, covariances = zip(*path[-_AVERAGED:], strict=True)
+    return np.mean(means, 0), np.mean(covariances, 0)
 
 
 def _balanced(random: np.random.Generator, size: int) -> np.ndarray:

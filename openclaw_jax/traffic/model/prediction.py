@@ -1,17 +1,26 @@
-"""What a corridor's model says its detectors would read on recorded days without control."""
+"""What a corridor's model says its detectors would read on recorded days."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from openclaw_jax.traffic.model.agreement import Observed
-from openclaw_jax.traffic.model.cells import Cells
+from openclaw_jax.traffic.model.cells import Cells, Minute, Vehicles
 from openclaw_jax.traffic.model.diagram import Diagram, drifted
 from openclaw_jax.traffic.model.layout import Layout
 
 _TRIES = 16  # how often each day is simulated, if chance has a part in it
+
+
+class Inputs(NamedTuple):
+    """What drives a road on some days. Each array starts with the axes `[days, minutes]`."""
+
+    entering: Any  # [entries] veh/h
+    exit_shares: Any  # [off-ramps]
+    limits: Any = None  # [signs], as shares of the highest one; None without control
+    rates: Any = None  # [on-ramps] veh/h; None without control
 
 
 def draw_luck(cells: Cells, tries: int, days: int, minutes: int, seed: int) -> np.ndarray:
@@ -23,30 +32,29 @@ def draw_luck(cells: Cells, tries: int, days: int, minutes: int, seed: int) -> n
     return np.moveaxis(luck, 0, 2)
 
 
-def simulate(
-    cells: Cells, diagram: Diagram, entering: Any, exit_shares: Any, block: int, luck: Any
-) -> Observed:
-    """The readings without control on some days, from their flows, shares and luck by minute."""
-    no_limits = jnp.ones(cells.signs.max() + 1)
+def simulate(cells: Cells, diagram: Diagram, days: Inputs, block: int, luck: Any) -> Observed:
+    """The readings on some days, with one luck `[days, minutes, bottlenecks]`."""
 
-    def one_day(entering: jax.Array, exit_shares: jax.Array, luck: jax.Array) -> Any:
-        return jax.lax.scan(
-            lambda vehicles, now: cells.advance(
-                diagram, vehicles, no_limits, *now[:2], luck=now[2]
-            ),
-            cells.at_start(diagram, entering[0], exit_shares[0]),
-            (entering, exit_shares, luck),
-        )[1]
+    def one_minute(vehicles: Vehicles, given: tuple[Inputs, jax.Array]) -> tuple[Vehicles, Minute]:
+        now, luck = given
+        limits = jnp.ones(cells.signs.max() + 1) if now.limits is None else now.limits
+        rates = np.inf if now.rates is None else now.rates
+        return cells.advance(diagram, vehicles, limits, now.entering, now.exit_shares, rates, luck)
 
-    minutes = jax.vmap(one_day)(entering, exit_shares, luck)
+    def one_day(day: Inputs, luck: jax.Array) -> Minute:
+        start = cells.at_start(diagram, day.entering[0], day.exit_shares[0])
+        return jax.lax.scan(one_minute, start, (day, luck))[1]
+
+    minutes = jax.vmap(one_day)(days, luck)
     return Observed.in_blocks(minutes.flows, minutes.speeds, minutes.queues.sum(2), block)
 
 
-def predicted(layout: Layout, entering: Any, exit_shares: Any, block: int) -> Observed:
+def predicted(layout: Layout, days: Inputs, block: int) -> Observed:
     """`simulate` for a corridor file, averaged over luck."""
     cells, diagram = Cells.of(layout), Diagram.of(layout)
-    luck = draw_luck(cells, _TRIES if diagram.capacity_spread else 1, *entering.shape[:2], seed=0)
-    tries = jax.vmap(lambda luck: simulate(cells, diagram, entering, exit_shares, block, luck))
+    count = _TRIES if diagram.capacity_spread else 1
+    luck = draw_luck(cells, count, *days.entering.shape[:2], seed=0)
+    tries = jax.vmap(lambda luck: simulate(cells, diagram, days, block, luck))
     flows, speeds, waiting = jax.device_get(jax.jit(tries)(luck))
     # The mean flow over the mean density keeps the mean number of vehicles.
     speeds = (flows + 1).mean(0) / ((flows + 1) / speeds).mean(0)

@@ -1,0 +1,45 @@
+"""Calibrating a corridor again, on days that were logged with control."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from openclaw_jax.core.errors import InputError
+from openclaw_jax.traffic.control.days import inputs_of
+from openclaw_jax.traffic.control.report import Report
+from openclaw_jax.traffic.model.agreement import BLOCK, Observed
+from openclaw_jax.traffic.model.calibration import Calibration, fit_and_check
+from openclaw_jax.traffic.model.corridor import Corridor
+
+
+def check_can_refit(env: Corridor) -> None:
+    """Refuse `fixed_days` that are too few or too short."""
+    if len(env.dates) < 2 or env.max_steps < BLOCK:
+        raise InputError(
+            f"Refitting needs two days of {BLOCK} minutes or more, to leave one out, and these are "
+            f"{len(env.dates)} of {env.max_steps} minutes. Try 12 whole rush hours."
+        )
+
+
+def refit(report: Report) -> Calibration:
+    """Fit a corridor's model to all that a comparison logged, such as one in SUMO.
+
+    Counts without control do not show what waits on the ramps, or what a merge can carry while
+    its ramp is held back. These days do. Every third one is left out under all controllers.
+    """
+    if not isinstance(report, Report):
+        raise InputError(f"This needs the result of traffic.compare, got {type(report).__name__}.")
+    check_can_refit(env := report.env)
+    logs = [
+        (
+            inputs_of(env, x),
+            Observed.in_blocks(x.minutes.flows, x.minutes.speeds, x.minutes.queues.sum(2), BLOCK),
+        )
+        for x in report.traces.values()
+    ]
+    inputs, measured = jax.tree.map(lambda *x: np.concatenate(x), *logs)
+    labels = [f"{day}, {name}" for name in report.traces for day in report.days]
+    days = np.arange(len(labels)).reshape(len(logs), -1).T
+    found = fit_and_check(env.layout, inputs, measured, BLOCK, days, labels, env.clock)
+    return dataclasses.replace(found, inputs=(report.counts,) if report.counts else ())
