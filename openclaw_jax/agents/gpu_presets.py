@@ -1,6 +1,6 @@
-"""Presets with the sizes that the large suites' authors publish for a GPU. None has been measured.
+"""Presets with the sizes that the large suites' authors publish for a GPU.
 
-docs/accelerators.md names their sources, and where they depart from those.
+docs/accelerators.md names their sources, where they depart from those, and the scores of some.
 """
 
 from typing import Any
@@ -12,6 +12,10 @@ NOT_MEASURED = "It has sizes that were published for a GPU, and has not been mea
 
 def _published(steps: int, shared: dict[str, Any], **settings: Any) -> Preset:
     return Preset(steps, shared | settings, caveat=NOT_MEASURED)
+
+
+def _measured(steps: int, shared: dict[str, Any], **settings: Any) -> Preset:
+    return Preset(steps, shared | settings, caveat="It has sizes that were published for a GPU.")
 
 
 _BRAX = dict(
@@ -48,7 +52,7 @@ def _on_smax(**settings: Any) -> dict[str, Preset]:
 
 PRESETS = {
     "ppo": {
-        "brax/gpu": _published(50_000_000, _BRAX, num_envs=4096, rollout_steps=80),
+        "brax/gpu": _measured(50_000_000, _BRAX, num_envs=4096, rollout_steps=80),
         "playground:CheetahRun/gpu": _published(
             60_000_000,
             _BRAX,
@@ -91,7 +95,7 @@ PRESETS = {
             shared_torso=True,
             learning_rate=1e-3,
         ),
-        "pgx:minatar-breakout/gpu": _published(
+        "pgx:minatar-breakout/gpu": _measured(
             20_000_000,
             _PPO,
             num_envs=4096,
@@ -104,7 +108,7 @@ PRESETS = {
             shared_torso=True,
             schedule="constant",
         ),
-        "minatar/gpu": _published(
+        "minatar/gpu": _measured(
             10_000_000, _PPO, num_envs=64, minibatches=8, activation="relu", learning_rate=5e-3
         ),
         "envpool:Pong-v5/gpu": _published(
@@ -130,7 +134,7 @@ PRESETS = {
         ),
     },
     "pqn": {
-        "minatar/gpu": _published(
+        "minatar/gpu": _measured(
             10_000_000,
             dict(channels=(16,), padding="valid", hidden=(128,), schedule="linear"),
             num_envs=128,

@@ -93,7 +93,8 @@ def test_a_variant_is_the_tasks_own_or_its_familys_and_never_the_plain_preset():
     assert oc.preset("ppo", "brax:ant/gpu")[0].num_envs == 4096
     name = preset_tables.starting_name("pqn", "gymnax:Asterix-MinAtar", "gpu")
     assert name == "minatar/gpu"
-    assert preset_tables.preset_note("pqn", "", name).endswith("has not been measured.")
+    assert preset_tables.preset_note("pqn", "", name).endswith("published for a GPU.")
+    assert preset_tables.preset_note("sac", "", "brax/gpu").endswith("has not been measured.")
     with pytest.raises(oc.InputError, match=r"for brax:ant\. To borrow.* CartPole-v1/zoo"):
         oc.preset("ppo", "brax:ant/zoo")
     with pytest.raises(oc.InputError, match=r"no quick preset for .*\. Try the agent pqn\.$"):
