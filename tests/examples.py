@@ -13,6 +13,7 @@ from openclaw_jax.cli.main import main
 from openclaw_jax.execution import loop
 from openclaw_jax.experiments import population
 from openclaw_jax.traffic.control import tuned
+from openclaw_jax.traffic.model import posterior
 from openclaw_jax.training import lessons, options, resume, start
 
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -24,6 +25,7 @@ def cut_budgets(patch, iterations):
         patch(module, "iterations_for", lambda *a: min(loop.iterations_for(*a), iterations))
     patch(lessons, "_GRADIENT_STEPS", 10)
     patch(tuned, "_SEARCH", tuned.Search(1, 2, 1, 1))
+    patch(posterior, "_ROUNDS", 2)
 
 
 def run_examples(page, folder, monkeypatch, iterations=2):

@@ -71,7 +71,6 @@ def test_without_a_queue_only_the_free_speed_is_fitted(tmp_path):
     fit = traffic.calibrate(SAMPLE, counts, start="0", end="2")
     expected = {"free_speed": 57, "capacity": 1900, "wave_speed": 12, "capacity_drop": 0.12}
     expected |= {"slowdown": 0, "speed_bias": 0, "capacity_spread": 0}
-    expected |= {"ramp_share": 1, "mainline_drop": 1}
     assert fit.model == pytest.approx(expected, rel=0.005)
     assert "No queue was measured" in str(fit)
 

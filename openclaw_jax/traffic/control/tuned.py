@@ -26,7 +26,7 @@ class Search(NamedTuple):
     days: int
 
 
-_SEARCH = Search(12, 48, 8, 32)  # about 2 million steps, which is more than TD3's preset has
+_SEARCH = Search(12, 48, 8, 32)  # about 2 million steps
 
 
 class Rules(Policy):

@@ -119,7 +119,9 @@ class Calibration:
         old, units = _values(self.before), self.layout.units
         ends = {name: f"{low:g} to {high:g}" for name, (low, high) in self.intervals.items()}
         values = [["", "file", "fitted", "95% interval"]]
-        values += [[k, f"{old[k]:g}", f"{x:g}", ends.get(k, "")] for k, x in self.model.items()]
+        values += [
+            [k, f"{old.get(k, 1):g}", f"{x:g}", ends.get(k, "")] for k, x in self.model.items()
+        ]
         errors = [
             [
                 "root mean square error",
@@ -325,6 +327,4 @@ def _values(layout: Layout) -> dict[str, float]:
         "capacity_drop": diagram.capacity_drop,
         "speed_bias": diagram.speed_bias or 0.0,
         "capacity_spread": diagram.capacity_spread or 0.0,
-        "ramp_share": diagram.ramp_share or 1.0,
-        "mainline_drop": 1.0 if diagram.mainline_drop is None else diagram.mainline_drop,
-    }
+    } | layout.model.model_dump(include={"ramp_share", "mainline_drop"}, exclude_none=True)
