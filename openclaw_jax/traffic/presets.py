@@ -72,14 +72,9 @@ PRESETS = {
     },
     "ppo": {
         "Traffic-v0": tuned(2_000_000, _PPO, gamma=0.7),
+        # Many requests come to the same limit, so a bonus for entropy would reward needless ones.
         "Corridor-v0": _borrowed(
-            8_000_000,
-            _PPO,
-            gamma=0.96,
-            gae_lambda=0.85,
-            num_envs=128,
-            epochs=3,
-            entropy_bonus=0.002,
+            8_000_000, _PPO, gamma=0.96, gae_lambda=0.85, num_envs=128, epochs=3, entropy_bonus=0.0
         ),
     },
     "trpo": {
