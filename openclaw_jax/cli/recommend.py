@@ -51,7 +51,7 @@ class Prepare:
     name_column: Heading = None
     """The heading of the items' names, such as title."""
     attributes_column: Heading = None
-    """The heading of the genres or other attributes."""
+    """The heading of the genres or other attributes; or of several columns, as in colour,brand."""
     header: Annotated[str | None, Option("NAME,NAME")] = None
     """For ratings without a header: their columns in order, as in user,item,rating,time. An empty
     name skips a column."""

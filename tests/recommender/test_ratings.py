@@ -124,3 +124,45 @@ def test_the_threshold_and_the_split_can_be_chosen(tmp_path):
 def test_mistakes_are_named(tmp_path, tables, options, message):
     with pytest.raises(oc.InputError, match=message):
         prepared(write(tmp_path / "a", **tables), **options)
+
+
+THINGS = [("item", "name", "Colour", "brand", "in_stock", "price", "note")]
+THINGS += [
+    (
+        n,
+        f"Thing {n}",
+        ("red", "Red", "blue|green")[n % 3],
+        ("Acme", "red", "")[n % 5 % 3],
+        "tf"[n % 2],
+        5 + n % 2,
+        f"x{n}",
+    )
+    for n in range(30)
+]
+
+
+def attributes_of(catalogue, item):
+    own = catalogue.features[[catalogue.items.index(item)]].indices
+    return {
+        (catalogue.type_names[catalogue.types[a]], catalogue.attribute_names[a].lower())
+        for a in own
+    }
+
+
+def test_columns_of_repeated_words_are_attributes_that_keep_their_columns_name(tmp_path):
+    catalogue = prepared(write(tmp_path / "a", films=THINGS))
+    assert attributes_of(catalogue, "1") == {("Colour", "colour: red"), ("brand", "brand: red")}
+    assert attributes_of(catalogue, "2") == {
+        ("Colour", "colour: blue"),
+        ("Colour", "colour: green"),
+    }
+    assert len(catalogue.attributes) == 5
+
+
+def test_named_columns_may_hold_numbers_and_flags(tmp_path):
+    folder = write(tmp_path / "a", films=THINGS)
+    with pytest.raises(oc.InputError, match=r"color.*Colour"):
+        prepared(folder, attributes_column="color, price")
+    catalogue = prepared(folder, attributes_column="price, In stock")
+    assert attributes_of(catalogue, "0") == {("price", "price: 5"), ("", "in_stock")}
+    assert attributes_of(catalogue, "1") == {("price", "price: 6")}

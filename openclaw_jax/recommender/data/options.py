@@ -34,7 +34,8 @@ class Ratings:
         rating_column: The heading of the ratings, or "none" if every row counts as liking.
         time_column: The heading of the times, which are numbers or dates.
         name_column: The heading of the items' names.
-        attributes_column: The heading of the genres or other attributes.
+        attributes_column: The heading of the genres or other attributes; or of several columns,
+            as in "colour,brand".
         separator: What stands between the attributes in one cell. By default, `|`.
         min_rating: The lowest rating that counts as liking. By default, the top quarter of the
             scale counts.

@@ -1,9 +1,7 @@
 """A catalogue's tables from a table of ratings and a table of items with their genres."""
 
-import collections
 import dataclasses
 import re
-import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -13,16 +11,12 @@ import numpy as np
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.tables import Headerless, MissingColumns, Table, as_option, read_table
-from openclaw_jax.io.text import name_key, without_controls
 from openclaw_jax.recommender.data import liking
-from openclaw_jax.recommender.data.options import BLANK, HEADINGS, Ratings
+from openclaw_jax.recommender.data.attributes import attribute_columns, item_tables
+from openclaw_jax.recommender.data.options import HEADINGS, Ratings
 from openclaw_jax.recommender.data.reading import LIMIT_MB, find_table, naming_options
 from openclaw_jax.recommender.data.spelling import respelled
 
-_NO_ATTRIBUTE = (*BLANK, "(no genres listed)")
-# Spreadsheets save truth values in their own language.
-_SET = {"1", "true", "yes", "x", "t", "y", "✓", "✔", "wahr", "vrai", "verdadero", "vero", "waar"}
-_UNSET = {"0", "false", "no", "f", "n", "falsch", "faux", "falso", "onwaar", *BLANK}
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # MovieLens's older downloads have no headers. They are known by the names of their files.
 _RECORD = re.compile(r"^\d+(?P<delimiter>\t|::|\|)", re.MULTILINE)
@@ -61,7 +55,7 @@ def read_ratings(
         raise InputError(f"{naming_options(error)}{hint}") from None
     both, notes = respelled({"items": listing, "ratings": ratings})
     listing, ratings = both["items"], both["ratings"]
-    items, tables = _item_tables(listing, options.separator)
+    items, tables = item_tables(listing, options.separator)
 
     judged = liking.judge(ratings, ("user", "item"), options)
     listed, liked_items = set(listing.cells["item"]), judged.liked.cells["item"]
@@ -174,85 +168,20 @@ def _read(
 
 
 def _read_items(path: PathLike, options: Ratings, encoding: str | None) -> Table:
-    """The items with their attributes in one cell, or else with a column of flags for each."""
+    """The items with their attributes in one column, or else in the columns `others`."""
     try:
         return _read(path, ("item", "attributes", "name"), ("name",), options, encoding, "items_")
     except MissingColumns as error:
-        hint = " Each genre may also have its own column of 0s and 1s."
+        hint = " It takes several, as in colour,brand."
+        hint += " Each genre may also have its own column of 0s and 1s."
         hint += " If the items are in another file, name it with --items." * (not options.items)
         refusal = InputError(f"{naming_options(error)}{hint * ('attributes' in error.missing)}")
     try:
         table = _read(path, ("item", "name"), ("name",), options, encoding, "items_")
     except MissingColumns:
         raise refusal from None
-    flags = {
-        heading: cells
-        for heading, cells in table.others.items()
-        if (values := set(map(name_key, set(cells)))) <= _SET | _UNSET and values.difference(BLANK)
-    }
-    if options.attributes_column or len(flags) < max(2, len(table.others) / 2):
+    if not (columns := attribute_columns(table, options)):
         raise refusal
-    options.refuse(("separator",), f"{path} has a column for each attribute.")
-    unused = tuple(heading for heading in table.unused if heading not in flags)
-    return dataclasses.replace(table, others=flags, unused=unused)
-
-
-def _item_tables(listing: Table, separator: str | None) -> tuple[set[str], dict[str, Table]]:
-    """The items that have attributes, and the tables about them."""
-    if "attributes" in listing.cells:
-        found = _listed_attributes(listing, separator)
-    else:
-        marks = {cell for cells in listing.others.values() for cell in cells}
-        marks = {cell for cell in marks if name_key(cell) in _SET}
-        found = [
-            (index, heading)
-            for heading, cells in listing.others.items()
-            for index, cell in enumerate(cells)
-            if cell in marks
-        ]
-    spellings = collections.Counter(word for _, word in found)
-    keys = {word: name_key(word) for word in spellings}
-    names = {keys[word]: without_controls(word) for word, _ in reversed(spellings.most_common())}
-    names = {key: name for key, name in names.items() if key not in _NO_ATTRIBUTE}
-    found = [(index, keys[word]) for index, word in found if keys[word] in names]
-    owners = [listing.cells["item"][index] for index, _ in found]
-
-    def table(rows: list[int], **columns: list[str]) -> Table:
-        return Table(listing.path, listing.delimiter, rows, columns)
-
-    items, rows = set(owners), [listing.rows[index] for index, _ in found]
-    return items, {
-        "items": listing.only([item in items for item in listing.cells["item"]]),
-        "item_attributes": table(rows, item=owners, attribute=[key for _, key in found]),
-        "attribute_types": table(rows[: len(names)], attribute=[*names], name=[*names.values()]),
-    }
-
-
-def _listed_attributes(listing: Table, separator: str | None) -> list[tuple[int, str]]:
-    """Each attribute in the items' cells, with the index of its row."""
-    cells = listing.cells["attributes"]
-    plain = [unicodedata.normalize("NFKC", cell) * (cell.lower() not in BLANK) for cell in cells]
-    counts = {mark: sum(mark in cell for cell in plain) for mark in "|,;/、"}
-    if separator is None and (mark := max(counts, key=counts.__getitem__)) != "|":
-        index = next(index for index, cell in enumerate(plain) if mark in cell)
-        raise listing.error(
-            index,
-            f"{cells[index][:60]!r} may be one attribute or several. Give --separator '{mark}' to "
-            "split such cells, or --separator '|' to keep them whole.",
-        )
-    filled = ((index, cell) for index, cell in enumerate(cells) if plain[index])
-    return [(index, word) for index, cell in filled for word in _words(cell, separator or "|")]
-
-
-def _words(cell: str, separator: str) -> list[str]:
-    """The attributes in a cell, which may be on lines of their own, or a list in Python or JSON.
-
-    >>> _words("['Sci-Fi', \'Horror\']", ","), _words("'90s ｜ Lego™.", "|")
-    (['Sci-Fi', 'Horror'], ["'90s", 'Lego™'])
-    """
-    cell, narrow = cell.removesuffix("."), unicodedata.normalize("NFKC", separator)
-    wide = "".join(chr(ord(x) + 0xFEE0) if "!" <= x <= "~" else x for x in narrow)
-    between = "|".join(map(re.escape, (separator, narrow, wide, "\n")))
-    if cell.startswith("[") and cell.endswith("]"):
-        return [word.strip(" '\"") for word in re.split(between, cell[1:-1])]
-    return [word.strip() for word in re.split(between, cell)]
+    unused = tuple(heading for heading in table.unused if heading not in columns)
+    others = {heading: table.others[heading] for heading in columns}
+    return dataclasses.replace(table, others=others, unused=unused)
