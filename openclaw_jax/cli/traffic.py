@@ -115,7 +115,7 @@ class Sumo(_Days):
     out: Folder = None
     """For the report, the readings and SUMO's files. By default, a new folder in runs/."""
     refit: bool = False
-    """Also fit the model to these days under all controllers, and write refitted.toml."""
+    """Also try random limits and rates, fit the model to all days, and write refitted.toml."""
 
 
 @dataclasses.dataclass
@@ -319,6 +319,8 @@ def _sumo(arguments: Sumo) -> None:
                 check_can_refit(days)
                 check_outputs([folder / x for x in _REFITTED], [arguments.counts, arguments.source])
             policies = corridor_controllers(trained, runs, arguments.controllers)
+            if arguments.refit:
+                policies["trial"] = traffic.trial(trained)
             found = traffic.compare(
                 policies,
                 env,

@@ -3,6 +3,7 @@ from .control.evaluation import total_time_spent as total_time_spent
 from .control.pictures import plot_density as plot_density
 from .control.refit import refit as refit
 from .control.report import compare as compare
+from .control.trial import trial as trial
 from .counts.reading import read_counts as read_counts
 from .model.calibration import calibrate as calibrate
 from .model.controller import Controller as Controller

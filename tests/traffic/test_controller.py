@@ -62,7 +62,7 @@ def test_it_decides_as_the_environment_does():
     assert len(seen) > 10
 
 
-@pytest.mark.parametrize("bad", [None, "n/a", float("nan"), -1, 900, True, [55]])
+@pytest.mark.parametrize("bad", [None, "n/a", float("nan"), -1, 0, 900, True, [55]])
 def test_a_missing_reading_is_bridged_and_then_control_ends_within_the_rules(bad):
     controller, faulty = lowest(), MINUTE | {"D2": {"flow": 3600, "speed": bad}}
     minutes = [*[MINUTE] * 4, *[faulty] * 10, MINUTE]
@@ -112,3 +112,9 @@ def test_the_command_answers_every_line(tmp_path, monkeypatch, capsys):
     assert ["error" in x for x in answers] == [False, True, True, True, True, False]
     assert [x["fallback"] for x in answers] == [False, False, False, False, True, False]
     assert "717697: flow, arriving, queue, merging" in err
+
+
+def test_two_detectors_of_one_name_are_refused():
+    env = traffic.Corridor(road=ROAD.replace('"D2"', '"d1"'))
+    with pytest.raises(oc.InputError, match="Two detectors are named 'd1'"):
+        traffic.Controller(no_control(env), env).step(MINUTE)

@@ -43,6 +43,24 @@ def test_one_day_is_too_few_to_refit_on():
         traffic.refit(env)
 
 
+def test_a_refit_to_days_that_are_unlike_the_road_gets_no_saving():
+    env = corridor(settings={"demand_scale": 0.5})
+    logged = traffic.compare({"none": no_control(env)}, env, 2)
+    fit = traffic.refit(Report(logged.env, "sumo", logged.traces, None, ("Too few vehicles.",)))
+    assert fit.disagreements[-1].endswith("unlike the road. Too few vehicles.")
+    assert "No limit was ever low" in fit.notes[-1]
+
+
+def test_the_trial_keeps_each_choice_for_twelve_minutes_and_tries_many():
+    env = corridor(on_ramps=[{"at": 6, "peak": 100, "meter": {"storage": 500}}])
+    trace = traffic.compare({"it": traffic.trial(env)}, env, 20).traces["it"]
+    rates = trace.rates.reshape(20, 10, 12)
+    assert (rates == rates[..., :1]).all()
+    assert len(np.unique(rates)) == 17
+    assert 0.3 < np.isinf(rates).mean() < 0.5
+    assert 0.3 < (trace.levels[:, 11::12] == 8).all(2).mean() < 0.5
+
+
 @pytest.mark.slow
 @pytest.mark.optimized
 def test_days_with_control_tell_what_a_merge_carries():

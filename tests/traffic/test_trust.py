@@ -121,6 +121,18 @@ def test_a_model_that_jams_where_the_road_does_not_gets_no_saving(write, tmp_pat
     assert "No saving is reported" in str(compared(tmp_path / "fitted.toml", "random"))
 
 
+def test_detectors_that_cannot_be_read_leave_no_saving(write):
+    road, counts = write(a=(350, 30), o=(350, 30), b=(430, 30))
+    counts.write_text(counts.read_text().replace("speed (km/h)", "speed"))
+    [reason] = compared(road, counts).disagreements
+    assert "nothing checks the model" in reason
+    assert "Set speed_unit" in reason
+
+
+def test_a_loss_is_called_one(write):
+    assert "slow is clearly worse than none." in str(compared(*write(b=(430, 100))))
+
+
 def test_a_ramp_that_the_file_lacks_is_added(write):
     fit = traffic.calibrate(*write({"on_ramps": []}, b=(430, 100)))
     assert [(x.at, x.peak) for x in fit.layout.on_ramps] == [(2.75, 960)]

@@ -158,7 +158,7 @@ def _draw_meters(rates: Any, queues: Any, env: Corridor, trace: Trace, day: int)
         )
         queues.axhline(meter.storage, color=color, linestyle=":", linewidth=1)
     rates.set(ylabel="meter, veh/h", ylim=(0, 1.1 * env.meters.table[:, -2].max()))
-    queues.set_ylabel("ramp queue\n(dotted: storage)")
+    queues.set_ylabel("queue at the meter\n(dotted: storage)")
     queues.legend(frameon=False, fontsize="small", loc="upper left")
 
 

@@ -11,6 +11,9 @@ from openclaw_jax.traffic.control.report import Report
 from openclaw_jax.traffic.model.agreement import BLOCK, Observed
 from openclaw_jax.traffic.model.calibration import Calibration, fit_and_check
 from openclaw_jax.traffic.model.corridor import Corridor
+from openclaw_jax.traffic.model.layout import Findings
+
+_LOW_LIMIT = 0.5  # a share of the highest one
 
 
 def check_can_refit(env: Corridor) -> None:
@@ -26,7 +29,8 @@ def refit(report: Report) -> Calibration:
     """Fit a corridor's model to all that a comparison logged, such as one in SUMO.
 
     Counts without control do not show what waits on the ramps, or what a merge can carry while
-    its ramp is held back. These days do. Every third one is left out under all controllers.
+    its ramp is held back. These days do, above all those of `trial`. Every third day is left out
+    under all controllers.
     """
     if not isinstance(report, Report):
         raise InputError(f"This needs the result of traffic.compare, got {type(report).__name__}.")
@@ -42,4 +46,19 @@ def refit(report: Report) -> Calibration:
     labels = [f"{day}, {name}" for name in report.traces for day in report.days]
     days = np.arange(len(labels)).reshape(len(logs), -1).T
     found = fit_and_check(env.layout, inputs, measured, BLOCK, days, labels, env.clock)
-    return dataclasses.replace(found, inputs=(report.counts,) if report.counts else ())
+    notes = [f"Each day counts once for each of the {len(logs)} controller(s).", *found.notes]
+    if env.layout.signs and (inputs.limits > _LOW_LIMIT).all():
+        notes.append("No limit was ever low, so their effect is a guess. Add traffic.trial(env).")
+    # A model of days that were unlike the road is no model of the road.
+    inherited = [
+        f"It is fitted to days that are unlike the road. {x}" for x in report.disagreements
+    ]
+    findings = Findings(
+        intervals=found.layout.intervals, disagreements=(*found.disagreements, *inherited)
+    )
+    return dataclasses.replace(
+        found,
+        layout=found.layout.model_copy(update={"calibration": findings}),
+        notes=tuple(notes),
+        inputs=(report.counts,) if report.counts else (),
+    )

@@ -108,7 +108,7 @@ class Report:
         heads = [figure.replace("_", " ") for figure in self.by_day(first)]
         rows = [["controller", *heads, "saved (95% interval)" * bool(others), ""]]
         for name in self.shown:
-            means = [f"{values.mean():,.1f}" for values in self.by_day(name).values()]
+            means = [f"{values.mean():z,.1f}" for values in self.by_day(name).values()]
             share = self.saving(name).value / (self.by_day(first)["time_spent"].mean() or 1)
             saved = [_interval(self.saving(name)), f"{share:.1%}"] if name in others else ["", ""]
             rows.append([name, *means, *saved])
@@ -134,7 +134,12 @@ class Report:
     def _verdicts(self) -> list[str]:
         first, *others = self.shown
         unproven = [name for name in others if not self.saving(name).low > 0]
-        lines = [f"{name} shows no clear gain over {first}." for name in unproven]
+        lines = [
+            f"{name} is clearly worse than {first}."
+            if self.saving(name).high < 0
+            else f"{name} shows no clear gain over {first}."
+            for name in unproven
+        ]
         ranked = sorted(others, key=lambda name: -self.saving(name).value)
         if len(ranked) > 1 and ranked[0] not in unproven:
             lead = _interval(self.saving(ranked[0], ranked[1]))

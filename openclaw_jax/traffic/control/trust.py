@@ -7,12 +7,13 @@ import numpy as np
 from openclaw_jax.traffic.control.days import inputs_of
 from openclaw_jax.traffic.model.agreement import BLOCK, Agreement, Observed, contradicted_peaks
 from openclaw_jax.traffic.model.corridor import Corridor, Trace
+from openclaw_jax.traffic.model.corridor_counts import UNCHECKED
 from openclaw_jax.traffic.model.prediction import predicted
 
 
 def of_file(env: Corridor) -> list[str]:
     """What the file's calibration found, and where its demand contradicts the counts."""
-    found = list(env.layout.disagreements)
+    found = [*env.layout.disagreements, *(x for x in env.notes if x.startswith(UNCHECKED))]
     if env.measured is None:
         return found
     return found + contradicted_peaks(env.layout, np.asarray(env.demand))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.tables import Table
+from openclaw_jax.io.tables import MissingColumns, Table
 from openclaw_jax.io.text import name_key
 from openclaw_jax.traffic.counts.dates import read_clock
 
@@ -27,7 +27,10 @@ def read_folder(folder: Path, read: Callable[[Path], Table]) -> Table:
         )
     tables, rows = list[Table](), 0
     for path in paths:
-        tables.append(_dated(read(path), path))
+        try:
+            tables.append(_dated(read(path), path))
+        except MissingColumns as error:
+            raise InputError(f"{error} If it holds no counts, move it out of the folder.") from None
         if (rows := rows + len(tables[-1].rows)) > MAX_ROWS:
             raise InputError(
                 f"{folder} has more than the limit of {MAX_ROWS:,} rows. Keep fewer days, or only "

@@ -150,8 +150,10 @@ def choose_days(file: CountFile, series: dict[str, Total]) -> tuple[tuple[dt.dat
     if not used and first_problem:
         raise InputError(f"{first_problem} No day is left that has all of its counts {hours}.")
     if not used:
+        clocks = sorted(f"{time:%H:%M}" for time in first.times)
         raise InputError(
-            f"{file.path} runs from {every_date[0]} to {every_date[-1]}, and has no "
+            f"{file.path} runs from {every_date[0]} to {every_date[-1]}, with times from "
+            f"{clocks[0]} to {clocks[-1]}, and has no "
             f"{'' if options.all_days else 'working '}day with counts {hours}. Choose another "
             f"start and end{'' if options.all_days else ', or set all_days'}."
         )

@@ -86,7 +86,13 @@ class Controller:
         return self._decide(np.array(values, np.float32))
 
     def check_needs_only_detectors(self) -> None:
-        """Refuse a policy that needs what only a simulator knows."""
+        """Refuse a policy that needs what only a simulator knows, or stations that are mixed up."""
+        names = [name_key(x.station) for x in self._sensors if x.quantity == "speed"]
+        if len(set(names)) < len(names):
+            raise InputError(
+                f"Two detectors are named {max(names, key=names.count)!r}, so their readings "
+                'cannot be told apart. Give each its own station = "NAME".'
+            )
         if self._env.sensors != "detectors" or self._policy.needs_reward:
             raise InputError(
                 "This policy needs true densities or its last reward, which detectors do not give. "
@@ -126,9 +132,9 @@ class Controller:
                 value = float(value)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             return math.nan
-        return (
-            math.nan if value < 0 or not value <= sensor.highest else float(value) * sensor.factor
-        )
+        # A loop that is out of order reads a speed of 0, which no passing vehicle has.
+        is_low = value <= 0 if sensor.quantity == "speed" else value < 0
+        return math.nan if is_low or not value <= sensor.highest else float(value) * sensor.factor
 
 
 def _sensors(env: Corridor) -> tuple[list[_Sensor], list[int]]:

@@ -19,6 +19,7 @@ from openclaw_jax.traffic.model.layout import Layout, OnRamp
 from openclaw_jax.traffic.model.ramp_flows import Counted, ramp_flows
 from openclaw_jax.traffic.model.readings import TOP_SPEED
 
+UNCHECKED = "The detectors cannot be read, so nothing checks the model."
 _AGENCIES_SPEEDS = {"PeMS": "mph", "WebTRIS": "mph", "TRIS": "km/h"}
 # Free traffic's speed as a share of the highest limit. A mix-up of mph and km/h falls outside.
 _PLAUSIBLE = 0.75, 1.4
@@ -34,7 +35,7 @@ def read_corridor_demand(path: PathLike, layout: Layout, options: CountOptions) 
         bare = layout.model_copy(update={"detectors": unnamed})
         _check_origin(layout, options.mainline or layout.origin.station)
         counted = read_counted(path, bare, options, needs_speeds=False)
-        note = f"The detectors are not used, so nothing checks the model. {error}"
+        note = f"{UNCHECKED} {error}"
         counted = dataclasses.replace(counted, notes=(*counted.notes, note))
     found = ramp_flows(layout, counted)
     measured = np.nan_to_num(np.stack([counted.flows, counted.speeds], -1, dtype="f4"), nan=-1)

@@ -83,8 +83,10 @@ def _read(path: Path) -> Any:
         net = sumolib.net.readNet(str(path), withInternal=True, withFoes=False)
     except (xml.sax.SAXException, SyntaxError, KeyError, IndexError, ValueError, OSError) as error:
         raise InputError(f"{path} cannot be read as a SUMO network (.net.xml): {error}") from None
-    if not net.getEdges(withInternal=False):
-        raise InputError(f"{path} has no edges. Give the .net.xml file that netconvert wrote.")
+    if not any(edge.getLanes() for edge in net.getEdges(withInternal=False)):
+        raise InputError(
+            f"{path} has no edges with lanes. Give the .net.xml file that netconvert wrote."
+        )
     return net
 
 
