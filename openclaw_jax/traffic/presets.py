@@ -89,4 +89,9 @@ PRESETS = {
         "Traffic-v0": _borrowed(200_000, _SAC, gamma=0.75),
         "Corridor-v0": _borrowed(600_000, _SAC, gamma=0.9, num_envs=32),
     },
+    "flashsac": {
+        "Corridor-v0": tuned(
+            1_000_000, num_envs=32, updates_per_iteration=1, n_step=3, gamma=0.95, warmup_steps=4000
+        ),
+    },
 }
