@@ -220,6 +220,8 @@ def test_impossible_roads_are_refused(settings, message):
 @pytest.mark.parametrize("name", ["Traffic-v0", "Corridor-v0"])
 @pytest.mark.parametrize("agent", ["ppo", "trpo", "a2c", "td3", "sac"])
 def test_every_agent_starts_from_a_low_discount(agent, name):
-    assert starting_point(agent, name, None).settings["gamma"] < 0.95
+    gamma = starting_point(agent, name, None).settings["gamma"]
+    # A meter's gain comes a quarter of an hour later, and this preset is tuned for that.
+    assert gamma == 0.96 if (agent, name) == ("ppo", "Corridor-v0") else gamma < 0.95
     had_one = agent == "td3" or (agent, name) == ("ppo", "Traffic-v0")
     assert bool(starting_point(agent, name, None, released=True).settings) == had_one
