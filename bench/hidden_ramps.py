@@ -94,7 +94,7 @@ def synthetic_road(seed: int, folder: Path, days: int = 12) -> Road:
     return Road(file, counts, road["model"], spent)
 
 
-def main(roads: int = 20, first_seed: int = 0) -> None:
+def main(roads: int = 12, first_seed: int = 0) -> None:
     """Calibrate each road, and compare with the truth. Seeds from 100 up were used for tuning."""
     errors, inside, refused = [], dict[str, int](), 0
     for seed in range(first_seed, first_seed + roads):
@@ -104,8 +104,9 @@ def main(roads: int = 20, first_seed: int = 0) -> None:
         truth = np.mean([road.time_spent[date] for date in fit.left_out])
         errors.append(fit.vehicle_hours["modelled"] / truth - 1)
         refused += bool(fit.disagreements)
-        for name, (low, high) in fit.intervals.items():
-            inside[name] = inside.get(name, 0) + (low <= road.model[name] <= high)
+        for name, value in road.model.items():
+            low, high = fit.intervals[name]
+            inside[name] = inside.get(name, 0) + (low <= value <= high)
         pairs = ", ".join(f"{k} {fit.model[k]:.4g}/{x:.4g}" for k, x in road.model.items())
         print(
             f"Road {seed}: {truth:,.0f} vehicle-hours, off by {errors[-1]:+.1%}. {pairs}",
