@@ -44,7 +44,9 @@ def host_copier(example: T) -> Callable[[T], T]:
         return padded(x[: written_rows(x)], len(x))
 
     marked = zip(jax.tree.leaves(example), leaf_marks(example, "fills_up"), strict=True)
-    ways = [jnp.copy if is_key(x) else written_part if fills else np.array for x, fills in marked]
+    ways: Any = [
+        jnp.copy if is_key(x) else written_part if fills else np.array for x, fills in marked
+    ]
     structure = structure_of(example)
     return lambda tree: structure.unflatten(map(operator.call, ways, jax.tree.leaves(tree)))
 

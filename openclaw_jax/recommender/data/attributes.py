@@ -52,7 +52,8 @@ def _holds_kinds(cells: list[str]) -> bool:
 def item_tables(listing: Table, separator: str | None) -> tuple[set[str], dict[str, Table]]:
     """The items that have attributes, and the tables about them."""
     if "attributes" in listing.cells:
-        found, kinds = _listed_attributes(listing, listing.cells["attributes"], separator), {}
+        found = _listed_attributes(listing, listing.cells["attributes"], separator)
+        kinds: dict[str, str] = {}
     else:
         found, kinds = _from_columns(listing, separator)
     spellings = collections.Counter(word for _, word in found)

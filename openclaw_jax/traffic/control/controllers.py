@@ -51,7 +51,7 @@ def baselines(env: Traffic | Corridor) -> dict[str, Policy]:
 
     Traffic-v0 also has `constant`: 40 km/h in the last zone. A corridor with meters also has
     `alinea`, and `alinea_feedback`, which does both. On a corridor, this call tunes each on the
-    environment's demand, which takes some seconds.
+    environment's demand, which takes about half a minute for each.
     """
     if isinstance(env, Corridor):
         return corridor_controllers(env, [])

@@ -7,7 +7,6 @@ The score is a smooth form of the continuous ranked probability score (Gneiting 
 """
 
 import dataclasses
-import functools
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -69,6 +68,7 @@ _SIMULATED_DAYS = 36  # for each set of values; every day gets at least two trie
 # These errors weigh the same: in a lane's flow (veh/h), in speed (km/h), and in the vehicles on the
 # road, as a share of their mean number.
 _FLOW_ERROR, _SPEED_ERROR, _VEHICLES_ERROR = 200.0, 10.0, 0.07
+_ESTIMATE_ERROR = 0.04  # in the flow of a ramp that is not counted, as a share of the origin's
 _NOISE = 0.5  # in those units; smaller errors count by their square, as a detector's noise should
 
 
@@ -118,19 +118,23 @@ class Fit:
         speeds = Unknown(*(self.usual_speed * x for x in _UNKNOWNS.free_speed))
         unknowns = _UNKNOWNS._replace(free_speed=speeds)[: self.named]
         days, minutes = self.inputs.entering.shape[:2]
-        luck = functools.partial(
-            draw_luck, self.cells, max(2, _SIMULATED_DAYS // days), days, minutes
-        )
+        tries = max(2, _SIMULATED_DAYS // days), days, minutes
+
+        def chance(seed: int) -> tuple[np.ndarray, np.ndarray]:
+            """The bottlenecks' luck, and the errors of the flows at the entries."""
+            sizes = self.cells.is_bottleneck.sum(), len(self.layout.entries)
+            luck, errors = (draw_luck((*tries, n), seed + 1000 * i) for i, n in enumerate(sizes))
+            return luck, errors
+
         guess, device = self._first_guess(), compiler.find_devices(None)[0]
-        traced = compiler.trace(self._scores, device, np.float32(guess), luck(0))
+        traced = compiler.trace(self._scores, device, guess.astype("f4"), *chance(0))
         score = compiler.compile_traced(traced, device)
 
         def scores(cloud: np.ndarray, round_: int) -> np.ndarray:
-            shared = jnp.asarray(luck(round_))
+            shared = jax.device_put(chance(round_))
             with ThreadPoolExecutor(core_count()) as pool:
-                return np.array(
-                    list(pool.map(lambda x: np.asarray(score(x, shared)), np.float32(cloud)))
-                )
+                found = pool.map(lambda x: np.asarray(score(x, *shared)), cloud.astype("f4"))
+                return np.array(list(found))
 
         mean, covariance = posterior(scores, guess, [*unknowns, *[_FACTOR] * len(self.others)])
         named, (low, high, _) = mean[: self.named], np.array(unknowns).T
@@ -162,7 +166,7 @@ class Fit:
             factors.at[self.others].set(values[self.named :]).at[self.main].set(1)[self.stretch_of]
         )
 
-    def _scores(self, values: jax.Array, luck: jax.Array) -> jax.Array:
+    def _scores(self, values: jax.Array, luck: jax.Array, errors: jax.Array) -> jax.Array:
         """Each day's score with these values."""
         lanes = self.cells.lanes[self.cells.detector_cells]
         lengths = stands_for(self.layout, self.is_used)
@@ -183,13 +187,21 @@ class Fit:
 
         diagram = Diagram.of(self.layout).replace(**_Values(*values[: self.named]).for_a_file())
         cells = dataclasses.replace(self.cells, factors=self._factors(values))
-        tries = jax.vmap(lambda x: scaled(simulate(cells, diagram, self.inputs, self.block, x)))(
-            luck
-        )
+        # Without errors in the ramps' estimates, the capacity's spread would have to explain them.
+        is_estimated = [False, *(x.station is None for x in self.layout.on_ramps)]
+        doubt = _ESTIMATE_ERROR * self.inputs.entering[..., :1] * is_estimated
+
+        def one_try(luck: jax.Array, errors: jax.Array) -> list[jax.Array]:
+            entering = self.inputs.entering + (not measured.has_waiting) * doubt * errors
+            inputs = self.inputs._replace(entering=jnp.maximum(entering, 0))
+            return scaled(simulate(cells, diagram, inputs, self.block, luck))
+
+        tries = jax.vmap(one_try)(luck, errors)
         # All detectors' flows together weigh as much as their speeds, and as the vehicles.
         weights = 1 / self.is_used.sum(), 1 / self.is_used.sum(), 1
         parts = zip(weights, tries, scaled(measured), strict=True)
-        return sum(weight * _forecast_score(x, y).sum(-1) for weight, x, y in parts).mean(1)
+        scores = [weight * _forecast_score(x, y).sum(-1).mean(1) for weight, x, y in parts]
+        return jnp.stack(scores).sum(0)
 
 
 def _forecast_score(tries: jax.Array, measured: Any) -> jax.Array:

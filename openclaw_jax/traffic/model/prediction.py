@@ -23,10 +23,10 @@ class Inputs(NamedTuple):
     rates: Any = None  # [on-ramps] veh/h; None without control
 
 
-def draw_luck(cells: Cells, tries: int, days: int, minutes: int, seed: int) -> np.ndarray:
-    """`[tries, days, minutes, bottlenecks]`: each one's luck."""
-    shape = minutes, tries, days, cells.is_bottleneck.sum()
-    luck = np.random.default_rng(seed).standard_normal(shape, np.float32)
+def draw_luck(shape: tuple[int, ...], seed: int) -> np.ndarray:
+    """`[tries, days, minutes, places]`: standard normal numbers that drift by the minute."""
+    tries, days, minutes, places = shape
+    luck = np.random.default_rng(seed).standard_normal((minutes, tries, days, places), np.float32)
     for minute in range(1, minutes):
         luck[minute] = drifted(luck[minute - 1], luck[minute])
     return np.moveaxis(luck, 0, 2)
@@ -53,7 +53,7 @@ def predicted(layout: Layout, days: Inputs, block: int) -> Observed:
     """`simulate` for a corridor file, averaged over luck."""
     cells, diagram = Cells.of(layout), Diagram.of(layout)
     count = _TRIES if diagram.capacity_spread else 1
-    luck = draw_luck(cells, count, *days.entering.shape[:2], seed=0)
+    luck = draw_luck((count, *days.entering.shape[:2], cells.is_bottleneck.sum()), seed=0)
     tries = jax.vmap(lambda luck: simulate(cells, diagram, days, block, luck))
     flows, speeds, waiting = jax.device_get(jax.jit(tries)(luck))
     # The mean flow over the mean density keeps the mean number of vehicles.

@@ -14,6 +14,7 @@ from openclaw_jax.traffic.model.layout import Layout, OffRamp, OnRamp
 QUEUED = 0.7  # traffic below this share of the usual speed is in a queue
 MOST_EXITING = 0.9  # the highest share of an off-ramp
 _FLOW_WINDOW, _SHARE_WINDOW = 15, 31  # the minutes over which estimates are averaged
+MISCOUNT = 0.04  # two sound stations differ by less than this share of their flow
 _PEAK_WINDOW = 30  # minutes
 _PEAK_SHARE, _PEAK_FLOW = 0.15, 200  # a peak may be off by this share, or so many veh/h
 
@@ -67,6 +68,7 @@ def ramp_flows(layout: Layout, counted: Counted) -> RampFlows:
     stations, notes, gaps = _stations(layout, counted), list[str](), list[Gap]()
     ramps = sorted(layout.ramps, key=lambda ramp: ramp.at)
     entering, shares, passing = [counted.origin], [], counted.origin
+    drift = 0.0  # the share of the flow that the stations so far have gained by no ramp
     for first, second in itertools.pairwise([*stations, None]):
         assert first is not None
         inside = [x for x in ramps if first.at < x.at <= (second.at if second else np.inf)]
@@ -76,11 +78,15 @@ def ramp_flows(layout: Layout, counted: Counted) -> RampFlows:
         if second and (gain := _gain(first, second, layout.km)) is not None:
             gain -= sum(_sign(ramp) * _smoothed(x, _FLOW_WINDOW) for ramp, x in flows.items())
             uncounted = [x for x in inside if x not in flows]
+            if uncounted:  # else the stations' small errors would add up along the road
+                gain, drift = gain + drift * passing, 0.0
             if all(isinstance(x, OffRamp) for x in uncounted):
                 gain = _evened_out(gain, passing, first.is_slow | second.is_slow)
             estimated = _shared_out(gain, passing, uncounted)
             rest = np.mean(gain - sum(_sign(ramp) * x for ramp, x in estimated.items()))
             gaps.append(Gap(first.at, second.at, names, float(passing.mean()), float(rest)))
+            if abs(rest) < MISCOUNT * passing.mean():
+                drift += rest / passing.mean()
             flows |= estimated
         for ramp in inside:
             flow = (

@@ -8,6 +8,7 @@ import numpy as np
 
 from openclaw_jax.traffic.model.layout import LEAST_GAP, Layout, OffRamp, OnRamp
 from openclaw_jax.traffic.model.ramp_flows import (
+    MISCOUNT,
     Counted,
     Gap,
     plausible_peaks,
@@ -15,8 +16,8 @@ from openclaw_jax.traffic.model.ramp_flows import (
     typical_peak,
 )
 
-# A gap between stations hides a ramp if it gains or loses this share of its flow and so many veh/h.
-_HIDDEN_SHARE, _HIDDEN_FLOW = 0.04, 100
+# A gap between stations hides a ramp if it gains or loses more than a miscount, and so many veh/h.
+_HIDDEN_FLOW = 100
 _EXIT_SHARE = 0.02  # an exit's share is replaced if the counts differ from it by more
 _MOST_RAMPS = 50
 
@@ -25,7 +26,7 @@ def surveyed(layout: Layout, counted: Counted) -> tuple[Layout, list[str]]:
     """The corridor with the ramps, peaks and shares that its counts show; and what was changed."""
     notes = []
     for gap in ramp_flows(layout, counted).gaps:
-        if abs(gap.unexplained) > max(_HIDDEN_SHARE * gap.passing, _HIDDEN_FLOW):
+        if abs(gap.unexplained) > max(MISCOUNT * gap.passing, _HIDDEN_FLOW):
             layout, note = _with_hidden_ramp(layout, gap)
             notes.append(note)
     found = ramp_flows(layout, counted)
