@@ -87,6 +87,7 @@ def controller(name: str, out: Path) -> tuple[oc.Policy, traffic.Corridor]:
     kind, *details = own.split("-")
     road = out / f"{model or 'refitted'}.toml"
     env = OneKind(road=road, kind=details[1]) if details[1:] else traffic.Corridor(road=road)
+    env = env.replace(sign_cost=0.03)  # as in PPO's preset
     if kind == "trial":
         return traffic.trial(env), env
     if kind in BASELINES:

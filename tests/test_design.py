@@ -66,7 +66,9 @@ def test_imports_point_down(package):
 INTERNAL = {
     # Plumbing: errors, files, tables, statistics and pictures.
     "core.errors": "MAX_SEED checked_episodes checked_seed unknown whole_number",
+    "core.config": "core_count",
     "core.extras": "require",
+    "execution": "compiler",
     "core.formatting": "format_table",
     "io": "folders guard",
     "io.documents": "damaged parse_json read_toml read_versioned",

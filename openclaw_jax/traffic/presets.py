@@ -75,7 +75,7 @@ PRESETS = {
         # Many requests come to the same limit, so a bonus for entropy would reward needless ones.
         "Corridor-v0": _borrowed(
             8_000_000, _PPO, gamma=0.96, gae_lambda=0.85, num_envs=128, epochs=3, entropy_bonus=0.0
-        ),
+        )._replace(env_settings={"sign_cost": 0.03}),
     },
     "trpo": {
         "Traffic-v0": _borrowed(500_000, _ON_POLICY, gamma=0.7, num_envs=32, epochs=5),

@@ -43,11 +43,18 @@ def test_a_strided_layer_has_the_forward_derivatives_that_trpo_needs():
 
 
 @pytest.mark.parametrize(
-    ("platform", "batch", "native"), [("cpu", 2, False), ("cuda", 2, True), ("cpu", 2**20, True)]
+    ("platform", "batch", "planes", "native"),
+    [
+        ("cpu", 2, 3, False),
+        ("cpu", 2**20, 3, True),
+        ("cuda", 2, 3, False),
+        ("cuda", 2, 16, True),
+        ("tpu", 2, 3, True),
+    ],
 )
-def test_the_lowering_follows_the_back_end_and_the_size(platform, batch, native):
+def test_the_lowering_follows_the_back_end_and_the_size(platform, batch, planes, native):
     layer = convolution(4, 3, 1, "same", "ours")
-    images = jax.ShapeDtypeStruct((batch, 8, 8, 3), np.float32)
+    images = jax.ShapeDtypeStruct((batch, 8, 8, planes), np.float32)
     params = jax.eval_shape(layer.init, jax.random.key(0), images)
     exported = jax.export.export(jax.jit(layer.apply), platforms=[platform])(params, images)
     assert ("stablehlo.convolution" in exported.mlir_module()) == native

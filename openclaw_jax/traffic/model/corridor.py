@@ -91,7 +91,7 @@ class Corridor(DemandEnv):
         0.05, "In training, a day's capacity and compliance vary by up to this share.", high=0.3
     )
     sign_cost: float = setting(
-        0.03, "Reward lost for a change of a sign, and for each minute that one or a meter is on."
+        0.01, "Reward lost for a change of a sign, and for each minute that one or a meter is on."
     )
     capacity_drop: float | None = setting(None, "Overrides the corridor file's value.", high=0.5)
     compliance: float | None = setting(None, "Overrides the corridor file's value.", high=1)
