@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import openclaw_jax as oc
 from openclaw_jax import traffic
-from openclaw_jax.cli.arguments import File, Folder, Option, Positional, RunFolder, flag
+from openclaw_jax.cli.arguments import File, Folder, Option, Positional, flag
 from openclaw_jax.cli.common import on_device, open_run, output_folder, print_data_notes, report
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import InputError
@@ -94,10 +94,10 @@ class _Days(CountFlags):
 class Evaluate(_Days):
     """Print the time spent under a run and the baselines, on the same days; draw one day."""
 
-    folder: RunFolder
-    """A run or a sweep that was trained on Traffic-v0 or Corridor-v0."""
+    source: Annotated[Path, Positional("RUN | CORRIDOR")]
+    """A run or a sweep on Traffic-v0 or Corridor-v0; or a corridor file, for the baselines."""
     out: Annotated[Path | None, Option("PATH")] = None
-    """Traffic-v0's picture, or the folder for a corridor's report. By default, in RUN."""
+    """Traffic-v0's picture, or the folder for a corridor's report. By default, in RUN or runs/."""
     device: str = "auto"
     """cpu, gpu, tpu or gpu:1."""
 
@@ -185,13 +185,18 @@ def _calibrate(arguments: Calibrate) -> None:
     out = arguments.out or road.with_name(f"{road.stem}-fitted.toml")
     if out.suffix.lower() != ".toml" or out.resolve() == road.resolve():
         raise InputError(f"--out must be a .toml file other than {road}. Try --out fitted.toml.")
-    check_outputs([out, picture := out.with_suffix(".png")], [road, arguments.counts])
+    check_outputs([out, out.with_suffix(".png")], [road, arguments.counts])
     with on_device("auto"):
         fit = traffic.calibrate(arguments.road, arguments.counts, **_count_options(arguments))
+    report(*_saved_fit(fit, out), as_json=arguments.json)
+
+
+def _saved_fit(fit: Any, out: Path) -> tuple[dict[str, Any], str]:
+    """Write a calibration and its picture. Gives what to print, as JSON and as text."""
     fit.save(out)
-    fit.plot(picture)
+    fit.plot(picture := out.with_suffix(".png"))
     result = {"corridor": out, "picture": picture, **fit.summary()}
-    report(result, f"{fit}\n\nWrote {out}; see {picture}", as_json=arguments.json)
+    return result, f"{fit}\n\nWrote {out}; see {picture}"
 
 
 def _load(folder: Path) -> list["oc.Run"]:
@@ -224,8 +229,8 @@ def _with_demand(make: Callable[..., Any], arguments: _Days) -> Any:
 def _evaluate(arguments: Evaluate) -> None:
     arguments.check()
     with on_device(arguments.device):
-        runs = _load(arguments.folder)
-        is_corridor = isinstance(runs[0].env.unwrapped, traffic.Corridor)
+        runs = [] if arguments.source.suffix.lower() == ".toml" else _load(arguments.source)
+        is_corridor = not runs or isinstance(runs[0].env.unwrapped, traffic.Corridor)
         (_evaluate_corridor if is_corridor else _evaluate_traffic)(arguments, runs)
 
 
@@ -236,13 +241,13 @@ def _evaluate_traffic(arguments: Evaluate, runs: Sequence["oc.Run"]) -> None:
     from openclaw_jax.traffic.outputs import check_outputs
 
     check_traffic(runs[0].env.unwrapped)
-    picture = arguments.out or arguments.folder / "density.png"
+    picture = arguments.out or arguments.source / "density.png"
     check_outputs([picture], [arguments.counts])
     check_picture_path(picture)
     env = _with_demand(runs[0].env.unwrapped.replace, arguments)
     found = compare_runs(runs, env, arguments.days, seed=arguments.seed)
     found.plot(picture)
-    result = {"folder": arguments.folder, **found.summary(), "notes": env.data_notes}
+    result = {"folder": arguments.source, **found.summary(), "notes": env.data_notes}
     report(result | {"picture": picture}, f"{found}\nSee {picture}", as_json=arguments.json)
 
 
@@ -250,14 +255,22 @@ def _evaluate_corridor(arguments: Evaluate, runs: Sequence["oc.Run"]) -> None:
     from openclaw_jax.traffic.control.controllers import corridor_controllers
     from openclaw_jax.traffic.control.report import check_report_folder
 
-    trained: Any = runs[0].env.unwrapped
-    out = arguments.out or arguments.folder / "report"
-    check_report_folder(out, "model", arguments.counts)
-    env = _with_demand(trained.replace, arguments)
-    with output_folder(out, "report") as folder:
+    out = arguments.out or (arguments.source / "report" if runs else None)
+    if out is not None:
+        check_report_folder(out, "model", arguments.counts)
+    trained, env = _corridors(arguments, runs)
+    with output_folder(out, f"report-{arguments.source.stem}") as folder:
         policies = corridor_controllers(trained, runs)
         found = traffic.compare(policies, env, arguments.days, seed=arguments.seed)
-        _report(found, env, folder, arguments.json)
+        report(*_saved_report(found, env, folder), as_json=arguments.json)
+
+
+def _corridors(arguments: Evaluate | Sumo, runs: Sequence["oc.Run"]) -> tuple[Any, Any]:
+    """The corridor that controllers are made for, and the one with the days that are asked for."""
+    if runs:
+        return runs[0].env.unwrapped, _with_demand(runs[0].env.unwrapped.replace, arguments)
+    env = _with_demand(functools.partial(traffic.Corridor, road=arguments.source), arguments)
+    return env, env
 
 
 def _corridor_runs(source: Path) -> list["oc.Run"]:
@@ -305,12 +318,7 @@ def _sumo(arguments: Sumo) -> None:
         check_report_folder(arguments.out, "sumo", arguments.counts, arguments.source)
     with on_device("cpu"):
         runs = _corridor_runs(arguments.source)
-        if runs:
-            trained: Any = runs[0].env.unwrapped
-            env = _with_demand(trained.replace, arguments)
-        else:
-            make = functools.partial(traffic.Corridor, road=arguments.source)
-            trained = env = _with_demand(make, arguments)
+        trained, env = _corridors(arguments, runs)
         days = sumo_days(env, arguments.days, arguments.seed)
         scenario = Scenario(days, arguments.seed, arguments.drivers)
         with output_folder(arguments.out, f"sumo-{arguments.source.stem}") as folder:
@@ -320,6 +328,7 @@ def _sumo(arguments: Sumo) -> None:
                 check_outputs([folder / x for x in _REFITTED], [arguments.counts, arguments.source])
             policies = corridor_controllers(trained, runs, arguments.controllers)
             if arguments.refit:
+                policies |= corridor_controllers(trained, runs, ["no_control"])
                 policies["trial"] = traffic.trial(trained)
             found = traffic.compare(
                 policies,
@@ -331,17 +340,15 @@ def _sumo(arguments: Sumo) -> None:
                 sumo_folder=folder / "sumo",
                 progress=True,
             )
-            _report(found, env, folder, arguments.json, refit=arguments.refit)
+            result, text = _saved_report(found, env, folder)
+            if arguments.refit:
+                result["refit"], more = _saved_fit(traffic.refit(found), folder / _REFITTED[0])
+                text += f"\n\n{more}"
+            report(result, text, as_json=arguments.json)
 
 
-def _report(found: Any, env: Any, folder: Path, as_json: bool, refit: bool = False) -> None:
+def _saved_report(found: Any, env: Any, folder: Path) -> tuple[dict[str, Any], str]:
+    """Write a comparison. Gives what to print, as JSON and as text."""
     found.save(folder)
     result = {"folder": folder, **found.summary(), "notes": env.data_notes}
-    text = f"{found}\nSee days.csv and report.png in {folder}"
-    if refit:
-        fit, (out, picture) = traffic.refit(found), (folder / name for name in _REFITTED)
-        fit.save(out)
-        fit.plot(picture)
-        result["refit"] = {"corridor": out, "picture": picture, **fit.summary()}
-        text += f"\n\n{fit}\n\nWrote {out}; see {picture}"
-    report(result, text, as_json=as_json)
+    return result, f"{found}\nSee days.csv and report.png in {folder}"

@@ -43,6 +43,13 @@ def test_one_day_is_too_few_to_refit_on():
         traffic.refit(env)
 
 
+def test_days_that_all_have_limits_do_not_show_the_bottlenecks():
+    env = corridor()
+    low = no_control(env).replace(levels=0 * no_control(env).levels)
+    with pytest.raises(oc.InputError, match="Add the controller no_control"):
+        traffic.refit(traffic.compare({"low": low}, env, 2))
+
+
 def test_a_refit_to_days_that_are_unlike_the_road_gets_no_saving():
     env = corridor(settings={"demand_scale": 0.5})
     logged = traffic.compare({"none": no_control(env)}, env, 2)

@@ -9,9 +9,13 @@ import pytest
 import tomli_w
 
 from openclaw_jax import traffic
+from openclaw_jax.cli.main import main
 from openclaw_jax.io.files import csv_text
+from openclaw_jax.traffic.control import controllers
 from openclaw_jax.traffic.control.controllers import no_control
+from openclaw_jax.traffic.model.corridor_counts import read_counted
 from openclaw_jax.traffic.model.layout_file import EXAMPLE, read_layout
+from openclaw_jax.traffic.model.ramp_flows import ramp_flows
 
 sys.path.append(str(Path(__file__).parents[2] / "bench"))
 HOURS = {"start": "06:00", "end": "08:00"}
@@ -166,3 +170,21 @@ def test_a_road_with_hidden_ramps_is_reproduced_on_days_left_out(tmp_path):
     assert fit.vehicle_hours["modelled"] == pytest.approx(truth, rel=0.1)
     assert fit.model["capacity"] == pytest.approx(road.model["capacity"], rel=0.05)
     assert (len(fit.layout.on_ramps), fit.disagreements) == (2, ())
+
+
+def test_a_ramp_whose_station_was_never_observed_is_in_doubt(write):
+    ramps = [{"at": 1.7, "station": "seen"}, {"at": 2.5, "station": "dead"}]
+    road, counts = write(
+        {"on_ramps": ramps}, a=(370, 100), b=(430, 100), seen=(20, 50), dead=(0, "")
+    )
+    layout = read_layout(road)
+    counted = read_counted(counts, layout, layout.count_options({}), needs_speeds=True)
+    np.testing.assert_allclose(ramp_flows(layout, counted).doubt.mean((0, 1)), [0, 0, 168], 1e-4)
+
+
+def test_a_corridor_file_can_be_evaluated_without_a_run(write, tmp_path, monkeypatch):
+    monkeypatch.setattr(controllers, "tuned", lambda env, rules: no_control(env))
+    road, counts = write(b=(430, 100))
+    command = f"traffic evaluate {road} --demand {counts} --out {tmp_path / 'report'}"
+    assert main(command.split()) == 0
+    assert (tmp_path / "report/days.csv").read_text().count(",feedback,") == 3

@@ -44,9 +44,9 @@ def _holds_flags(cells: list[str]) -> bool:
 def _holds_kinds(cells: list[str]) -> bool:
     filled = [cell for cell in cells if cell.lower() not in BLANK]
     values = {word for cell in set(filled) for word in cell.split("|")}
-    return 2 <= len(values) <= len(filled) / 2 and 2 * sum(
-        map(bool, map(_WORD.match, values))
-    ) > len(values)
+    words = [value for value in values if _WORD.match(value)]
+    repeat = 2 <= len(values) <= len(filled) / 2
+    return repeat and len(words) > len(values) / 2
 
 
 def item_tables(listing: Table, separator: str | None) -> tuple[set[str], dict[str, Table]]:

@@ -35,13 +35,12 @@ def refit(report: Report) -> Calibration:
     if not isinstance(report, Report):
         raise InputError(f"This needs the result of traffic.compare, got {type(report).__name__}.")
     check_can_refit(env := report.env)
-    logs = [
-        (
-            inputs_of(env, x),
-            Observed.in_blocks(x.minutes.flows, x.minutes.speeds, x.minutes.queues.sum(2), BLOCK),
+    if not any((x.levels == env.rules.top).all() for x in report.traces.values()):
+        raise InputError(
+            "Refitting needs days without limits, on which to find the bottlenecks. Add the "
+            "controller no_control to the comparison."
         )
-        for x in report.traces.values()
-    ]
+    logs = [(inputs_of(env, x), Observed.of(x.minutes, BLOCK)) for x in report.traces.values()]
     inputs, measured = jax.tree.map(lambda *x: np.concatenate(x), *logs)
     labels = [f"{day}, {name}" for name in report.traces for day in report.days]
     days = np.arange(len(labels)).reshape(len(logs), -1).T

@@ -30,9 +30,7 @@ def of_sumo(env: Corridor, traces: Iterable[Trace]) -> list[str]:
     """Where SUMO disagrees with the detectors, if one of the controllers left the road alone."""
     for trace in traces if env.measured is not None else ():
         if (trace.levels == env.rules.top).all() and np.isinf(trace.rates).all():
-            flows, speeds, queues = trace.minutes.flows, trace.minutes.speeds, trace.minutes.queues
-            simulated = Observed.in_blocks(flows, speeds, queues.sum(2), _block(env))
-            return _beside_measured(env, simulated)
+            return _beside_measured(env, Observed.of(trace.minutes, _block(env)))
     return []
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from openclaw_jax.traffic.model.cells import Minute
 from openclaw_jax.traffic.model.layout import Layout
 from openclaw_jax.traffic.model.ramp_flows import plausible_peaks, typical_peak
 
@@ -32,6 +33,11 @@ class Observed(NamedTuple):
 
         speeds = mean((flows + 1) * speeds) / mean(flows + 1)
         return cls(mean(flows), speeds, 0.0 if waiting is None else mean(waiting))
+
+    @classmethod
+    def of(cls, minutes: Minute, block: int) -> "Observed":
+        """From a simulation's minutes, with the axes `[days, minutes]`."""
+        return cls.in_blocks(minutes.flows, minutes.speeds, minutes.queues.sum(2), block)
 
     @property
     def has_waiting(self) -> bool:

@@ -177,7 +177,8 @@ def calibrate(road: PathLike, counts: PathLike, **options: Any) -> Calibration:
     demand = ramp_flows(layout, counted)
     measured = Observed.in_blocks(counted.flows, counted.speeds, None, block)
     days, day_notes = _usable_days(counted, measured, counts)
-    inputs, dates = Inputs(demand.entering, demand.exit_shares), list(map(str, counted.dates))
+    inputs = Inputs(demand.entering, demand.exit_shares, doubt=demand.doubt)
+    dates = list(map(str, counted.dates))
     found = fit_and_check(layout, inputs, measured, block, days, dates, chosen.start_clock())
     return dataclasses.replace(
         found,

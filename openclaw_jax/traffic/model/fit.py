@@ -68,7 +68,6 @@ _SIMULATED_DAYS = 36  # for each set of values; every day gets at least two trie
 # These errors weigh the same: in a lane's flow (veh/h), in speed (km/h), and in the vehicles on the
 # road, as a share of their mean number.
 _FLOW_ERROR, _SPEED_ERROR, _VEHICLES_ERROR = 200.0, 10.0, 0.07
-_ESTIMATE_ERROR = 0.04  # in the flow of a ramp that is not counted, as a share of the origin's
 _NOISE = 0.5  # in those units; smaller errors count by their square, as a detector's noise should
 
 
@@ -188,12 +187,11 @@ class Fit:
         diagram = Diagram.of(self.layout).replace(**_Values(*values[: self.named]).for_a_file())
         cells = dataclasses.replace(self.cells, factors=self._factors(values))
         # Without errors in the ramps' estimates, the capacity's spread would have to explain them.
-        is_estimated = [False, *(x.station is None for x in self.layout.on_ramps)]
-        doubt = _ESTIMATE_ERROR * self.inputs.entering[..., :1] * is_estimated
+        doubt = 0 if self.inputs.doubt is None else self.inputs.doubt
 
         def one_try(luck: jax.Array, errors: jax.Array) -> list[jax.Array]:
-            entering = self.inputs.entering + (not measured.has_waiting) * doubt * errors
-            inputs = self.inputs._replace(entering=jnp.maximum(entering, 0))
+            entering = jnp.maximum(self.inputs.entering + doubt * errors, 0)
+            inputs = self.inputs._replace(entering=entering, doubt=None)
             return scaled(simulate(cells, diagram, inputs, self.block, luck))
 
         tries = jax.vmap(one_try)(luck, errors)

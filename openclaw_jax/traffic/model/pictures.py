@@ -18,10 +18,11 @@ from openclaw_jax.traffic.model.layout import Layout
 def plot_fit(fit: Agreement, dates: Sequence[str], clock: str, path: PathLike | None) -> Figure:
     """Measured and modelled speeds on the slowest day, and all readings around the diagram."""
     layout, measured, predicted = fit.layout, fit.measured[:2], fit.simulated[:2]
+    source = "logged" if fit.measured.has_waiting else "measured"  # only a simulator logs queues
     figure, (left, middle, right) = style.new_figure(3)
     day = np.nansum(np.nanmax(measured[1]) - measured[1], (1, 2)).argmax()
     for axes, speeds, title in (
-        (left, measured[1], "Measured"),
+        (left, measured[1], source.capitalize()),
         (middle, predicted[1], "Fitted model"),
     ):
         mesh = draw_speeds(axes, layout, speeds[day], fit.block)
@@ -30,7 +31,7 @@ def plot_fit(fit: Agreement, dates: Sequence[str], clock: str, path: PathLike | 
     figure.colorbar(mesh, ax=[left, middle], label=f"speed, {layout.units}")
     lanes = [layout.lanes_at(detector.at) for detector in layout.detectors]
     for index, (label, (flows, speeds)) in enumerate(
-        {"measured": measured, "model": predicted}.items()
+        {source: measured, "model": predicted}.items()
     ):
         density = flows / lanes / speeds * layout.km
         right.scatter(

@@ -21,6 +21,7 @@ class Inputs(NamedTuple):
     exit_shares: Any  # [off-ramps]
     limits: Any = None  # [signs], as shares of the highest one; None without control
     rates: Any = None  # [on-ramps] veh/h; None without control
+    doubt: Any = None  # [entries] veh/h: the standard error of `entering`, if some are estimates
 
 
 def draw_luck(shape: tuple[int, ...], seed: int) -> np.ndarray:
@@ -45,8 +46,7 @@ def simulate(cells: Cells, diagram: Diagram, days: Inputs, block: int, luck: Any
         start = cells.at_start(diagram, day.entering[0], day.exit_shares[0])
         return jax.lax.scan(one_minute, start, (day, luck))[1]
 
-    minutes = jax.vmap(one_day)(days, luck)
-    return Observed.in_blocks(minutes.flows, minutes.speeds, minutes.queues.sum(2), block)
+    return Observed.of(jax.vmap(one_day)(days, luck), block)
 
 
 def predicted(layout: Layout, days: Inputs, block: int) -> Observed:

@@ -49,6 +49,7 @@ class RampFlows(NamedTuple):
     exit_shares: np.ndarray  # [days, minutes, off-ramps]
     notes: list[str]
     gaps: list[Gap]
+    doubt: np.ndarray  # [days, minutes, entries] veh/h: the standard error of `entering`
 
 
 class _Station(NamedTuple):
@@ -96,12 +97,16 @@ def ramp_flows(layout: Layout, counted: Counted) -> RampFlows:
                 entering.append(flow)
             else:
                 shares.append(_exit_share(layout, ramp, counted, flow, passing))
-            is_estimated = ramp in flows and ramp.at not in counted.ramps
-            if note := _note(layout, ramp, flow, passing, names * is_estimated, ramp in flows):
+            is_implied = ramp in flows and ramp.at not in counted.ramps
+            if note := _note(layout, ramp, flow, passing, names * is_implied, ramp in flows):
                 notes.append(f"The ramp {layout.label(ramp)} {note}")
             passing = np.maximum(passing + _sign(ramp) * flow, 0)
     exit_shares = np.stack(shares, -1) if shares else np.zeros((*passing.shape, 0))
-    return RampFlows(np.stack(entering, -1, dtype="f4"), exit_shares.astype("f4"), notes, gaps)
+    is_estimated = [False, *(x.at not in counted.ramps for x in layout.on_ramps)]
+    doubt = (MISCOUNT * counted.origin[..., None] * is_estimated).astype("f4")
+    return RampFlows(
+        np.stack(entering, -1, dtype="f4"), exit_shares.astype("f4"), notes, gaps, doubt
+    )
 
 
 def typical_peak(flows: np.ndarray) -> float:
