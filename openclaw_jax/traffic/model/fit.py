@@ -7,6 +7,7 @@ The score is a smooth form of the continuous ranked probability score (Gneiting 
 """
 
 import dataclasses
+import functools
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from openclaw_jax.traffic.model.cells import Cells
 from openclaw_jax.traffic.model.diagram import Diagram
 from openclaw_jax.traffic.model.layout import Layout
 from openclaw_jax.traffic.model.posterior import Unknown, posterior
-from openclaw_jax.traffic.model.prediction import Inputs, draw_luck, simulate
+from openclaw_jax.traffic.model.prediction import Chance, Inputs, simulate
 from openclaw_jax.traffic.model.ramp_flows import QUEUED
 
 
@@ -116,23 +117,19 @@ class Fit:
         """Search for the values."""
         speeds = Unknown(*(self.usual_speed * x for x in _UNKNOWNS.free_speed))
         unknowns = _UNKNOWNS._replace(free_speed=speeds)[: self.named]
-        days, minutes = self.inputs.entering.shape[:2]
-        tries = max(2, _SIMULATED_DAYS // days), days, minutes
+        days = len(self.inputs.entering)
 
-        def chance(seed: int) -> tuple[np.ndarray, np.ndarray]:
-            """The bottlenecks' luck, and the errors of the flows at the entries."""
-            sizes = self.cells.is_bottleneck.sum(), len(self.layout.entries)
-            luck, errors = (draw_luck((*tries, n), seed + 1000 * i) for i, n in enumerate(sizes))
-            return luck, errors
+        def chance(seed: int) -> Chance:
+            return Chance.draw(self.cells, self.inputs, max(2, _SIMULATED_DAYS // days), seed)
 
         guess, device = self._first_guess(), compiler.find_devices(None)[0]
-        traced = compiler.trace(self._scores, device, guess.astype("f4"), *chance(0))
+        traced = compiler.trace(self._scores, device, guess.astype("f4"), chance(0))
         score = compiler.compile_traced(traced, device)
 
         def scores(cloud: np.ndarray, round_: int) -> np.ndarray:
             shared = jax.device_put(chance(round_))
             with ThreadPoolExecutor(core_count()) as pool:
-                found = pool.map(lambda x: np.asarray(score(x, *shared)), cloud.astype("f4"))
+                found = pool.map(lambda x: np.asarray(score(x, shared)), cloud.astype("f4"))
                 return np.array(list(found))
 
         mean, covariance = posterior(scores, guess, [*unknowns, *[_FACTOR] * len(self.others)])
@@ -165,7 +162,7 @@ class Fit:
             factors.at[self.others].set(values[self.named :]).at[self.main].set(1)[self.stretch_of]
         )
 
-    def _scores(self, values: jax.Array, luck: jax.Array, errors: jax.Array) -> jax.Array:
+    def _scores(self, values: jax.Array, chance: Chance) -> jax.Array:
         """Each day's score with these values."""
         lanes = self.cells.lanes[self.cells.detector_cells]
         lengths = stands_for(self.layout, self.is_used)
@@ -186,15 +183,8 @@ class Fit:
 
         diagram = Diagram.of(self.layout).replace(**_Values(*values[: self.named]).for_a_file())
         cells = dataclasses.replace(self.cells, factors=self._factors(values))
-        # Without errors in the ramps' estimates, the capacity's spread would have to explain them.
-        doubt = 0 if self.inputs.doubt is None else self.inputs.doubt
-
-        def one_try(luck: jax.Array, errors: jax.Array) -> list[jax.Array]:
-            entering = jnp.maximum(self.inputs.entering + doubt * errors, 0)
-            inputs = self.inputs._replace(entering=entering, doubt=None)
-            return scaled(simulate(cells, diagram, inputs, self.block, luck))
-
-        tries = jax.vmap(one_try)(luck, errors)
+        one_try = functools.partial(simulate, cells, diagram, self.inputs, self.block)
+        tries = jax.vmap(lambda x: scaled(one_try(x)))(chance)
         # All detectors' flows together weigh as much as their speeds, and as the vehicles.
         weights = 1 / self.is_used.sum(), 1 / self.is_used.sum(), 1
         parts = zip(weights, tries, scaled(measured), strict=True)

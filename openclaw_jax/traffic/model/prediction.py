@@ -24,17 +24,33 @@ class Inputs(NamedTuple):
     doubt: Any = None  # [entries] veh/h: the standard error of `entering`, if some are estimates
 
 
-def draw_luck(shape: tuple[int, ...], seed: int) -> np.ndarray:
-    """`[tries, days, minutes, places]`: standard normal numbers that drift by the minute."""
-    tries, days, minutes, places = shape
-    luck = np.random.default_rng(seed).standard_normal((minutes, tries, days, places), np.float32)
-    for minute in range(1, minutes):
-        luck[minute] = drifted(luck[minute - 1], luck[minute])
-    return np.moveaxis(luck, 0, 2)
+class Chance(NamedTuple):
+    """Standard normal numbers that drift by the minute, as `[tries, days, minutes, places]`."""
+
+    luck: Any  # of the bottlenecks
+    errors: Any  # of the flows at the entries
+
+    @classmethod
+    def draw(cls, cells: Cells, days: Inputs, tries: int, seed: int) -> "Chance":
+        """For so many tries of each day."""
+        count, minutes, entries = days.entering.shape
+
+        def drifting(places: int, seed: int) -> np.ndarray:
+            shape = minutes, tries, count, places
+            values = np.random.default_rng(seed).standard_normal(shape, np.float32)
+            for minute in range(1, minutes):
+                values[minute] = drifted(values[minute - 1], values[minute])
+            return np.moveaxis(values, 0, 2)
+
+        return cls(drifting(cells.is_bottleneck.sum(), seed), drifting(entries, seed + 1000))
 
 
-def simulate(cells: Cells, diagram: Diagram, days: Inputs, block: int, luck: Any) -> Observed:
-    """The readings on some days, with one luck `[days, minutes, bottlenecks]`."""
+def simulate(cells: Cells, diagram: Diagram, days: Inputs, block: int, chance: Chance) -> Observed:
+    """The readings on some days, in one try."""
+    # Without errors in the ramps' estimates, the capacity's spread would have to explain them.
+    if days.doubt is not None:
+        entering = jnp.maximum(days.entering + days.doubt * chance.errors, 0)
+        days = days._replace(entering=entering, doubt=None)
 
     def one_minute(vehicles: Vehicles, given: tuple[Inputs, jax.Array]) -> tuple[Vehicles, Minute]:
         now, luck = given
@@ -46,16 +62,15 @@ def simulate(cells: Cells, diagram: Diagram, days: Inputs, block: int, luck: Any
         start = cells.at_start(diagram, day.entering[0], day.exit_shares[0])
         return jax.lax.scan(one_minute, start, (day, luck))[1]
 
-    return Observed.of(jax.vmap(one_day)(days, luck), block)
+    return Observed.of(jax.vmap(one_day)(days, chance.luck), block)
 
 
 def predicted(layout: Layout, days: Inputs, block: int) -> Observed:
-    """`simulate` for a corridor file, averaged over luck."""
+    """`simulate` for a corridor file, averaged over chance."""
     cells, diagram = Cells.of(layout), Diagram.of(layout)
-    count = _TRIES if diagram.capacity_spread else 1
-    luck = draw_luck((count, *days.entering.shape[:2], cells.is_bottleneck.sum()), seed=0)
-    tries = jax.vmap(lambda luck: simulate(cells, diagram, days, block, luck))
-    flows, speeds, waiting = jax.device_get(jax.jit(tries)(luck))
+    count = _TRIES if diagram.capacity_spread or np.any(days.doubt) else 1
+    tries = jax.vmap(lambda chance: simulate(cells, diagram, days, block, chance))
+    flows, speeds, waiting = jax.device_get(jax.jit(tries)(Chance.draw(cells, days, count, 0)))
     # The mean flow over the mean density keeps the mean number of vehicles.
     speeds = (flows + 1).mean(0) / ((flows + 1) / speeds).mean(0)
     return Observed(flows.mean(0), speeds, waiting.mean(0))
