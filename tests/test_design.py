@@ -89,6 +89,7 @@ INTERNAL = {
     "core.identity": "checksum",
     "core.leaf_paths": "filled_from named_leaves",
     "core.preset_tables": "Preset",
+    "core.record": "marked_field",
     "core.registry": "ENVS label_of",
     "storage": "run_folder",
     "training.fitting": "check_policy",

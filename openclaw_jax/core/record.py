@@ -21,6 +21,7 @@ def marked_field(**marks: Any) -> Any:
         marks: `split_by` names the setting that gives the length of their first axis, which is
             split between the devices of a run. `exact` keeps quantisation away from them.
             `fills_up` says that they start as zeros and are written from the front.
+            `zero_if_not_stored` gives zeros to a run that was stored without them.
     """
     return dataclasses.field(metadata=marks)
 

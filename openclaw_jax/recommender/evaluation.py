@@ -17,7 +17,7 @@ from openclaw_jax.core.policy import Policy
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.recommender.baselines import AbsGreedy, MaxEntropy, best_rule
 from openclaw_jax.recommender.dialogue import rules
-from openclaw_jax.recommender.dialogue.simulator import Simulator
+from openclaw_jax.recommender.dialogue.simulator import Simulator, Visit
 from openclaw_jax.recommender.protocols import as_protocol, env_of, with_users
 from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.reporting import style
@@ -32,6 +32,8 @@ HEADINGS = {
     "sr_at_10": "SR@10",
     "sr_at_15": "SR@15",
     "average_turns": "AT",
+    "items_shown": "items shown",
+    "effort": "effort",
     "hdcg": "hDCG",
     "coverage": "coverage",
     "long_tail_sr": "long-tail SR",
@@ -47,6 +49,9 @@ class Results:
         figures: `figures[metric][policy]`.
         success_by_turn: For each policy, the share that has succeeded by each turn from 1 to 15.
         turns: For each policy, the last turn of every conversation. A failure counts as 15.
+        effort: For each policy, every conversation's questions plus `list_cost` times its lists.
+            A failure counts as one list more.
+        list_cost: That of the run. In the published protocol it is 1, so effort equals turns.
         users: A sentence on the simulated users' mistakes.
         diverged: Whether the agent's training reached NaN or infinity.
     """
@@ -55,14 +60,18 @@ class Results:
     figures: dict[str, dict[str, float]]
     success_by_turn: dict[str, np.ndarray]
     turns: dict[str, np.ndarray]
+    effort: dict[str, np.ndarray]
+    list_cost: float
     users: str
     diverged: bool = False
 
     def turns_saved(self, against: str = "rule") -> Estimate:
         """How many turns fewer the agent takes, with a 95% interval over paired conversations."""
-        if against not in self.turns:
-            raise unknown("policy", against, self.turns)
-        return mean_interval(self.turns[against] - self.turns["agent"])
+        return _saved(self.turns, against)
+
+    def effort_saved(self, against: str = "rule") -> Estimate:
+        """The same for the effort, in questions."""
+        return _saved(self.effort, against)
 
     def __repr__(self) -> str:
         rows = [
@@ -88,6 +97,12 @@ class Results:
         return style.save_figure(figure, path)
 
 
+def _saved(costs: dict[str, np.ndarray], against: str) -> Estimate:
+    if against not in costs:
+        raise unknown("policy", against, costs)
+    return mean_interval(costs[against] - costs["agent"])
+
+
 def evaluate(
     run: Run,
     *,
@@ -96,6 +111,7 @@ def evaluate(
     wrong_rate: float | None = None,
     unsure_rate: float | None = None,
     wrong_nos: int | None = None,
+    need_rate: float | None = None,
 ) -> Results:
     """Play every pair of a split with the agent, and with four baselines.
 
@@ -108,11 +124,13 @@ def evaluate(
         seed: Decides the openings and the mistakes, which are the same for every policy.
         wrong_rate: The share of wrong answers.
         unsure_rate: The share of answers that are "not sure".
-        wrong_nos: The user wrongly says no to the first this many attributes that they want. If
-            none of the last three arguments is given, users err as in training. Otherwise, those
-            that are left out are 0.
+        wrong_nos: The user wrongly says no to the first this many attributes that they want.
+        need_rate: The share of their targets' attributes that users need. They say no to the rest.
+            If none of the last four arguments is given, users err as in training. Otherwise, they
+            make only the mistakes that are given.
     """
-    env, seed = with_users(env_of(run), wrong_rate, unsure_rate, wrong_nos), checked_seed(seed)
+    env = with_users(env_of(run), wrong_rate, unsure_rate, wrong_nos, need_rate)
+    seed = checked_seed(seed)
     if split not in ("test", "valid"):
         raise unknown("split", split, ("test", "valid"))
     run, standing = chosen(run)
@@ -150,17 +168,21 @@ def compare(players: dict[str, tuple[Policy, Simulator]], pairs: np.ndarray, see
     plays = np.bincount(world.user_items[:, 1], minlength=len(world.item_vectors))
     in_tail = (plays[pairs[:, 1:]] <= np.quantile(plays, 1 - _HEAD_SHARE)).all(1)
     figures: dict[str, dict[str, float]] = {name: {} for name in HEADINGS}
-    curves, last_turns = {}, {}
+    curves, last_turns, effort, list_cost = {}, {}, {}, getattr(first, "list_cost", 1.0)
     for name, future in pending.items():
         results, shown = future.result()
         found, turns = results["success"] > 0, results["turns"]
         last_turns[name] = turns
+        effort[name] = turns + (list_cost - 1) * (results["lists"] + ~found)
         curves[name] = np.array([(found & (turns <= t)).mean() for t in range(1, rules.TURNS + 2)])
         tail = found[in_tail].mean() if in_tail.any() else np.nan
-        row = *curves[name][4::5], turns.mean(), results["hdcg"].mean(), shown.mean(), tail
+        means = (x.mean() for x in (turns, results["items"], effort[name], results["hdcg"], shown))
+        row = *curves[name][4::5], *means, tail
         for metric, value in zip(figures, row, strict=True):
             figures[metric][name] = float(value)
-    return Results(len(pairs), figures, curves, last_turns, _describe_users(first))
+    return Results(
+        len(pairs), figures, curves, last_turns, effort, list_cost, _describe_users(first)
+    )
 
 
 def _describe_users(env: Simulator) -> str:
@@ -168,6 +190,7 @@ def _describe_users(env: Simulator) -> str:
         f"{100 * env.wrong_rate:g}% of answers wrong": env.wrong_rate,
         f"{100 * env.unsure_rate:g}% not sure": env.unsure_rate,
         f'{env.wrong_nos} wrong "no"': env.wrong_nos,
+        f"no to the {100 - 100 * env.need_rate:g}% that they do not need": env.need_rate < 1,
     }
     return f"Simulated users: {', '.join(text for text, x in faults.items() if x) or 'truthful'}."
 
@@ -187,6 +210,10 @@ def _play(policy: Policy, env: Simulator, pairs: jax.Array, seed: jax.Array) -> 
         index = jnp.minimum(index, count - 1)
         return jax.vmap(env.arrive)(pairs[index], openings[index])
 
+    def metrics(state: Visit) -> dict[str, jax.Array]:
+        listed = state.dialogue.rejected.reshape(rules.TURNS, -1) >= 0
+        return env.metrics(state) | {"items": listed.sum(), "lists": listed.any(1).sum()}
+
     def turn(carry: Any) -> Any:
         time, index, state, results, shown = carry
         state, obs = jax.vmap(env.look)(state)
@@ -202,7 +229,7 @@ def _play(policy: Policy, env: Simulator, pairs: jax.Array, seed: jax.Array) -> 
         state, _, ended = jax.vmap(env.respond)(state, move, mistake_keys[index % count])
         results = {
             name: results[name].at[jnp.where(ended, index, count)].set(value, mode="drop")
-            for name, value in jax.vmap(env.metrics)(state).items()
+            for name, value in jax.vmap(metrics)(state).items()
         }
         index = jnp.where(ended, index.max() + jnp.cumsum(ended), index)
         state = jax.tree.map(lambda *x: jax.vmap(jnp.where)(ended, *x), arrive(index), state)
@@ -210,6 +237,6 @@ def _play(policy: Policy, env: Simulator, pairs: jax.Array, seed: jax.Array) -> 
 
     index = jnp.arange(_BATCH, dtype=jnp.int32)
     state = arrive(index)
-    results = jax.tree.map(lambda x: jnp.zeros(count, x.dtype), jax.vmap(env.metrics)(state))
+    results = jax.tree.map(lambda x: jnp.zeros(count, x.dtype), jax.vmap(metrics)(state))
     start = (0, index, state, results, jnp.zeros(len(env.world.item_vectors), bool))
     return jax.lax.while_loop(lambda carry: carry[1].min() < count, turn, start)[3:]

@@ -25,10 +25,14 @@ def as_protocol(env: Simulator, kind: type[Simulator], **settings: Any) -> Simul
 
 
 def with_users(
-    env: Simulator, wrong_rate: float | None, unsure_rate: float | None, wrong_nos: int | None
+    env: Simulator,
+    wrong_rate: float | None,
+    unsure_rate: float | None,
+    wrong_nos: int | None,
+    need_rate: float | None = None,
 ) -> Simulator:
-    """The environment with other error rates. None counts as 0, unless all three are None."""
-    given = {"wrong_rate": wrong_rate, "unsure_rate": unsure_rate, "wrong_nos": wrong_nos}
-    if all(value is None for value in given.values()):
-        return env
-    return env.replace(**{name: 0 if value is None else value for name, value in given.items()})
+    """The environment whose users make only these mistakes. With none given, it stays as it is."""
+    truthful = {"wrong_rate": 0, "unsure_rate": 0, "wrong_nos": 0, "need_rate": 1}
+    values = zip(truthful, (wrong_rate, unsure_rate, wrong_nos, need_rate), strict=True)
+    given = {name: value for name, value in values if value is not None}
+    return env.replace(**truthful | given) if given else env

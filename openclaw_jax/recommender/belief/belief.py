@@ -2,21 +2,26 @@
 
 If the user wants item v, a yes to an attribute has the chance
 
-    P(yes | v) = ε + (1 − 2ε) (1 if v has it, else ω s),
+    P(yes | v) = ρ (ε + (1 − 2ε) (1 if v has it, else ω s)),
 
 where ε is the chance of a wrong answer, s the belief's share of items that have the attribute, and
-ω the chance that the user also has a second item in mind. Bayes' rule updates the belief.
+ω the chance that the user also has a second item in mind. Most users have ρ = 1. Some have the
+habit of saying no to whatever they do not need, and ρ is then the share that they do need. Bayes'
+rule updates the belief over both the item and the habit.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import logit
 
-from openclaw_jax.core.record import Record
+from openclaw_jax.core.record import Record, marked_field
 from openclaw_jax.recommender.data.world import SHORTLIST, World
 from openclaw_jax.recommender.dialogue import rules
 from openclaw_jax.recommender.dialogue.rules import NO, TURNS, UNSURE, YES, Move
+
+_NEED_RATE = 0.4  # ρ of a user with the habit
 
 
 class Assumptions(NamedTuple):
@@ -24,11 +29,17 @@ class Assumptions(NamedTuple):
 
     doubt: float | jax.Array  # ε
     second_wish: float | jax.Array  # ω
+    habit_share: float | jax.Array = 0.0  # the chance of the habit, before any answer
+    need_rate: float | jax.Array = 1.0  # ρ
+
+    def with_habit(self, chance: float | jax.Array) -> "Assumptions":
+        """The model of a user who has the habit with this chance."""
+        return self._replace(need_rate=1 - chance * (1 - _NEED_RATE))
 
     def chance_of_yes(self, has: jax.Array, share: jax.Array) -> jax.Array:
         """P(yes | v). With the share in place of `has`, it is the chance over all items."""
         truth = has + (1 - has) * self.second_wish * share
-        return self.doubt + (1 - 2 * self.doubt) * truth
+        return self.need_rate * (self.doubt + (1 - 2 * self.doubt) * truth)
 
 
 class Belief(Record):
@@ -45,6 +56,12 @@ class Belief(Record):
     live: jax.Array  # [W] bool: not yet shown
     prior: jax.Array  # [W] log odds before any answer
     evidence: jax.Array  # [W] log likelihood of the answers
+    # [W]: by how much the answers raise the log odds of the habit, if the user wants this item
+    habit: jax.Array = marked_field(zero_if_not_stored=True)
+
+    def habit_chances(self, assumed: Assumptions) -> jax.Array:
+        """`[W]`: the probability of the habit, if the user wants each item."""
+        return jax.nn.sigmoid(logit(jnp.float32(assumed.habit_share)) + self.habit)
 
     @property
     def chances(self) -> jax.Array:
@@ -67,6 +84,7 @@ def begin(world: World, user: jax.Array, opening: jax.Array, questions: int) -> 
         live=items >= 0,
         prior=prior,
         evidence=jnp.zeros_like(prior),
+        habit=jnp.zeros_like(prior),
     )
 
 
@@ -77,9 +95,16 @@ def advance(
     answers = jnp.where(move.asked >= 0, answers, UNSURE)
     has = (rules.affinities(world, belief.items, move.asked) > 0).astype(jnp.float32)
     shares, said = has @ belief.chances, answers[:, None]
-    # The likelihood takes only two values for each answer: with the attribute, and without it.
-    yes = assumed.chance_of_yes(jnp.array([1.0, 0.0]), shares[:, None])
-    with_it, without = jnp.log(jnp.select([said == YES, said == NO], [yes, 1 - yes], 1)).T
+
+    def log_likelihood(user: Assumptions) -> jax.Array:
+        # It takes only two values for each answer: with the attribute, and without it.
+        yes = user.chance_of_yes(jnp.array([1.0, 0.0]), shares[:, None])
+        with_it, without = jnp.log(jnp.select([said == YES, said == NO], [yes, 1 - yes], 1)).T
+        return with_it @ has + without @ (1 - has)
+
+    usual = log_likelihood(assumed)
+    habit = log_likelihood(assumed.with_habit(1)) - usual
+    either = usual + jnp.log1p(belief.habit_chances(assumed) * jnp.expm1(habit))
     return belief.replace(
         turn=belief.turn + 1,
         asked=rules.noted(belief.turn, belief.asked, move.asked),
@@ -87,5 +112,6 @@ def advance(
         shares=rules.noted(belief.turn, belief.shares, shares),
         rejected=rules.noted(belief.turn, belief.rejected, rules.shown_items(belief, move)),
         live=belief.live & ~rules.shown_slots(belief, move),
-        evidence=belief.evidence + with_it @ has + without @ (1 - has),
+        evidence=belief.evidence + either,
+        habit=belief.habit + habit,
     )

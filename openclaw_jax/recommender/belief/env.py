@@ -16,7 +16,7 @@ from openclaw_jax.recommender.dialogue.rules import NO, TURNS, YES, Move
 from openclaw_jax.recommender.dialogue.simulator import Observation, Simulator, Visit
 from openclaw_jax.recommender.dialogue.survey import best, entropy
 
-TURN, TIMEOUT = -0.1, -1.0
+LIST, TIMEOUT = -0.1, -1.0  # rewards
 ITEMS = 50  # on the shortlist, of which ten are shown
 PRIVATE = ("wanted", "secrets")  # observations that only training may use
 _SMALLEST = 1e-7  # added to a probability before its logarithm is taken
@@ -42,6 +42,16 @@ class RecommendV1(Simulator):
     unsure_rate: float = 0.05
     varied_users: bool = setting(True, "Give each user from 0 to 2 times the two error rates.")
     newcomer_share: float = setting(0.15, "Share of the users whose history is hidden.", high=1)
+    habit_share: float = setting(
+        0.1, "Share of the users who say no to what they do not need.", high=1, if_not_stored=0.0
+    )
+    list_cost: float = setting(
+        3.0,
+        "How many questions cost a user as much as reading ten items.",
+        low=1,
+        high=10,
+        if_not_stored=1.0,
+    )
     doubt: float = setting(0.08, "The belief's chance that an answer is wrong.", above=0, below=0.5)
     second_wish: float = setting(
         0.3, "The belief's chance that the user has a second item in mind.", high=1
@@ -75,7 +85,7 @@ class RecommendV1(Simulator):
     @property
     def assumptions(self) -> Assumptions:
         """How the belief models users, which may differ from how they are simulated."""
-        return Assumptions(self.doubt, self.second_wish)
+        return Assumptions(self.doubt, self.second_wish, self.habit_share)
 
     def reset(self, key: jax.Array) -> tuple[Visit, Observation]:
         pair_key, rate_key, history_key = draws.split(key, 3)
@@ -85,14 +95,16 @@ class RecommendV1(Simulator):
         state = self.arrive(pair.at[0].set(jnp.where(is_new, newcomer, pair[0])), opening)
         if self.varied_users:
             state = state.replace(fallibility=draws.uniform(rate_key, (), 0, 2))
-        return self.look(state)
+        has_habit, unneeded = draws.uniform(draws.split_at(rate_key, jnp.int32(0)), (2,))
+        unneeded = (has_habit < self.habit_share) * (0.3 + 0.5 * unneeded)
+        return self.look(state.replace(unneeded=unneeded))
 
     def arrive(self, pair: jax.Array, opening: jax.Array) -> Visit:
         dialogue = belief.begin(self.arrays, pair[0], opening, self.questions)
         targets = jax.lax.argmax(dialogue.items == pair[1:, None], 1, jnp.int32)
         shapes = (SHORTLIST, self.questions), (ITEMS,)
         outlook = Outlook(*(jnp.full(shape, -1, jnp.int32) for shape in shapes))
-        return Visit(dialogue, outlook, targets, jnp.int32(0), jnp.float32(1))
+        return Visit(dialogue, outlook, targets, jnp.int32(0), jnp.float32(0), jnp.float32(1))
 
     def look(self, state: Visit) -> tuple[Visit, Observation]:
         world, known = self.arrays, state.dialogue
@@ -118,7 +130,7 @@ class RecommendV1(Simulator):
     def reward(
         self, move: Move, answers: jax.Array, found: jax.Array, late: jax.Array
     ) -> jax.Array:
-        return TURN + TIMEOUT * late
+        return jnp.where(move.asked[0] < 0, LIST, LIST / self.list_cost) + TIMEOUT * late
 
 
 def _log(chance: jax.Array) -> jax.Array:

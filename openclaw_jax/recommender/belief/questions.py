@@ -47,7 +47,8 @@ def shortlist(world: World, belief: Belief, size: int, assumed: Assumptions) -> 
     pool = best(everywhere * (1 - everywhere), fresh, _POOL)
     has = has_attributes(world, sample, pool).astype(jnp.float32)
     shares = has.mean(1)
-    alone, overlap = information(has, assumed)
+    habit = belief.chances @ belief.habit_chances(assumed)
+    alone, overlap = information(has, assumed.with_habit(habit))
 
     places, types = jnp.arange(_POOL), world.types[pool]
     may_join = (types[:, None] == types) & (places[:, None] < places) & (pool >= 0)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import MAX_SEED, InputError
-from openclaw_jax.core.record import Record
+from openclaw_jax.core.record import Record, marked_field
 from openclaw_jax.core.settings import Settings, setting
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
@@ -39,6 +39,8 @@ class Visit(Record):
     outlook: Any  # the shortlists of this turn
     targets: jax.Array  # [2]: the slots of the items that the user wants
     rank: jax.Array  # the shown target's position in the list, from 1; else 0
+    # The share of the wanted attributes that this user does not need, if users differ in that.
+    unneeded: jax.Array | None = marked_field(zero_if_not_stored=True)
     fallibility: jax.Array | None = None  # multiplies this user's error rates, if users differ
 
 
@@ -53,6 +55,9 @@ class Simulator(Env, Settings):
     wrong_rate: float = setting(0.0, "Share of the answers that are wrong.", high=0.5)
     unsure_rate: float = setting(0.0, 'Share of the answers that are "not sure".', high=0.5)
     wrong_nos: int = setting(0, "Wrongly say no to the first this many wanted attributes.", low=0)
+    need_rate: float = setting(
+        1.0, "Share of a target's attributes that the user needs. The others get a no.", high=1
+    )
     pretraining_seed: int = setting(0, "The seed of the TransE vectors.", low=0, high=MAX_SEED)
     trust_user_attributes: bool = setting(
         False, "Keep a user's attribute even if none of their training items has it."
@@ -178,15 +183,15 @@ class Simulator(Env, Settings):
         """
         world, targets = self.arrays, state.dialogue.items[state.targets]
         truth = has_attributes(world, targets, asked).any(1)
-        luck = jax.vmap(lambda n: draws.uniform(draws.split_at(key, n), ()))(jnp.maximum(asked, 0))
+        numbers = jnp.maximum(asked, 0) + len(world.types) * jnp.arange(2, dtype=jnp.int32)[:, None]
+        luck, need = jnp.vectorize(lambda n: draws.uniform(draws.split_at(key, n), ()))(numbers)
+        is_needed = need < self.need_rate * (1 if state.unneeded is None else 1 - state.unneeded)
         factor = 1 if state.fallibility is None else state.fallibility
         wrong, unsure = luck < factor * self.wrong_rate, 1 - luck <= factor * self.unsure_rate
         if self.wrong_nos:
             denied = has_attributes(world, targets, self.refused(state.dialogue)).any(1).sum()
             wrong |= truth & (denied + jnp.cumsum(truth) <= self.wrong_nos)
-        return jnp.select(
-            [wrong, unsure], [jnp.where(truth, NO, YES), UNSURE], jnp.where(truth, YES, NO)
-        )
+        return jnp.select([unsure & ~wrong, (truth != wrong) & is_needed], [UNSURE, YES], NO)
 
     def respond(
         self, state: Visit, move: Move, key: jax.Array

@@ -71,7 +71,7 @@ class Recommend(Simulator):
         targets = jax.lax.argmax(dialogue.items == pair[1:, None], 1, jnp.int32)
         nothing = jnp.full(SHORTLIST, -1, jnp.int32)
         outlook = Outlook(nothing, nothing, jnp.zeros(len(self.world.types), jnp.float32))
-        return Visit(dialogue, outlook, targets, jnp.int32(0))
+        return Visit(dialogue, outlook, targets, jnp.int32(0), None)
 
     def look(self, state: Visit) -> tuple[Visit, Observation]:
         outlook, obs = shortlists.look(
