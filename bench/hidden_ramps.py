@@ -94,8 +94,8 @@ def synthetic_road(seed: int, folder: Path, days: int = 12) -> Road:
     return Road(file, counts, road["model"], spent)
 
 
-def main(roads: int = 12, first_seed: int = 0) -> None:
-    """Calibrate each road, and compare with the truth. Seeds from 100 up were used for tuning."""
+def main(roads: int = 12, first_seed: int = 10) -> None:
+    """Calibrate each road, and compare with the truth. Tuning saw seeds below 10 and from 100."""
     errors, inside, refused = [], dict[str, int](), 0
     for seed in range(first_seed, first_seed + roads):
         with tempfile.TemporaryDirectory() as folder:
