@@ -6,6 +6,7 @@ import gzip
 import itertools
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -15,22 +16,24 @@ from workers.protocol import peak_bytes
 
 import openclaw_jax as oc
 from openclaw_jax import recommender
+from openclaw_jax.io.files import csv_text
 from openclaw_jax.recommender.baselines import BeliefRule, best_rule
 from openclaw_jax.recommender.data.catalogue import TEST, of_split
-from openclaw_jax.recommender.data.prior import fit_newcomers, fit_prior
+from openclaw_jax.recommender.data.prior import Odds, fit_prior
 from openclaw_jax.recommender.data.reading import read_catalogue
 from openclaw_jax.recommender.evaluation import HEADINGS, Results, compare
 from openclaw_jax.recommender.presets import PLAIN, PLAIN_ENV
-from openclaw_jax.recommender.protocols import as_protocol, with_users
+from openclaw_jax.recommender.protocols import as_protocol, on_catalogue, with_users
 from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.reporting.statistics import mean_interval
 
 AGENT, STEPS = oc.preset("recommender", "Recommend-v0")
-# The rates of wrong and of unsure answers, and the number of wrong "no"s.
+# The rates of wrong and of unsure answers, the number of wrong "no"s, and the share that is needed.
 USERS = {
     "10% wrong, 5% not sure": (0.1, 0.05, 0),
+    "Needs 35%": (0, 0, 0, 0.35),
+    "Needs 50%": (0, 0, 0, 0.5),
     "Truthful": (0, 0, 0),
-    "10% wrong": (0.1, 0, 0),
     'One wrong "no"': (0, 0, 1),
     "25% wrong": (0.25, 0, 0),
     "30% not sure": (0, 0.3, 0),
@@ -54,45 +57,114 @@ class Table:
             row(name, *(f"{x.mean():.3f} ± {np.ptp(x) / 2:.3f}" for x in np.transpose(seeds)))
 
 
-def fallible(data: Path, seeds: tuple[int, ...] = (0, 1, 2), out: Path | None = None) -> None:
-    """The agent and the rule on the belief, and the rule that prunes, for each kind of user."""
-    (agent, steps), turns = oc.preset("belief_recommender", "Recommend-v1"), {}
+def fallible(
+    data: Path,
+    seeds: tuple[int, ...] = (0, 1, 2),
+    users: int = len(USERS),
+    list_cost: float = 3,
+    questions: int = 2,
+    out: Path | None = None,
+) -> None:
+    """The agent and the rule, for the first so many kinds of user.
+
+    Each cell has SR@15, the turns, the items shown and the effort. With a list cost of 1, the
+    rule that prunes is there too.
+    """
+    found, settings = (
+        collections.defaultdict(list),
+        {"list_cost": list_cost, "questions": questions},
+    )
     for done, seed in enumerate(seeds, 1):
-        env = oc.make_env("Recommend-v1", data=data, pretraining_seed=seed)
-        run = oc.train(agent, env, steps, seed=seed)
+        env = oc.make_env("Recommend-v1", data=data, pretraining_seed=seed, **settings)
+        run = _trained(env, seed)
         if out is not None:
             run.save(out / f"seed-{seed}")
         print(f"After {done} of {len(seeds)} seeds:")
-        header("User", "Agent", "Rule", "Rule that prunes", "Turns saved", "In the worst seed")
-        for user, rates in USERS.items():
+        header(
+            "User", "Agent", "Rule", *["Pruning"] * (list_cost == 1), "Effort saved", "Worst seed"
+        )
+        for user, rates in list(USERS.items())[:users]:
             met = with_users(env, *rates)
-            pruning = as_protocol(met, Recommend)
             players = {"agent": (run.policy, met), "rule": (best_rule(met), met)}
-            players["pruning"] = best_rule(pruning), pruning
+            if list_cost == 1:
+                players["pruning"] = best_rule(pruning := as_protocol(met, Recommend)), pruning
             pairs = env.world.test_pairs.copy()
             if user.startswith("New"):
                 pairs[:, 0] = len(env.world.boosts) - 1
-            found = compare(players, pairs, seed).turns
-            turns.setdefault(user, []).append(list(found.values()))
-            each = np.swapaxes(turns[user], 0, 1)  # [players, seeds, pairs]
-            saved = each[1] - each[0]
+            found[user].append(compare(players, pairs, seed))
+            saved = np.array([x.effort["rule"] - x.effort["agent"] for x in found[user]])
             interval = "{:.2f} ({:.2f} to {:.2f})".format(*mean_interval(saved.mean(0)))
-            cells = (f"{(x < 15).mean():.4f} / {x.mean():.2f}" for x in each)
+            cells = (_cell(found[user], name) for name in players)
             row(user, *cells, interval, f"{saved.mean(1).min():.2f}")
 
 
-def tune_rule(data: Path) -> None:
+def _trained(env: oc.Env, seed: int) -> oc.Run:
+    agent, steps = oc.preset("belief_recommender", "Recommend-v1")
+    return oc.train(agent, env, steps, seed=seed)
+
+
+def _cell(seeds: list[Results], player: str) -> str:
+    metrics = "sr_at_15", "average_turns", "items_shown", "effort"
+    means = (np.mean([x.figures[metric][player] for x in seeds]) for metric in metrics)
+    return "{:.3f} / {:.2f} / {:.1f} / {:.2f}".format(*means)
+
+
+def additions(run: Path) -> None:
+    """A run that never saw a tenth of the items, beside this one, once they have been added.
+
+    They come with their ratings, or with none. The last rows have only targets that are new.
+    """
+    saw = oc.load(run)
+    env, catalogue = saw.env, saw.env.catalogue()
+    is_new = np.random.default_rng(0).random(len(catalogue.items)) < 0.1
+    new = set(itertools.compress(catalogue.items, is_new))
+    with tempfile.TemporaryDirectory() as folder:
+        recommender.prepare(env.data, Path(folder))
+        items = _rewrite(Path(folder, "items.csv.gz"), lambda x: x["item"] not in new)
+        blind = _trained(on_catalogue(env, env.catalogue(folder)), saw.seed)
+        Path(folder, "items.csv.gz").write_bytes(items)
+        began = time.perf_counter()
+        recommender.Conversation(blind, data=folder).start()
+        print(f"The first prompt on the changed catalogue: {time.perf_counter() - began:.1f} s")
+        rated = on_catalogue(blind.env, blind.env.catalogue(folder))
+        _rewrite(
+            Path(folder, "interactions.csv.gz"),
+            lambda x: x["item"] not in new or x["split"] != "train",
+        )
+        unrated = on_catalogue(blind.env, blind.env.catalogue(folder))
+    players = {"saw": (saw.policy, env), "rated": (blind.policy, rated)}
+    players |= {"unrated": (blind.policy, unrated), "saw unrated": (saw.policy, unrated)}
+    pairs = env.world.test_pairs
+    turns, targets = compare(players, pairs, saw.seed).turns, is_new[pairs[:, 1:]]
+    header("Pairs", "Count", *players)
+    for name, own in {
+        "All": ...,
+        "A new target": targets.any(1),
+        "Only new": targets.all(1),
+    }.items():
+        row(name, len(pairs[own]), *(f"{(x[own] < 15).mean():.3f}" for x in turns.values()))
+
+
+def _rewrite(path: Path, is_kept: Callable[[dict[str, str]], bool]) -> bytes:
+    """Keep only some rows of a prepared table. Gives the file as it was."""
+    before = path.read_bytes()
+    rows = list(csv.DictReader(gzip.decompress(before).decode().splitlines()))
+    kept = [rows[0], *(x.values() for x in rows if is_kept(x))]
+    path.write_bytes(gzip.compress(csv_text(kept).encode()))
+    return before
+
+
+def tune_rule(data: Path, list_cost: float = 3) -> None:
     """The rule's thresholds and the belief's assumptions, on validation pairs."""
-    env = oc.make_env("Recommend-v1", data=data, pretraining_seed=100)
-    thresholds = itertools.product((0.0, 0.1, 0.2), (0.0, 0.25, 0.35), (-0.005, 0.0, 0.005, 0.01))
+    env = oc.make_env("Recommend-v1", data=data, pretraining_seed=100, list_cost=list_cost)
+    thresholds = itertools.product((0.0, 0.05, 0.1, 0.2), (0.25, 0.5, 0.8), (0.0, 0.005, 0.015))
     trials = [(BeliefRule(env.spec, *x), env) for x in thresholds]
     for doubt, second_wish in itertools.product((0.05, 0.08, 0.11), (0.15, 0.3, 0.6)):
         trials.append((best_rule(env), env.replace(doubt=doubt, second_wish=second_wish)))
-    header("base", "per_nat", "per_turn", "doubt", "second_wish", "SR@15", "AT")
+    header("base", "per_nat", "per_turn", "doubt", "second_wish", "SR@15 / AT / items / effort")
     for rule, met in trials:
-        turns = compare({"rule": (rule, met)}, env.world.valid_pairs, 100).turns["rule"]
-        settings = rule.base, rule.per_nat, rule.per_turn, *met.assumptions
-        row(*settings, f"{(turns < 15).mean():.3f}", f"{turns.mean():.3f}")
+        found = compare({"rule": (rule, met)}, env.world.valid_pairs, 100)
+        row(rule.base, rule.per_nat, rule.per_turn, *met.assumptions[:2], _cell([found], "rule"))
 
 
 def quality(data: Path, seeds: tuple[int, ...] = (0, 1, 2)) -> None:
@@ -132,15 +204,14 @@ def newcomers(data: Path, liked: tuple[int, ...] = (1, 3, 10)) -> None:
     """
     catalogue, generator = read_catalogue(data), np.random.default_rng(0)
     features, holders = catalogue.features.tolil().rows, catalogue.features.T.tolil().rows
-    models = {f"A newcomer who names {n}": (fit_newcomers(catalogue, n), n) for n in (0, *liked)}
-    prior = fit_prior(catalogue)
-    fixed = {"Popularity": catalogue.history.sum(0), "The known users' general odds": prior.general}
+    prior, fitted = fit_prior(catalogue), Odds(catalogue)
+    fixed = {"Popularity": catalogue.history.sum(0), "A newcomer": fitted.newcomer}
     hits = collections.defaultdict(list)
     for user, pairs in itertools.groupby(of_split(catalogue.pairs, TEST), lambda pair: pair[0]):
         own = generator.permutation(catalogue.history[[user]].indices)
         if not len(own):
             continue
-        odds = fixed | {name: model(own[:count]) for name, (model, count) in models.items()}
+        odds = fixed | {f"A newcomer who names {n}": fitted.of_liked(own[:n]) for n in liked}
         odds["The known user"] = prior.general.copy()
         odds["The known user"][prior.boosted[user]] += prior.boosts[user]
         for _, first, second in pairs:
@@ -154,20 +225,6 @@ def newcomers(data: Path, liked: tuple[int, ...] = (1, 3, 10)) -> None:
     header("Order", "Hit in the first list")
     for name, found in hits.items():
         row(name, f"{np.mean(found):.4f}")
-
-
-def chat(run: Path, conversations: int = 30) -> None:
-    """Milliseconds for a turn with a person who answers at random. Run nothing else meanwhile."""
-    talk, generator, times = recommender.Conversation(oc.load(run)), np.random.default_rng(0), []
-    for opening in talk.suggestions(conversations):
-        prompt = talk.start(opening)
-        while prompt is not None:
-            liked = [x for x in prompt.ids if prompt.kind == "ask" and generator.random() < 0.4]
-            began = time.perf_counter()
-            prompt, _ = talk.answer(liked), talk.reasons()
-            times.append(1000 * (time.perf_counter() - began))
-    median, slowest = np.percentile(times[1:], [50, 100])
-    print(f"The first turn: {times[0]:.0f} ms. Then {median:.1f} ms, and at most {slowest:.1f}.")
 
 
 def refresh(data: Path, seeds: tuple[int, ...] = (0, 1, 2), steps: int = 16_384) -> None:
@@ -206,6 +263,6 @@ if __name__ == "__main__":
     tyro.extras.subcommand_cli_from_dict(
         {
             f.__name__.replace("_", "-"): f
-            for f in (fallible, tune_rule, quality, plain, newcomers, chat, refresh, large)
+            for f in (fallible, tune_rule, quality, plain, additions, newcomers, refresh, large)
         }
     )

@@ -1,5 +1,6 @@
-"""`openclaw-jax recommend`: prepare a catalogue, train on it, evaluate and chat."""
+"""`openclaw-jax recommend`: prepare a catalogue, train on it, evaluate, chat and serve."""
 
+import contextlib
 import dataclasses
 import shlex
 import sys
@@ -68,6 +69,8 @@ class Prepare:
     """Whether the day or the month is first, if dates such as 03/04/2017 leave it open."""
     encoding: str | None = None
     """The tables' encoding, such as cp1250, if it is not recognised."""
+    update: bool = False
+    """Replace the catalogue that this command wrote to the folder before."""
     json: bool = False
     """Print one JSON object."""
 
@@ -91,6 +94,8 @@ class Train:
     """The seed of both pretraining and training."""
     questions: int = 2
     """The most attributes that one question asks about."""
+    list_cost: Annotated[float | None, Option("NUMBER")] = None
+    """How many questions cost a person as much as reading ten items, up to 10. By default, 3."""
     protocol: Protocol | None = None
     """With belief, the default, an answer changes each item's probability. With published, it
     removes items for good."""
@@ -109,18 +114,20 @@ class Evaluate:
     run: RunFolder
     """A folder that `recommend train` wrote."""
     data: Folder = None
-    """A catalogue, which must be the one that the run was trained on."""
+    """A catalogue that has changed since training. By default, the one that the run holds."""
     split: Literal["test", "valid"] = "test"
     """The valid pairs are those that training drew from."""
     seed: int = 0
     """Decides the opening attributes, and the simulated users' mistakes."""
     wrong_rate: float | None = None
-    """The share of wrong answers. If you give none of --wrong-rate, --unsure-rate and
-    --wrong-nos, users err as in training. Otherwise, those that you leave out are 0."""
+    """The share of wrong answers. Without this option and the next three, users err as in
+    training. Otherwise, they make only the mistakes that you give."""
     unsure_rate: float | None = None
     """The share of answers that are "not sure"."""
     wrong_nos: int | None = None
     """The user wrongly says no to the first this many attributes that they want."""
+    need_rate: float | None = None
+    """The share of their targets' attributes that users need. They say no to the rest."""
     out: File = None
     """The picture. By default, success_by_turn.png in the run's folder."""
     device: str = "auto"
@@ -130,21 +137,55 @@ class Evaluate:
 
 
 @dataclasses.dataclass
-class Chat:
-    """Answer the recommender's questions yourself."""
-
+class _Talking:
     run: RunFolder
     """A folder that `recommend train` wrote."""
     data: Folder = None
-    """The catalogue, if it has moved since training."""
+    """The catalogue, if it is not where it was in training. It may have changed."""
+    protocol: Protocol | None = None
+    """By default, the run's. With the other one, the best simple rule acts in the agent's place."""
+    embeddings: Annotated[str | None, Option("MODEL | FOLDER | none")] = None
+    """The model that understands words such as "funny", with the extra `embeddings`. By default,
+    all-MiniLM-L6-v2, which is downloaded once."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """These as the library takes them."""
+        tolerant = None if self.protocol is None else self.protocol == "belief"
+        options: dict[str, Any] = {"data": self.data, "tolerant": tolerant}
+        if self.embeddings is not None:
+            options["embeddings"] = None if self.embeddings == "none" else self.embeddings
+        return options
+
+
+@dataclasses.dataclass
+class Chat(_Talking):
+    """Answer the recommender's questions yourself."""
+
     user: Annotated[str | None, Option("ID")] = None
     """A user of the catalogue. By default, a new one."""
     liked: Annotated[tuple[str, ...], Option("ITEM [ITEM ...]")] = ()
-    """For a new user: the names or ids of a few items that you like."""
-    protocol: Protocol | None = None
-    """By default, the run's. With the other one, the best simple rule acts in the agent's place."""
+    """For a new user: the titles or ids of a few items that you like."""
+    exclude: Annotated[tuple[str, ...], Option("ITEM [ITEM ...]")] = ()
+    """The ids or titles of items that must not be shown."""
+    show_rated: bool = False
+    """Also show a known user what they have already liked."""
     json: bool = False
     """Talk on standard error, and print the outcome as one JSON object."""
+
+
+@dataclasses.dataclass
+class Serve(_Talking):
+    """Serve conversations as JSON, with a page to hold one on. The catalogue may change."""
+
+    host: Annotated[str, Option("ADDRESS")] = "127.0.0.1"
+    """The address to listen on. Only this machine can reach the default."""
+    port: int = 8000
+    """With 0, any free one."""
+    trust_users: bool = False
+    """Let callers talk as any user. Use it only if nothing but your own site's code can call."""
+    json: bool = False
+    """Print the address as one JSON object."""
 
 
 def run(argv: Sequence[str]) -> None:
@@ -153,6 +194,7 @@ def run(argv: Sequence[str]) -> None:
         "train": (Train, _train),
         "evaluate": (Evaluate, _evaluate),
         "chat": (Chat, _chat),
+        "serve": (Serve, _serve),
     }
     dispatch("recommend", argv, table)  # type: ignore[arg-type]
 
@@ -163,7 +205,11 @@ def _prepare(arguments: Prepare) -> None:
 
     ratings = Ratings(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Ratings)})
     facts = recommender.prepare(
-        arguments.source, arguments.out, encoding=arguments.encoding, ratings=ratings
+        arguments.source,
+        arguments.out,
+        encoding=arguments.encoding,
+        ratings=ratings,
+        update=arguments.update,
     )
     text = describe_catalogue(facts, arguments.out)
     report({"folder": arguments.out, **facts}, text, as_json=arguments.json)
@@ -174,7 +220,9 @@ def _train(arguments: Train) -> None:
     from openclaw_jax.storage import run_folder
 
     device = on_device(arguments.device)
-    agent, steps, env_name, env_settings = recipe_for(arguments.protocol, plain=arguments.plain)
+    agent, steps, env_name, env_settings = recipe_for(
+        arguments.protocol, plain=arguments.plain, list_cost=arguments.list_cost
+    )
     # The budget and the folder are checked first, because pretraining can take minutes.
     if arguments.steps is not None:
         steps = whole_number("steps", arguments.steps, high=10**12, example=100_000)
@@ -224,24 +272,27 @@ def _evaluate(arguments: Evaluate) -> None:
     out = arguments.out or arguments.run / f"success_by_turn{'_valid' * (split == 'valid')}.png"
     check_picture_path(out)
     env = env_of(run := _open(arguments.run))
-    if arguments.data is not None:
-        env.catalogue(arguments.data)
-    errors = {name: getattr(arguments, name) for name in ("wrong_rate", "unsure_rate", "wrong_nos")}
+    mistakes = "wrong_rate", "unsure_rate", "wrong_nos", "need_rate"
+    errors = {name: getattr(arguments, name) for name in mistakes}
     env = with_users(env, **errors)
     with device:
-        result = recommender.evaluate(run, split=split, seed=arguments.seed, **errors)
+        result = recommender.evaluate(
+            run, data=arguments.data, split=split, seed=arguments.seed, **errors
+        )
     result.plot(out)
-    saved = result.turns_saved()
+    saved, effort = result.turns_saved(), result.effort_saved()
     facts: dict[str, Any] = {"folder": arguments.run, "split": split, "pairs": result.pairs}
     facts |= {"questions": env.questions, **{name: getattr(env, name) for name in errors}}
     facts |= {**result.figures, "turns_saved": saved._asdict(), "diverged": result.diverged}
+    facts |= {"list_cost": result.list_cost, "effort_saved": effort._asdict()}
+    interval = "{:.2f} ({:.2f} to {:.2f})".format
     lines = [
         f"{result.pairs:,} {split} pairs, K = {env.questions}. {result.users}",
         str(result),
         "The first three have the same shortlists. The last two prune, and have weaker ones.",
-        "Against the rule, the agent saves {:.2f} turns (95% interval {:.2f} to {:.2f}).".format(
-            *saved
-        ),
+        f"The effort counts a question as 1, and a list as {result.list_cost:g}.",
+        f"Against the rule, the agent saves an effort of {interval(*effort)}, and "
+        f"{interval(*saved)} turns. These are 95% intervals.",
         f"See {out}",
     ]
     facts |= {"success_by_turn": result.success_by_turn, "picture": out}
@@ -255,10 +306,28 @@ def _chat(arguments: Chat) -> None:
     talk = recommender.Conversation(
         _open(arguments.run),
         arguments.user,
-        data=arguments.data,
         liked=arguments.liked,
-        tolerant=None if arguments.protocol is None else arguments.protocol == "belief",
+        exclude=arguments.exclude,
+        show_rated=arguments.show_rated,
+        **arguments.options,
     )
     ending = converse(talk, sys.stdin, sys.stderr if arguments.json else sys.stdout)
     facts = {"chosen": talk.chosen, "chosen_id": talk.chosen_id, "answers": talk.answers}
     report(facts, ending, as_json=arguments.json)
+
+
+def _serve(arguments: Serve) -> None:
+    def announce(url: str) -> None:
+        text = f"Talk at {url}. The service is described at {url}/openapi.json. Ctrl-C stops it."
+        report({"url": url}, text, as_json=arguments.json)
+        sys.stdout.flush()
+
+    with on_device("cpu"), contextlib.suppress(KeyboardInterrupt):
+        recommender.serve(
+            _open(arguments.run),
+            host=arguments.host,
+            port=arguments.port,
+            trust_users=arguments.trust_users,
+            when_ready=announce,
+            **arguments.options,
+        )

@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 from openclaw_jax.core import draws
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.spec import Spec
+from openclaw_jax.recommender.belief.env import RecommendV1
 from openclaw_jax.recommender.data.world import SHORTLIST
 from openclaw_jax.recommender.dialogue.rules import TURNS
 from openclaw_jax.recommender.dialogue.simulator import Observation, Simulator
@@ -23,7 +24,8 @@ class BeliefRule(Policy):
     """Asks the most informative question, until it is better to show the ten likeliest items.
 
     It shows them once their total probability reaches `base + per_nat × information − per_turn ×
-    turn`. The three numbers were tuned on LastFM*'s validation pairs.
+    turn`. The three numbers were tuned on LastFM*'s validation pairs, for a list that costs as
+    much as a question.
     """
 
     base: ArrayLike = 0.1
@@ -73,8 +75,9 @@ class MaxEntropy(Policy):
 
 def best_rule(env: Simulator) -> Policy:
     """The best simple rule on an environment's shortlists, as tuned on validation pairs."""
-    if not isinstance(env, Recommend):
-        return BeliefRule(env.spec)
-    if env.ranking == "informed":
+    if isinstance(env, RecommendV1):
+        cost = env.list_cost  # the dearer a list is, the more a question is worth
+        return BeliefRule(env.spec, base=0.1 / cost**0.5, per_nat=0.25 * cost)
+    if isinstance(env, Recommend) and env.ranking == "informed":
         return PruningRule(env.spec)
     return PruningRule(env.spec, enough=0.1, by_entropy=True)

@@ -18,7 +18,7 @@ from openclaw_jax.io.files import PathLike
 from openclaw_jax.recommender.baselines import AbsGreedy, MaxEntropy, best_rule
 from openclaw_jax.recommender.dialogue import rules
 from openclaw_jax.recommender.dialogue.simulator import Simulator, Visit
-from openclaw_jax.recommender.protocols import as_protocol, env_of, with_users
+from openclaw_jax.recommender.protocols import as_protocol, env_of, on_catalogue, with_users
 from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.statistics import Estimate, mean_interval
@@ -106,6 +106,7 @@ def _saved(costs: dict[str, np.ndarray], against: str) -> Estimate:
 def evaluate(
     run: Run,
     *,
+    data: PathLike | None = None,
     split: Literal["test", "valid"] = "test",
     seed: int = 0,
     wrong_rate: float | None = None,
@@ -120,6 +121,8 @@ def evaluate(
 
     Args:
         run: A run on Recommend-v0 or Recommend-v1. If it kept a best checkpoint, that one plays.
+        data: A catalogue's folder, in place of the one that the run holds. For Recommend-v1, it
+            may have changed since training.
         split: "test" or "valid". The valid pairs are those that training drew from.
         seed: Decides the openings and the mistakes, which are the same for every policy.
         wrong_rate: The share of wrong answers.
@@ -133,6 +136,7 @@ def evaluate(
     seed = checked_seed(seed)
     if split not in ("test", "valid"):
         raise unknown("split", split, ("test", "valid"))
+    env = env if data is None else on_catalogue(env, env.catalogue(data))
     run, standing = chosen(run)
     if holds_users_code((run.agent, run.policy, env)):
         jax.clear_caches()  # the code may have been edited since the last call

@@ -26,12 +26,15 @@ class Recipe(NamedTuple):
     env_settings: dict[str, Any]
 
 
-def recipe_for(protocol: Protocol | None, *, plain: bool) -> Recipe:
-    """What `recommend train` trains for its options `--protocol` and `--plain`."""
+def recipe_for(protocol: Protocol | None, *, plain: bool, list_cost: float | None = None) -> Recipe:
+    """What `recommend train` trains for its options `--protocol`, `--plain` and `--list-cost`."""
     if plain and protocol == "belief":
         raise InputError("--plain is an agent of the published protocol. Leave out --protocol.")
     if not plain and protocol != "published":
-        return Recipe(*preset("belief_recommender", "Recommend-v1"), "Recommend-v1", {})
+        settings = {} if list_cost is None else {"list_cost": list_cost}
+        return Recipe(*preset("belief_recommender", "Recommend-v1"), "Recommend-v1", settings)
+    if list_cost is not None:
+        raise InputError("The published protocol counts only turns. Leave out --list-cost.")
     agent, steps = preset("recommender", "Recommend-v0")
     if plain:
         return Recipe(agent.replace(**PLAIN), steps, "Recommend-v0", PLAIN_ENV)

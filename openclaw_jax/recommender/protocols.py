@@ -4,6 +4,8 @@ import dataclasses
 from typing import Any
 
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.recommender.data.catalogue import Catalogue
+from openclaw_jax.recommender.data.world import build_world
 from openclaw_jax.recommender.dialogue.simulator import Simulator
 from openclaw_jax.training.run import Run
 
@@ -22,6 +24,15 @@ def as_protocol(env: Simulator, kind: type[Simulator], **settings: Any) -> Simul
     """The same catalogue and simulated users under another protocol."""
     shared = {field.name: getattr(env, field.name) for field in dataclasses.fields(Simulator)}
     return kind(**shared, **settings)
+
+
+def on_catalogue(env: Simulator, catalogue: Catalogue) -> Simulator:
+    """The same protocol and simulated users, on a catalogue that may have changed."""
+    if catalogue.fingerprint == env.fingerprint:
+        return env
+    trust = env.trust_user_attributes
+    world = build_world(catalogue, seed=env.pretraining_seed, trust_user_attributes=trust)
+    return env.replace(world=world, fingerprint=catalogue.fingerprint)
 
 
 def with_users(

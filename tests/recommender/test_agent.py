@@ -219,10 +219,11 @@ def test_a_truthful_person_gets_their_item(run, user):
 @pytest.mark.optimized
 def test_chat_survives_mistakes_and_ends(run, tmp_path, monkeypatch, capsys):
     run.save(tmp_path)
-    monkeypatch.setattr("sys.stdin", io.StringIO("spicey\nspicy\n77\n" + "1\n" * 14))
-    assert main(["recommend", "chat", str(tmp_path), "--json"]) == 0
+    monkeypatch.setattr("sys.stdin", io.StringIO("qqq\nspicey\n77\n" + "1\n" * 14))
+    assert main(["recommend", "chat", str(tmp_path), "--json", "--embeddings", "none"]) == 0
     printed = capsys.readouterr()
-    assert "Did you mean 'spicy'" in printed.err
+    assert "Nothing in the catalogue matches 'qqq'" in printed.err
+    assert "I took 'spicey' as spicy" in printed.err
     assert "got 77" in printed.err
     assert json.loads(printed.out)["chosen"] in run.env.catalogue().item_names
 

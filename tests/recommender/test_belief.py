@@ -184,3 +184,38 @@ def test_ending_when_lost_costs_what_playing_on_would():
     *_, at_once, ended = step(env.replace(end_when_lost=True), state, recommend)
     assert (bool(ended), float(at_once)) == (True, pytest.approx(-0.1 * 14 - 0.6))
     assert not step(env, state, recommend)[3]
+
+
+def test_the_belief_over_item_and_habit_equals_a_sum_over_both(env, features):
+    env = env.replace(habit_share=0.3, second_wish=0.0)
+    known = env.arrive(np.int32([0, 0, 0]), np.int32(0)).dialogue
+    listed = np.asarray(known.items) >= 0
+    joint = np.asarray(known.chances)[listed] * [[0.7], [0.3]]
+    for asked, answers in (([9, 20], [NO, NO]), ([12, 30], [NO, YES])):
+        known = env.hear(known, Move(np.full(10, -1), np.int32(asked)), np.int32(answers))
+        for attribute, answer in zip(asked, answers, strict=True):
+            yes = [[1], [0.4]] * (
+                0.08 + 0.84 * features[np.asarray(known.items)[listed], attribute]
+            )
+            joint *= yes if answer == YES else 1 - yes
+    np.testing.assert_allclose(known.chances[listed], joint.sum(0) / joint.sum(), rtol=1e-4)
+
+
+def test_users_say_yes_to_only_the_share_that_they_need(env, features):
+    env = env.replace(wrong_rate=0.0, unsure_rate=0.0, need_rate=0.35)
+    own, other = (np.flatnonzero(features[5] == x)[0] for x in (1, 0))
+    state = env.arrive(np.int32([0, 5, 5]), np.int32(own))
+    keys = jax.random.split(jax.random.key(0), 4000)
+    said = jax.vmap(lambda key: env.answers(state, np.int32([own, other]), key))(keys)
+    np.testing.assert_allclose((said == YES).mean(0), [0.35, 0], atol=0.025)
+
+
+def test_a_list_costs_as_much_as_three_questions(env):
+    question, shown = (
+        Move(np.full(10, -1), np.int32([1, 2])),
+        Move(np.arange(10), np.int32([-1] * 2)),
+    )
+    rewards = [env.reward(x, None, False, False) for x in (question, shown)]
+    assert rewards[1] == pytest.approx(3 * rewards[0])
+    as_in_papers = env.replace(list_cost=1.0)
+    assert as_in_papers.reward(question, None, False, True) == pytest.approx(-1.1)

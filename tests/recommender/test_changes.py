@@ -90,7 +90,7 @@ def test_a_user_is_not_shown_what_they_rated_low(data):
     run = oc.train(agent, oc.make_env("Recommend-v1", data=data), 4)
 
     def shown(user):
-        talk, seen = recommender.Conversation(run, user), set()
+        talk, seen = recommender.Conversation(run, user, show_rated=True), set()
         prompt = talk.start("KIND\u00a00")
         while prompt is not None:
             seen.update(prompt.ids if prompt.kind == "recommend" else ())

@@ -15,7 +15,7 @@ from openclaw_jax import recommender
 from openclaw_jax.cli.main import main
 from openclaw_jax.recommender.baselines import best_rule
 from openclaw_jax.recommender.belief.env import PRIVATE
-from openclaw_jax.recommender.data.prior import fit_newcomers, newcomer_odds
+from openclaw_jax.recommender.data.prior import Odds
 from openclaw_jax.recommender.data.reading import read_catalogue
 from openclaw_jax.recommender.evaluation import compare
 
@@ -71,6 +71,10 @@ def test_the_command_sets_the_agent_beside_the_rule(run, tmp_path, capsys):
     assert (result["wrong_rate"], result["unsure_rate"]) == (0.2, 0)
     assert "Simulated users: 20% of answers wrong." in printed.err
     assert saved["low"] < saved["value"] == pytest.approx(turns["rule"] - turns["agent"], abs=1e-4)
+    effort = result["effort"]
+    assert result["effort_saved"]["value"] == pytest.approx(
+        effort["rule"] - effort["agent"], abs=1e-4
+    )
     assert max(turns["agent"], turns["rule"]) < turns["max_entropy"]
 
 
@@ -79,7 +83,9 @@ def test_the_command_sets_the_agent_beside_the_rule(run, tmp_path, capsys):
 @pytest.mark.long
 def test_the_items_odds_learn_what_the_belief_gets_wrong():
     """The belief takes nearly every second answer for wrong, and the users are truthful."""
-    env = oc.make_env("Recommend-v1", doubt=0.45, wrong_rate=0, unsure_rate=0)
+    env = oc.make_env(
+        "Recommend-v1", doubt=0.45, wrong_rate=0, unsure_rate=0, list_cost=1, habit_share=0
+    )
     for run in oc.sweep(recommender.BeliefRecommender(), env, 20_480, seeds=3, runs_at_once=1):
         players = {"agent": (run.policy, env), "rule": (best_rule(env), env)}
         # On four other seeds, this was between 0.37 and 0.42.
@@ -175,7 +181,8 @@ def test_chat_undoes_and_explains(run, tmp_path, monkeypatch, capsys):
 
 def test_liked_items_shape_a_new_users_list(run):
     catalogue = run.env.catalogue()
-    plain, personal, gains = newcomer_odds(catalogue), fit_newcomers(catalogue, 5), []
+    fitted, gains = Odds(catalogue), []
+    plain, personal = fitted.newcomer, fitted.of_liked
     for user in range(200):
         liked = catalogue.history[[user]].indices[:5].tolist()
         held_out = catalogue.interactions[catalogue.interactions[:, 0] == user]
@@ -215,7 +222,7 @@ def test_a_newcomer_gets_popular_items_first(run):
 
 def test_the_released_run_talks_as_it_did_and_can_be_made_tolerant():
     sample, data = oc.load(SAMPLES / "run-v1/recommender"), SAMPLES / "catalogue-v1"
-    talk = recommender.Conversation(sample, "ann", data=data)
+    talk = recommender.Conversation(sample, "ann", data=data, show_rated=True)
     prompts = [talk.start("t0"), talk.answer()]
     assert [prompt.ids for prompt in prompts] == [
         ["v12", "v10", "v9", "v2", "#1", "v4", "a b", "v0", "7", "v6"],
@@ -226,8 +233,17 @@ def test_the_released_run_talks_as_it_did_and_can_be_made_tolerant():
 
 def test_the_stored_sample_of_the_belief_agent_talks_as_it_did():
     sample = oc.load(SAMPLES / "run-v2/belief_recommender")
-    talk = recommender.Conversation(sample, "ann", data=SAMPLES / "catalogue-v1")
-    assert talk.start("t0").ids == ["v12", "v10", "v9", "v2", "#1", "v4", "a b", "v0", "7", "v6"]
+    catalogue, env = sample.env.catalogue(SAMPLES / "catalogue-v1"), sample.env
+    assert (env.list_cost, env.habit_share) == (1, 0)
+
+    @jax.jit
+    def first_list(pair, opening):
+        state, obs = env.look(env.arrive(pair, opening))
+        return state.dialogue.items[env.move(state.outlook, sample.policy.act(obs)).shown]
+
+    pair = np.int32([catalogue.users.index("ann"), 0, 0])
+    shown = [catalogue.items[x] for x in first_list(pair, catalogue.attributes.index("t0"))]
+    assert shown == ["v12", "v10", "v9", "v2", "#1", "v4", "a b", "v0", "7", "v6"]
 
 
 @pytest.mark.slow

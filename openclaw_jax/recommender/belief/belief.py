@@ -71,10 +71,19 @@ class Belief(Record):
 
 def begin(world: World, user: jax.Array, opening: jax.Array, questions: int) -> Belief:
     """The belief after a user has named the opening attribute, which is taken as certain."""
-    (items, prior), count = rules.first_candidates(world, user, opening), TURNS * questions
+    is_new = jnp.bool(False) if world.is_new is None else world.is_new[user]
+    items, prior = rules.first_candidates(world, user, opening)
+    return among(items, prior, is_new, opening, questions)
+
+
+def among(
+    items: jax.Array, prior: jax.Array, is_new: jax.Array, opening: jax.Array, questions: int
+) -> Belief:
+    """The belief over some candidates, before any question."""
+    count = TURNS * questions
     return Belief(
         turn=jnp.int32(0),
-        is_new=jnp.bool(False) if world.is_new is None else world.is_new[user],
+        is_new=is_new,
         opening=opening,
         asked=jnp.full(count, -1, jnp.int32),
         answers=jnp.full(count, UNSURE, jnp.int32),

@@ -1,22 +1,29 @@
 """Recommend-v1: answers shift a belief over the items, so that a wrong one can be outweighed."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import entr
 
 from openclaw_jax.core import draws
+from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.record import Record
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box
+from openclaw_jax.io.files import PathLike
 from openclaw_jax.recommender.belief import belief, questions
 from openclaw_jax.recommender.belief.belief import Assumptions, Belief
+from openclaw_jax.recommender.data.catalogue import Catalogue
+from openclaw_jax.recommender.data.edits import read_edited
 from openclaw_jax.recommender.data.world import ROW, SHORTLIST, World, has_attributes
 from openclaw_jax.recommender.dialogue.rules import NO, TURNS, YES, Move
-from openclaw_jax.recommender.dialogue.simulator import Observation, Simulator, Visit
+from openclaw_jax.recommender.dialogue.simulator import Observation, Person, Simulator, Visit
 from openclaw_jax.recommender.dialogue.survey import best, entropy
 
-LIST, TIMEOUT = -0.1, -1.0  # rewards
+_LIST = -0.1  # the reward for a list that is read
+_FAILURE = -1.0  # times the cost of a list, or giving up would be cheaper than showing more
 ITEMS = 50  # on the shortlist, of which ten are shown
 PRIVATE = ("wanted", "secrets")  # observations that only training may use
 _SMALLEST = 1e-7  # added to a probability before its logarithm is taken
@@ -87,6 +94,15 @@ class RecommendV1(Simulator):
         """How the belief models users, which may differ from how they are simulated."""
         return Assumptions(self.doubt, self.second_wish, self.habit_share)
 
+    def catalogue(self, data: PathLike | None = None) -> Catalogue:
+        """Read the catalogue as it is now. A policy reads no ids here, so it may have changed."""
+        try:
+            return read_edited(self.folder(data), self.encoding)
+        except InputError:
+            with contextlib.suppress(InputError):  # an older run may have read it less strictly
+                return super().catalogue(data)
+            raise
+
     def reset(self, key: jax.Array) -> tuple[Visit, Observation]:
         pair_key, rate_key, history_key = draws.split(key, 3)
         pair, opening = self.draw_user(pair_key)
@@ -101,7 +117,14 @@ class RecommendV1(Simulator):
 
     def arrive(self, pair: jax.Array, opening: jax.Array) -> Visit:
         dialogue = belief.begin(self.arrays, pair[0], opening, self.questions)
-        targets = jax.lax.argmax(dialogue.items == pair[1:, None], 1, jnp.int32)
+        return self._visit(dialogue, jax.lax.argmax(dialogue.items == pair[1:, None], 1, jnp.int32))
+
+    def meet(self, person: Person) -> Visit:
+        items = jnp.where(person.allowed, jnp.arange(len(person.allowed), dtype=jnp.int32), -1)
+        dialogue = belief.among(items, person.odds, person.is_new, person.opening, self.questions)
+        return self._visit(dialogue, jnp.zeros(2, jnp.int32))
+
+    def _visit(self, dialogue: Belief, targets: jax.Array) -> Visit:
         shapes = (SHORTLIST, self.questions), (ITEMS,)
         outlook = Outlook(*(jnp.full(shape, -1, jnp.int32) for shape in shapes))
         return Visit(dialogue, outlook, targets, jnp.int32(0), jnp.float32(0), jnp.float32(1))
@@ -130,7 +153,8 @@ class RecommendV1(Simulator):
     def reward(
         self, move: Move, answers: jax.Array, found: jax.Array, late: jax.Array
     ) -> jax.Array:
-        return jnp.where(move.asked[0] < 0, LIST, LIST / self.list_cost) + TIMEOUT * late
+        turn = jnp.where(move.asked[0] < 0, _LIST, _LIST / self.list_cost)
+        return turn + _FAILURE * self.list_cost * late
 
 
 def _log(chance: jax.Array) -> jax.Array:
@@ -175,7 +199,7 @@ def _observe(
         (known.rejected >= 0).sum() / (4 * SHORTLIST),
         offered.information[0],
         known.is_new,
-        _commonness(world, known.opening),
+        _log((known.items >= 0).sum() / len(world.general)),
         (fit + jnp.log(2) * (yes | no).sum()) / 2,
     )
     general = world.general[items]

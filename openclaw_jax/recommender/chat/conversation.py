@@ -1,28 +1,30 @@
 """A conversation between a trained recommender and a person."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
-
-import jax
-import jax.numpy as jnp
-import numpy as np
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 from openclaw_jax.core.errors import InputError, unknown
-from openclaw_jax.core.policy import Policy
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.text import name_key
-from openclaw_jax.recommender.baselines import best_rule
-from openclaw_jax.recommender.belief.env import RecommendV1
-from openclaw_jax.recommender.data.prior import newcomer_odds
-from openclaw_jax.recommender.dialogue import rules
-from openclaw_jax.recommender.dialogue.rules import NO, UNSURE, YES, Move
-from openclaw_jax.recommender.dialogue.simulator import Simulator, Visit
-from openclaw_jax.recommender.protocols import as_protocol, env_of
-from openclaw_jax.recommender.published.env import Recommend
+from openclaw_jax.recommender.chat.model import Model, Source, questions_are_over, shared_model
+from openclaw_jax.recommender.chat.opening import Wish
+from openclaw_jax.recommender.chat.story import (
+    MOST_CARRIED,
+    MOST_LIKED,
+    MOST_WISHES,
+    SKIPPED,
+    Story,
+    Turn,
+    mark,
+)
+from openclaw_jax.recommender.chat.vocabulary import EMBEDDINGS
 from openclaw_jax.training.run import Run
 from openclaw_jax.training.standing import chosen
 
-_WORDS = {YES: "yes", NO: "no", UNSURE: "not sure"}
+MOST_CHARACTERS = 300  # in an opening
+_JUST_SHOW = re.compile(r"(?i)\bjust show\b")
+_WORDS = {"y": "yes", "n": "no", "?": "not sure"}
 
 
 class Prompt(NamedTuple):
@@ -43,83 +45,145 @@ class Reason(NamedTuple):
     despite: list[str]  # refused, but it has them
 
 
-class _Turn(NamedTuple):
-    """One turn, with everything that `undo` needs to restore it."""
+class Understood(NamedTuple):
+    """Some words of the opening, and the attributes or the item that they were taken for."""
 
-    state: Visit
-    move: Move
-    prompt: Prompt
-    heard: dict[int, int]  # the answers before this turn, by attribute
+    words: str
+    kind: Literal["wanted", "refused", "liked", "unknown"]
+    names: list[str]
 
 
 class Conversation:
-    """Call `start` with something that the person wants, then `answer` until `prompt` is None.
+    """Call `start` with what the person wants, then `answer` until `prompt` is None.
 
     Args:
         run: A run on Recommend-v1 or Recommend-v0. If it kept a best checkpoint, that one talks.
-        user: An id in the catalogue; None for somebody it has never seen. A known user is not
-            shown the items that they rated low.
-        data: The catalogue's folder, if it has moved since training.
-        liked: For a new user, the names or ids of a few items that they like.
+        user: An id in the catalogue; None for somebody it has never seen.
+        data: The catalogue's folder, if it is not where it was in training. It may have changed,
+            unless the protocol is the published one.
+        liked: For a new user, the titles or ids of up to 20 items that they like.
+        exclude: The ids or titles of items that must not be shown, such as those out of stock.
+        show_rated: Also show a known user what they have already liked.
         tolerant: True keeps a belief, so that later answers can outweigh a wrong one. False prunes
             items for good. The default is the protocol that the run was trained in. With the
             other protocol, the best simple rule acts in the agent's place.
+        embeddings: The model that finds attributes by their meaning, if the extra `embeddings` is
+            installed: its name on the Hugging Face Hub, or its folder. None goes by spelling alone.
 
     Attributes:
-        prompt: The prompt that awaits an answer, or None.
-        chosen, chosen_id: The name and the id of the item that the person picked, if any.
+        understood: What `start` made of the opening, also of the words that it could not place.
     """
 
     def __init__(
         self,
-        run: Run,
+        run: Run | Model,
         user: str | None = None,
         *,
         data: PathLike | None = None,
         liked: Iterable[str] = (),
+        exclude: Iterable[str] = (),
+        show_rated: bool = False,
         tolerant: bool | None = None,
+        embeddings: PathLike | None = EMBEDDINGS,
     ) -> None:
-        env, (run, standing) = env_of(run), chosen(run)
-        standing.warn_if_diverged()
-        policy = run.policy
-        if tolerant is not None and tolerant != isinstance(env, RecommendV1):
-            env = as_protocol(env, RecommendV1 if tolerant else Recommend)
-            policy = best_rule(env)
-        self._catalogue = catalogue = env.catalogue(data)
-        if user is not None and str(user) not in catalogue.users:
-            key = name_key(str(user), keep_case=True)
-            user = next((x for x in catalogue.users if name_key(x, keep_case=True) == key), user)
-        if user is not None and str(user) not in catalogue.users:
+        self._model = model = _model_of(run, data, tolerant, embeddings)
+        self._shelf = shelf = model.shelf
+        users, liked = [] if user is None else shelf.users.named(user), _listed(liked)
+        if user is not None and not users:
             raise InputError(
-                f"The catalogue has no user {user!r}. Name one such as {catalogue.users[0]!r}, "
+                f"The catalogue has no user {user!r}. Name one such as {shelf.users.ids[0]!r}, "
                 "or none to be a new user."
             )
-        self._user = len(catalogue.users) if user is None else catalogue.users.index(str(user))
-        disliked = catalogue.dislikes[catalogue.dislikes[:, 0] == self._user, 1]
-        self._disliked = np.isin(np.arange(len(catalogue.items)), disliked)
-        if liked := _listed(liked):
-            env = self._with_newcomer(env, liked)
-        self._questions, self._policy_and_env = env.questions, jax.device_put((policy, env))
-        counts = catalogue.features.sum(0)
-        self._by_use = np.argsort(-counts, stable=True)[: np.count_nonzero(counts)]
-        self._turns: list[_Turn] = []
-        self.prompt: Prompt | None = None
-        self.chosen: str | None = None
-        self.chosen_id: str | None = None
+        if liked and users:
+            raise InputError("Liked items are for a new user. Name either a user or liked items.")
+        if len(liked) > MOST_LIKED:
+            raise InputError(f"The limit is {MOST_LIKED} liked items, got {len(liked):,}.")
+        if liked:
+            model.check_can_use_liked()
+        self._story = Story(
+            run=model.run_id,
+            protocol=model.protocol,
+            user=shelf.users.marked(users[:1]),
+            liked=shelf.items.marked(map(shelf.item, liked)),
+            show_rated=bool(show_rated),
+        )
+        self.understood: list[Understood] = []
+        self._exclude(exclude)
+
+    def to_json(self) -> str:
+        """The conversation as JSON of under 4 kB, from which any process can go on."""
+        return self._story.to_json()
+
+    @classmethod
+    def from_json(
+        cls,
+        run: Run | Model,
+        saved: str | bytes | Mapping[str, Any],
+        *,
+        data: PathLike | None = None,
+        exclude: Iterable[str] | None = None,
+        embeddings: PathLike | None = EMBEDDINGS,
+    ) -> Self:
+        """Go on with the result of `to_json`, also if the catalogue has changed since.
+
+        `exclude` replaces the items that were excluded. If those were more than 64, they were not
+        saved, and it is needed.
+        """
+        story = Story.from_json(saved)
+        if story.run != getattr(run, "run_id", story.run):
+            raise InputError(
+                "The saved conversation is from another run. Open it with that one, or start a "
+                "new conversation."
+            )
+        talk = cls(run, data=data, tolerant=story.protocol == "belief", embeddings=embeddings)
+        if story.protocol != talk._model.protocol:
+            raise InputError(f"The saved conversation needs --protocol {story.protocol}.")
+        talk._story = story
+        if exclude is not None:
+            talk._exclude(exclude)
+        elif story.excluded is None:
+            raise InputError(
+                f"The saved conversation excluded more than {MOST_CARRIED} items, which it does "
+                "not hold. Give them again as `exclude`, or an empty list to exclude nothing."
+            )
+        else:
+            talk._excluded = talk._shelf.items.numbers(story.excluded)
+        return talk
 
     def suggestions(self, count: int = 8) -> list[str]:
         """The commonest attributes, as things to start with."""
-        return [self._catalogue.attribute_names[a] for a in self._by_use[:count]]
+        return [self._shelf.attributes.names[x] for x in self._shelf.commonest[:count]]
 
-    def start(self, attribute: str) -> Prompt:
-        """Begin anew with an attribute's name or id. Every item that is shown will have it."""
-        c = self._catalogue
-        labels = [[known[a] for a in self._by_use] for known in (c.attribute_names, c.attributes)]
-        opening = self._by_use[_index_of("attribute", attribute, *labels, offered=labels[0])]
-        pair = np.array([self._user, 0, 0], np.int32)
-        state, move = _open(*self._policy_and_env, pair, np.int32(opening), self._disliked)
-        self.chosen, self.chosen_id, self._turns = None, None, []
-        return self._show(state, move, {int(opening): YES})
+    def start(self, attribute: str | Iterable[str] = ()) -> Prompt:
+        """Begin anew with ordinary words, or with the names or ids of some attributes, or nothing.
+
+        Only the items that meet the most of these wishes are shown, and none that is refused.
+        """
+        texts, shelf = [str(x).strip() for x in _listed(attribute)], self._shelf
+        if sum(map(len, texts)) > MOST_CHARACTERS:
+            raise InputError(f"An opening has at most {MOST_CHARACTERS} characters. Shorten it.")
+        wishes = [wish for text in texts if text for wish in shelf.wishes(text)]
+        if wishes and all(wish.kind == "unknown" for wish in wishes):
+            raise InputError(
+                f"Nothing in the catalogue matches {', '.join(texts)!r}. Try a title, or a word "
+                f"such as {', '.join(self.suggestions(5))}."
+            )
+        story = self._story.model_copy(update={"turns": (), **self._opening(wishes)})
+        if (turn := self._model.next_turn(story, shelf.available(story, self._excluded))) is None:
+            raise InputError(f"No item is left that fits {', '.join(texts)!r}. Ask for less.")
+        self._story, self.understood = story, list(map(self._understood, wishes))
+        self._set_turns(turn)
+        wants_items = any(_JUST_SHOW.search(text) for text in texts)
+        return (self.show_items() if wants_items else None) or self._prompt_of(turn)
+
+    @property
+    def prompt(self) -> Prompt | None:
+        """The prompt that awaits an answer, or None."""
+        if (turn := self._awaiting) is None:
+            return None
+        prompt = self._prompt_of(turn)
+        # If all of its entries have left the catalogue, another one takes its place.
+        return prompt if prompt.ids else self._go_on(*self._story.turns[:-1])
 
     def answer(self, liked: Iterable[str] = (), *, unsure: Iterable[str] = ()) -> Prompt | None:
         """Accept some of the prompt's ids or names, and refuse the rest. Gives the next prompt.
@@ -127,136 +191,180 @@ class Conversation:
         Attributes in `unsure` are neither accepted nor refused. The conversation is over once an
         item is picked, after 14 turns, or when all that is left has been shown.
         """
-        if (prompt := self.prompt) is None:
-            raise InputError("Nothing awaits an answer. Call start() with an attribute.")
+        turn = self._to_answer()
+        prompt, marks = self._prompt_of(turn), turn.marks.split()
         yes, open_ended = (
-            [
-                _index_of("choice", x, prompt.ids, prompt.names, offered=prompt.names)
-                for x in _listed(xs)
-            ]
-            for xs in (liked, unsure)
+            [_marked(x, prompt, marks) for x in _listed(xs)] for xs in (liked, unsure)
         )
-        if open_ended and prompt.kind == "recommend":
+        if open_ended and turn.kind == "recommend":
             raise InputError('"Not sure" answers a question. Pick one of these items, or none.')
-        if both := set(yes) & set(open_ended):
-            raise InputError(
-                f"{prompt.names[min(both)]!r} is both wanted and not sure. Choose one."
-            )
-        self.prompt = None
-        if prompt.kind == "recommend" and yes:
-            self.chosen, self.chosen_id = prompt.names[yes[0]], prompt.ids[yes[0]]
+        for name, text in zip(prompt.names, prompt.ids, strict=True):
+            if mark(text) in yes and mark(text) in open_ended:
+                raise InputError(f"{name!r} is both wanted and not sure. Choose one.")
+        yes = yes if turn.kind == "ask" else yes[:1]
+        letters = "".join("y" if x in yes else "?" if x in open_ended else "n" for x in marks)
+        turns = *self._story.turns[:-1], turn._replace(answers=letters)
+        if yes and turn.kind == "recommend":
+            self._set_turns(*turns)
             return None
-        turn, answers = self._turns[-1], np.full(self._questions, NO, np.int32)
-        if prompt.kind == "ask":
-            answers[yes], answers[open_ended] = YES, UNSURE
-        heard = {
-            a: x for a, x in zip(turn.move.asked.tolist(), answers.tolist(), strict=True) if a >= 0
-        }
-        state, move, over = _go_on(*self._policy_and_env, turn.state, turn.move, answers)
-        return None if over else self._show(state, move, turn.heard | heard)
+        return self._go_on(*turns)
 
-    def undo(self) -> Prompt:
+    def show_items(self) -> Prompt | None:
+        """End the questions: this prompt and all later ones are lists of items."""
+        turn = self._to_answer()
+        if questions_are_over(self._story):
+            return self.prompt
+        return self._go_on(*self._story.turns[:-1], turn._replace(answers=SKIPPED))
+
+    @property
+    def can_undo(self) -> bool:
+        """Whether anything has been answered."""
+        return any(turn.answers for turn in self._story.turns)
+
+    def undo(self) -> Prompt | None:
         """Take back the last answer, even one that ended the conversation. Gives its prompt."""
-        if len(self._turns) < (1 if self.prompt is None else 2):
+        if not self.can_undo:
             raise InputError("There is no answer to take back. Call start() to begin anew.")
-        if self.prompt is not None:
-            self._turns.pop()
-        self.prompt, self.chosen, self.chosen_id = self._turns[-1].prompt, None, None
+        *earlier, last = (turn for turn in self._story.turns if turn.answers)
+        self._set_turns(*earlier, last._replace(answers=""))
         return self.prompt
 
     @property
+    def chosen(self) -> str | None:
+        """The name of the item that the person picked, if any."""
+        return None if self._picked < 0 else self._shelf.items.names[self._picked]
+
+    @property
+    def chosen_id(self) -> str | None:
+        """Its id."""
+        return None if self._picked < 0 else self._shelf.items.ids[self._picked]
+
+    @property
+    def liked(self) -> list[str]:
+        """The names of the liked items, also of those in the opening."""
+        items, story = self._shelf.items, self._story
+        return [items.names[x] for x in items.numbers(f"{story.liked} {story.similar}")]
+
+    @property
     def answers(self) -> list[tuple[str, str]]:
-        """The answers before the latest prompt, as (attribute, "yes", "no" or "not sure")."""
-        heard = self._turns[-1].heard if self._turns else {}
-        return [(self._catalogue.attribute_names[a], _WORDS[x]) for a, x in heard.items()]
+        """The opening's attributes and the answers, as (attribute, "yes", "no" or "not sure")."""
+        names = self._shelf.attributes.names
+        return [(" or ".join(names[x] for x in own), _WORDS[said]) for own, said in self._heard()]
 
     def reasons(self) -> list[Reason]:
         """The answers for and against each item of the latest prompt. A question has none."""
-        if not self._turns or self._turns[-1].prompt.kind == "ask":
+        if self.prompt is None and not self._story.turns:
             return []
-        c, (state, move, _, heard) = self._catalogue, self._turns[-1]
+        shelf, turn, heard = self._shelf, self._story.turns[-1], self._heard()
 
         def reason(item: int) -> Reason:
-            held = set(c.features[[item]].indices.tolist())
-            groups = (
-                [c.attribute_names[a] for a, x in heard.items() if (x, a in held) == kind]
-                for kind in ((YES, True), (YES, False), (NO, True))
-            )
-            return Reason(c.items[item], c.item_names[item], *groups)
+            held, groups = set(shelf.has(item).tolist()), {x: list[str]() for x in ("y", "-", "n")}
+            for own, said in heard:
+                names = [shelf.attributes.names[x] for x in own if x in held]
+                if names and said != "?":
+                    groups[said] += names
+                elif said == "y":
+                    groups["-"].append(" or ".join(shelf.attributes.names[x] for x in own))
+            return Reason(shelf.items.ids[item], shelf.items.names[item], *groups.values())
 
-        return [reason(item) for item in _shown(state, move)]
+        return [] if turn.kind == "ask" else list(map(reason, self._entries(turn)))
 
-    def _with_newcomer(self, env: Simulator, liked: list[str]) -> Simulator:
-        """The environment in which a new user has the taste of somebody who likes these items."""
-        c = self._catalogue
-        if self._user < len(c.users):
-            raise InputError("Liked items are for a new user. Name either a user or liked items.")
-        if isinstance(env, Recommend) and env.ranking != "informed":
-            raise InputError(
-                f"The {env.ranking} ranking cannot use liked items. Try tolerant=True, which is "
-                "--protocol belief."
-            )
-        items = [_index_of("item", x, c.item_names, c.items, offered=c.item_names) for x in liked]
-        is_new = np.arange(len(c.users) + 1) == self._user
-        return env.replace(
-            world=env.world._replace(newcomer=newcomer_odds(c, items), is_new=is_new)
+    def _exclude(self, labels: Iterable[str]) -> None:
+        shelf, labels = self._shelf, _listed(labels)
+        found = (shelf.items.named(x) or shelf.titles.find(str(x)) for x in labels)
+        self._excluded = list({item: None for items in found for item in items})
+        marks = shelf.items.marked(self._excluded) if len(self._excluded) <= MOST_CARRIED else None
+        self._story = self._story.model_copy(update={"excluded": marks})
+
+    def _opening(self, wishes: list[Wish]) -> dict[str, Any]:
+        """The wishes, as fields of a story."""
+        if sum(len(wish.numbers) for wish in wishes) > MOST_WISHES:
+            raise InputError(f"An opening names at most {MOST_WISHES} things. Leave some out.")
+        wanted, refused, similar = (
+            [wish.numbers for wish in wishes if wish.kind == kind]
+            for kind in ("wanted", "refused", "liked")
+        )
+        return {
+            "wanted": tuple(dict.fromkeys(map(self._shelf.attributes.marked, wanted))),
+            "refused": self._shelf.attributes.marked(x for own in refused for x in own),
+            "similar": self._shelf.items.marked(own[0] for own in similar),
+        }
+
+    def _understood(self, wish: Wish) -> Understood:
+        index = self._shelf.items if wish.kind == "liked" else self._shelf.attributes
+        return Understood(
+            wish.words, wish.kind, [index.names[x] for x in dict.fromkeys(wish.numbers)]
         )
 
-    def _show(self, state: Visit, move: Move, heard: dict[int, int]) -> Prompt:
-        c = self._catalogue
-        if asked := [a for a in move.asked.tolist() if a >= 0]:
-            names, ids = ([known[a] for a in asked] for known in (c.attribute_names, c.attributes))
-            self.prompt = Prompt("ask", names, ids)
-        else:
-            shown = _shown(state, move)
-            names, ids = ([known[v] for v in shown] for known in (c.item_names, c.items))
-            self.prompt = Prompt("recommend", names, ids)
-        self._turns.append(_Turn(state, move, self.prompt, heard))
-        return self.prompt
+    def _heard(self) -> list[tuple[list[int], str]]:
+        """Attributes, of which any one will do, and the letter of their answer."""
+        story = self._story
+        said = [(own, "y") for own in story.wanted] + [(x, "n") for x in story.refused.split()]
+        for turn in (x for x in story.turns if x.kind == "ask" and x.answers != SKIPPED):
+            said += zip(turn.marks.split(), turn.answers, strict=False)
+        return [(own, x) for marks, x in said if (own := self._shelf.attributes.numbers(marks))]
+
+    @property
+    def _awaiting(self) -> Turn | None:
+        turns = self._story.turns
+        return turns[-1] if turns and not turns[-1].answers else None
+
+    @property
+    def _picked(self) -> int:
+        turns = self._story.turns
+        if not turns or turns[-1].kind == "ask" or "y" not in turns[-1].answers:
+            return -1
+        return self._shelf.items.number(turns[-1].marks.split()[turns[-1].answers.index("y")])
+
+    def _to_answer(self) -> Turn:
+        if (turn := self._awaiting) is None:
+            raise InputError("Nothing awaits an answer. Call start() to begin.")
+        return turn
+
+    def _set_turns(self, *turns: Turn) -> None:
+        self._story = self._story.model_copy(update={"turns": turns})
+
+    def _go_on(self, *answered: Turn) -> Prompt | None:
+        story = self._story.model_copy(update={"turns": answered})
+        turn = self._model.next_turn(story, self._shelf.available(story, self._excluded))
+        self._set_turns(*answered, *([turn] if turn else []))
+        return self._prompt_of(turn) if turn else None
+
+    def _entries(self, turn: Turn) -> list[int]:
+        """A turn's attributes or items, without those that have since gone."""
+        if turn.kind == "ask":
+            return self._shelf.attributes.numbers(turn.marks)
+        available = self._shelf.available(self._story, self._excluded)
+        return [item for item in self._shelf.items.numbers(turn.marks) if available[item]]
+
+    def _prompt_of(self, turn: Turn) -> Prompt:
+        index = self._shelf.attributes if turn.kind == "ask" else self._shelf.items
+        numbers = self._entries(turn)
+        return Prompt(turn.kind, [index.names[x] for x in numbers], [index.ids[x] for x in numbers])
 
 
-def _shown(state: Visit, move: Move) -> list[int]:
-    slots = np.asarray(move.shown)
-    return np.asarray(state.dialogue.items)[slots[slots >= 0]].tolist()
+def _model_of(
+    run: Run | Model, data: PathLike | None, tolerant: bool | None, embeddings: PathLike | None
+) -> Model:
+    if isinstance(run, Model):  # the service chooses when to change to a newer one
+        return run
+    source = Source.of(run, data, tolerant, embeddings)
+    chosen(run)[1].warn_if_diverged()
+    return shared_model(run, source)
 
 
 def _listed(labels: Iterable[str]) -> list[str]:
-    return [labels] if isinstance(labels, str) else list(labels)
+    return [labels] if isinstance(labels, str | int) else list(labels)
 
 
-def _index_of(
-    kind: str, text: object, first: Sequence[str], second: Sequence[str], *, offered: Sequence[str]
-) -> int:
-    """A label's index in either of two parallel lists. An exact match beats another spelling."""
+def _marked(label: object, prompt: Prompt, marks: Sequence[str]) -> str:
+    """The mark of the entry with this id or name. An exact match beats another spelling."""
     for form in (str, lambda x: name_key(str(x))):
-        for labels in ([form(x) for x in known] for known in (first, second)):
-            if form(text) in labels:
-                return labels.index(form(text))
-    raise unknown(kind, text, offered)
-
-
-def _next_move(policy: Policy, env: Simulator, state: Visit) -> tuple[Visit, Move]:
-    state, obs = env.look(state)
-    return state, env.move(state.outlook, policy.act(obs))
-
-
-@jax.jit
-def _open(
-    policy: Policy, env: Simulator, pair: jax.Array, opening: jax.Array, disliked: jax.Array
-) -> Any:
-    """The first state and move. Disliked items are left out, unless there are no others."""
-    state = env.arrive(pair, opening)
-    dialogue = state.dialogue
-    live = dialogue.live & ~disliked[dialogue.items]
-    dialogue = dialogue.replace(live=jnp.where(live.any(), live, dialogue.live))
-    return _next_move(policy, env, state.replace(dialogue=dialogue))
-
-
-@jax.jit
-def _go_on(policy: Policy, env: Simulator, state: Visit, move: Move, answers: jax.Array) -> Any:
-    """The next state and move, and whether the turns or the items have run out."""
-    dialogue = env.hear(state.dialogue, move, answers)
-    state, move = _next_move(policy, env, state.replace(dialogue=dialogue))
-    shown = rules.shown_items(dialogue, move)
-    stale = (move.asked[0] < 0) & (jnp.isin(shown, dialogue.rejected) | (shown < 0)).all()
-    return state, move, stale | (dialogue.turn >= rules.TURNS)
+        for labels in ([form(x) for x in known] for known in (prompt.ids, prompt.names)):
+            if form(label) in labels:
+                return mark(prompt.ids[labels.index(form(label))])
+    if mark(str(label)) not in marks:
+        raise unknown("choice", label, prompt.names)
+    if prompt.kind == "recommend":
+        raise InputError(f"The item {label!r} is no longer offered. Pick another, or none.")
+    return mark(str(label))  # an attribute that has left the catalogue since it was asked about

@@ -4,11 +4,12 @@ import re
 from typing import TextIO
 
 from openclaw_jax.core.errors import InputError, whole_number
-from openclaw_jax.recommender.chat.conversation import Conversation, Prompt, Reason
+from openclaw_jax.recommender.chat.conversation import Conversation, Prompt, Reason, Understood
 
 _QUIT, _UNDO = ("q", "quit"), ("u", "undo", "back")
 _NONE, _ALL = ("", "0", "n", "no", "none", "neither"), ("all", "both")
 _NOT_SURE = ("?", "not sure", "unsure", "don't know", "maybe", "skip")
+_SHOW = ("s", "show", "show me", "just show me")
 
 
 def converse(talk: Conversation, keyboard: TextIO, screen: TextIO) -> str:
@@ -19,9 +20,8 @@ def converse(talk: Conversation, keyboard: TextIO, screen: TextIO) -> str:
         print(re.sub(r"[^\n -~\xa0-\U0010ffff]", "?", text), end=end, file=screen, flush=True)
 
     prompt: Prompt | None = None  # none before the opening
-    turns = 0
     while True:
-        opening = f"What are you after? Say, {', '.join(talk.suggestions())}."
+        opening = f"What are you after? Use your own words, or {', '.join(talk.suggestions())}."
         say(opening if prompt is None else _described(talk, prompt), "\n> ")
         line = keyboard.readline()
         if not line or (reply := line.strip()).lower() in _QUIT:
@@ -29,16 +29,29 @@ def converse(talk: Conversation, keyboard: TextIO, screen: TextIO) -> str:
         try:
             if prompt is None:
                 prompt = talk.start(reply)
+                for words in talk.understood:
+                    say(_told(words))
             elif reply.lower() in _UNDO:
-                prompt, turns = (talk.undo(), turns - 1) if turns else (None, 0)
+                prompt = talk.undo() if talk.can_undo else None
             else:
-                liked, unsure = _picked(reply, prompt.ids)
-                prompt, turns = talk.answer(liked, unsure=unsure), turns + 1
+                if reply.lower().rstrip(".!") in _SHOW:
+                    prompt = talk.show_items()
+                else:
+                    liked, unsure = _picked(reply, prompt.ids)
+                    prompt = talk.answer(liked, unsure=unsure)
                 if prompt is None:
                     no_luck = "No luck: the turns or the candidates have run out."
                     return f"Enjoy {talk.chosen!r}." if talk.chosen else no_luck
         except InputError as error:
             say(str(error))
+
+
+def _told(understood: Understood) -> str:
+    words, kind, names = understood
+    if kind == "unknown":
+        return f"I could not use {words!r}."
+    how = {"wanted": "", "refused": "not ", "liked": "something like "}[kind]
+    return f"I took {words!r} as {how}{' or '.join(names)}."
 
 
 def _described(talk: Conversation, prompt: Prompt) -> str:
@@ -49,24 +62,23 @@ def _described(talk: Conversation, prompt: Prompt) -> str:
     ]
     if prompt.kind == "ask":
         title, entries = "Which of these do you want?", prompt.names
-        how = "Give numbers, with ? after any that you are not sure of"
+        how = "Give numbers, with ? after any that you are not sure of, or s to just see items"
     else:
         title, entries = "Is it one of these?", [_explained(reason) for reason in talk.reasons()]
         how = "Give its number"
     listed = "".join(f"\n {number:2}. {entry}" for number, entry in enumerate(entries, 1))
-    return (
-        f"\nYou said {'; '.join(said)}.\n{title}{listed}\n"
-        f"{how}. Enter for none, u to undo, q to quit."
-    )
+    said += [f"that you like {', '.join(talk.liked)}"] * bool(talk.liked)
+    so_far = f"You said {'; '.join(said)}.\n" * bool(said)
+    return f"\n{so_far}{title}{listed}\n{how}. Enter for none, u to undo, q to quit."
 
 
 def _explained(reason: Reason) -> str:
-    parts = [f"has {', '.join(reason.has)}"]
+    parts = [f"has {', '.join(reason.has)}"] * bool(reason.has)
     if reason.lacks:
         parts.append(f"lacks {', '.join(reason.lacks)}")
     if reason.despite:
         parts.append(f"despite your no to {', '.join(reason.despite)}")
-    return f"{reason.name}  ({'; '.join(parts)})"
+    return f"{reason.name}  ({'; '.join(parts)})" if parts else reason.name
 
 
 def _picked(reply: str, ids: list[str]) -> tuple[list[str], list[str]]:

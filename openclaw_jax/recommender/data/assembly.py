@@ -24,8 +24,11 @@ SPLIT_WORDS = {"training": "train", "val": "valid", "validation": "valid", "test
 SPLIT_WORDS |= {word: word for word in SPLITS}
 
 
-def assemble(tables: Mapping[str, Table]) -> Catalogue:
-    """The catalogue of some tables. Dislikes count only between its users and its items."""
+def assemble(tables: Mapping[str, Table], *, drop_stale_pairs: bool = False) -> Catalogue:
+    """The catalogue of some tables. Dislikes count only between its users and its items.
+
+    A target pair that does not fit the other tables is refused, unless it is to be dropped.
+    """
     for name in ("interactions", "item_attributes"):
         if not tables[name].rows:
             raise InputError(f"{tables[name].path} has nothing but totals below its header.")
@@ -92,7 +95,12 @@ def assemble(tables: Mapping[str, Table]) -> Catalogue:
             )
     pairs = parts.derived_pairs(interactions, features)
     if "target_pairs" in tables:
-        own = _checked_pairs(tables["target_pairs"], rows("target_pairs"), features, interactions)
+        own = rows("target_pairs")
+        stale = _stale_pairs(own, features, interactions)
+        for problem, is_stale in stale.items():
+            if is_stale.any() and not drop_stale_pairs:
+                raise tables["target_pairs"].error(int(is_stale.argmax()), problem)
+        own = own[~np.any(list(stale.values()), 0)]
         pairs = distinct(np.concatenate([own, pairs[~np.isin(pairs[:, 3], own[:, 3])]]), 4)
     for split, word in enumerate(SPLITS):
         if not len(parts.of_split(pairs if split else interactions, split)):
@@ -142,21 +150,18 @@ def _numbered(table: Table, column: str, known: dict[str, int], listing: Table) 
     return numbers
 
 
-def _checked_pairs(
-    table: Table, pairs: np.ndarray, features: parts.sparse.csr_array, interactions: np.ndarray
-) -> np.ndarray:
+def _stale_pairs(
+    pairs: np.ndarray, features: parts.sparse.csr_array, interactions: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Each thing that can be wrong with a target pair, and the pairs of which it is true."""
     shared = features[pairs[:, 1]].multiply(features[pairs[:, 2]]).sum(1)
-    for index in np.flatnonzero(shared == 0)[:1].tolist():
-        raise table.error(index, "the two items share no attribute. Name one item twice instead.")
-    for index in np.flatnonzero(pairs[:, 3] == parts.TRAIN)[:1].tolist():
-        raise table.error(index, "split is 'train'. A pair must be in valid or test.")
     trained = set(map(tuple, parts.of_split(interactions, parts.TRAIN).tolist()))
-    for index, (user, first, second, _) in enumerate(pairs.tolist()):
-        if {(user, first), (user, second)} & trained:
-            raise table.error(
-                index, "a target is among the user's training items. Remove the pair."
-            )
-    return distinct(pairs, 4)
+    is_trained = [bool({(user, a), (user, b)} & trained) for user, a, b, _ in pairs.tolist()]
+    return {
+        "the two items share no attribute. Name one item twice instead.": shared == 0,
+        "split is 'train'. A pair must be in valid or test.": pairs[:, 3] == parts.TRAIN,
+        "a target is among the user's training items. Remove the pair.": np.array(is_trained),
+    }
 
 
 def _check_one_split_each(table: Table, interactions: np.ndarray) -> None:

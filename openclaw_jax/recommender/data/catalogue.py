@@ -86,6 +86,11 @@ def matrix(edges: np.ndarray, rows: int, columns: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(edges), np.float32), tuple(edges.T)), (rows, columns))
 
 
+def row_of(edges: sparse.csr_array, row: int) -> np.ndarray:
+    """The columns that one row of a matrix has."""
+    return edges.indices[edges.indptr[row] : edges.indptr[row + 1]]
+
+
 def starts_of(groups: np.ndarray, count: int) -> np.ndarray:
     """`[count + 1]`: where each group begins in a sorted column."""
     return np.searchsorted(groups, np.arange(count + 1)).astype(np.int32)

@@ -48,6 +48,7 @@ def prepare(
     *,
     encoding: str | None = None,
     ratings: Ratings | None = None,
+    update: bool = False,
 ) -> dict[str, Any]:
     """Write a catalogue with its splits and target pairs, and return its counts.
 
@@ -58,6 +59,8 @@ def prepare(
         out: A new or empty folder. After a kill, the same call finishes it.
         encoding: The tables' encoding, such as "cp1250", if it is not recognised.
         ratings: How to read the tables. The result's "ratings" and "notes" say what was dropped.
+        update: Replace the catalogue that an earlier call wrote to `out`. If the source cannot be
+            read, that one stays as it is.
     """
     out, ratings = Path(out), Ratings() if ratings is None else ratings
     if not isinstance(ratings, Ratings):
@@ -73,15 +76,24 @@ def prepare(
 
     def check_free() -> None:
         if folders.contents(out):
-            raise InputError(f"{out} is not empty. Name a new folder.")
+            advice = ", or give --update to replace its catalogue" * (out / reading.MARKER).exists()
+            raise InputError(f"{out} is not empty. Name a new folder{advice}.")
 
     with folders.hold(out):
         plan = {"kind": "catalogue", "source": None if source is None else os.path.abspath(source)}
+        if update and (out / reading.MARKER).exists():
+            if source is not None and os.path.samefile(source, out):
+                raise InputError(f"{out} is the source too. Name the ratings that it was made of.")
+            guard.check_replaceable(*(out / name for name in _FILES))
+            catalogue, more = _read(source, encoding, ratings)
+            folders.begin(out, plan)
+            return _write(catalogue, out, more)
         if folders.is_planned(out, plan):
             _claim(out)
         folders.begin(out, plan, check_free)
         guard.claim(out, list(_FILES), adopt=False)
-        return _write(source, out, encoding, ratings)
+        catalogue, more = _read(source, encoding, ratings)
+        return _write(catalogue, out, more)
 
 
 def _claim(out: Path) -> None:
@@ -123,9 +135,10 @@ def describe_catalogue(facts: dict[str, Any], out: PathLike) -> str:
     return "\n".join(lines)
 
 
-def _write(
-    source: PathLike | None, out: Path, encoding: str | None, ratings: Ratings
-) -> dict[str, Any]:
+def _read(
+    source: PathLike | None, encoding: str | None, ratings: Ratings
+) -> tuple[Catalogue, dict[str, Any]]:
+    """The catalogue, and what its marker says about how it was read."""
     more: dict[str, Any] = {}
     notes: list[str] = []
     if source is None:
@@ -137,13 +150,15 @@ def _write(
         tables, more["ratings"], notes = read_ratings(path, ratings, encoding)
     else:
         tables, notes = reading.read_tables(Path(source), encoding, ratings, mend=True)
-    catalogue = assemble(tables)
+    return assemble(tables), more | ({"notes": notes} if notes else {})
+
+
+def _write(catalogue: Catalogue, out: Path, more: dict[str, Any]) -> dict[str, Any]:
     for name, rows in _rows(catalogue).items():
         text = csv_text([COLUMNS[name], *(map(spreadsheet_text, row) for row in rows)])
         guard.write_file(out / f"{name}.csv.gz", gzip.compress(text.encode(), mtime=0))
     counted = ("users", "items", "attributes", "interactions", "pairs")
     facts = {name: len(getattr(catalogue, name)) for name in counted} | more
-    facts |= {"notes": notes} if notes else {}
     marker = json.dumps({"format_version": reading.FORMAT_VERSION, **facts}, indent=2)
     guard.write_file(out / reading.MARKER, f"{marker}\n".encode())
     return facts

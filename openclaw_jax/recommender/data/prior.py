@@ -4,17 +4,20 @@ The log odds are linear in a few features of the training split. Their weights a
 validation pairs, by maximum likelihood among the items that a conversation would start with.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
 
-from openclaw_jax.recommender.data.catalogue import VALID, Catalogue, matrix, of_split
+from openclaw_jax.recommender.data.catalogue import VALID, Catalogue, matrix, of_split, row_of
 
 _KEPT = 768  # items per user whose personal part is stored
-_FITTED_USERS, _FITTED_ROWS, _BLOCK_NUMBERS = 1000, 2_000_000, 2**21
-_FITTED_NEWCOMERS = 300  # fewer, since a person waits for this fit
+_FITTED_USERS, _FEWER_USERS, _FITTED_ROWS, _BLOCK_NUMBERS = 1000, 300, 2_000_000, 2**21
+_GENERAL = 4  # features that do not depend on the user
+_NAMED = 3  # the liked items that a new user is taken to name, when the weights are fitted
 
 
 class Prior(NamedTuple):
@@ -27,96 +30,127 @@ class Prior(NamedTuple):
 
 def fit_prior(catalogue: Catalogue) -> Prior:
     """Fit the weights, and keep for each user the items that their own taste moves most."""
-    users, items = catalogue.history.shape
-    general, tastes = _general_features(catalogue), _personal_features(catalogue)
-    friends = matrix(catalogue.friends, users, users)
-
-    def personal(some: np.ndarray) -> np.ndarray:
-        return tastes(catalogue.history[some], friends[some], catalogue.history[some])
-
-    weights = _fit(catalogue, general, personal, _FITTED_USERS)
-    kept, block = min(_KEPT, items), max(1, _BLOCK_NUMBERS // items)
+    (users, items), odds = catalogue.history.shape, Odds(catalogue)
+    kept = min(_KEPT, items)
     boosted = np.tile(np.arange(kept, dtype=np.int32), (users + 1, 1))
     boosts = np.zeros(boosted.shape, np.float32)
-    for first in range(0, users, block):
-        some = np.arange(first, min(first + block, users))
-        odds = personal(some) @ weights[general.shape[1] :]
-        odds -= np.median(odds, 1, keepdims=True)
-        boosted[some] = np.argpartition(-np.abs(odds), kept - 1, 1)[:, :kept]
-        boosts[some] = np.take_along_axis(odds, boosted[some], 1)
-    return Prior((general @ weights[: general.shape[1]]).astype(np.float32), boosted, boosts)
+    for some in _blocks(np.arange(users), items):
+        own = odds.personal(some)
+        boosted[some] = np.argpartition(-np.abs(own), kept - 1, 1)[:, :kept]
+        boosts[some] = np.take_along_axis(own, boosted[some], 1)
+    return Prior(odds.general, boosted, boosts)
 
 
-def newcomer_odds(catalogue: Catalogue, liked: Sequence[int] = ()) -> np.ndarray:
-    """`[items]`: the log odds for somebody without a history, who may name a few liked items."""
-    return fit_newcomers(catalogue, len(set(liked)))(liked)
+class Odds:
+    """The log odds `[items]` for one person at a time.
 
-
-def fit_newcomers(catalogue: Catalogue, count: int) -> Callable[[Sequence[int]], np.ndarray]:
-    """`newcomer_odds` for people who name `count` items.
-
-    New users need weights of their own. In `fit_prior`, the personal features explain much of an
-    item's popularity, so its general part alone ranks items worse than popularity does.
+    Args:
+        for_people: Draw on all of the interactions, as nothing needs to be held out. The weights
+            are fitted on fewer users, since somebody waits for them.
     """
-    (users, items), general = catalogue.history.shape, _general_features(catalogue)
-    if not count:
-        popularity = general[:, :2]  # the number of attributes added nothing on two catalogues
-        weights = _fit(catalogue, popularity, lambda _: np.zeros((1, items, 0)), _FITTED_USERS)
-        return lambda _: (popularity @ weights).astype(np.float32)
-    tastes, generator = _personal_features(catalogue), np.random.default_rng(0)
-    nobody = sparse.csr_array((1, users), dtype=np.float32)
 
-    def as_row(some: np.ndarray) -> sparse.csr_array:
-        return matrix(np.column_stack([np.zeros_like(some), some]), 1, items)
+    def __init__(self, catalogue: Catalogue, *, for_people: bool = False) -> None:
+        self._catalogue, self._users = catalogue, _FEWER_USERS if for_people else _FITTED_USERS
+        self._fitted = self._used = _Features(catalogue, catalogue.history)
+        if for_people:
+            everything = matrix(catalogue.interactions[:, :2], *catalogue.history.shape)
+            self._used = _Features(catalogue, everything)
 
-    def as_newcomer(user: np.ndarray) -> np.ndarray:
-        """A known user's features if they named only `count` of their items."""
-        history = catalogue.history[user]
-        return tastes(as_row(generator.permutation(history.indices)[:count]), nobody, history)
+    @functools.cached_property
+    def general(self) -> np.ndarray:
+        """The part of a known user's odds that all users share."""
+        return (self._used.general @ self._known[:_GENERAL]).astype(np.float32)
 
-    weights = _fit(catalogue, general, as_newcomer, _FITTED_NEWCOMERS)
+    def personal(self, users: np.ndarray) -> np.ndarray:
+        """`[users, items]`: the other part."""
+        odds = self._used.of_users(users) @ self._known[_GENERAL:]
+        return odds - np.median(odds, 1, keepdims=True)
 
-    def odds(liked: Sequence[int]) -> np.ndarray:
-        own = as_row(np.unique(liked))
-        features = np.concatenate([general, tastes(own, nobody, own)[0]], 1)
-        return (features @ weights).astype(np.float32)
+    @functools.cached_property
+    def newcomer(self) -> np.ndarray:
+        """The odds for somebody without a history.
 
-    return odds
+        They need weights of their own. For a known user, the personal features explain much of an
+        item's popularity, so `general` alone ranks items worse than popularity does.
+        """
+        # The number of attributes added nothing on two catalogues.
+        fitted, used = (x.general[:, :2] for x in (self._fitted, self._used))
+
+        def nothing(users: np.ndarray) -> np.ndarray:
+            return np.zeros((len(users), len(fitted), 0))
+
+        return (used @ _fit(self._catalogue, fitted, nothing, self._users)).astype(np.float32)
+
+    def of_liked(self, liked: Sequence[int]) -> np.ndarray:
+        """The odds for somebody of whom only a few liked items are known."""
+        own = self._used.of_newcomers([np.unique(liked)])[0]
+        return (np.concatenate([self._used.general, own], 1) @ self._liking).astype(np.float32)
+
+    @functools.cached_property
+    def _known(self) -> np.ndarray:
+        return _fit(self._catalogue, self._fitted.general, self._fitted.of_users, self._users)
+
+    @functools.cached_property
+    def _liking(self) -> np.ndarray:
+        generator, history = np.random.default_rng(0), self._fitted.history
+
+        def as_newcomers(users: np.ndarray) -> np.ndarray:
+            """Known users' features, if they named only a few of their items."""
+            named = [generator.permutation(row_of(history, x))[:_NAMED] for x in users]
+            return self._fitted.of_newcomers(named, owned=history[users])
+
+        return _fit(self._catalogue, self._fitted.general, as_newcomers, _FEWER_USERS)
 
 
-def _general_features(catalogue: Catalogue) -> np.ndarray:
-    plays, tags = catalogue.history.sum(0), np.log1p(catalogue.features.sum(1))
-    return np.stack([np.log1p(plays), plays == 0, tags, tags**2 / 4], -1)
+class _Features:
+    """What one history tells of the items: `general`, and `[people, items, features]`."""
+
+    def __init__(self, catalogue: Catalogue, history: sparse.csr_array) -> None:
+        features, users = catalogue.features, history.shape[0]
+        plays, tags = history.sum(0), np.log1p(features.sum(1))
+        self.general = np.stack([np.log1p(plays), plays == 0, tags, tags**2 / 4], -1)
+        rarity = np.log(features.shape[0] / np.maximum(features.sum(0), 1)).astype(np.float32)
+        self.history, self._friends = history, matrix(catalogue.friends, users, users)
+        self._content = _unit_rows(features @ sparse.diags_array(rarity))
+        self._audiences = _unit_rows(history.T.tocsr())
+        self._transposed = [
+            x.T.tocsr() for x in (self._audiences, _unit_rows(history), self._content)
+        ]
+
+    def of_users(self, users: np.ndarray) -> np.ndarray:
+        return self._of(self.history[users], self._friends[users], self.history[users])
+
+    def of_newcomers(
+        self, liked: list[np.ndarray], owned: sparse.csr_array | None = None
+    ) -> np.ndarray:
+        people = np.repeat(np.arange(len(liked)), list(map(len, liked)))
+        users, items = self.history.shape
+        rows = matrix(np.column_stack([people, np.concatenate(liked)]), len(liked), items)
+        nobody = sparse.csr_array((len(liked), users), dtype=np.float32)
+        return self._of(rows, nobody, rows if owned is None else owned)
+
+    def _of(
+        self, liked: sparse.csr_array, friends: sparse.csr_array, owned: sparse.csr_array
+    ) -> np.ndarray:
+        own, (audiences, people, content) = _unit_rows(liked), self._transposed
+        columns = [
+            np.sqrt((own @ self._audiences @ audiences).toarray()),  # items with the same audience
+            np.sqrt(((own @ people).power(3) @ self.history).toarray()),  # users of the same taste
+            np.log1p((friends @ self.history).toarray()),
+            np.sqrt((_unit_rows(own @ self._content) @ content).toarray()),  # similar attributes
+            owned.toarray(),
+        ]
+        return np.stack(columns, -1, dtype=np.float32)
 
 
 def _unit_rows(x: sparse.csr_array) -> sparse.csr_array:
     return (sparse.diags_array((x.power(2).sum(1) + 1e-12) ** -0.5) @ x).tocsr()
 
 
-def _personal_features(catalogue: Catalogue) -> Callable[..., np.ndarray]:
-    """A function from some users' liked items, friends and owned items to their features.
-
-    Each argument has a sparse row for each user, and the result is `[users, items, features]`.
-    """
-    history, features = catalogue.history, catalogue.features
-    rarity = np.log(features.shape[0] / np.maximum(features.sum(0), 1)).astype(np.float32)
-    content = _unit_rows(features @ sparse.diags_array(rarity))
-    people, audiences = _unit_rows(history), _unit_rows(history.T.tocsr())
-
-    def of(
-        liked: sparse.csr_array, friends: sparse.csr_array, owned: sparse.csr_array
-    ) -> np.ndarray:
-        own = _unit_rows(liked)
-        columns = [
-            np.sqrt((own @ audiences @ audiences.T).toarray()),  # items with the same audience
-            np.sqrt(((own @ people.T).power(3) @ history).toarray()),  # users of the same taste
-            np.log1p((friends @ history).toarray()),
-            np.sqrt((_unit_rows(own @ content) @ content.T).toarray()),  # similar attributes
-            owned.toarray(),
-        ]
-        return np.stack(columns, -1, dtype=np.float32)
-
-    return of
+def _blocks(users: np.ndarray, items: int) -> Iterator[np.ndarray]:
+    """So many users at a time that their features fit in memory."""
+    size = max(1, _BLOCK_NUMBERS // items)
+    return (users[first : first + size] for first in range(0, len(users), size))
 
 
 def _fit(
@@ -128,28 +162,28 @@ def _fit(
     generator, features = np.random.default_rng(0), catalogue.features
     pairs, holders = of_split(catalogue.pairs, VALID), features.T.tocsr()
     candidates, targets, rows = [], [], 0
-    for user in generator.permutation(np.unique(pairs[:, 0]))[:users]:
-        table = np.concatenate([general, personal(np.array([user]))[0]], 1)
+    chosen = generator.permutation(np.unique(pairs[:, 0]))[:users]
+    tables = itertools.chain.from_iterable(map(personal, _blocks(chosen, len(general))))
+    for user, own in zip(chosen, tables, strict=True):
+        table = np.concatenate([general, own], 1)
         for pair in generator.permutation(pairs[pairs[:, 0] == user, 1:])[:3]:
-            first = generator.choice(np.intersect1d(*(features[[v]].indices for v in pair)))
-            candidates.append(table[holders[[first]].indices])
+            shared = np.intersect1d(row_of(features, pair[0]), row_of(features, pair[1]))
+            first = generator.choice(shared)
+            candidates.append(table[row_of(holders, first)])
             targets.append(table[pair].mean(0))
             rows += len(candidates[-1])
         if rows > _FITTED_ROWS:
             break
-    sizes, everyone, wanted = (
-        list(map(len, candidates)),
-        np.concatenate(candidates),
-        np.sum(targets, 0),
-    )
+    sizes, wanted = list(map(len, candidates)), np.sum(targets, 0)
+    everyone = np.concatenate(candidates, dtype=float)
     starts = np.cumsum(sizes) - sizes
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         """The negated log likelihood, with a small L2 penalty, and its gradient."""
         odds = everyone @ weights
         odds -= np.repeat(peaks := np.maximum.reduceat(odds, starts), sizes)
-        totals = np.add.reduceat(np.exp(odds), starts)
-        chances = np.exp(odds) / np.repeat(totals, sizes)
+        totals = np.add.reduceat(chances := np.exp(odds), starts)
+        chances /= np.repeat(totals, sizes)
         value = (np.log(totals) + peaks).sum() - wanted @ weights + 0.05 * weights @ weights
         return value / len(sizes), (chances @ everyone - wanted + 0.1 * weights) / len(sizes)
 

@@ -17,7 +17,7 @@ from openclaw_jax.recommender.data.catalogue import (
     of_split,
     starts_of,
 )
-from openclaw_jax.recommender.data.prior import fit_prior, newcomer_odds
+from openclaw_jax.recommender.data.prior import Odds, fit_prior
 
 SHORTLIST = 10  # items shown in one turn, and the length of a shortlist
 ROW = 8  # an item's attributes are stored in rows of this many
@@ -66,6 +66,32 @@ def has_attributes(world: World, items: jax.Array, attributes: jax.Array) -> jax
     return (take(listed, place) == attributes[:, None]) & (items >= 0) & (last >= first)
 
 
+def bare_world(catalogue: Catalogue, general: np.ndarray) -> World:
+    """Only the arrays that a belief reads in a conversation, which need no pretraining."""
+    items, attributes, edges = len(catalogue.items), len(catalogue.types), catalogue.item_attributes
+    holders, held = edges[np.argsort(edges[:, 1], stable=True)].T
+    holder_starts = starts_of(held, attributes)
+    slots = max(SHORTLIST, int(np.diff(holder_starts).max()))
+
+    item_starts = starts_of(edges[:, 0], items)
+    row_counts = (np.diff(item_starts) + ROW - 1) // ROW
+    row_starts = np.append(0, np.cumsum(row_counts)).astype(np.int32)
+    rows = np.full(row_starts[-1] * ROW, attributes, np.int32)
+    rows[np.arange(len(edges)) + (row_starts * ROW - item_starts)[edges[:, 0]]] = edges[:, 1]
+    return World(*[None] * len(World._fields))._replace(
+        item_vectors=np.zeros((items, 1), np.float32),
+        types=catalogue.types,
+        holders=np.pad(holders, (0, slots)),
+        affinities=np.ones(len(holders) + slots, np.float32),
+        holder_starts=holder_starts,
+        slots=np.arange(slots, dtype=np.int32),
+        rows=rows.reshape(-1, ROW),
+        row_starts=row_starts,
+        row_slots=np.arange(row_counts.max(), dtype=np.int32),
+        general=general,
+    )
+
+
 def build_world(catalogue: Catalogue, *, seed: int, trust_user_attributes: bool) -> World:
     """Pretrain on a catalogue's training split."""
     users, items, attributes = map(len, (catalogue.users, catalogue.items, catalogue.attributes))
@@ -84,37 +110,23 @@ def build_world(catalogue: Catalogue, *, seed: int, trust_user_attributes: bool)
     vectors = transe.pretrain(np.concatenate(triples).astype(np.int32), spans, seed)
     user_vectors, item_vectors, attribute_vectors = np.split(vectors, ends[1:3])
 
-    holders, held = edges[np.argsort(edges[:, 1], stable=True)].T
-    holder_starts = starts_of(held, attributes)
-    slots = max(SHORTLIST, int(np.diff(holder_starts).max()))
+    prior = fit_prior(catalogue)
+    world, valid = bare_world(catalogue, prior.general), of_split(catalogue.pairs, VALID)
+    holders, held = world.holders[: len(edges)], np.sort(edges[:, 1])
     affinities = special.expit(np.vecdot(item_vectors[holders], attribute_vectors[held]))
-
-    item_starts = starts_of(edges[:, 0], items)
-    row_counts = (np.diff(item_starts) + ROW - 1) // ROW
-    row_starts = np.append(0, np.cumsum(row_counts)).astype(np.int32)
-    rows = np.full(row_starts[-1] * ROW, attributes, np.int32)
-    rows[np.arange(len(edges)) + (row_starts * ROW - item_starts)[edges[:, 0]]] = edges[:, 1]
-
-    valid = of_split(catalogue.pairs, VALID)
-    return World(
-        np.concatenate([user_vectors, user_vectors.mean(0, keepdims=True)]),
-        item_vectors,
-        attribute_vectors,
-        catalogue.types,
-        np.pad(holders, (0, slots)),
-        np.pad(affinities, (0, slots)),
-        holder_starts,
-        np.arange(slots, dtype=np.int32),
-        rows.reshape(-1, ROW),
-        row_starts,
-        np.arange(row_counts.max(), dtype=np.int32),
-        *fit_prior(catalogue),
-        user_items,
-        tastes,
-        edges,
-        valid,
-        np.unique(starts_of(valid[:, 0], users)),
-        of_split(catalogue.pairs, TEST),
-        newcomer_odds(catalogue),
-        np.bincount(user_items[:, 0], minlength=users + 1) == 0,
+    return world._replace(
+        user_vectors=np.concatenate([user_vectors, user_vectors.mean(0, keepdims=True)]),
+        item_vectors=item_vectors,
+        attribute_vectors=attribute_vectors,
+        affinities=np.pad(affinities, (0, len(world.slots))),
+        boosted=prior.boosted,
+        boosts=prior.boosts,
+        user_items=user_items,
+        user_attributes=tastes,
+        item_attributes=edges,
+        valid_pairs=valid,
+        pair_starts=np.unique(starts_of(valid[:, 0], users)),
+        test_pairs=of_split(catalogue.pairs, TEST),
+        newcomer=Odds(catalogue).newcomer,
+        is_new=np.bincount(user_items[:, 0], minlength=users + 1) == 0,
     )

@@ -3,7 +3,7 @@
 import functools
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -44,10 +44,20 @@ class Visit(Record):
     fallibility: jax.Array | None = None  # multiplies this user's error rates, if users differ
 
 
+class Person(NamedTuple):
+    """What is known of a real person before the first turn."""
+
+    user: Any  # their number; that after the last user's, if they are not in the catalogue
+    is_new: Any  # whether nothing is known of their taste
+    opening: Any  # an attribute that all allowed items have, or −1
+    allowed: Any  # [items] bool
+    odds: Any  # [items] log odds; in the published protocol, None stands for the run's own
+
+
 class Simulator(Env, Settings):
     """Ask about attributes, or show ten items, until one of the user's two targets is shown.
 
-    A protocol implements `arrive`, `look`, `move`, `hear`, `refused` and `reward`.
+    A protocol implements `arrive`, `meet`, `look`, `move`, `hear`, `refused` and `reward`.
     """
 
     data: str | Path | None = setting(None, "A catalogue's folder; else the built-in catalogue.")
@@ -90,17 +100,25 @@ class Simulator(Env, Settings):
             changes.setdefault("world", None)
         return super().replace(**changes)
 
+    def folder(self, data: PathLike | None = None) -> str | None:
+        """The absolute path of a catalogue: by default, the one that this was made from."""
+        if data is None and self.data is not None and not os.path.isdir(self.data):
+            raise InputError(
+                f"The run's catalogue is no longer in {self.data}. Name it with --data."
+            )
+        data = self.data if data is None else data
+        return None if data is None else os.path.abspath(data)
+
     def catalogue(self, data: PathLike | None = None) -> Catalogue:
         """Read the catalogue again, perhaps from a new folder. Refuse it if it has changed."""
-        data = self.data if data is None else data
-        if isinstance(data, str) and data == self.data and not os.path.isdir(data):
-            raise InputError(f"The run's catalogue is no longer in {data}. Name it with --data.")
-        for catalogue in readings(data, self.encoding):
+        folder = self.folder(data)
+        for catalogue in readings(folder, self.encoding):
             if catalogue.fingerprint == self.fingerprint:
                 return catalogue
         raise InputError(
-            f"{data} is not the catalogue that this run was trained on "
-            f"({self.data or 'the built-in one'}, as it was then). Use that one, or train anew."
+            f"{folder} is not the catalogue that this run was trained on "
+            f"({self.data or 'the built-in one'}, as it was then), which the published protocol "
+            "needs. Use that one, or train anew, or keep a belief with --protocol belief."
         )
 
     @property
@@ -116,6 +134,15 @@ class Simulator(Env, Settings):
     def arrive(self, pair: jax.Array, opening: jax.Array) -> Visit:
         """The first state, for a `pair` (user, item, item). `look` fills in its shortlists."""
         raise NotImplementedError
+
+    def meet(self, person: Person) -> Visit:
+        """The same for a real person, whose targets mean nothing."""
+        raise NotImplementedError
+
+    def slots(self, dialogue: Any, items: jax.Array) -> jax.Array:
+        """Where some items are among a conversation's candidates, or −1."""
+        is_there = (dialogue.items == items[:, None]) & (items[:, None] >= 0)
+        return jnp.where(is_there.any(1), jax.lax.argmax(is_there, 1, jnp.int32), -1)
 
     def look(self, state: Visit) -> tuple[Visit, Observation]:
         """Draw up the shortlists for the next turn."""

@@ -9,7 +9,7 @@ from openclaw_jax.core.spaces import Box
 from openclaw_jax.recommender.data.world import SHORTLIST
 from openclaw_jax.recommender.dialogue import rules
 from openclaw_jax.recommender.dialogue.rules import NO, TURNS, YES, Move
-from openclaw_jax.recommender.dialogue.simulator import Observation, Simulator, Visit
+from openclaw_jax.recommender.dialogue.simulator import Observation, Person, Simulator, Visit
 from openclaw_jax.recommender.published import pruning, shortlists
 from openclaw_jax.recommender.published.pruning import Dialogue
 from openclaw_jax.recommender.published.shortlists import Outlook, Ranking
@@ -72,6 +72,14 @@ class Recommend(Simulator):
         nothing = jnp.full(SHORTLIST, -1, jnp.int32)
         outlook = Outlook(nothing, nothing, jnp.zeros(len(self.world.types), jnp.float32))
         return Visit(dialogue, outlook, targets, jnp.int32(0), None)
+
+    def meet(self, person: Person) -> Visit:
+        state = self.arrive(jnp.stack([person.user] * 3), person.opening)
+        items = state.dialogue.items
+        live = state.dialogue.live & person.allowed[items]
+        prior = state.dialogue.prior if person.odds is None else person.odds[items]
+        dialogue = state.dialogue.replace(live=live, possible=live, prior=prior)
+        return self.look(state.replace(dialogue=dialogue))[0]  # which notes the opening's shares
 
     def look(self, state: Visit) -> tuple[Visit, Observation]:
         outlook, obs = shortlists.look(
