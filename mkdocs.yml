@@ -60,6 +60,7 @@ nav:
       - Workflow alignment: [alignment.md, alignment-interface.md, alignment-method.md]
       - Traffic: [traffic.md, corridor.md, counts.md, calibration.md, sumo.md, controller.md]
       - recommender.md
+      - recommender-serving.md
       - recommender-method.md
       - territory.md
   - Look-up: [settings.md, api.md, reference.md, formats.md, benchmarks.md]

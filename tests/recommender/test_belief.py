@@ -77,7 +77,7 @@ def test_an_answer_shifts_the_belief_by_bayes_rule(env, features, answer, second
     items = np.r_[np.flatnonzero(features[:, 3])[:1], np.flatnonzero(~features[:, 3])[:3]]
     zeros = jnp.zeros(4)
     before = begin(env.arrays, 0, jnp.int32(0), 2).replace(
-        items=jnp.array(items), live=zeros == 0, prior=zeros, evidence=zeros
+        items=jnp.array(items), live=zeros == 0, prior=zeros, evidence=zeros, habit=zeros
     )
     move, assumed = Move(NOTHING, jnp.array([3, -1])), Assumptions(0.1, second_wish)
     after = advance(env.arrays, before, move, jnp.array([answer, NO]), assumed)
@@ -104,6 +104,7 @@ def test_information_equals_a_sum_over_all_outcomes():
 
 
 def test_the_first_question_is_the_best_pair_of_one_type(env, features):
+    env = env.replace(habit_share=0.0)
     for pair in env.world.test_pairs[::300]:
         known = arrive(env, pair)[0].dialogue
         live = np.arange(len(known.live)) < 64  # each of which is then drawn twice

@@ -128,7 +128,10 @@ byId("opening").onsubmit = (event) => {
   start(byId("words").value);
 };
 byId("next").onclick = answer;
-byId("show").onclick = () => send("show");
+byId("show").onclick = async () => {
+  if (choices.size) await answer();
+  if (reply.kind !== "over") send("show");
+};
 byId("undo").onclick = () => (reply.can_undo ? send("undo") : begin());
 byId("again").onclick = begin;
 if (sessionStorage.getItem(KEPT)) send("resume");

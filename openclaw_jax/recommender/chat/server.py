@@ -21,7 +21,7 @@ def serve(
     trust_users: bool = False,
     tolerant: bool | None = None,
     embeddings: PathLike | None = EMBEDDINGS,
-    when_ready: Callable[[str], None] = print,
+    when_ready: Callable[[str], None] | None = None,
 ) -> None:
     """Serve conversations over HTTP until interrupted. This needs the extra `serve`.
 
@@ -31,7 +31,7 @@ def serve(
         port: With 0, any free one.
         trust_users: Let callers name a user, and so see what suits that user.
         tolerant, embeddings: As for `Conversation`.
-        when_ready: Is given the service's address.
+        when_ready: Is given the service's address, which is otherwise printed.
     """
     require("fastapi", "serve")
     uvicorn = require("uvicorn", "serve")
@@ -44,7 +44,7 @@ def serve(
         # Under a name of its own that leads here, a foreign web page could reach a local service.
         hosts = [name, host, "localhost"] if ipaddress.ip_address(address).is_loopback else ["*"]
         app = make_app(Served(run, source), hosts=hosts, trust_users=trust_users)
-        when_ready(f"http://{name}:{port}")
+        (when_ready or print)(f"http://{name}:{port}")
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
 
 
