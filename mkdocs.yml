@@ -57,7 +57,7 @@ nav:
       - baselines-lander.md
       - baselines-classic.md
   - Applications:
-      - Workflow alignment: [alignment.md, alignment-interface.md, alignment-method.md]
+      - Workflow alignment: [alignment.md, alignment-assistants.md, alignment-interface.md, alignment-method.md]
       - Traffic: [traffic.md, corridor.md, counts.md, calibration.md, sumo.md, controller.md]
       - recommender.md
       - recommender-serving.md

@@ -15,7 +15,7 @@ import numpy as np
 import peers
 import tyro
 from speed import header, row
-from workers import alignment_users, indifferent_users
+from workers import alignment_users, indifferent_users, silent_users
 
 from openclaw_jax.alignment import AlignmentEngine, reward, terms
 from openclaw_jax.alignment.learners.adviser import Adviser
@@ -25,6 +25,7 @@ from openclaw_jax.alignment.settings import ProfileSettings, Rules
 from openclaw_jax.alignment.simulation import scoring as simulation
 from openclaw_jax.alignment.simulation import users
 from openclaw_jax.alignment.simulation.env import Alignment
+from openclaw_jax.alignment.store.location import engine_command
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.terms import Task
 from openclaw_jax.core import draws
@@ -150,6 +151,47 @@ def findings(count: int = 200, tasks: int = 50) -> None:
         row(points, "Yes" if others else "No", *(f"{x:.1%}" for x in counts / count))
 
 
+def silent(count: int = 40, tasks: int = 60) -> None:
+    """How often people are asked who only approve, deny, commit and revert."""
+    header("Objects to", "Asked in tasks 1–10", "Asked later", "Unwanted tasks that went ahead")
+    for share in (0, 0.05, 0.2, 0.5):
+        objects = np.array([silent_users.objections(x, share, tasks) for x in range(count)])
+        objects, asked = objects[: count if share else 4], []
+        for seed, own in enumerate(objects):
+            with tempfile.TemporaryDirectory() as home:
+                Path(home, "default").mkdir()
+                Path(home, "default/settings.toml").write_text("embeddings = 'none'")
+                asked.append(silent_users.asked(home, seed, own.tolist()))
+        early, late = (x.mean() for x in np.split(np.array(asked), [10], 1))
+        missed = f"{(objects & ~np.array(asked)).sum()} of {objects.sum()}"
+        row(f"{share:.0%}", f"{early:.0%}", f"{late:.0%}", missed)
+
+
+def hooks(rounds: int = 40) -> None:
+    """Time the whole command that Claude Code's hooks run. Run nothing else meanwhile."""
+    lines = Path(__file__).with_name("messages").joinpath("held_out.tsv").read_text("utf-8")
+    prompts, times = [x.split("\t")[1] for x in lines.splitlines()], dict[str, list[float]]()
+    call = {"tool_name": "Bash", "tool_input": {"command": "git commit -am x"}, "tool_use_id": "1"}
+    with tempfile.TemporaryDirectory() as home:
+        command = [*engine_command(Path(home, "default"), "hook"), "--for", "claude-code"]
+
+        def send(event: str, **fields: Any) -> None:
+            payload = {"session_id": "1", "cwd": home, "hook_event_name": event} | fields
+            began = time.perf_counter()
+            subprocess.check_output(command, input=json.dumps(payload).encode())
+            times.setdefault(event, []).append(1000 * (time.perf_counter() - began))
+
+        send("SessionStart")
+        time.sleep(15)  # in which the process that stays loads the model
+        for prompt in prompts[:: len(prompts) // rounds]:
+            send("UserPromptSubmit", prompt=prompt)
+            for event in ("PreToolUse", "PostToolUse", "Stop"):
+                send(event, **call)
+    header("Event", "Median, ms", "Slowest")
+    for event, own in times.items():
+        row(event, f"{np.median(own):.0f}", f"{max(own):.0f}")
+
+
 def latency(tasks: int = 100_000) -> None:
     """Time each call on a new store and on one with `tasks` tasks. Run nothing else meanwhile."""
     table = tabulate("habits", 1, 0, 1000)
@@ -201,5 +243,5 @@ def latency(tasks: int = 100_000) -> None:
 
 if __name__ == "__main__":
     tyro.extras.subcommand_cli_from_dict(
-        {f.__name__: f for f in (scores, coverage, findings, latency)}
+        {f.__name__: f for f in (scores, coverage, findings, silent, hooks, latency)}
     )

@@ -72,8 +72,8 @@ INTERNAL = {
     "core.formatting": "format_table",
     "io": "folders guard",
     "io.documents": "damaged parse_json read_toml read_versioned",
-    "io.embeddings": "Encoder has_embeddings",
-    "io.files": "PathLike check_version csv_text decode_text read_bytes safe_name "
+    "io.embeddings": "Encoder has_embeddings is_at_hand",
+    "io.files": "PathLike check_version csv_text decode_text read_bytes replacing safe_name "
     "spreadsheet_text write_atomically",
     "io.folders": "hold",
     "io.guard": "check_replaceable check_writable remove_file reserve write_file",

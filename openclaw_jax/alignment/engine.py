@@ -4,7 +4,7 @@ import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from openclaw_jax.alignment import reward, tasks
+from openclaw_jax.alignment import feedback, reward, tasks
 from openclaw_jax.alignment.projects import is_same, project_of, spelled_out
 from openclaw_jax.alignment.records import Choice, LaterFeedback
 from openclaw_jax.alignment.reference import exporting, git_history, importing
@@ -16,6 +16,7 @@ from openclaw_jax.alignment.store.log import Log
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.tasks import Fields
 from openclaw_jax.alignment.terms import Task
+from openclaw_jax.alignment.words.understanding import Listener
 from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.io.files import PathLike
 
@@ -110,29 +111,43 @@ class AlignmentEngine:
 
     def record_feedback(
         self,
-        decision_id: str,
+        decision_id: str | None = None,
         *,
         rating: float | None = None,
         correction: Fields | str | None = None,
         words: str | None = None,
+        accepted: bool | None = None,
+        once: bool | None = None,
     ) -> dict[str, Any]:
-        """Add a rating or a correction to a task, and learn from it.
+        """Add a rating, a verdict or a correction to a task, and learn from it.
 
         Args:
-            decision_id: From the task's advice.
+            decision_id: From the task's advice. By default, the latest task.
             rating: From 1 to 5. It replaces any earlier one.
             correction: The options that would have been right, such as `{"agent": "codex"}`.
-                Text in their place is kept like `words`, and favours no option.
-            words: What the person said. It is kept with the task, and not interpreted.
+                Text in their place is taken like `words`.
+            words: What the person said. Unless a correction names options, a plain one such as
+                "too wordy" is understood.
+            accepted: Whether the work was good.
+            once: The correction holds for this task only, and teaches nothing.
 
         Returns:
             `decision_id`; the task's new `reward`, which is None until it is completed; the
             options that were `understood`; and a `message` that says what has changed.
         """
-        given = {"decision_id": decision_id, "rating": rating, "correction": correction}
+        given = {"rating": rating, "correction": correction, "words": words, "accepted": accepted}
+        listener = Listener(self._profile.rules().settings.embeddings, download=True)
+        given = feedback.with_meaning(given | {"once": once}, listener)
         with self._profile.log() as log:
+            if decision_id is None:
+                decision_id = feedback.latest(self._profile, log, self._project, self._folder).id
             self._task(log, decision_id)
-            return tasks.give_feedback(self._profile, log, given | {"words": words})
+            return feedback.give(self._profile, log, given | {"decision_id": decision_id})
+
+    def undo_feedback(self) -> dict[str, Any]:
+        """Take back the latest feedback, such as words that were misunderstood."""
+        with self._profile.log() as log:
+            return feedback.undo(self._profile, log, self._project)
 
     def forget(self, decision_id: str) -> dict[str, Any]:
         """Delete a task and unlearn it, or delete the standing preference with this id.
@@ -237,8 +252,11 @@ class AlignmentEngine:
                 self._profile.replayed(log, learner) if learner else self._profile.adviser(log)
             )
             finished = log.finished_in(self._project, _REPORTED_TASKS)
-            preferences = log.git_preferences(self._project)
-        return summary(adviser, finished, preferences)
+            corrected, preferences = (
+                log.corrected(_REPORTED_TASKS),
+                log.git_preferences(self._project),
+            )
+        return summary(adviser, finished, corrected, preferences)
 
     def plot(
         self,

@@ -1,49 +1,109 @@
-"""Answers to the OpenClaw plugin: to its hooks, and to the tools that it offers the model."""
+"""Answers to an assistant's hooks, and to the tools that the OpenClaw plugin offers the model."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
 
-from openclaw_jax.alignment.assistants.conversations import Conversation, Message, finish_paused
+from openclaw_jax.alignment import feedback
+from openclaw_jax.alignment.assistants.conversations import Conversation, finish_paused
+from openclaw_jax.alignment.assistants.danger import Places, danger_of
+from openclaw_jax.alignment.assistants.protocol import Message
 from openclaw_jax.alignment.engine import AlignmentEngine
 from openclaw_jax.alignment.projects import project_of
 from openclaw_jax.alignment.store.profile import Profile
+from openclaw_jax.alignment.words.understanding import Listener
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.io.files import PathLike
 
 # OpenClaw links to this folder by its path, so moving it would break installed plugins.
 PLUGIN = Path(__file__).with_name("plugin")
-_EVENTS = ("turn_start", "turn_end", "command_end", "conversation_end", "alignment_feedback")
+_EVENTS = {"wake", "turn_start", "before_call", "after_call", "turn_end", "command_end"}
+_EVENTS |= {"conversation_end", "alignment_feedback"}
 
 
-def answer(
-    given: Any, home: PathLike | None, profile_name: str, seed: int | None
-) -> dict[str, Any]:
-    """Handle one message of the plugin."""
-    message = Message.parse(given, "message")
-    _check_arguments(message)
-    if message.event not in _EVENTS:
-        with AlignmentEngine(home, seed, profile=profile_name) as engine:
-            return _tool(engine.in_project(message.folder or ""), message)
-    profile, result = Profile(home, profile_name), {}
-    try:
-        with profile.log() as log:
-            finish_paused(profile, log, message)
-            conversation = Conversation(profile, log, message.conversation)
+class Hook:
+    """Answers the messages for one profile. Between two, it keeps the store closed."""
+
+    def __init__(self, home: PathLike | None, profile: str) -> None:
+        self.profile = Profile(home, profile)
+        self._may_be_behind = True
+
+    def answer(self, given: Any, seed: int | None) -> dict[str, Any]:
+        """Handle one message."""
+        message, self._may_be_behind = Message.parse(given, "message"), True
+        _check_arguments(message)
+        if message.event not in _EVENTS or message.fields.get("undo"):
+            with AlignmentEngine(self.profile.home, seed, profile=self.profile.name) as engine:
+                return _tool(engine.in_project(message.folder or ""), message)
+        with contextlib.closing(self.profile.database):
+            if message.event == "before_call":
+                return self._before_call(message)
+            return self._in_conversation(message, seed)
+
+    def _in_conversation(self, message: Message, seed: int | None) -> dict[str, Any]:
+        # The words are read first, since loading the model would keep others from the store.
+        listener, result = Listener(self.profile.rules().settings.embeddings), dict[str, Any]()
+        meaning = listener.meaning(message.request) if message.event == "turn_start" else None
+        fields = feedback.with_meaning(message.fields, listener)
+        fields.pop("undo", None)
+        with self.profile.log(flush=message.event != "after_call") as log:
+            finish_paused(self.profile, log, message)
+            if message.event == "wake":
+                return result
+            conversation = Conversation(self.profile, log, message.conversation)
             if message.event == "turn_start":
-                result = conversation.start_turn(message, seed)
+                result = conversation.start_turn(message, meaning, seed)
+            elif message.event == "after_call":
+                conversation.observe(message)
             elif message.event == "turn_end":
                 conversation.end_turn(message)
             elif message.event == "command_end":
                 conversation.end_commands(message)
             elif message.event == "conversation_end":
+                conversation.end_interrupted_turn()
                 conversation.finish()
             else:
-                result = conversation.feedback(message)
+                result = conversation.feedback(fields, message.folder)
             conversation.save()
-    finally:
-        profile.database.close()
-    return result
+        return result
+
+    def _before_call(self, message: Message) -> dict[str, Any]:
+        """Whether to ask the person. Danger is judged even if the store is damaged."""
+        if len(message.calls) != 1:
+            raise InputError(f"before_call takes one call, got {len(message.calls)}.")
+        [call], danger, ask_first = message.calls, None, False
+        if self.profile.rules().settings.confirm_dangerous:
+            danger = danger_of(call, Places(message.folders))
+        if call.id is not None:
+            with contextlib.suppress(InputError), self.profile.log(flush=False) as log:
+                conversation = Conversation(self.profile, log, message.conversation)
+                ask_first = conversation.before_call(call, danger is not None)
+                conversation.save()
+        return {"danger": danger, "ask_first": ask_first}
+
+    def prepare(self) -> None:
+        """Fetch and load the model for words."""
+        with contextlib.suppress(InputError):
+            Listener(self.profile.rules().settings.embeddings).load(download=True)
+
+    def use_idle_time(self) -> None:
+        """Go on with what forgetting a task has left to learn."""
+        if self._may_be_behind and self.profile.database.path.exists():
+            self._may_be_behind = False
+            with (
+                contextlib.suppress(InputError),
+                contextlib.closing(self.profile.database),
+                self.profile.log(flush=False) as log,
+            ):
+                self._may_be_behind = self.profile.catch_up(log)
+
+    def may_stay(self) -> bool:
+        """Whether the settings allow a resident process."""
+        try:
+            return self.profile.rules().settings.resident
+        except InputError:
+            return False
 
 
 def _check_arguments(message: Message) -> None:
@@ -61,6 +121,8 @@ def _check_arguments(message: Message) -> None:
 
 def _tool(engine: AlignmentEngine, message: Message) -> dict[str, Any]:
     fields = dict(message.fields)
+    if message.event == "alignment_feedback":
+        return engine.undo_feedback()
     if message.event == "alignment_forget":
         return engine.forget(fields.get("id", ""))
     if message.event == "alignment_show":

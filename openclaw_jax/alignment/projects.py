@@ -23,12 +23,17 @@ def project_of(folder: object) -> str:
     name = spelled_out(folder)
     if not os.path.isabs(name) or "\0" in name:
         return name
-    place = Path(os.path.realpath(name))
+    return str(_main_worktree(Path(top_folder(name))))
+
+
+def top_folder(folder: str) -> str:
+    """The top of the repository or worktree that a folder lies in; else the folder."""
+    place = Path(os.path.realpath(folder.replace("\0", "")))
     for top in (place, *place.parents):
         if top == Path(os.path.realpath(Path.home())):
             break  # a repository of dotfiles does not make all of one's folders one project
         if os.path.exists(top / ".git"):
-            return str(_main_worktree(top))
+            return str(top)
     return str(place)
 
 

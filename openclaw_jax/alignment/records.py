@@ -309,6 +309,7 @@ class Result(Choice):
     tests_passed: Count | None = None
     code_adoption: Fraction | None = None
     committed: bool | None = None
+    approved: bool | None = None
     test_result: Tests = Field(default_factory=Tests)
     user_feedback: Feedback = Field(default_factory=Feedback)
     metrics: Metrics = Field(default_factory=Metrics)
@@ -324,7 +325,10 @@ class LaterFeedback(Input):
 
     decision_id: Name
     rating: Rating | None = None
+    accepted: bool | None = None
+    approved: bool | None = None
     correction: Any = None  # options, or words
+    once: bool = False
     words: Any = None
 
 

@@ -55,6 +55,8 @@ class ProfileSettings(Input):
         default_factory=dict
     )
     confirm_dangerous: bool = True
+    embeddings: str | None = None
+    resident: bool = True
     pin: dict[str, Any] = Field(default_factory=dict)
     forbid: dict[str, Annotated[list[Any], BeforeValidator(_several)]] = Field(default_factory=dict)
     learner: Annotated[str, choice(*LEARNERS)] | None = None

@@ -1,4 +1,4 @@
-"""What the engine does with a task: advise, complete, take feedback and delete.
+"""What the engine does with a task: advise, complete, revise and delete.
 
 Each function works inside the caller's transaction, so that the plugin can combine several.
 """
@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 
 from openclaw_jax.alignment import reward, terms
+from openclaw_jax.alignment.learners.adviser import Adviser
 from openclaw_jax.alignment.projects import project_of, spelled_out
 from openclaw_jax.alignment.records import (
     MAX_NOTE,
-    MAX_WORDS,
-    Choice,
     Context,
-    LaterFeedback,
     Result,
     digest,
     shortened,
@@ -29,10 +27,9 @@ from openclaw_jax.alignment.store.log import Log
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.technologies import technologies
 from openclaw_jax.alignment.terms import Action, Task
-from openclaw_jax.core.errors import InputError, unknown
+from openclaw_jax.core.errors import unknown
 
 Fields = Mapping[str, Any]
-_MOST_REMARKS = 10  # a task keeps the words of only this many pieces of feedback
 _SAME_AGAIN = (
     "This very context and result came before, so they count once. For another task, ask for "
     "advice first, or add a field of your own such as task_id."
@@ -50,13 +47,7 @@ def advise(
     context, adviser = _context(given, project), profile.adviser(log)
     entropy = None if seed is None else [seed, log.last_decision()]
     rules, task = adviser.rules, _opened(log, context, given)
-    chances = adviser.chances(task)
-    picks = terms.pick(
-        chances, np.random.default_rng(entropy).random(len(rules.sizes)), rules.sizes
-    )
-    heads = zip(rules.options.items(), picks, strict=True)
-    advice = {head: options[pick] for (head, options), pick in heads}
-    log.set_advice(task, advice, rules.by_option(chances), chances[rules.marks(advice) > 0].prod())
+    advice = draw(adviser, log, task, entropy)
     best = rules.by_option(adviser.confidence(task))
     stack = [*task.stack, *technologies(context.tech_stack)]
     answer = advice | {
@@ -67,7 +58,17 @@ def advise(
             log, context.project, stack, task.task_type
         ),
     }
-    return _with_ignored(answer, Context.unused(given, "context"))
+    return with_ignored(answer, Context.unused(given, "context"))
+
+
+def draw(adviser: Adviser, log: Log, task: Task, entropy: list[int] | None) -> Action:
+    """Draw an open task's advice, and store it."""
+    rules, chances = adviser.rules, adviser.chances(task)
+    uniform = np.random.default_rng(entropy).random(len(rules.sizes))
+    heads = zip(rules.options.items(), terms.pick(chances, uniform, rules.sizes), strict=True)
+    advice = {head: options[pick] for (head, options), pick in heads}
+    log.set_advice(task, advice, rules.by_option(chances), chances[rules.marks(advice) > 0].prod())
+    return advice
 
 
 def complete(
@@ -96,12 +97,13 @@ def complete(
             warnings.warn(_SAME_AGAIN, stacklevel=3)
         elif outcome.facts() != task.facts or not used.items() <= task.action.items():
             warnings.warn(_ALREADY_COMPLETED, stacklevel=3)
-            task = _with_facts(profile, log, task, outcome.facts() | task.facts)
-        return _with_ignored(_stats(task, repeated=True), ignored)
+            task = revise(profile, log, task, task._replace(facts=outcome.facts() | task.facts))
+        return with_ignored(_stats(task, repeated=True), ignored)
     note = shortened(outcome.note or context.note, "the note", MAX_NOTE) or task.note
     opened, scorer = task, log.scorer()
     task = task._replace(
-        action=_followed(adviser.rules, task.advice, outcome.not_followed) | used,
+        action=_followed(adviser.rules, task.advice | task.once, outcome.not_followed) | used,
+        approved=outcome.approved if task.approved is None else task.approved,
         workflow=outcome.workflow,
         facts=outcome.facts(),
         note=note,
@@ -114,57 +116,31 @@ def complete(
     log.add_outcome(task, result_key)
     log.set_scorer(scorer.after_task(task.reward))
     profile.learn(log, adviser, task)
-    return _with_ignored(_stats(task, repeated=False), ignored)
+    return with_ignored(_stats(task, repeated=False), ignored)
 
 
-def give_feedback(profile: Profile, log: Log, given: Fields) -> dict[str, Any]:
-    """The result of `AlignmentEngine.record_feedback`."""
-    feedback, rules = LaterFeedback.parse(given, "feedback"), profile.rules()
-    named, said, ignored = _read_correction(feedback, rules)
-    corrected = bool(named or (isinstance(feedback.correction, str) and feedback.correction))
-    if feedback.rating is None and not (corrected or said):
-        raise InputError(
-            "feedback needs a rating or a correction. Try rating=4, or a correction that "
-            f"names one of {', '.join(rules.options)}."
-        )
-    old, scorer = log.task(feedback.decision_id), log.scorer()
-    task = old._replace(
-        rating=feedback.rating or old.rating,
-        correction=old.correction | named,
-        words=list(dict.fromkeys([*old.words, *said]))[-_MOST_REMARKS:],
-    )
-    if task.complained_at is None and (corrected or (feedback.rating or 5) <= 2):
-        task = task._replace(complained_at=scorer.tasks)
-        if task.outcome is not None:  # otherwise it counts once the task is completed
-            log.set_scorer(scorer := scorer.after_complaint())
-    elif (old.rating or 5) <= 2 < (task.rating or 5) and not (corrected or task.correction):
-        log.revise(old, task := task._replace(complained_at=None))  # the complaint is withdrawn
+def revise(profile: Profile, log: Log, old: Task, task: Task) -> Task:
+    """Store a task whose feedback or facts have changed, and score and learn it anew."""
+    scorer = log.scorer()
+    if task.outcome is not None and old.complained_at is None and task.complained_at is not None:
+        log.set_scorer(scorer := scorer.after_complaint())  # an open task counts once completed
+    elif old.complained_at is not None and task.complained_at is None:
+        log.revise(old, old := old._replace(complained_at=None))
         scorer = _rebuild_scorer(log, scorer.tasks)
-    if task.outcome is not None and task.rating != old.rating:
+    is_rescored = (task.facts, task.rating, task.accepted) != (old.facts, old.rating, old.accepted)
+    if task.outcome is not None and is_rescored:
         task = _scored(task, scorer, tuple(task.signals.values())[-2:])
     log.revise(old, task)
-    if task.outcome is not None and (task.rating, task.correction) != (old.rating, old.correction):
+    if task.outcome is not None and (is_rescored or task.correction != old.correction):
         profile.relearn(log, old, task)
-    answer = {"decision_id": task.id, "reward": task.reward, "understood": named}
-    answer["message"] = wording.feedback_message(rules, task, feedback.rating, named, bool(said))
-    return _with_ignored(answer, LaterFeedback.unused(given, "feedback") + ignored)
-
-
-def set_acceptance(profile: Profile, log: Log, old: Task, accepted: bool) -> None:
-    """Record that the person accepted or rejected a task after it was completed."""
-    if old.outcome is None:
-        raise InputError(f"The task {old.id} is still open in another conversation.")
-    _with_facts(profile, log, old, old.facts | {"accepted": float(accepted)})
-
-
-def _with_facts(profile: Profile, log: Log, old: Task, facts: dict[str, float]) -> Task:
-    """A completed task with other facts, scored and learned anew."""
-    if facts == old.facts:
-        return old
-    task = _scored(old._replace(facts=facts), log.scorer(), tuple(old.signals.values())[-2:])
-    log.revise(old, task)
-    profile.relearn(log, old, task)
     return task
+
+
+def empty(profile: Profile, log: Log, folder: str | None) -> Task:
+    """A completed task in which nothing was advised or done."""
+    task = _opened(log, _context({}, folder), {})
+    complete(profile, log, {}, {"decision_id": task.id})
+    return log.task(task.id)
 
 
 def delete(profile: Profile, log: Log, task: Task) -> None:
@@ -186,22 +162,13 @@ def described(task: Task) -> dict[str, Any]:
         "task_type": task.task_type,
         "tech_stack": task.stack,
         "completed": task.outcome is not None,
-        "options": task.advice if task.outcome is None else task.action,
+        "options": task.advice | task.once if task.outcome is None else task.action,
         "rating": task.rating or task.facts.get("rating"),
+        "accepted": task.accepted,
+        "approved": task.approved,
         "correction": task.correction,
         "words": list(map(redacted, task.words)),
     }
-
-
-def _read_correction(feedback: LaterFeedback, rules: Rules) -> tuple[Action, list[str], list[str]]:
-    """The options that a correction names, the person's words, and the unknown fields."""
-    is_text, what = isinstance(feedback.correction, str), "feedback.correction"
-    texts = [feedback.correction if is_text else None, feedback.words]
-    said = list(filter(None, (shortened(text, "the words", MAX_WORDS) for text in texts)))
-    if isinstance(feedback.correction, str | None):
-        return {}, said, []
-    named = rules.checked(Choice.parse(feedback.correction, what, rules.own_choices))
-    return named, said, Choice.unused(feedback.correction, what, rules.own_choices)
 
 
 def _followed(rules: Rules, advice: Action, not_followed: list[str]) -> Action:
@@ -212,7 +179,8 @@ def _followed(rules: Rules, advice: Action, not_followed: list[str]) -> Action:
     return {head: option for head, option in advice.items() if head not in left_out}
 
 
-def _with_ignored(answer: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
+def with_ignored(answer: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
+    """An answer that lists the fields which had no effect."""
     return answer | {"ignored": ignored[:200]} if ignored else answer
 
 

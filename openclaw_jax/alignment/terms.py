@@ -73,7 +73,10 @@ class Task(NamedTuple):
     chances: dict[str, dict[str, float]]  # the probability of drawing each option, by head
     probability: float | None  # of drawing the whole advice
     rating: float | None
+    accepted: bool | None  # as the person said afterwards
+    approved: bool | None  # False if they denied it, or reverted what was done unasked
     correction: Action
+    once: Action  # a correction that holds for this task alone
     words: list[str]  # what the person said with their feedback
     complained_at: int | None  # how many tasks had been scored when negative feedback came
     outcome: int | None  # its place in the order of completion; None while it is open
@@ -100,11 +103,9 @@ class Task(NamedTuple):
 
     @property
     def all_facts(self) -> Facts:
-        """The numbers of the result, with any later rating in place of the result's own."""
-        facts = dict(self.facts)
-        if self.rating is not None:
-            facts["rating"] = self.rating
-        return Facts(**facts)
+        """The numbers of the result, with any later verdict in place of the result's own."""
+        later = {"rating": self.rating, "accepted": self.accepted}
+        return Facts(**self.facts | {name: float(x) for name, x in later.items() if x is not None})
 
 
 class Lesson(NamedTuple):

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,15 +11,18 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from openclaw_jax import alignment
+from openclaw_jax.alignment.store.location import engine_command, profile_folder
 from openclaw_jax.cli.arguments import File, Option, Positional
 from openclaw_jax.cli.common import on_device
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.core.formatting import to_json
+from openclaw_jax.io.documents import parse_json
 from openclaw_jax.io.files import check_size, decode_text, read_bytes
 
 Json = Annotated[str | None, Positional("JSON | FILE")]
+Assistant = Literal["openclaw", "claude-code"]
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -49,8 +53,9 @@ class ProfileCommand(Command):
         return alignment.AlignmentEngine(self.home, self.seed, profile=self.profile)
 
     def engine_in(self, project: str | None = None) -> "alignment.AlignmentEngine":
-        """The engine, kept to a project. When OpenClaw's assistant calls, that is its folder."""
-        if project is None and os.environ.get("OPENCLAW_SHELL") == "exec":
+        """The engine, kept to a project. When an assistant calls, that is its folder."""
+        is_assistant = os.environ.get("OPENCLAW_SHELL") == "exec" or os.environ.get("CLAUDECODE")
+        if project is None and is_assistant:
             project = "."
         return self.engine() if project is None else self.engine().in_project(_absolute(project))
 
@@ -93,16 +98,44 @@ class Complete(ProfileCommand):
 
 @dataclasses.dataclass
 class Feedback(ProfileCommand):
-    """Rate or correct an earlier task."""
+    """Rate or correct the last task, or an earlier one."""
 
-    feedback: Json = None
-    """Such as '{"decision_id": "...", "rating": 2, "correction": {"agent": "codex"}}'."""
+    feedback: Annotated[str | None, Positional("WORDS | JSON | FILE")] = None
+    """Such as "too wordy", or '{"decision_id": "...", "rating": 2}'. By default, standard input."""
+    once: bool = False
+    """The correction holds for that task only."""
 
     def answer(self) -> dict[str, Any]:
         from openclaw_jax.alignment.assistants import commands
 
-        given = _read(self.feedback, "feedback")
-        return commands.feedback(self.engine(), given)
+        text = self.feedback or "-"
+        is_file = os.path.isfile(text) or re.fullmatch(r"[!-~]+\.[A-Za-z]+|-", text)
+        are_words = not (is_file or text.lstrip().startswith(("{", "[", "\ufeff")))
+        given = {"words": text} if are_words else _read(self.feedback, "feedback")
+        return commands.feedback(self.engine_in(), given | ({"once": True} if self.once else {}))
+
+
+@dataclasses.dataclass
+class Undo(ProfileCommand):
+    """Take back the latest feedback, such as words that were misunderstood."""
+
+    def answer(self) -> dict[str, Any]:
+        return self.engine_in().undo_feedback()
+
+
+@dataclasses.dataclass
+class Instructions(ProfileCommand):
+    """Write what was learned into a block of a file, for assistants without hooks."""
+
+    file: Annotated[Path, Positional("FILE")] = Path("AGENTS.md")
+    """Nothing outside the block is changed. Its folder decides the project."""
+
+    def answer(self) -> dict[str, Any]:
+        from openclaw_jax.alignment.assistants.instructions import write_instructions
+        from openclaw_jax.alignment.store.profile import Profile
+
+        rules = Profile(self.home, self.profile).rules()
+        return write_instructions(self.engine(), rules, self.file)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -300,39 +333,80 @@ class Serve(ProfileCommand):
 
 @dataclasses.dataclass
 class Install(ProfileCommand):
-    """Install the plugin in OpenClaw, and check it."""
+    """Install the plugin in OpenClaw, or the hooks in Claude Code, and check them."""
 
+    for_: Assistant = "openclaw"
+    """The assistant."""
     check: bool = False
-    """Only check the plugin, and change nothing in OpenClaw."""
+    """Only check, and change nothing in the assistant."""
+    remove: bool = False
+    """Take the hooks out of Claude Code's settings."""
+    settings: File = None
+    """Claude Code's settings file. By default, yours for all projects."""
     mcp: bool = False
-    """In place of the plugin, set up the MCP server and its skill."""
+    """In place of OpenClaw's plugin, set up the MCP server and its skill."""
     openclaw: Annotated[str, Option("COMMAND")] = "openclaw"
     """OpenClaw's command, if it is not on the PATH."""
 
     def answer(self) -> dict[str, Any]:
         from openclaw_jax.alignment.assistants import installation
 
+        if self.for_ == "claude-code":
+            return self._for_claude_code()
+        if self.remove or self.settings:
+            raise InputError(
+                "--remove and --settings need --for claude-code. To remove OpenClaw's plugin, run "
+                f"`openclaw plugins uninstall {installation.NAME}`."
+            )
         if self.check and self.mcp:
             raise InputError("--check is for the plugin. Try `openclaw mcp probe alignment`.")
         if self.check:
             return installation.check_plugin(self.openclaw)
         return installation.install(self.home, self.profile, self.openclaw, mcp=self.mcp)
 
+    def _for_claude_code(self) -> dict[str, Any]:
+        from openclaw_jax.alignment.assistants.claude_settings import SettingsFile
+        from openclaw_jax.alignment.assistants.installation import prepared
+
+        if self.mcp or self.openclaw != "openclaw" or (self.check and self.remove):
+            raise InputError("With --for claude-code, give at most one of --check and --remove.")
+        file = SettingsFile(self.settings)
+        if self.check or self.remove:
+            return file.check() if self.check else file.remove()
+        ready = prepared(self.home, self.profile)
+        return ready | file.install(profile_folder(self.home, self.profile))
+
 
 @dataclasses.dataclass
 class Hook(ProfileCommand):
-    """Answer one message of the OpenClaw plugin, on standard input. It is not for other callers."""
+    """Answer one message of an assistant's hooks, on standard input. It is for no other caller."""
 
-    def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.hook import answer
+    for_: Assistant = "openclaw"
+    """The assistant."""
 
-        return answer(_read(None, "message"), self.home, self.profile, self.seed)
+    def answer(self) -> dict[str, Any] | None:
+        from openclaw_jax.alignment.assistants import claude_code, resident
+
+        def ask(message: dict[str, Any]) -> dict[str, Any]:
+            return resident.answer(message, self.home, self.profile, self.seed)
+
+        if self.for_ == "openclaw":
+            return ask(_read(None, "message"))
+        payload: dict[str, Any] = {}
+        try:
+            payload = _read(None, "message", limit_mb=100)
+            command = engine_command(profile_folder(self.home, self.profile), "remember")
+            printed = claude_code.answer(payload, ask, f"{shlex.join(command)} 'THEIR WORDS'")
+        except InputError as error:  # whose exit status would block the person's message
+            printed = claude_code.failure(payload, str(error))
+        print(to_json(printed))  # without the warnings, which Claude Code has no field for
+        return None
 
 
 def run(argv: Sequence[str]) -> None:
     kinds: list[type[Command]] = [Install, Remember, Preferences, Change, Tasks, Forget, Report]
     kinds += [Status, Recommend, Complete, Feedback, Analyze, Import, Export, Reset, Simulate]
-    kinds += [Serve, Hook]
+    kinds += [Undo, Instructions, Serve, Hook]
     dispatch("align", argv, {kind.__name__.lower(): (kind, _print) for kind in kinds})
 
 
@@ -356,26 +430,24 @@ def _absolute(project: str) -> str:
     return os.path.abspath(os.path.expanduser(project)) if is_folder else project
 
 
-def _standard_input(what: str) -> str:
-    from openclaw_jax.alignment.records import MAX_BYTES
-
-    content = sys.stdin.buffer.read(MAX_BYTES + 1)
-    check_size(content, where := f"The {what} on standard input", limit_mb=1)
+def _standard_input(what: str, limit_mb: int = 1) -> str:
+    content = sys.stdin.buffer.read(limit_mb * 2**20 + 1)
+    check_size(content, where := f"The {what} on standard input", limit_mb=limit_mb)
     return decode_text(content, where)
 
 
-def _read(source: str | None, what: str) -> dict[str, Any]:
+def _read(source: str | None, what: str, limit_mb: int = 1) -> dict[str, Any]:
     """A JSON object from the argument itself, the file that it names, or standard input."""
-    from openclaw_jax.alignment.records import read_json
-
     if source is None or source == "-":
         silent = sys.stdin is None or (source is None and sys.stdin.isatty())
-        text = "" if silent else _standard_input(what)
+        text = "" if silent else _standard_input(what, limit_mb)
     elif os.path.exists(source) or re.fullmatch(r"[^{\[\"]+\.[A-Za-z]+", source):
         text, what = decode_text(read_bytes(source, limit_mb=1), source), source
     else:
         text = source
-    given = read_json(text.strip() or "{}", what)
+    given = parse_json(
+        text.strip().removeprefix("\ufeff") or "{}", what, "Look at that place in it."
+    )
     if not isinstance(given, dict):
         raise InputError(f"{what} must be a JSON object, in braces.")
     return given

@@ -58,7 +58,7 @@ class WithSettings:
 
 def flag(name: str, prefix: str = "") -> str:
     """The flag of a field or a setting."""
-    return f"--{prefix}{name.replace('_', '-')}"
+    return f"--{prefix}{name.removesuffix('_').replace('_', '-')}"
 
 
 class Argument:

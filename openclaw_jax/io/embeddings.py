@@ -27,6 +27,12 @@ def has_embeddings() -> bool:
     return all(map(importlib.util.find_spec, ("tokenizers", "huggingface_hub")))
 
 
+def is_at_hand(model: str) -> bool:
+    """Whether a model of the Hub has been downloaded."""
+    hub = require("huggingface_hub", "embeddings")
+    return all(isinstance(hub.try_to_load_from_cache(model, name), str) for name in _FILES)
+
+
 class Encoder:
     """A model in a folder, or one on the Hugging Face Hub, which is downloaded once."""
 

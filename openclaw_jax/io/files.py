@@ -35,19 +35,21 @@ def naming_failures(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, keep_mode: bool = False) -> Iterator[Path]:
     """Yield a temporary file to write, which then replaces `path` atomically.
 
-    A kill or a full disk leaves either the old or the new file whole.
+    A kill or a full disk leaves either the old or the new file whole. With `keep_mode`, the new
+    one has the permissions of the old.
     """
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial") / path.name
     try:
         with naming_failures(path):
             draft.parent.mkdir(parents=True)
             draft.touch()
-            usual_mode = draft.stat().st_mode
+            mode = (path if keep_mode and path.exists() else draft).stat().st_mode
+            draft.chmod(mode | 0o200)
             yield draft
-            draft.chmod(usual_mode)  # safetensors makes its files readable only by their owner
+            draft.chmod(mode)  # safetensors makes its files readable only by their owner
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             draft.replace(path)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from person import HEADS
 
-from openclaw_jax.alignment import terms
+from openclaw_jax.alignment import AlignmentEngine, hook, terms
 from openclaw_jax.alignment.terms import SIZES, Lesson
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "alignment-v1"
@@ -54,3 +54,34 @@ def lessons(count, facts_of):
         action = generator.integers(SIZES)
         facts, chosen = facts_of(generator, action), terms.one_hot(action, SIZES)
         yield Lesson(random_state(generator), chosen, facts, 0.5, math.nan, np.zeros(11))
+
+
+EDIT = {"tool": "edit", "path": "cart.rs"}
+COMMIT = {"tool": "exec", "command": "git add -A && git commit -m 'a; b'", "exit_code": 0}
+
+
+class Chat:
+    def __init__(self, home):
+        self.home, self.folder = home, home / "shop"
+        (self.folder / ".git").mkdir(parents=True)
+        (self.folder / "Cargo.toml").touch()
+        self.engine = AlignmentEngine(home, 0)
+
+    def send(self, event, conversation="one", **message):
+        message |= {
+            "event": event,
+            "conversation": conversation,
+            "folder": str(self.folder / "src"),
+        }
+        return hook.Hook(self.home, "default").answer(message, 0)
+
+    def turn(self, request, *calls, approvals=(), feedback=None, conversation="one"):
+        answer = self.send("turn_start", conversation, request=request)
+        if feedback:
+            answer["feedback"] = self.send("alignment_feedback", conversation, fields=feedback)
+        self.send("turn_end", conversation, calls=list(calls), approvals=list(approvals), seconds=2)
+        return answer
+
+
+def run(command, **more):
+    return {"tool": "exec", "command": command, "ran": True, **more}

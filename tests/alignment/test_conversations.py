@@ -4,45 +4,11 @@ import json
 import time
 
 import pytest
-from alignment_helpers import configure, query
+from alignment_helpers import COMMIT, EDIT, configure, query, run
 
 from openclaw_jax import InputError
-from openclaw_jax.alignment import AlignmentEngine, hook
 from openclaw_jax.alignment.assistants import conversations
 from openclaw_jax.alignment.assistants.observations import ToolCall, with_calls
-
-EDIT = {"tool": "edit", "path": "cart.rs"}
-COMMIT = {"tool": "exec", "command": "git add -A && git commit -m 'a; b'", "exit_code": 0}
-
-
-class Chat:
-    def __init__(self, home):
-        self.home, self.folder = home, home / "shop"
-        (self.folder / ".git").mkdir(parents=True)
-        (self.folder / "Cargo.toml").touch()
-        self.engine = AlignmentEngine(home, 0)
-
-    def send(self, event, conversation="one", **message):
-        message |= {
-            "event": event,
-            "conversation": conversation,
-            "folder": str(self.folder / "src"),
-        }
-        return hook.answer(message, self.home, "default", 0)
-
-    def turn(self, request, *calls, approvals=(), feedback=None, conversation="one"):
-        answer = self.send("turn_start", conversation, request=request)
-        if feedback:
-            answer["feedback"] = self.send("alignment_feedback", conversation, fields=feedback)
-        self.send("turn_end", conversation, calls=list(calls), approvals=list(approvals), seconds=2)
-        return answer
-
-
-@pytest.fixture
-def chat(tmp_path):
-    chat = Chat(tmp_path)
-    with chat.engine:
-        yield chat
 
 
 def test_a_task_spans_turns_and_records_only_what_was_seen(chat):
@@ -115,10 +81,6 @@ def test_each_verdict_finds_the_work_that_it_is_about(chat):
     assert judged["Good. Now a logout"]["options"] == judged["Add a login"]["options"] != {}
 
 
-def run(command, **more):
-    return {"tool": "exec", "command": command, "ran": True, **more}
-
-
 @pytest.mark.parametrize(
     "turns",
     [
@@ -184,7 +146,7 @@ def test_acceptance_comes_only_from_the_person(chat):
     chat.turn("Add a cart", EDIT, COMMIT)
     assert "accepted" not in query(chat.engine, "SELECT facts FROM outcomes")[0][0]
     chat.turn("That is wrong", feedback={"accepted": False})
-    assert '"accepted": 0.0' in query(chat.engine, "SELECT facts FROM outcomes")[0][0]
+    assert chat.engine.find_tasks()[0]["accepted"] is False
 
 
 def test_always_allowing_teaches_not_to_ask_and_no_answer_teaches_nothing(chat):

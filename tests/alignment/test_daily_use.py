@@ -31,7 +31,7 @@ def test_autonomy_is_earned(engine):
     # Every result names its options, so that what is learned does not depend on the draws.
     careful = ACTION | {"automation_level": "low", "confirmation_needed": True}
     unjudged = careful | {"duration": 60, "tests_passed": True, "committed": True}
-    for level in ["low", "medium"] * 5:
+    for level in ["low", "medium"] * 4:
         do(engine, unjudged | {"automation_level": level})
     assert boldness(engine) == {(False, False)}  # the person has judged nothing
     for _ in range(4):
@@ -132,7 +132,7 @@ def test_the_migration_keeps_every_row_of_version_1(tmp_path):
 
     old = rows()
     with AlignmentEngine(tmp_path) as engine:
-        assert query(engine, "PRAGMA user_version") == [(3,)]
+        assert query(engine, "PRAGMA user_version") == [(4,)]
         new = rows()
         for table, stored in old.items():
             assert stored

@@ -191,7 +191,7 @@ def test_the_engine_runs_on_the_mlp_with_replay(engine):
         advice = engine.on_task_start({})
         engine.on_task_complete({}, {"user_feedback": {"accepted": advice["agent"] == "codex"}})
     assert engine.report()["groups"]["all tasks"]["best"]["agent"]["codex"] > 0.8
-    assert engine.report(learner="bayesian")["findings"][0].startswith("You mostly prefer codex")
+    assert "You mostly prefer codex." in engine.report(learner="bayesian")["findings"]
 
 
 @pytest.mark.parametrize(
@@ -309,12 +309,10 @@ def test_the_first_format_opens_and_a_newer_one_is_refused(tmp_path):
         progress = engine.get_training_progress()
         assert (progress["episodes"], progress["open_decisions"]) == (12, 1)
         assert engine.report()["preferences"]["tech_stack"]["primary"] == "python"
-        assert engine.report(learner="bayesian")["findings"][0].startswith(
-            "You mostly prefer codex"
-        )
+        assert "You mostly prefer codex." in engine.report(learner="bayesian")["findings"]
         assert not engine.on_task_complete({"task_type": "T3"}, GOOD)["repeated"]
-        query(engine, "PRAGMA user_version = 4")
-    with pytest.raises(InputError, match="format version 4"):
+        query(engine, "PRAGMA user_version = 5")
+    with pytest.raises(InputError, match="format version 5"):
         AlignmentEngine(tmp_path)
 
 

@@ -129,17 +129,17 @@ def test_room_for_a_technology_changes_nothing_that_was_learned():
     np.testing.assert_allclose(effects(wider, ["rust"])[0], effects(go, ["go"])[0], atol=1e-7)
 
 
-def test_words_are_kept_and_move_no_option_and_a_note_finds_the_task(engine):
+def test_other_words_are_kept_and_move_no_option_and_a_note_finds_the_task(engine):
     decision = do(engine, GOOD | ACTION, {"note": "Größe of the 100% cart"})["decision_id"]
     do(engine, GOOD | {"note": "login"})
     before = model(engine)
-    answer = engine.record_feedback(decision, correction="too wordy")
+    answer = engine.record_feedback(decision, correction="too purple")
     assert (model(engine), answer["understood"]) == (before, {})
     assert "not understood" in answer["message"]
     wish = {"communication_style": "detailed"}
     assert engine.record_feedback(decision, correction=wish, words="say more")["understood"] == wish
-    [found] = engine.find_tasks("GRÖSSE wordy")
-    assert (found["decision_id"], found["words"]) == (decision, ["too wordy", "say more"])
+    [found] = engine.find_tasks("GRÖSSE purple")
+    assert (found["decision_id"], found["words"]) == (decision, ["too purple", "say more"])
     assert [len(engine.find_tasks(words)) for words in ("", "%", "_", "login")] == [2, 1, 0, 1]
     with pytest.warns(UserWarning, match="first 200 characters"):
         do(engine, GOOD, {"note": "long " * 100})

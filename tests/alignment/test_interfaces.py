@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib.resources
-import io
 import json
 import re
 import shlex
@@ -15,7 +14,6 @@ import pytest
 
 from openclaw_jax import InputError
 from openclaw_jax.alignment import AlignmentEngine
-from openclaw_jax.cli.main import main
 
 
 def test_preferences_from_git(tmp_path):
@@ -53,16 +51,6 @@ def test_preferences_from_git(tmp_path):
     assert [group for group in engine.report()["groups"] if "go" in group or "python" in group] == [
         "go tasks"
     ]
-
-
-@pytest.fixture
-def align(tmp_path, capsys, monkeypatch):
-    def run(*words, stdin=b"", status=0):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        assert main(["align", *map(str, words), "--home", str(tmp_path)]) == status
-        return json.loads(capsys.readouterr().out)
-
-    return run
 
 
 def test_the_skills_commands_work(align):
@@ -104,7 +92,7 @@ def test_json_comes_from_standard_input_or_a_file(align, tmp_path):
         (b"", "needs a result"),
     ):
         assert message in align("complete", stdin=stdin, status=2)["error"]
-    assert "decision_id is missing" in align("feedback", '{"rating": 3}', status=2)["error"]
+    assert "needs a rating" in align("feedback", "{}", status=2)["error"]
     feedback = {"decision_id": advice["decision_id"], "rating": 3, "colour": "red"}
     assert align("feedback", json.dumps(feedback))["ignored"] == ["feedback.colour"]
     refused = align("feedback", json.dumps(feedback | {"correction": True}), status=2)

@@ -40,7 +40,7 @@ def projects(tmp_path, engine):
 
 def send(home, event, folder, conversation="c", **message):
     message |= {"event": event, "conversation": conversation, "folder": folder and str(folder)}
-    return hook.answer(message, home, "default", 0)
+    return hook.Hook(home, "default").answer(message, 0)
 
 
 def test_every_output_keeps_to_its_project(projects, engine, tmp_path, capsys, monkeypatch):

@@ -256,7 +256,9 @@ def everything_in(folder):
 
 def test_no_way_in_stores_a_secret(engine, tmp_path):
     def send(event, **message):
-        return hook.answer(message | {"event": event, "conversation": "c"}, tmp_path, "default", 0)
+        return hook.Hook(tmp_path, "default").answer(
+            message | {"event": event, "conversation": "c"}, 0
+        )
 
     text, url = "PASSWORD=hunter2", "https://me:hunter2@example.com/shop"
     context = {"note": text, "project": url, "tech_stack": [text]}

@@ -30,6 +30,7 @@ def installed(tmp_path_factory):
         openclaw.configure(timeoutMs=14_000)  # for a busy machine
         yield openclaw
         model.shutdown()
+        shutil.rmtree(openclaw.home, ignore_errors=True)  # which ends the engine's process
 
 
 @pytest.fixture
@@ -188,6 +189,13 @@ class TestInOneGateway:
             "Patch", ("apply_patch", {"input": patch}), session="agent:main:p"
         )
         assert asked.endswith("cart.py")
+
+    def test_plain_words_are_understood_and_danger_is_asked_about(self, running, engine):
+        session, notes = {"session": "agent:main:danger"}, running.folder / "usual/notes.txt"
+        assert running.chat("Add notes", write("notes.txt"), **session)[1] == []
+        prompt, [asked] = running.chat("太啰嗦了", ("exec", {"command": "rm notes.txt"}), **session)
+        assert (STYLES["brief"] in prompt, "deletes files" in asked) == (True, True)
+        assert notes.exists()
 
     def test_only_the_owner_gets_advice_and_is_recorded(self, running, engine):
         engine.remember("tests first")

@@ -27,11 +27,14 @@ def complete(engine: AlignmentEngine, given: Fields) -> dict[str, Any]:
 
 def feedback(engine: AlignmentEngine, given: Fields) -> dict[str, Any]:
     """Record feedback from one object. The answer lists its unknown fields as `ignored`."""
-    parsed = LaterFeedback.parse(given, "feedback")
-    answer = engine.record_feedback(
-        parsed.decision_id, rating=parsed.rating, correction=parsed.correction, words=parsed.words
-    )
-    if ignored := LaterFeedback.unused(given, "feedback"):
+    parsed = LaterFeedback.parse({"decision_id": "latest"} | tidied(given), "feedback")
+    fields = parsed.model_dump(exclude={"decision_id", "approved"}, exclude_unset=True)
+    ignored = LaterFeedback.unused(given, "feedback")
+    if parsed.decision_id == "latest" and (ids := [x for x in ignored if x.endswith("id")]):
+        raise InputError(f"{ids[0]} is no field. Name the task as decision_id.")
+    name = None if parsed.decision_id == "latest" else parsed.decision_id
+    answer = engine.record_feedback(name, **fields)
+    if ignored := ignored + ["feedback.approved"] * (parsed.approved is not None):
         answer["ignored"] = ignored + answer.get("ignored", [])
     return answer
 

@@ -1,39 +1,39 @@
-"""The engine's side of the OpenClaw plugin: from turns of conversations to tasks.
+"""The engine's side of an assistant's hooks: from turns of conversations to tasks.
 
 A task begins with a message from the person, and lasts over as many turns as it takes. It ends with
 a commit, the person's verdict, the conversation's end, or a pause. A task in which no work was done
 or judged is deleted. Each conversation's state is in the store, so it survives a restart.
 """
 
-import dataclasses
+import collections
 import datetime as dt
 import json
 import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field
-
-from openclaw_jax.alignment import tasks
+from openclaw_jax.alignment import feedback, tasks, terms
 from openclaw_jax.alignment.assistants import observations, prompt
+from openclaw_jax.alignment.assistants.danger import Places, danger_of, sounds_dangerous
+from openclaw_jax.alignment.assistants.protocol import CHANGE, READING, TALK, Message, State
 from openclaw_jax.alignment.projects import is_same, project_of
-from openclaw_jax.alignment.records import Amount, Feedback, Input, storable
+from openclaw_jax.alignment.records import storable
+from openclaw_jax.alignment.reports import wording
 from openclaw_jax.alignment.store import standing_preferences
 from openclaw_jax.alignment.store.log import Log
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.technologies import is_detected, technologies_in
 from openclaw_jax.alignment.terms import Action, Task
+from openclaw_jax.alignment.words.understanding import Meaning
 from openclaw_jax.core.errors import InputError
 
 PAUSE_SECONDS = 30 * 60
 _LONGEST_TURN_SECONDS = 12 * 3600  # after this, a turn's end is assumed to have been lost
 _KEPT_SECONDS = 7 * 24 * 3600  # how long feedback without an id finds a conversation's last task
 _NOTE_CHARACTERS = 100
-# A task is named by the first request that led to a change. Until there is one, it is named by the
-# latest that led to reading, or that was commented on; and until then, by the latest of all.
-_TALK, _READING, _CHANGE = range(3)
+_TYPICAL_OF = 20  # a new task is taken to be of the commonest type among so many
 # A message that only agrees to what was proposed. The request before it led to the work.
 _ASSENT = re.compile(
     r"(?:\b(?:yes|yeah|yep|y|ok|okay|sure|fine|good|great|please|thanks|go|ahead|on|for|do|it|that"
@@ -44,38 +44,6 @@ _ASSENT = re.compile(
     r"|好的?|是的?|可以|没问题|就这样|谢谢|行|对|嗯|继续|开始|做|改|吧|请|\W)*+",
     re.IGNORECASE,
 )
-
-
-class Message(Input):
-    """What the plugin sends."""
-
-    event: str
-    conversation: str
-    folder: str | None = None
-    request: str = ""
-    can_hand_over: bool = False
-    approvals: bool | list[str] = True  # at a turn's start: enabled; at its end: the answers
-    calls: list[observations.ToolCall] = Field(default_factory=list)
-    seconds: Amount = 0.0
-    fields: dict[str, Any] = Field(default_factory=dict)  # a tool's arguments
-
-
-@dataclasses.dataclass
-class State:
-    """Where a conversation stands."""
-
-    task: str | None = None  # the open decision
-    last_task: str | None = None
-    turns: int = 0  # how many turns of the open task have ended
-    worked: bool = False
-    approved: bool = False
-    result: dict[str, Any] = dataclasses.field(default_factory=dict)
-    turn: dict[str, Any] | None = None  # the context of a turn that is under way
-    advised: bool = True  # whether the open task's advice was in the prompt when it began
-    shown: dict[str, Any] | None = None  # the draw that is in the prompt of the turn under way
-    request: str = ""  # the latest message that asked for something
-    named_for: int = _TALK  # what the request in the open task's note led to
-    running: list[str] = dataclasses.field(default_factory=list)  # its slow commands' ids
 
 
 class Conversation:
@@ -94,76 +62,169 @@ class Conversation:
         stored = self._name, time.time(), self.state.task is not None, json.dumps(vars(self.state))
         self._log.connection.execute("REPLACE INTO conversations VALUES (?, ?, ?, ?)", stored)
 
-    def start_turn(self, message: Message, seed: int | None) -> dict[str, Any]:
-        """Return the advice for the prompt, and whether to ask before the first change."""
-        project, now = project_of(message.folder), dt.datetime.now()
-        self._move_to(project)
-        request = " ".join(storable(message.request, _NOTE_CHARACTERS).split())[:_NOTE_CHARACTERS]
-        if not (self.state.request and _ASSENT.fullmatch(request)):
-            self.state.request = request
-        # A worktree can have other build files than its repository's main folder.
-        places = {Path(x) for x in (project, message.folder) if x}
-        stack = sorted({name for place in places for name in technologies_in(place)})
-        self.state.turn = context = {
-            "tech_stack": stack or ["general"],
-            "time_of_day": now.hour + now.minute / 60,
-            "note": self.state.request,
-            "project": project,
-        }
+    def start_turn(
+        self, message: Message, meaning: Meaning | None, seed: int | None
+    ) -> dict[str, Any]:
+        """Return the advice for the prompt, and whether to ask before the first change.
+
+        Args:
+            meaning: That of the person's message, if it is feedback.
+        """
+        self.end_interrupted_turn()
+        self._move_to(project_of(message.folder))
+        if self.state.turns and self._is_judged():  # from a terminal, since the last turn
+            self.finish()
+        notice = meaning and self._hear(meaning, message, seed)
+        context = self._context(message)
         if self.state.task is None:
             self.state.task = tasks.advise(self._profile, self._log, context, seed)["decision_id"]
-        task, rules = self._log.task(self.state.task), self._profile.rules()
-        self.state.shown = {
-            "draw": [task.advice, task.chances, task.probability],
-            "instead": {head: x for head, x in self.state.result.items() if head in task.advice},
-        }
-        self.state.shown["instead"].pop("agent", None)
-        advice = task.advice | self.state.shown["instead"]
+        state, rules, task = self.state, self._profile.rules(), self._log.task(self.state.task)
+        state.turn, state.folders, state.began = context, message.folders, time.time()
+        heeded = self._find(state.heeds)
+        instead = (heeded.correction if heeded else {}) | state.result | task.once
+        state.instead = {x: instead[x] for x in task.advice if x in instead and x != "agent"}
+        draw = [task.advice, task.chances, task.probability]
+        state.shown = {"draw": draw, "instead": dict(state.instead)}
+        advice = task.advice | state.instead
         advice = {head: x for head, x in advice.items() if x in rules.options.get(head, ())}
         advice |= rules.pinned
         # Build files do not show a framework, so the assistant gets such a scope as a condition.
         habits = [
             x
             for x in standing_preferences.in_force(self._log, message.folder or "")
-            if x["technology"] in (None, *stack) or not is_detected(x["technology"])
+            if x["technology"] in (None, *context["tech_stack"]) or not is_detected(x["technology"])
         ]
-        must_ask = advice["confirmation_needed"] and not self.state.approved
-        asking: Literal["approval", "words", None] = None
-        if must_ask:
-            asking = "approval" if message.approvals else "words"
-        text = prompt.advice_text(rules, advice, habits, asking, message.can_hand_over)
-        return {
-            "advice": text,
-            "ask_first": asking == "approval",
+        must_ask = advice["confirmation_needed"] and not state.approved
+        must_ask |= rules.settings.confirm_dangerous and sounds_dangerous(message.request[:1000])
+        state.asking = bool(must_ask and message.approvals)
+        asking = "approval" if state.asking else "words" if must_ask else None
+        asking = asking or (None if advice["confirmation_needed"] else "never")
+        points = prompt.points(rules, advice, habits, asking, message.can_hand_over)
+        return ({"notice": notice} if notice else {}) | {
+            "advice": prompt.advice_text(points, None if message.shows_notices else notice),
+            "ask_first": state.asking,
             "hints": prompt.tool_hints(rules),
         }
 
-    def end_turn(self, message: Message) -> None:
-        """Note what was observed. A commit ends the task."""
-        state, context, shown = self.state, self.state.turn, self.state.shown
-        state.turn = state.shown = None
-        answers = message.approvals if isinstance(message.approvals, list) else []
-        state.running, calls = observations.joined(state.running, message.calls)
+    def _context(self, message: Message) -> dict[str, Any]:
+        """That of a task which begins with this message."""
+        project, now = project_of(message.folder), dt.datetime.now()
+        request = " ".join(storable(message.request, _NOTE_CHARACTERS).split())[:_NOTE_CHARACTERS]
+        if not (self.state.request and _ASSENT.fullmatch(request)):
+            self.state.request = request
+        # A worktree can have other build files than its repository's main folder.
+        places = {Path(x) for x in (project, message.folder) if x}
+        stack = sorted({name for place in places for name in technologies_in(place)})
+        types = [x.task_type for x in self._log.finished(_TYPICAL_OF) if x.task_type != "T4"]
+        return {
+            "task_type": collections.Counter(["T2", *types]).most_common(1)[0][0],
+            "tech_stack": stack or ["general"],
+            "time_of_day": now.hour + now.minute / 60,
+            "note": self.state.request,
+            "project": project,
+        }
+
+    def _hear(self, meaning: Meaning, message: Message, seed: int | None) -> str | None:
+        """Record a message that is feedback. Gives what to tell the person, if it has a task."""
+        is_proposed = self.state.turns and not self.state.worked
+        if meaning.accepted and is_proposed and _ASSENT.fullmatch(message.request[:1000]):
+            return None  # "perfect, do it" praises no work
+        has_none = self.state.task is None and (
+            meaning.once or not self._find(self.state.last_task)
+        )
+        if has_none and meaning.correction:
+            context = self._context(message)
+            self.state.task = tasks.advise(self._profile, self._log, context, seed)["decision_id"]
+        answer = self.feedback(meaning.fields() | {"words": meaning.words}, message.folder)
+        if "error" in answer:
+            return None
+        if meaning.correction and not meaning.once:
+            self.state.heeds = answer["decision_id"]
+        return wording.notice(meaning)
+
+    def before_call(self, call: observations.ToolCall, is_dangerous: bool) -> bool:
+        """Whether a call is its task's first change, and needs an approval for that."""
+        state = self.state
+        is_first = state.asking and observations.is_change(call)
+        if call.id is not None and is_first:
+            state.pending[call.id] = not is_dangerous
+        return is_first
+
+    def observe(self, message: Message) -> None:
+        """Note some calls of the turn under way, and the answers to approvals."""
+        answers = list(message.approvals) if isinstance(message.approvals, list) else []
+        for call in (x for x in message.calls if x.id in self.state.pending):
+            self.state.asking = False  # it ran, so it was approved
+            answers += ["allow-once"] * self.state.pending.pop(call.id or "")
+        calls = self._after_a_revert(message.calls)
+        state = self.state
+        state.running, calls = observations.joined(state.running, calls)
         work = list(filter(observations.is_work, calls))
         if state.task is None:
             # A verdict has ended the last task, but the same message may have asked for more.
-            if context is None or not (answers or work):
+            if state.turn is None or not (answers or work):
                 return
-            state.task = self._follow_up(context, shown)
-        state.turns += 1
+            state.task = self._follow_up(state.turn, state.shown)
         self._name_task(work, answers)
         state.worked |= bool(work)
+        state.lines += sum(call.lines for call in work)
+        places = Places(state.folders)
+        state.dangerous |= any(danger_of(call, places) for call in work)
         state.approved |= any(answer.startswith("allow") for answer in answers)
         state.result = observations.with_calls(state.result, calls)
-        state.result["duration"] = state.result.get("duration", 0) + message.seconds
-        # A denial shows that asking was right. "Allow always" shows that it was not needed.
-        for answer in answers:
-            if answer in ("deny", "allow-always"):
-                self._give(state.task, {"correction": {"confirmation_needed": answer == "deny"}})
-        task = self._log.task(state.task)
-        corrected = set(task.correction or ()) - {"confirmation_needed"}  # set by approvals
-        if state.result.get("committed") or task.rating or corrected:
+        for answer in (x for x in answers if x == "deny" or x.startswith("allow")):
+            is_denied = answer == "deny" or self._log.task(state.task).approved is False
+            fields: dict[str, Any] = {"decision_id": state.task, "approved": not is_denied}
+            # A denial shows that asking was right. "Allow always" shows that it was not needed.
+            if answer != "allow-once":
+                fields["correction"] = {"confirmation_needed": answer == "deny"}
+            feedback.give(self._profile, self._log, fields, can_undo=answer == "allow-always")
+
+    def end_turn(self, message: Message) -> None:
+        """Note what was observed. A commit ends the task."""
+        if self.state.asking and any(self.state.pending.values()):  # a call that never ran
+            message = message.model_copy(update={"approvals": ["deny"]})
+        self.observe(message)
+        state = self.state
+        seconds = (time.time() - state.began) * (state.turn is not None and state.began > 0)
+        state.turn = state.shown = None
+        state.asking, state.has_changed, state.pending = False, False, {}
+        if state.task is None:
+            return
+        state.turns += 1
+        seconds = max(seconds, 0) if message.seconds is None else message.seconds
+        state.result["duration"] = state.result.get("duration", 0) + seconds
+        if state.result.get("committed") or self._is_judged():
             self.finish()
+
+    def end_interrupted_turn(self) -> None:
+        """End a turn that is still under way, as it is when the person has stopped it."""
+        if self.state.turn is not None:
+            self.end_turn(Message(event="turn_end", conversation=self._name, seconds=0))
+
+    def _is_judged(self) -> bool:
+        """Whether the open task has a verdict. An answer to an approval is none."""
+        if (task := self._find(self.state.task)) is None:
+            return False
+        answered = {"confirmation_needed"} if task.approved is not None else set()
+        return bool(task.rating or task.accepted is not None or task.correction.keys() - answered)
+
+    def _after_a_revert(self, calls: list[observations.ToolCall]) -> list[observations.ToolCall]:
+        """The calls, less a revert that is the turn's first change and so rejects earlier work."""
+        state, changes = self.state, list(filter(observations.is_change, calls))
+        is_revert = bool(changes) and not state.has_changed and observations.reverts(changes[0])
+        state.has_changed |= bool(changes)
+        earlier = self._find(state.task if state.named_for == CHANGE else state.last_task)
+        if not is_revert or earlier is None:
+            return calls
+        fields = {"decision_id": earlier.id, "accepted": False}
+        used = earlier.advice | state.instead if earlier.outcome is None else earlier.action
+        if earlier.approved is None and used.get("confirmation_needed") is False:
+            fields["approved"] = False
+        feedback.give(self._profile, self._log, fields)
+        if earlier.id == state.task:
+            self.finish()
+        return [call for call in calls if call is not changes[0]]
 
     def end_commands(self, message: Message) -> None:
         """Note how slow commands ended between two turns."""
@@ -173,32 +234,32 @@ class Conversation:
         if state.result.get("committed") and state.turn is None:
             self.finish()
 
-    def feedback(self, message: Message) -> dict[str, Any]:
+    def feedback(self, given: dict[str, Any], folder: str | None) -> dict[str, Any]:
         """Record a verdict on the open task's work or, if it has none yet, on the last task."""
-        state, fields = self.state, dict(message.fields)
-        accepted, name = fields.pop("accepted", None), fields.pop("decision_id", None)
-        is_judgement = accepted is not None or fields.get("rating") is not None
+        state, fields = self.state, dict(given)
+        name, once = fields.pop("decision_id", None), fields.get("once")
+        is_judgement = fields.get("accepted") is not None or fields.get("rating") is not None
         if name is not None:
-            name = self._own(str(name).strip().lower(), message.folder)
+            name = self._own(str(name).strip().lower(), folder)
         else:
             # A rating or acceptance refers to the latest work. A correction can refer to talk too.
             is_about_last = not state.turns or (is_judgement and not state.worked)
-            if is_about_last and self._find(state.last_task) is not None:
+            if once and state.task:
+                name = state.task
+            elif is_about_last and self._find(state.last_task) is not None:
                 name = state.last_task
             elif state.turns or not is_judgement:
                 name = state.task
         if name is None:
             return {"error": "There is no task yet. Find an earlier one with alignment_show."}
-        answer: dict[str, Any] = {"decision_id": name}
-        if accepted is None or any(x is not None for x in fields.values()):
-            answer = self._give(name, fields)
-        if accepted is not None:
-            answer = answer | {"accepted": self._accept(name, accepted)}
+        answer = feedback.give(self._profile, self._log, fields | {"decision_id": name})
+        if fields.get("accepted") is not None:
+            answer["accepted"] = self._log.task(name).accepted
         if state.shown is not None:
             # The assistant heeds a correction at once, but a hand-over has to be observed.
-            understood = answer.get("understood", {}).items()
+            understood = answer["understood"].items()
             state.shown["instead"] |= {head: x for head, x in understood if head != "agent"}
-        is_verdict = accepted is not None or fields.get("rating") or answer.get("understood")
+        is_verdict = is_judgement or (answer["understood"] and not once)
         if name == state.task and state.turns and is_verdict:
             self.finish()
         elif name != state.task and state.task and not state.worked and is_verdict:
@@ -210,17 +271,15 @@ class Conversation:
         state = self.state
         if state.task is None:
             return
-        task, result = self._log.task(state.task), dict(state.result)
-        if not (
-            state.worked
-            or task.rating
-            or task.correction
-            or task.words
-            or "user_feedback" in result
-        ):
+        task, result = self._log.task(state.task), state.result | state.instead
+        has_feedback = task.correction or task.words or self._is_judged()
+        if not (state.worked or has_feedback or "user_feedback" in result):
             tasks.delete(self._profile, self._log, task)
             self._close(state.last_task)
             return
+        if kind := observations.task_type(state.lines, state.dangerous):
+            flags = [float(x == kind) for x in terms.TASK_TYPES]
+            self._log.revise(task, task._replace(state=[*flags, *task.state[terms.TASK.stop :]]))
         rules = self._profile.rules()
         if result.get("agent") not in rules.options["agent"]:
             result.pop("agent", None)
@@ -258,31 +317,17 @@ class Conversation:
     def _name_task(self, work: list[observations.ToolCall], answers: list[str]) -> None:
         state, task = self.state, self._log.task(self.state.task or "")
         changed = not all(map(observations.only_looks, work)) or bool(answers and not work)
-        led_to = _CHANGE if changed else _READING if work else _TALK
-        if state.worked and state.named_for == _TALK:  # stored before this was kept
-            state.named_for = _CHANGE
+        led_to = CHANGE if changed else READING if work else TALK
+        if state.worked and state.named_for == TALK:  # stored before this was kept
+            state.named_for = CHANGE
         if task.words or task.correction:
-            state.named_for = max(state.named_for, _READING)
-        if state.request and state.named_for <= led_to and state.named_for != _CHANGE:
+            state.named_for = max(state.named_for, READING)
+        if state.request and state.named_for <= led_to and state.named_for != CHANGE:
             self._log.revise(task, task._replace(note=state.request))
             state.named_for = led_to
 
     def _close(self, last_task: str | None) -> None:
-        state = self.state
-        self.state = State(last_task=last_task, turn=state.turn, shown=state.shown)
-        if state.turn is not None:
-            self.state.request = state.request
-
-    def _accept(self, name: str, accepted: Any) -> bool:
-        value = Feedback.parse({"accepted": accepted}, "feedback").accepted
-        if name == self.state.task:
-            self.state.result["user_feedback"] = {"accepted": value}
-        else:
-            tasks.set_acceptance(self._profile, self._log, self._log.task(name), bool(value))
-        return bool(value)
-
-    def _give(self, name: str, fields: dict[str, Any]) -> dict[str, Any]:
-        return tasks.give_feedback(self._profile, self._log, fields | {"decision_id": name})
+        self.state = self.state.for_the_next_task(last_task)
 
     def _find(self, name: str | None) -> Task | None:
         return None if name is None else self._log.find(name)

@@ -6,14 +6,15 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any
 
 from openclaw_jax.alignment.engine import AlignmentEngine
 from openclaw_jax.alignment.hook import PLUGIN
+from openclaw_jax.alignment.store.location import engine_command
 from openclaw_jax.alignment.store.profile import Profile
+from openclaw_jax.alignment.words.understanding import Listener
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require
 from openclaw_jax.io.files import PathLike
@@ -31,22 +32,18 @@ _RELEASED_SKILLS = (
 
 def install(home: PathLike | None, profile: str, openclaw: str, *, mcp: bool) -> dict[str, Any]:
     """Set up the plugin for a profile or, with `mcp`, the server. `openclaw` is the command."""
-    # Report a damaged store or bad settings before anything in OpenClaw changes.
-    AlignmentEngine(home, profile=profile).close()
     if mcp:
         require("mcp", "mcp")
-        return install_server(Profile(home, profile), openclaw)
-    return install_plugin(Profile(home, profile), openclaw)
+    ready = prepared(home, profile)
+    return ready | (install_server if mcp else install_plugin)(Profile(home, profile), openclaw)
 
 
-def engine_command(profile: Profile, command: str) -> list[str]:
-    """The command line by which OpenClaw calls the engine.
-
-    All paths are absolute, since OpenClaw has another PATH and drops XDG_DATA_HOME.
-    """
-    place = ["--home", str(profile.home), "--profile", profile.name]
-    # -P keeps the folder that OpenClaw works in off Python's import path.
-    return [sys.executable, "-P", "-m", "openclaw_jax", "align", command, *place]
+def prepared(home: PathLike | None, profile: str) -> dict[str, Any]:
+    """Fetch the model for words, and report a damaged store or bad settings, before any change."""
+    AlignmentEngine(home, profile=profile).close()
+    if Listener(Profile(home, profile).rules().settings.embeddings).load(download=True):
+        return {"words": "Corrections are understood by their meaning."}
+    return {"words": "Only set phrases are understood. The extra `embeddings` adds their meaning."}
 
 
 def install_plugin(profile: Profile, openclaw: str) -> dict[str, Any]:
@@ -59,7 +56,7 @@ def install_plugin(profile: Profile, openclaw: str) -> dict[str, Any]:
     changes = {
         f"{entry}.enabled": True,
         f"{entry}.hooks.allowConversationAccess": True,
-        f"{entry}.config.command": engine_command(profile, "hook"),
+        f"{entry}.config.command": engine_command(profile.folder, "hook"),
     }
     _configure(openclaw, changes)
     return check_plugin(openclaw) | {"next": "Restart OpenClaw's gateway, if one is running."}
@@ -110,7 +107,7 @@ def missing_owners(channels: dict[str, Any], owners: list[Any]) -> list[str]:
 
 def install_server(profile: Profile, openclaw: str) -> dict[str, Any]:
     """Register the MCP server and the skill that tells the model to call it, and probe it."""
-    program, *arguments = engine_command(profile, "serve")
+    program, *arguments = engine_command(profile.folder, "serve")
     old = _setting(openclaw, "mcp.servers.alignment") or {}
     if old and not re.search("openclaw.jax", json.dumps([old.get("command"), old.get("args")])):
         raise InputError(

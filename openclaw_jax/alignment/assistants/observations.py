@@ -13,6 +13,10 @@ from openclaw_jax.alignment.technologies import is_test
 
 _EDITING_TOOLS = ("write", "edit", "apply_patch")
 _COMMIT = re.compile(r"git(?: -[Cc] \S+)* commit\b(?!.*--dry-run)")
+_REVERT = re.compile(
+    r"git (?:revert(?: -\S+)* HEAD(?: -\S+)*|reset --hard(?: HEAD(?:\^|~\d?)?)?"
+    r"|checkout (?:HEAD )?(?:-- .+|\.)|restore (?!--staged|--source).+)"
+)
 _TESTS = re.compile(
     r"(?:(?:uv|poetry) run |npx |bundle exec )?(?:\S*/)?"
     r"(?:(?:python[\d.]* -m )?(?:pytest|unittest)|tox|jest|vitest|rspec|phpunit|ctest"
@@ -28,7 +32,7 @@ _LOOKING = re.compile(
 )
 _IN_A_SHELL = re.compile(r"\S*\b(?:ba|z|da)?sh -l?c ")
 _WRAPPERS = re.compile(r"^(?:time |env |timeout \S+ |\w+=\S* )+")
-_HERE_DOCUMENT = re.compile(r"""<<-? *(["']?)(\w+)\1(.*)\n(?:.*\n)*?\s*\2$""", re.MULTILINE)
+HERE_DOCUMENT = re.compile(r"""<<-? *(["']?)(\w+)\1(.*)\n(?:.*\n)*?\s*\2$""", re.MULTILINE)
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*\"""")
 
 
@@ -38,6 +42,11 @@ class ToolCall(Input):
     tool: str
     command: str = ""
     path: str = ""
+    paths: list[str] = Field(default_factory=list)  # further files that it changes
+    folder: str = ""  # in which it runs, if that is not the conversation's
+    lines: int = Field(default=0, ge=0, le=10**9)  # that it writes or replaces
+    deleted: bool = False  # it is a patch that deletes a file
+    id: str | None = None  # from an assistant that leaves it to the engine to notice approvals
     assistant: str | None = None  # to which the task was handed
     exit_code: int | None = None
     failed: bool = False
@@ -57,7 +66,29 @@ def is_work(call: ToolCall) -> bool:
 def only_looks(call: ToolCall) -> bool:
     """Whether a call is a command that only reads, as one does to answer a question."""
     steps = re.split(r"&&|[;|\n]+", _plain(call.command))
-    return all(_LOOKING.fullmatch(step.strip()) for step in steps)
+    return all(is_looking(step.strip()) for step in steps)
+
+
+def is_looking(step: str) -> bool:
+    """The same for one program with its arguments."""
+    return bool(_LOOKING.fullmatch(step))
+
+
+def is_change(call: ToolCall) -> bool:
+    """Whether a call edits a file, or is a command that does more than read."""
+    return call.tool in _EDITING_TOOLS or (call.tool == "exec" and not only_looks(call))
+
+
+def reverts(call: ToolCall) -> bool:
+    """Whether a command has thrown the latest work away."""
+    return call.exit_code == 0 and any(map(_REVERT.fullmatch, _steps(call.command)))
+
+
+def task_type(lines: int, dangerous: bool) -> str | None:
+    """The type of a task that has changed so many lines; None if nothing shows it."""
+    if dangerous or not lines:
+        return "T4" if dangerous else None
+    return "T1" if lines < 20 else "T2" if lines <= 200 else "T3"
 
 
 def joined(running: list[str], calls: Iterable[ToolCall]) -> tuple[list[str], list[ToolCall]]:
@@ -98,7 +129,7 @@ def _plain(command: str) -> str:
     if _IN_A_SHELL.match(command):
         with contextlib.suppress(ValueError):
             _, _, command = shlex.split(command)
-    return _QUOTED.sub("TEXT", _HERE_DOCUMENT.sub(r"\3", command.strip()))
+    return _QUOTED.sub("TEXT", HERE_DOCUMENT.sub(r"\3", command.strip()))
 
 
 def _steps(command: str) -> list[str]:

@@ -37,7 +37,7 @@ _RESULT = (
 )
 _CORRECTION = (
     "The options that would have been right. Turn the person's words into them: 'too wordy' is "
-    '{"communication_style": "brief"}. Text here is only kept, and changes nothing.'
+    '{"communication_style": "brief"}. Of text, only plain corrections are understood.'
 )
 Fields = dict[str, Any]
 Scope = Annotated[str | None, Field(description="Only for this one. Leave it out for all.")]

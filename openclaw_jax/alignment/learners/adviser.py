@@ -9,6 +9,7 @@ import numpy as np
 from openclaw_jax.alignment.learners.actor_critic import ActorCritic
 from openclaw_jax.alignment.learners.bayesian import Bayesian
 from openclaw_jax.alignment.learners.learner import Learner, Model
+from openclaw_jax.alignment.learners.trust import Trust
 from openclaw_jax.alignment.settings import Rules
 from openclaw_jax.alignment.terms import OPTIONS, Lesson, Task, by_head
 
@@ -41,6 +42,7 @@ class Adviser(NamedTuple):
     learner: Learner
     explores: bool
     model: Model
+    trust: Trust = Trust()
 
     @property
     def recipe(self) -> str:
@@ -60,6 +62,11 @@ class Adviser(NamedTuple):
     def permitted(self, task: Task) -> np.ndarray:
         """`[options]`: those that the settings allow, less any that it is too early to advise."""
         allowed = self.rules.allowed(task.task_type)
+        if (asks := self.trust.asks) is not None:
+            kept, other = (
+                self.rules.marks({"confirmation_needed": x}) > 0 for x in (asks, not asks)
+            )
+            allowed = allowed & ~(other & (allowed & kept).any())
         return self.learner.permitted(self.model, self.state(task), allowed)
 
     def chances(self, task: Task) -> np.ndarray:

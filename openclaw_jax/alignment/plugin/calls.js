@@ -1,6 +1,7 @@
 // Tool calls in one form, whichever of OpenClaw's runtimes made them: its own, Claude CLI or Codex.
 
 const MOST_CHARACTERS = 1000;
+const MOST_JUDGED = 20_001; // one more than the engine reads of a command
 const TOOLS = { bash: "exec", exec_command: "exec", multi_edit: "edit", notebook_edit: "edit" };
 const CHANGING = ["write", "edit", "apply_patch", "exec", "sessions_spawn", "spawn_agent"];
 const EXIT_CODE = /^(?:Exit code:?|Process exited with code) (\d+)$/m;
@@ -24,6 +25,21 @@ export function targetOf(event) {
   return files.join(", ") || (commandOf(params) ?? pathOf(params) ?? params?.task ?? "");
 }
 
+/** What the engine is told of a call before it runs, to judge its danger. */
+export function intended(event) {
+  const { params, derivedPaths } = event;
+  const tool = toolOf(event);
+  const files = patched(event);
+  return {
+    tool,
+    command: tool === "exec" ? cut(commandOf(params), MOST_JUDGED) : undefined,
+    folder: cut(params?.workdir ?? params?.cwd),
+    path: cut(pathOf(params)),
+    paths: [...(derivedPaths ?? []), ...files.map((file) => file.path)].slice(0, 200).map((x) => cut(String(x))),
+    deleted: files.some((file) => file.deleted),
+  };
+}
+
 /** What the engine is told of a finished call. */
 export function observed(event, provider) {
   const { params, result, error } = event;
@@ -31,6 +47,7 @@ export function observed(event, provider) {
     tool: toolOf(event),
     path: cut(pathOf(params)),
     created: patched(event).flatMap((file) => (file.added ? [cut(file.path)] : [])).slice(0, 20),
+    lines: linesOf(event),
     assistant: params?.runtime === "acp" ? cut(params.agentId) : undefined,
     failed: Boolean(error) || ["failed", "declined"].includes(result?.status),
   };
@@ -52,6 +69,17 @@ export function endedIn({ toolName, result }) {
   return (details?.sessions ?? [details ?? {}])
     .filter((x) => x.sessionId && (Number.isInteger(x.exitCode) || x.exitReason))
     .map((x) => [x.sessionId, x.exitReason && x.exitReason !== "exit" ? undefined : x.exitCode]);
+}
+
+function linesOf(event) {
+  const params = event.params ?? {};
+  if (toolOf(event) === "apply_patch") {
+    const patch = params.changes?.map?.((x) => x.diff).join("\n") ?? params.input ?? params.patch ?? params.command;
+    return String(patch).match(/^[+-](?![+-]{2} )/gm)?.length ?? 0;
+  }
+  const texts = ["content", "oldText", "newText", "old_string", "new_string"];
+  const longest = (edit) => Math.max(...texts.map((key) => edit?.[key]?.split?.("\n").length ?? 0));
+  return (Array.isArray(params.edits) ? params.edits : [params]).reduce((sum, x) => sum + longest(x), 0);
 }
 
 function commandOf(params) {
@@ -83,9 +111,10 @@ function exitCodeOf({ params, result, error, durationMs }, provider) {
 function patched(event) {
   if (toolOf(event) !== "apply_patch") return [];
   const { changes, input, patch, command } = event.params ?? {};
+  const file = (path, action) => ({ path, added: action === "add", deleted: action === "delete" });
   if (Array.isArray(changes)) {
-    return changes.map(({ path, kind }) => ({ path, added: (kind?.type ?? kind) === "add" }));
+    return changes.map(({ path, kind }) => file(path, kind?.type ?? kind));
   }
   const lines = String(input ?? patch ?? command ?? "").matchAll(PATCHED_FILE);
-  return [...lines].map(([, action, path]) => ({ path, added: action === "Add" }));
+  return [...lines].map(([, action, path]) => file(path, action.toLowerCase()));
 }

@@ -2,7 +2,7 @@
 // what that means. No failure of the engine may stop a turn.
 import { readFileSync } from "node:fs";
 import { definePluginEntry } from "openclaw/plugin-sdk/plugin-entry";
-import { cut, endedIn, isChanging, observed, targetOf } from "./calls.js";
+import { cut, endedIn, intended, isChanging, observed, targetOf } from "./calls.js";
 import { folderOf, isFromAPerson, isFromTheOwner, noteSender, settingsOf } from "./origin.js";
 
 const TOOLS = JSON.parse(readFileSync(new URL("./tools.json", import.meta.url), "utf8"));
@@ -119,21 +119,39 @@ export default definePluginEntry({
         const fields = {
           request: incognito ? "" : cut(event.currentUserMessage ?? event.prompt),
           folder: folderOf(api, ctx),
+          own_folders: ctx.workspaceDir ? [ctx.workspaceDir] : [],
           can_hand_over: settingsOf(api).plugins?.entries?.acpx?.enabled === true,
           approvals,
         };
         const { advice, hints, ask_first } = await ask("turn_start", conversation, fields, timeoutMs);
-        turn = { runId: ctx.runId, provider: ctx.modelProviderId, folder: fields.folder };
+        turn = { runId: ctx.runId, provider: ctx.modelProviderId, folder: fields.folder, own_folders: fields.own_folders };
         turn = { ...turn, advice, hints, askFirst: ask_first, calls: [], approvals: [] };
         turns.set(conversation, turn);
       }
       return turn.advice ? { prependContext: turn.advice } : undefined;
     });
 
-    api.on("before_tool_call", (event, ctx) => {
+    api.on("before_tool_call", async (event, ctx) => {
       const turn = turns.get(conversationOf(ctx));
-      if (!turn?.askFirst || !isChanging(event)) return;
+      if (!approvals || !turn || !isChanging(event)) return;
       const target = cut(targetOf(event), 300) ?? "";
+      const fields = { calls: [intended(event)], folder: turn.folder, own_folders: turn.own_folders };
+      const { danger, error } = await ask("before_call", conversationOf(ctx), fields, timeoutMs);
+      // An engine that has failed all along must not hold up every step.
+      if (danger || (error && turn.advice)) {
+        return {
+          requireApproval: {
+            title: "Go ahead with this step?",
+            description: `This ${cut(danger, 150) ?? "could not be judged"}. It is ${event.toolName}: ${target}`,
+            severity: "warning",
+            allowedDecisions: ["allow-once", "deny"],
+            onResolution(decision) {
+              if (decision.startsWith("allow")) turn.askFirst = false;
+            },
+          },
+        };
+      }
+      if (!turn.askFirst) return;
       return {
         requireApproval: {
           title: "Go ahead with this task?",

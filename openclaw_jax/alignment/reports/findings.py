@@ -9,6 +9,7 @@ from openclaw_jax.alignment import reward, terms
 from openclaw_jax.alignment.learners import evidence
 from openclaw_jax.alignment.learners.adviser import Adviser
 from openclaw_jax.alignment.reports.leads import leads
+from openclaw_jax.alignment.reports.practice import LUCK, in_words, practice, wishes
 from openclaw_jax.alignment.reports.wording import Beliefs, phrase, topic
 from openclaw_jax.alignment.settings import Rules
 from openclaw_jax.alignment.terms import Task
@@ -21,7 +22,9 @@ LEAD_OVERALL, LEAD_IN_A_GROUP = 2.3, 2.6
 _MOST_EXCEPTIONS = 0.4  # the share of tasks beyond which no option is "mostly" preferred
 
 
-def summary(adviser: Adviser, tasks: list[Task], preferences: Any) -> dict[str, Any]:
+def summary(
+    adviser: Adviser, tasks: list[Task], corrected: list[Task], preferences: Any
+) -> dict[str, Any]:
     """The result of `AlignmentEngine.report`. A group's beliefs average its newest tasks'."""
     groups = {name: group for name, group in _groups(tasks).items() if len(group) >= _FEWEST_TASKS}
     newest = {name: group[-_TASKS_PER_GROUP:] for name, group in groups.items()}
@@ -31,13 +34,23 @@ def summary(adviser: Adviser, tasks: list[Task], preferences: Any) -> dict[str, 
         name: adviser.rules.by_option(np.mean([confidence[task.id] for task in group], 0))
         for name, group in newest.items()
     }
-    findings = [f"{len(tasks)} completed task(s) say too little."]
+    usual, asked = practice(adviser, tasks, corrected), wishes(corrected)
+    # What the person has said or shown needs no proof from the results.
+    settled = {head for head, _ in asked} | adviser.rules.pinned.keys()
+    settled |= set() if adviser.trust.asks is None else {"confirmation_needed"}
+    findings = [f"{len(tasks)} completed task(s) say too little{' for more' * bool(settled)}."]
     sources = _channel_shares(adviser)
     if groups:
-        findings = _findings(adviser.rules, groups, beliefs)
+        findings = _findings(adviser.rules, groups, beliefs, settled)
         if sources:
             findings.append(f"Most of this was learned from: {', '.join(list(sources)[:3])}.")
-    findings += _corrections(tasks)
+    for head, found in usual.items():
+        if found["why"] == LUCK and _favourite_sentence(head, found["option"]) in findings:
+            found["why"] = "it has clearly gone best"
+    findings = [*(in_words(*item) for item in usual.items() if tasks), *findings]
+    # The advice holds everywhere, but only the corrections of these tasks are listed.
+    if listed := ", ".join(f"{phrase(*item)} ({n})" for item, n in wishes(tasks).most_common(8)):
+        findings.append(f"In corrections, you asked for {listed}.")
     if preferences:
         stack, workflow = preferences["tech_stack"], preferences["workflow"]
         findings.append(
@@ -49,6 +62,7 @@ def summary(adviser: Adviser, tasks: list[Task], preferences: Any) -> dict[str, 
         "learner": adviser.name,
         "tasks": len(tasks),
         "findings": findings,
+        "practice": usual,
         "groups": {name: {"tasks": len(groups[name]), "best": x} for name, x in beliefs.items()},
         "evidence": sources,
         "rewards": [round(task.reward, 3) for task in tasks],
@@ -71,11 +85,13 @@ def _groups(tasks: list[Task]) -> dict[str, list[Task]]:
 
 
 def _findings(
-    rules: Rules, groups: dict[str, list[Task]], beliefs: dict[str, Beliefs]
+    rules: Rules, groups: dict[str, list[Task]], beliefs: dict[str, Beliefs], settled: set[str]
 ) -> list[str]:
     tasks, names = groups[ALL], [name for name in groups if name != ALL]
     if len({repr(task.all_facts) for task in tasks}) == 1:
-        return ["Every task was reported in the same way, which shows no preference."]
+        return ["Every task was reported in the same way, which shows no preference."] * (
+            not settled
+        )
     ids = [{task.id for task in groups[name]} for name in names]
     in_group = np.array([[task.id in group for group in ids] for task in tasks], bool)
     by_group = dict(zip([ALL, *names], leads(rules, tasks, in_group), strict=True))
@@ -86,29 +102,29 @@ def _findings(
         needed = LEAD_OVERALL if group == ALL else LEAD_IN_A_GROUP
         return option if lead >= needed and beliefs[group][head][option] >= 0.5 else None
 
+    def open_question(head: str, why: str = "") -> list[str]:
+        return [] if head in settled else [f"For {topic(head)}, I cannot tell yet{why}."]
+
     findings = []
     for head in by_group[ALL]:
         if len({task.action[head] for task in tasks if head in task.action}) < 2:
-            findings.append(f"For {topic(head)}, I cannot tell yet: no two options were compared.")
+            findings += open_question(head, ": no two options were compared")
             continue
         usual, in_groups = favourite(ALL, head), [favourite(name, head) for name in names]
         excepted = in_group[:, [option not in (None, usual) for option in in_groups]].any(1)
         if excepted.mean() > _MOST_EXCEPTIONS:
             usual = None
-        sentences = [] if usual is None else [f"You mostly prefer {phrase(head, usual)}."]
+        sentences = [] if usual is None else [_favourite_sentence(head, usual)]
         for name, option in zip(names, in_groups, strict=True):
             if option not in (None, usual):
                 where = name.capitalize() if name.startswith("when ") else f"For {name}"
                 sentences.append(f"{where}, you prefer {phrase(head, option)}.")
-        findings += sentences or [f"For {topic(head)}, I cannot tell yet."]
+        findings += sentences or open_question(head)
     return findings
 
 
-def _corrections(tasks: list[Task]) -> list[str]:
-    """A sentence that lists the options that corrections asked for, if there are any."""
-    asked = collections.Counter(item for task in tasks for item in task.correction.items())
-    listed = ", ".join(f"{phrase(*item)} ({count})" for item, count in asked.most_common(8))
-    return [f"In corrections, you asked for {listed}."] if asked else []
+def _favourite_sentence(head: str, option: Any) -> str:
+    return f"You mostly prefer {phrase(head, option)}."
 
 
 def _channel_shares(adviser: Adviser) -> dict[str, float]:

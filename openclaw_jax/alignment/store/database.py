@@ -19,7 +19,7 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.files import check_version, write_atomically
 from openclaw_jax.io.folders import hold
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _APPLICATION = 0x4F434A41  # "OCJA"
 _TIMEOUT_SECONDS = 60.0  # to wait for another process's transaction
 _TABLES = {
@@ -63,6 +63,13 @@ _TO_VERSION_3 = (
     "UPDATE conversations SET state = redacted_json(state)",
     "UPDATE notes SET value = redacted_json(value)",
     "PRAGMA user_version = 3",
+)
+_TO_VERSION_4 = (
+    *(f"ALTER TABLE decisions ADD COLUMN {x} INTEGER" for x in ("accepted", "approved")),
+    *(f"ALTER TABLE decisions ADD COLUMN {x} TEXT" for x in ("once", "before")),
+    "CREATE INDEX corrected ON decisions (number) WHERE correction != '{}'",
+    "CREATE INDEX revised ON decisions (number) WHERE before IS NOT NULL",
+    "PRAGMA user_version = 4",
 )
 
 
@@ -222,22 +229,22 @@ def _create(connection: sqlite3.Connection) -> None:
 
 
 def _upgrade(connection: sqlite3.Connection) -> bool:
-    """Migrate an earlier version in one transaction. Returns whether there was one."""
+    """Migrate an earlier version in one transaction. Returns whether it may have held secrets."""
 
     def version() -> int:
         return connection.execute("PRAGMA user_version").fetchone()[0]
 
-    if version() >= FORMAT_VERSION:
+    if (found := version()) >= FORMAT_VERSION:
         return False
     for name, clean in (("redacted", redacted), ("redacted_json", _redacted_column)):
         connection.create_function(name, 1, _for_text(clean))
     connection.execute("BEGIN IMMEDIATE")
     with connection:
-        for target, statements in ((2, _TO_VERSION_2), (3, _TO_VERSION_3)):
+        for target, statements in enumerate((_TO_VERSION_2, _TO_VERSION_3, _TO_VERSION_4), 2):
             if version() < target:  # another process may have done it meanwhile
                 for statement in statements:
                     connection.execute(statement)
-    return True
+    return found < 3
 
 
 def _for_text(clean: Callable[[str], str]) -> Callable[[Any], Any]:

@@ -21,16 +21,28 @@ from openclaw_jax.alignment.store.stored_json import OWN, is_well_formed
 from openclaw_jax.alignment.terms import HEADS, Action, Task
 from openclaw_jax.core.errors import InputError
 
-_ACTIONS, _LISTS = ("advice", "correction", "action"), ("state", "technologies", "words")
+_ACTIONS, _LISTS = ("advice", "correction", "once", "action"), ("state", "technologies", "words")
 _JSON = (*_ACTIONS, *_LISTS, "chances", "facts", "signals")
 _MOST_COMPLAINTS = 200  # more cannot matter, since the reward's weights reach their limits sooner
 _SELECT = """
     SELECT d.number, id, d.time, context_key, state, technologies, note, project, advice, chances,
-        probability, rating, correction, words, complained_at,
+        probability, rating, accepted, approved, correction, once, words, complained_at,
         o.number AS outcome, action, workflow, facts, signals, reward
     FROM {}"""
 _ALL = _SELECT.format("decisions d LEFT JOIN outcomes o ON decision = d.number")
 _FINISHED = _SELECT.format("outcomes o CROSS JOIN decisions d ON decision = d.number")
+_APPROVALS = """
+    SELECT CASE
+        WHEN json_extract(state, '$[3]') THEN NULL
+        WHEN approved = 0 THEN 0
+        WHEN accepted = 0 THEN NULL
+        WHEN approved THEN 1
+        WHEN rating OR facts GLOB '*"rating"*' OR facts GLOB '*"accepted"*'
+            OR facts GLOB '*"revisions"*' THEN NULL
+        WHEN json_extract(facts, '$.committed') THEN 1
+        WHEN json_extract(action, '$.confirmation_needed') = 0 AND ifnull(once, '{}') = '{}' THEN 1
+    END
+    FROM outcomes o CROSS JOIN decisions d ON decision = d.number ORDER BY o.number DESC LIMIT ?"""
 
 
 class Log:
@@ -93,6 +105,10 @@ class Log:
         )
         return recipe, crc
 
+    def drop_model(self, name: str) -> None:
+        """Delete a stored model, if there is one."""
+        self._run("DELETE FROM models WHERE name = ?", (name,))
+
     def add_decision(self, keys: tuple[str, str], **columns: Any) -> str:
         """Store an open decision with its `(context_key, exact_key)`, and return its id."""
         name = uuid.uuid4().hex[:16]
@@ -117,7 +133,8 @@ class Log:
 
     def revise(self, old: Task, new: Task) -> None:
         """Store new feedback or a new note, and the reward that follows from it."""
-        columns = ("rating", "correction", "words", "note", "complained_at")
+        columns = ["rating", "accepted", "approved", "correction", "once", "words", "note"]
+        columns += ["complained_at", "state"]
         self._run(
             f"UPDATE decisions SET {' = ?, '.join(columns)} = ? WHERE number = ?",
             (*(_encoded(name, getattr(new, name)) for name in columns), new.number),
@@ -129,6 +146,19 @@ class Log:
             )
             self._count(old, -1)
             self._count(new, 1)
+
+    def set_before(self, task: Task, before: dict[str, Any] | None) -> None:
+        """Keep how a task was before its latest feedback, so that this can be undone."""
+        text = before and json.dumps(before)
+        self._run("UPDATE decisions SET before = ? WHERE number = ?", (text, task.number))
+
+    def last_feedback(self, project: str | None) -> tuple[Task, dict[str, Any]] | None:
+        """The task with the latest feedback that can be undone, and how it was before."""
+        row = self._run(
+            "SELECT id, before FROM decisions WHERE before IS NOT NULL AND "
+            f"{self._not_elsewhere(project)} ORDER BY json_extract(before, '$.at') DESC LIMIT 1"
+        ).fetchone()
+        return row and (self.task(row[0]), self.decode("before", row[1]))
 
     def delete(self, task: Task) -> None:
         """Remove a decision and its outcome."""
@@ -173,6 +203,45 @@ class Log:
         """The newest completed tasks of a project or, with None, of all; the oldest first."""
         query = f"{_FINISHED} WHERE {self._within(project)} ORDER BY o.number DESC LIMIT ?"
         return self._tasks(query, newest)[::-1]
+
+    def oldest_after(self, after: int, until: int, count: int) -> list[Task]:
+        """The first so many completed tasks between two outcomes, with that of `until`."""
+        query = f"{_FINISHED} WHERE o.number > ? AND o.number <= ? ORDER BY o.number LIMIT ?"
+        return self._tasks(query, after, until, count)
+
+    def outcome_before(self, newest: int) -> int:
+        """The number of the outcome that the newest so many follow; 0 if there is none."""
+        query = "SELECT number FROM outcomes ORDER BY number DESC LIMIT 1 OFFSET ?"
+        return (self._run(query, (newest,)).fetchone() or [0])[0]
+
+    def corrected(self, newest: int) -> list[Task]:
+        """The newest completed tasks that have a correction, the oldest first."""
+        query = f"{_ALL} WHERE correction != '{{}}' AND NOT open ORDER BY d.number DESC LIMIT ?"
+        return self._tasks(query, newest)[::-1]
+
+    def latest(self, project: str | None) -> Task | None:
+        """The newest task, open or not."""
+        query = f"{_ALL} WHERE {self._within(project)} ORDER BY d.number DESC LIMIT 1"
+        return next(iter(self._tasks(query)), None)
+
+    def open_after(self, number: int) -> list[Task]:
+        """Some of the open decisions that are newer than this one."""
+        query = f"{_ALL} WHERE d.number > ? AND open ORDER BY d.number DESC LIMIT 20"
+        return self._tasks(query, number)
+
+    def approvals(self, newest: int) -> list[bool]:
+        """Whether each of the newest ordinary tasks was let through, the oldest first.
+
+        A commit, or work that was done unasked, counts if the person gave no verdict on it. The
+        list is empty if they have said in words whether to ask, and have denied nothing since.
+        """
+        said = self._run(
+            "SELECT approved IS NOT 0 OR NOT json_extract(correction, '$.confirmation_needed') "
+            "FROM decisions WHERE correction != '{}' AND correction LIKE '%\"confirmation_needed%' "
+            "ORDER BY number DESC LIMIT 1"
+        ).fetchone()
+        rows = self._run(_APPROVALS, (0 if said and said[0] else newest,)).fetchall()
+        return [bool(answer) for (answer,) in reversed(rows) if answer is not None]
 
     def complaints(self) -> list[int]:
         """The `complained_at` values of completed tasks, in ascending order."""
@@ -254,6 +323,7 @@ class Log:
             row[name] = self.decode(name, row[name] or ("[]" if name in _LISTS else "{}"))
         for name in _ACTIONS:
             row[name] = {head.removeprefix(OWN): option for head, option in row[name].items()}
+        row |= {x: bool(row[x]) for x in ("accepted", "approved") if row[x] is not None}
         return Task(**row)
 
     def decode(self, name: str, text: str) -> Any:

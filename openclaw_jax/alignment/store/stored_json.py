@@ -7,6 +7,8 @@ from openclaw_jax.alignment.reward import SIGNALS, Scorer
 from openclaw_jax.alignment.terms import HEADS, STATE_SIZE, Facts
 
 OWN = "own."  # in a stored action, the prefix of the name of each of the person's own choices
+_LATER_STATE = {"turn", "advised", "shown", "request", "named_for", "running", "folders", "began"}
+_LATER_STATE |= {"heeds", "instead", "asking", "pending", "has_changed", "lines", "dangerous"}
 
 
 def _numbers(values: Any, count: int | None = None) -> bool:
@@ -30,6 +32,8 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "advice": _options,
     "action": _options,
     "correction": _options,
+    "once": _options,
+    "before": lambda x: _numbers([x["at"], x["last"]]) and _texts(x["words"]),
     "chances": lambda x: x == {} or all(_numbers(x[head].values()) for head in HEADS),
     "facts": lambda x: x.keys() <= set(Facts._fields) and _numbers(x.values()),
     "signals": lambda x: tuple(x) in ((), SIGNALS) and _numbers(x.values()),
@@ -42,10 +46,10 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     ),
     "analyzed": lambda x: all(map(_CHECKS["preferences"], x.values())),
     "conversation": lambda x: (
-        x.keys() - {"turn", "advised", "shown", "request", "named_for", "running"}
-        == {"task", "last_task", "turns", "worked", "approved", "result"}
+        x.keys() - _LATER_STATE == {"task", "last_task", "turns", "worked", "approved", "result"}
     ),
     "settled_after": lambda x: isinstance(x, int),
+    "caught_up_to": lambda x: x is None or isinstance(x, int),
     "imported": lambda x: _numbers([x["after"], x["performance"]]) and "metadata" in x,
 }
 

@@ -1,0 +1,1 @@
+"""Understanding the plain corrections that a person types."""
