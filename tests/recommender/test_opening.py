@@ -28,6 +28,7 @@ FILMS = [  # the most popular first
     "Blade Runner 2049 (2017)",
     "War (2007)",
     "Avventura, L' (1960)",
+    "Help! (1965)",
 ]
 TITLES = Titles(FILMS, -np.arange(len(FILMS)))
 
@@ -95,6 +96,23 @@ def test_another_film_is_not_taken_for_a_listed_one(typed):
         ("a drama, not like Titanic", "?Titanic +Drama"),
         ("Something funny", "?funny"),
         ("just show me", ""),
+        ("I hate horror and love comedy", "-Horror +Comedy"),
+        ("no war and horror", "-War -Horror"),
+        ("no war, horror or drama", "-War -Horror -Drama"),
+        ("war, horror, or drama", "+War|Horror|Drama"),
+        ("navy blue, war or drama", "+colour: navy blue +War|Drama"),
+        ("no navy blue comedies", "-colour: navy blue +Comedy"),
+        ("no romantic comedies", "-Romance ?comedies"),
+        ("not too long comedy", "?long +Comedy"),
+        ("no bright red", "?bright ?red"),
+        ("war-free drama", "-War +Drama"),
+        ("drama, horror is not my thing", "+Drama -Horror"),
+        ("horror no thanks", "-Horror"),
+        ("I don't mind horror but no war", "-War"),
+        ("I don't know maybe drama", "+Drama"),
+        ("no idea", ""),
+        ("help", ""),
+        ("Titanic and the matrix", "~Titanic (1997) ~Matrix, The (1999)"),
     ],
 )
 def test_an_opening_is_understood_by_spelling(text, expected):
@@ -131,3 +149,11 @@ def test_the_encoder_gives_the_published_similarities():
 def test_an_opening_is_understood_by_meaning():
     text = "Something funny for the kids, not scary, science fiction, tuesday"
     assert read(text, EMBEDDINGS) == "+Comedy +Children -Horror +Sci-Fi ?tuesday"
+
+
+@pytest.mark.slow
+def test_another_colour_is_not_taken_for_a_listed_one():
+    names = [f"colour: {x}" for x in ("red", "blue", "green", "black")]
+    names += [f"kind: {x}" for x in ("shoes", "jacket", "hat")]
+    found = Vocabulary(dict(enumerate(names)), EMBEDDINGS).meant(["purple", "sneakers"])
+    assert [x for _, x in found] == [[], [4]]

@@ -189,6 +189,19 @@ def test_what_is_rated_or_excluded_is_never_shown(run, data):
         Conversation(run, data=data, exclude=having("worda")).start("worda")
 
 
+def test_an_excluded_id_stays_excluded_once_it_is_added(run, tmp_path):
+    saved = Conversation(run, data=shop(tmp_path), exclude=["fresh"]).to_json()
+    shop(tmp_path, HELD | {"fresh": {"novel"}, "fresher": {"novel"}})
+    assert all_shown(Conversation.from_json(run, saved, data=tmp_path), "novel") == {"fresher"}
+
+
+def test_a_user_who_has_only_disliked_is_not_shown_that(run, tmp_path):
+    gone = min(having("worda"))
+    (shop(tmp_path) / "dislikes.csv").write_text(f"user,item\ncritic,{gone}\n")
+    talk = Conversation(run, "critic", data=tmp_path)
+    assert all_shown(talk, "worda") == having("worda") - {gone}
+
+
 def test_many_exclusions_must_be_given_again(run, data):
     saved = Conversation(run, data=data, exclude=list(HELD)[5:]).to_json()
     with pytest.raises(oc.InputError, match="Give them again"):
@@ -201,7 +214,7 @@ def test_the_opening_narrows_the_items(run, data):
     talk = Conversation(run, data=data, embeddings=None)
     assert all_shown(talk, ["worda", "wordb"]) == having("worda", "wordb")
     either = having("worda", "wordb") | having("worda", "wordc")
-    assert all_shown(talk, "worda, wordb or wordc, no wordd, zzz") == either - having("wordd")
+    assert all_shown(talk, "worda and wordb or wordc, no wordd, zzz") == either - having("wordd")
     assert [x.kind for x in talk.understood] == ["wanted", "wanted", "refused", "unknown"]
     assert talk.answers == [("worda", "yes"), ("wordb or wordc", "yes"), ("wordd", "no")]
     # No item has five, so those with four are shown.

@@ -58,7 +58,7 @@ def test_bad_requests_are_refused_with_their_cause(served):
         ("start", {"openning": "worda"}, "openning"),
         ("start", {"opening": "worda " * 100}, "300 characters"),
         ("start", {"opening": "\ud800zzz"}, ""),
-        ("start", {"liked": ["zzzzzz"]}, "Unknown item"),
+        ("start", {"liked": ["item 1"] * 21}, "at most 20"),
         ("start", {"user": "user 1"}, "--trust-users"),
         ("resume", {"conversation": of_user}, "--trust-users"),
         ("answer", {"conversation": "{}"}, "saved conversation"),
@@ -68,6 +68,13 @@ def test_bad_requests_are_refused_with_their_cause(served):
         assert (response.status_code, cause in response.json()["detail"]) == (400, True), body
     assert web.post("/api/start", json={"exclude": ["x" * 99] * 3000}).status_code == 413
     assert web.get("/", headers={"Host": "elsewhere.test"}).status_code == 400
+
+
+def test_a_user_or_a_liked_item_that_the_catalogue_lacks_does_not_stop_a_site(served):
+    body = {"user": "joined today", "liked": ["item 1", "12345"]}
+    reply = client(served, trust_users=True).post("/api/start", json=body).json()
+    assert reply["liked"] == ["<b>Item 1</b>"]
+    assert reply["understood"] == [{"words": "12345", "kind": "unknown", "names": []}]
 
 
 def test_an_address_that_cannot_be_used_is_refused(run, tmp_path):

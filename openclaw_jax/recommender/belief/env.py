@@ -120,8 +120,10 @@ class RecommendV1(Simulator):
         return self._visit(dialogue, jax.lax.argmax(dialogue.items == pair[1:, None], 1, jnp.int32))
 
     def meet(self, person: Person) -> Visit:
-        items = jnp.where(person.allowed, jnp.arange(len(person.allowed), dtype=jnp.int32), -1)
-        dialogue = belief.among(items, person.odds, person.is_new, person.opening, self.questions)
+        items = person.allowed
+        dialogue = belief.among(
+            items, person.odds[items], person.is_new, person.opening, self.questions
+        )
         return self._visit(dialogue, jnp.zeros(2, jnp.int32))
 
     def _visit(self, dialogue: Belief, targets: jax.Array) -> Visit:

@@ -170,7 +170,8 @@ class Conversation:
             )
         story = self._story.model_copy(update={"turns": (), **self._opening(wishes)})
         if (turn := self._model.next_turn(story, shelf.available(story, self._excluded))) is None:
-            raise InputError(f"No item is left that fits {', '.join(texts)!r}. Ask for less.")
+            fitting = f" that fits {', '.join(texts)!r}" if any(texts) else ""
+            raise InputError(f"No item is left{fitting}. Ask for less, or exclude fewer items.")
         self._story, self.understood = story, list(map(self._understood, wishes))
         self._set_turns(turn)
         wants_items = any(_JUST_SHOW.search(text) for text in texts)
@@ -224,7 +225,7 @@ class Conversation:
     def undo(self) -> Prompt | None:
         """Take back the last answer, even one that ended the conversation. Gives its prompt."""
         if not self.can_undo:
-            raise InputError("There is no answer to take back. Call start() to begin anew.")
+            raise InputError("There is no answer to take back. Start again to change the opening.")
         *earlier, last = (turn for turn in self._story.turns if turn.answers)
         self._set_turns(*earlier, last._replace(answers=""))
         return self.prompt
@@ -271,10 +272,12 @@ class Conversation:
 
     def _exclude(self, labels: Iterable[str]) -> None:
         shelf, labels = self._shelf, _listed(labels)
-        found = (shelf.items.named(x) or shelf.titles.find(str(x)) for x in labels)
-        self._excluded = list({item: None for items in found for item in items})
-        marks = shelf.items.marked(self._excluded) if len(self._excluded) <= MOST_CARRIED else None
-        self._story = self._story.model_copy(update={"excluded": marks})
+        # An id that the catalogue lacks is kept too, since it may be added later.
+        found = ([shelf.items.marks[n] for n in shelf.find(x)] or [mark(str(x))] for x in labels)
+        marks = dict.fromkeys(x for own in found for x in own)
+        self._excluded = shelf.items.numbers(" ".join(marks))
+        saved = " ".join(marks) if len(marks) <= MOST_CARRIED else None
+        self._story = self._story.model_copy(update={"excluded": saved})
 
     def _opening(self, wishes: list[Wish]) -> dict[str, Any]:
         """The wishes, as fields of a story."""
@@ -318,7 +321,9 @@ class Conversation:
 
     def _to_answer(self) -> Turn:
         if (turn := self._awaiting) is None:
-            raise InputError("Nothing awaits an answer. Call start() to begin.")
+            raise InputError(
+                "Nothing awaits an answer. Start a conversation, or undo the last answer."
+            )
         return turn
 
     def _set_turns(self, *turns: Turn) -> None:
@@ -353,7 +358,9 @@ def _model_of(
     return shared_model(run, source)
 
 
-def _listed(labels: Iterable[str]) -> list[str]:
+def _listed(labels: Iterable[str] | None) -> list[str]:
+    if labels is None:
+        return []
     return [labels] if isinstance(labels, str | int) else list(labels)
 
 

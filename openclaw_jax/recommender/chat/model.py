@@ -105,7 +105,11 @@ class Model:
         if story.liked or story.similar or self.source.tolerant:
             odds, is_new = shelf.odds_for(story)
         user = len(shelf.users.ids) if user < 0 else user
-        return Person(np.int32(user), np.bool(is_new), np.int32(opening), allowed, odds)
+        # A turn's time grows with this list, and each length is compiled, so there are only two.
+        found, usual = np.flatnonzero(allowed), len(env.world.slots)
+        items = np.full(usual if len(found) <= usual else len(allowed), -1, np.int32)
+        items[: len(found)] = found
+        return Person(np.int32(user), np.bool(is_new), np.int32(opening), items, odds)
 
     def check_can_use_liked(self) -> None:
         """Refuse liked items if the shortlists would take no notice of them."""
@@ -155,7 +159,9 @@ def _next_move(
 
     def hear(turn: jax.Array, dialogue: Any) -> Any:
         shown, asked, answers = past[turn]
-        return env.hear(dialogue, Move(env.slots(dialogue, shown), asked[:size]), answers[:size])
+        return env.hear(
+            dialogue, Move(rules.slots_of(dialogue.items, shown), asked[:size]), answers[:size]
+        )
 
     dialogue = jax.lax.fori_loop(0, taken, hear, state.dialogue)
     state, obs = env.look(state.replace(dialogue=dialogue))

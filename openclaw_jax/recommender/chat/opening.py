@@ -13,7 +13,9 @@ from openclaw_jax.recommender.chat.vocabulary import Vocabulary, words_of
 
 _DENIALS = set(
     words_of("no not non nothing without except don't never hate avoid nor neither dislike")
-)
+) | set(words_of("isn't aren't can't"))
+_JOINING = {"and", "or", "nor", "a", "an", "any", "the"}  # which carry a denial on
+_DEGREES = {"too", "very", "so", "that"}
 _FILLERS = _DENIALS | set(
     words_of(
         """a about all also am an and any anything are at be bit but can could do for from get give
@@ -21,9 +23,15 @@ _FILLERS = _DENIALS | set(
         maybe me mood more my need nice of on one or perhaps please prefer quite really recommend
         see show similar so some something sort stuff surprise that the thing things this to today
         tonight too type very want wanna watch what whatever which with would you
+        hello help hey hi stand thank thanks
         book books dish dishes film films food item items meal movie movies music"""
     )
 )
+_OPEN_MINDED = re.compile(
+    r"(?i)\b(?:do(?:n['’]?t| not) (?:(?:mind|care)\b(?:(?!\bbut\b)[^,;.!?])*|know\b)"
+    r"|no (?:idea|preference)\b|not sure\b|dunno\b)"
+)
+_LOVING = re.compile(r"(?i)\b(i|and|but) love\b")  # a verb, unlike in "a love story"
 _LONGEST = 6  # words in an attribute's name
 _MOST_ENDS = 4  # places at which a title might end that are tried
 _QUOTED = re.compile(r'["“„«]([^"“”«»]+)["”“»]')
@@ -39,6 +47,12 @@ class Wish(NamedTuple):
     numbers: tuple[int, ...] = ()  # attributes, of which any one will do; or the liked item
 
 
+class _Phrase(NamedTuple):
+    words: str
+    found: tuple[int, ...]  # attributes
+    before: tuple[str, ...]  # the fillers since the last phrase
+
+
 class Reader:
     """Reads openings about one catalogue."""
 
@@ -47,10 +61,13 @@ class Reader:
 
     def wishes(self, text: str) -> list[Wish]:
         """All that a text asks for, and the words that could not be placed."""
-        if not self._is_spelt_out(text) and (found := self._titles.find(text)):
-            return [Wish(text, "liked", (found[0],))]
-        liked, rest = self._without_titles(text)
-        wishes = liked + [x for part in re.split(r"[,;!?\n]|\.\s", rest) for x in self._read(part)]
+        plain = _LOVING.sub(r"\1 like", _OPEN_MINDED.sub(",", text))
+        if not self._is_spelt_out(plain):
+            for titles in ([text], re.split(r"(?i)\s*(?:,|\band\b|\bor\b)\s*", text)):
+                if all(self._titles.find(x) and not self._is_spelt_out(x) for x in titles):
+                    return [Wish(x, "liked", (self._titles.find(x)[0],)) for x in titles]
+        liked, rest = self._without_titles(plain)
+        wishes = liked + [x for clause in self._clauses(rest) for x in self._read(clause)]
         is_unclear = not liked and any(wish.kind == "unknown" for wish in wishes)
         if is_unclear and (found := self._titles.find(text, mistyped=True)):
             return [Wish(text, "liked", (found[0],))]
@@ -58,7 +75,27 @@ class Reader:
 
     def _is_spelt_out(self, text: str) -> bool:
         """Whether a text is only attributes and fillers, and so is not meant as a title."""
-        return all(x.kind != "unknown" for x in self._read(text, guess=False))
+        return all(phrase.found for phrase in self._phrases(text, guess=False)[0])
+
+    def _clauses(self, text: str) -> list[str]:
+        """The parts between punctuation. A list such as "red, blue or green" stays in one."""
+        clauses: list[str] = []
+        for part in reversed(re.split(r"[,;!?\n]|\.\s", text)):
+            own, trailing = self._phrases(part, guess=False)
+            later = self._phrases(clauses[0], guess=False)[0] if clauses else []
+            goes_on = [x.before for x in later[:2]] == [(), ("or",)] or (
+                bool(later) and later[0].before == ("or",)
+            )
+            if own and not trailing and goes_on and self._are_alike(own[-1], later[0]):
+                clauses[0] = f"{part} {'' if later[0].before else 'or'} {clauses[0]}"
+            else:
+                clauses.insert(0, part)
+        return clauses
+
+    def _are_alike(self, one: _Phrase, other: _Phrase) -> bool:
+        """Whether two phrases are values of one column, as far as can be told."""
+        first, second = (set(map(self._vocabulary.column, x.found)) for x in (one, other))
+        return not (first and second and first.isdisjoint(second))
 
     def _without_titles(self, text: str) -> tuple[list[Wish], str]:
         """The titles that a text names, and the rest of it."""
@@ -83,30 +120,47 @@ class Reader:
                     for item in self._titles.find(title, mistyped=mistyped):
                         yield cue.end(), end, item
 
-    def _read(self, clause: str, *, guess: bool = True) -> list[Wish]:
-        """The wishes in a clause. A denial holds until "but" or "with"."""
-        words, wishes, place = words_of(clause), list[Wish](), 0
-        is_denied = is_alternative = False
-        while place < len(words):
-            length, found = self._phrase(words[place:], guess=guess)
-            phrase = " ".join(words[place : place + length])
-            if found or phrase not in _FILLERS:
-                kind: Literal["wanted", "refused"] = "refused" if is_denied else "wanted"
-                wish = Wish(phrase, kind, tuple(found)) if found else Wish(phrase, "unknown")
-                if is_alternative and wishes and wishes[-1].kind == wish.kind == "wanted":
-                    last = wishes.pop()
-                    wish = Wish(f"{last.words} or {phrase}", kind, last.numbers + wish.numbers)
-                wishes.append(wish)
-                is_alternative = False
-            elif phrase in ("but", "with"):
-                after_any = words[place - 1] in ("anything", "all") and place > 0
-                awaits_object = is_denied and words[place - 1] in _FILLERS  # "nothing with"
-                is_denied = after_any if phrase == "but" else awaits_object
-            else:
-                is_denied |= phrase in _DENIALS
-                is_alternative |= phrase == "or"
-            place += length
+    def _read(self, clause: str) -> list[Wish]:
+        """The wishes in a clause. A denial covers the next phrase, and any that are joined on."""
+        (phrases, trailing), wishes, is_denied = (
+            self._phrases(clause, guess=True),
+            list[Wish](),
+            False,
+        )
+        for place, phrase in enumerate(phrases):
+            words, found, before = phrase
+            if words == "free" and place and not before and wishes[-1].kind == "wanted":
+                wishes[-1] = wishes[-1]._replace(kind="refused")  # as in "gluten-free"
+                continue
+            if is_denied and not before:
+                # "No leather shoes" asks for shoes, but "no romantic comedies" not for comedies.
+                denied = phrases[place - 1]
+                if self._are_alike(denied, phrase) and _DEGREES.isdisjoint(denied.before[-1:]):
+                    wishes.append(Wish(words, "unknown"))
+                    continue
+            is_denied = _denies(before) or (is_denied and bool(before) and set(before) <= _JOINING)
+            kind: Literal["wanted", "refused"] = "refused" if is_denied else "wanted"
+            wish = Wish(words, kind, found) if found else Wish(words, "unknown")
+            if "or" in before and wishes and wishes[-1].kind == wish.kind == "wanted":
+                last = wishes.pop()
+                wish = Wish(f"{last.words} or {words}", kind, last.numbers + found)
+            wishes.append(wish)
+        if wishes and wishes[-1].kind == "wanted" and _denies(trailing) and "but" not in trailing:
+            wishes[-1] = wishes[-1]._replace(kind="refused")  # as in "horror is not my thing"
         return wishes
+
+    def _phrases(self, clause: str, *, guess: bool) -> tuple[list[_Phrase], tuple[str, ...]]:
+        """A clause's phrases, and the fillers after the last."""
+        words, phrases, fillers = words_of(clause), list[_Phrase](), list[str]()
+        while words:
+            length, found = self._phrase(words, guess=guess)
+            phrase, words = " ".join(words[:length]), words[length:]
+            if found or phrase not in _FILLERS:
+                phrases.append(_Phrase(phrase, tuple(found), tuple(fillers)))
+                fillers = []
+            else:
+                fillers.append(phrase)
+        return phrases, tuple(fillers)
 
     def _phrase(self, words: list[str], *, guess: bool) -> tuple[int, list[int]]:
         """How many of the first words belong together, and the attributes that they stand for."""
@@ -126,3 +180,10 @@ class Reader:
         alone, *others = vocabulary.meant(phrases)
         is_pair = others and others[0][1] and others[0][0] > max(alone[0], others[1][0])
         return (2, others[0][1]) if is_pair else (1, alone[1])
+
+
+def _denies(fillers: tuple[str, ...]) -> bool:
+    """Whether these words deny what follows, as "nothing with" and "anything but" do."""
+    earlier, but, later = " ".join(fillers).rpartition("but")
+    is_exception = bool(but) and earlier.split()[-1:] in (["anything"], ["all"])
+    return is_exception or not _DENIALS.isdisjoint(later.split())

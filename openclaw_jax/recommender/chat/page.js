@@ -2,7 +2,8 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
-const KEPT = "conversation"; // in this tab's storage, so that a reload goes on
+const user = new URLSearchParams(location.search).get("user");
+const KEPT = `conversation of ${user}`; // in this tab's storage, so that a reload goes on
 const CHOICES = { yes: "Yes", no: "No", unsure: "Not sure" };
 let reply = null;
 let isWaiting = false;
@@ -21,8 +22,8 @@ async function call(path, body) {
   const options = body && { method: "POST", headers, body: JSON.stringify(body) };
   const response = await fetch(`api/${path}`, options).catch(() => null);
   const content = await response?.json().catch(() => null);
-  if (!response?.ok) throw new Error(content?.detail ?? "The service did not answer. Try again.");
-  return content;
+  if (response?.ok) return content;
+  throw new Error(content?.detail ?? "The service did not answer. Try again.", { cause: response?.status });
 }
 
 async function send(path, body = {}) {
@@ -34,15 +35,15 @@ async function send(path, body = {}) {
     sessionStorage.setItem(KEPT, reply.conversation);
     draw();
   } catch (error) {
-    if (path === "resume") await begin();
+    if (path === "resume" && error.cause === 400) await begin();
     byId("problem").textContent = error.message;
+    byId("problem").scrollIntoView({ block: "nearest" });
   } finally {
     isWaiting = false;
   }
 }
 
 function start(opening) {
-  const user = new URLSearchParams(location.search).get("user");
   return send("start", { opening, user });
 }
 

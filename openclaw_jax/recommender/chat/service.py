@@ -20,9 +20,9 @@ from pydantic import BaseModel, ConfigDict, Field
 import openclaw_jax as oc
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.io.text import without_controls
-from openclaw_jax.recommender.chat.conversation import Conversation
+from openclaw_jax.recommender.chat.conversation import Conversation, Understood
 from openclaw_jax.recommender.chat.model import Model, Source
-from openclaw_jax.recommender.chat.story import Story
+from openclaw_jax.recommender.chat.story import MOST_LIKED, Story
 from openclaw_jax.recommender.data.edits import signature
 from openclaw_jax.training.run import Run
 
@@ -50,8 +50,10 @@ class StartRequest(_Request):
     """The beginning of a conversation."""
 
     opening: str | list[str] = Field("", description="Ordinary words, or attributes' names or ids.")
-    user: _Label | None = Field(None, description="A user of the catalogue; else a new one.")
-    liked: list[_Label] = Field([], description="For a new user: titles or ids that they like.")
+    user: _Label | None = Field(None, description="One whom the catalogue lacks counts as new.")
+    liked: list[_Label] = Field(
+        [], max_length=MOST_LIKED, description="For a new user: titles or ids that they like."
+    )
     exclude: _Excluded = Field([], description="The ids of items that must not be shown.")
     show_rated: bool = Field(False, description="Also show what the user has already liked.")
 
@@ -156,6 +158,8 @@ def _ready(model: Model) -> Model:
     """Do now what the first conversations would have to wait for."""
     talk, shelf = Conversation(model), model.shelf
     talk.start(shelf.attributes.ids[shelf.commonest[0]])
+    if model.source.tolerant:
+        talk.start()
     shelf.titles.find("")
     shelf.vocabulary.meant(["ready"])
     shelf.odds.of_liked([0])
@@ -218,8 +222,18 @@ def make_app(served: Served, *, hosts: list[str], trust_users: bool) -> FastAPI:
     async def start(request: StartRequest) -> Reply:
         """Begin a conversation."""
         check_user(request.user)
-        talk = Conversation(served.model, **request.model_dump(exclude={"opening"}))
+        # A site learns of new users and drops items before the catalogue does.
+        model = served.model
+        lacking = [x for x in request.liked if not model.shelf.find(x, mistyped=True)]
+        talk = Conversation(
+            model,
+            request.user if model.shelf.users.named(request.user or "") else None,
+            liked=[x for x in request.liked if x not in lacking],
+            exclude=request.exclude,
+            show_rated=request.show_rated,
+        )
         talk.start(request.opening)
+        talk.understood += [Understood(x, "unknown", []) for x in lacking]
         return _reply(talk)
 
     @app.post("/api/answer")
@@ -271,9 +285,11 @@ async def _page(content: bytes, kind: str, _: Request) -> Response:
     return Response(content, media_type=kind, headers=_PAGE_HEADERS)
 
 
-async def _refused(_: Request, error: Exception) -> Response:
+async def _refused(request: Request, error: Exception) -> Response:
     detail = str(error)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         detail = f"{'.'.join(map(str, first['loc']))}: {first['msg']}. See /openapi.json."
+        if "json" not in request.headers.get("content-type", ""):
+            detail = "Send the request as JSON, with Content-Type: application/json."
     return JSONResponse({"detail": without_controls(detail)}, 400)

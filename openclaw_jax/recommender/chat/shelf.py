@@ -72,9 +72,15 @@ class Shelf:
         """The index of the items' names."""
         return Titles(self.catalogue.item_names, self._liked.sum(0))
 
+    def find(self, label: object, *, mistyped: bool = False) -> list[int]:
+        """The items of an id or a title. A bare number is an id, even if a film has that title."""
+        if (found := self.items.named(label)) or str(label).isdecimal():
+            return found
+        return self.titles.find(str(label), mistyped=mistyped)
+
     def item(self, label: object) -> int:
-        """The item of an id or a title."""
-        if found := self.items.named(label) or self.titles.find(str(label), mistyped=True):
+        """The likeliest of them."""
+        if found := self.find(label, mistyped=True):
             return found[0]
         near = self.titles.nearest(str(label))
         raise InputError(f"Unknown item {str(label)[:100]!r}. Did you mean {near!r}?")

@@ -15,13 +15,11 @@ from openclaw_jax.recommender.chat.titles import unaccented
 
 EMBEDDINGS = "sentence-transformers/all-MiniLM-L6-v2"
 _EMBEDDED = 1000  # the commonest attributes, whose meaning is known
-_SHORTEST, _NEAR = (
-    5,
-    83,
-)  # the letters in a word that may be mistyped, and its similarity in percent
+# The letters in a word that may be mistyped, and its similarity in percent.
+_SHORTEST, _NEAR = 5, 83
 # Single words all resemble each other. A frame around them, and taking away a share of the
 # attributes' mean vector, bring out the differences. bench/openings.toml has the examples.
-_FRAME, _CENTRING, _ALIKE = "something {}", 0.6, 0.4
+_FRAME, _CENTRING, _ALIKE, _CLEAR = "something {}", 0.6, 0.4, 0.1
 
 
 def words_of(text: str) -> list[str]:
@@ -44,6 +42,7 @@ class Vocabulary:
     def __init__(self, names: dict[int, str], embeddings: str | None) -> None:
         self._embeddings, self._embedded = embeddings, list(names)[:_EMBEDDED]
         self._values = {number: name.rpartition(": ")[2] for number, name in names.items()}
+        self._columns = {number: name.rpartition(": ")[0] for number, name in names.items()}
         self._written: dict[str, list[int]] = {}
         self._stems: dict[str, list[int]] = {}
         for number, name in names.items():
@@ -51,6 +50,10 @@ class Vocabulary:
                 self._written.setdefault("".join(words), []).append(number)
                 self._stems.setdefault(_key(words), []).append(number)
         self._spellings = list(self._written)
+
+    def column(self, number: int) -> str:
+        """Such as "colour"; empty if the catalogue has only one column of attributes."""
+        return self._columns[number]
 
     def spelt(self, words: Sequence[str]) -> list[int]:
         """The attributes of this name."""
@@ -74,7 +77,13 @@ class Vocabulary:
             return [(0.0, [])] * len(phrases)
         encoder, centre, attributes = self.meanings
         alike = _unit(encoder([_FRAME.format(x) for x in phrases]) - centre) @ attributes.T
-        return [(x.max(), [self._embedded[x.argmax()]] if x.max() >= _ALIKE else []) for x in alike]
+        return [(x.max(), self._nearest(x)) for x in alike]
+
+    def _nearest(self, alike: np.ndarray) -> list[int]:
+        """A word that resembles several values of a column, as "purple" does, is none of them."""
+        near = [self._embedded[x] for x in np.argsort(-alike)[:2] if alike[x] >= _ALIKE]
+        is_unclear = len(near) == 2 and self.column(near[0]) == self.column(near[1]) != ""
+        return [] if is_unclear and np.ptp(np.sort(alike)[-2:]) < _CLEAR else near[:1]
 
     @functools.cached_property
     def meanings(self) -> tuple[Encoder, np.ndarray, np.ndarray] | None:

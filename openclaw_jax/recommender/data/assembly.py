@@ -25,7 +25,7 @@ SPLIT_WORDS |= {word: word for word in SPLITS}
 
 
 def assemble(tables: Mapping[str, Table], *, drop_stale_pairs: bool = False) -> Catalogue:
-    """The catalogue of some tables. Dislikes count only between its users and its items.
+    """The catalogue of some tables. Dislikes count only of its items.
 
     A target pair that does not fit the other tables is refused, unless it is to be dropped.
     """
@@ -41,7 +41,7 @@ def assemble(tables: Mapping[str, Table], *, drop_stale_pairs: bool = False) -> 
 
     listing = tables.get("items", tables["item_attributes"])
     users, items, attributes = (
-        ids("user", "friend"),
+        in_order([*ids("user", "friend"), *filter(None, dislikes["user"])]),
         in_order(listing.cells["item"]),
         ids("attribute"),
     )

@@ -84,7 +84,13 @@ def prepare(
         if update and (out / reading.MARKER).exists():
             if source is not None and os.path.samefile(source, out):
                 raise InputError(f"{out} is the source too. Name the ratings that it was made of.")
-            guard.check_replaceable(*(out / name for name in _FILES))
+            try:
+                guard.check_replaceable(*(out / name for name in _FILES))
+            except InputError:
+                raise InputError(
+                    f"{out} was edited after it was prepared, so it is not replaced. Make those "
+                    "edits in the source too, and prepare a new folder."
+                ) from None
             catalogue, more = _read(source, encoding, ratings)
             folders.begin(out, plan)
             return _write(catalogue, out, more)

@@ -55,6 +55,13 @@ def affinities(world: World, items: jax.Array, asked: jax.Array) -> jax.Array:
     return jax.vmap(of)(asked)
 
 
+def slots_of(candidates: jax.Array, items: jax.Array) -> jax.Array:
+    """Where some items are among the candidates, which are in rising order; or −1."""
+    rising = jnp.where(candidates >= 0, candidates, jnp.iinfo(jnp.int32).max)
+    slots = jnp.searchsorted(rising, items, method="scan_unrolled")
+    return jnp.where(rising.at[slots].get(mode="clip") == items, slots, -1)
+
+
 def shown_items(dialogue: Any, move: Move) -> jax.Array:
     """The items in the slots that a move shows."""
     return jnp.where(move.shown >= 0, dialogue.items[move.shown], -1)

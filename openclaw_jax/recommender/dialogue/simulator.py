@@ -50,7 +50,7 @@ class Person(NamedTuple):
     user: Any  # their number; that after the last user's, if they are not in the catalogue
     is_new: Any  # whether nothing is known of their taste
     opening: Any  # an attribute that all allowed items have, or −1
-    allowed: Any  # [items] bool
+    allowed: Any  # the items that may be shown, in rising order, padded with −1
     odds: Any  # [items] log odds; in the published protocol, None stands for the run's own
 
 
@@ -138,11 +138,6 @@ class Simulator(Env, Settings):
     def meet(self, person: Person) -> Visit:
         """The same for a real person, whose targets mean nothing."""
         raise NotImplementedError
-
-    def slots(self, dialogue: Any, items: jax.Array) -> jax.Array:
-        """Where some items are among a conversation's candidates, or −1."""
-        is_there = (dialogue.items == items[:, None]) & (items[:, None] >= 0)
-        return jnp.where(is_there.any(1), jax.lax.argmax(is_there, 1, jnp.int32), -1)
 
     def look(self, state: Visit) -> tuple[Visit, Observation]:
         """Draw up the shortlists for the next turn."""

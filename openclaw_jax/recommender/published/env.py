@@ -8,7 +8,7 @@ from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box
 from openclaw_jax.recommender.data.world import SHORTLIST
 from openclaw_jax.recommender.dialogue import rules
-from openclaw_jax.recommender.dialogue.rules import NO, TURNS, YES, Move
+from openclaw_jax.recommender.dialogue.rules import NO, TURNS, YES, Move, slots_of
 from openclaw_jax.recommender.dialogue.simulator import Observation, Person, Simulator, Visit
 from openclaw_jax.recommender.published import pruning, shortlists
 from openclaw_jax.recommender.published.pruning import Dialogue
@@ -76,7 +76,7 @@ class Recommend(Simulator):
     def meet(self, person: Person) -> Visit:
         state = self.arrive(jnp.stack([person.user] * 3), person.opening)
         items = state.dialogue.items
-        live = state.dialogue.live & person.allowed[items]
+        live = state.dialogue.live & (slots_of(person.allowed, items) >= 0)
         prior = state.dialogue.prior if person.odds is None else person.odds[items]
         dialogue = state.dialogue.replace(live=live, possible=live, prior=prior)
         return self.look(state.replace(dialogue=dialogue))[0]  # which notes the opening's shares
