@@ -13,7 +13,7 @@ import tyro
 from speed import header, row
 
 from openclaw_jax.alignment.words import understanding as words
-from openclaw_jax.io.embeddings import Encoder
+from openclaw_jax.io.embeddings import SentenceEncoder
 from openclaw_jax.io.text import name_key
 
 FOLDER = Path(__file__).with_name("messages")
@@ -30,7 +30,7 @@ def fit(with_phrases: bool = True) -> None:
     """Write the library's classifier. Without the phrases, it can be tuned on them."""
     rows = read(FOLDER / "training.tsv") + read(words.PHRASES) * with_phrases
     texts = [name_key(text) for _, text in rows]
-    vectors, marks = Encoder(words.EMBEDDINGS)(texts), words.word_marks(texts)
+    vectors, marks = SentenceEncoder(words.EMBEDDINGS)(texts), words.word_marks(texts)
     rarity = np.log(len(rows) / (1 + marks.sum(0))).astype(np.float16)
     marks = marks * rarity / np.linalg.norm(marks * rarity, axis=1, keepdims=True)
     mean, spread = vectors.mean(0), vectors.std(0)

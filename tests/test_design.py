@@ -72,7 +72,7 @@ INTERNAL = {
     "core.formatting": "format_table",
     "io": "folders guard",
     "io.documents": "damaged parse_json read_toml read_versioned",
-    "io.embeddings": "Encoder has_embeddings is_at_hand",
+    "io.embeddings": "SentenceEncoder has_embeddings is_at_hand",
     "io.files": "PathLike check_version csv_text decode_text read_bytes replacing safe_name "
     "spreadsheet_text write_atomically",
     "io.folders": "hold",
@@ -175,6 +175,7 @@ def test_results_are_written_through_the_guard():
     assert {name for name, text in SOURCES.items() if writing.search(text)} == {
         f"openclaw_jax.{name}"
         for name in (
+            "alignment.assistants.shared_files",  # only our part of a person's file
             "alignment.store.database",
             "cli.hosts",  # to a pipe
             "experiments.job",

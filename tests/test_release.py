@@ -58,7 +58,8 @@ def assert_takes_the_same_calls(function, released):
     for place, old in enumerate(before):
         new = by_name.pop(old.name)
         assert new.kind == old.kind, old.name
-        assert new.default == old.default or (old.default is ... and new.default is not new.empty)
+        may_be_any = old.default is ... or old.default is old.empty
+        assert new.default == old.default or (may_be_any and new.default is not new.empty)
         assert old.kind is not old.POSITIONAL_OR_KEYWORD or now[place].name == old.name
     optional = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
     assert all(p.default is not p.empty or p.kind in optional for p in by_name.values())
@@ -145,6 +146,7 @@ def test_every_version_of_every_format_has_a_sample():
         "Task file": "task",
         "Project folder": "project",
         "Catalogue": "catalogue",
+        "Conversation": "conversation",
         "Comparison folder": "comparison",
         "Territory player": "player",
         "Corridor file": "corridor",

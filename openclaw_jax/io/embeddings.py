@@ -33,7 +33,7 @@ def is_at_hand(model: str) -> bool:
     return all(isinstance(hub.try_to_load_from_cache(model, name), str) for name in _FILES)
 
 
-class Encoder:
+class SentenceEncoder:
     """A model in a folder, or one on the Hugging Face Hub, which is downloaded once."""
 
     def __init__(self, model: str) -> None:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import openclaw_jax as oc
-from openclaw_jax.io.embeddings import Encoder
+from openclaw_jax.io.embeddings import SentenceEncoder
 from openclaw_jax.recommender.chat import vocabulary
 from openclaw_jax.recommender.chat.opening import Reader
 from openclaw_jax.recommender.chat.titles import Titles
@@ -129,7 +129,7 @@ def test_any_opening_is_read(words):
 def test_without_the_extra_or_the_model_spelling_is_used(monkeypatch, tmp_path):
     with pytest.raises(oc.InputError, match="cannot be loaded"):
         read("funny", str(tmp_path))
-    monkeypatch.setattr(vocabulary, "_encoder", lambda _: Encoder(str(tmp_path)))
+    monkeypatch.setattr(vocabulary, "_encoder", lambda _: SentenceEncoder(str(tmp_path)))
     with pytest.warns(UserWarning, match="spelling alone"):
         assert read("funny war", EMBEDDINGS) == "?funny +War"
     monkeypatch.setattr(vocabulary, "has_embeddings", lambda: False)
@@ -140,7 +140,7 @@ def test_without_the_extra_or_the_model_spelling_is_used(monkeypatch, tmp_path):
 def test_the_encoder_gives_the_published_similarities():
     """Those in the documentation of Sentence Transformers."""
     texts = ["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."]
-    vectors = Encoder(EMBEDDINGS)(texts)
+    vectors = SentenceEncoder(EMBEDDINGS)(texts)
     found = (vectors @ vectors.T)[[0, 0, 1], [1, 2, 2]]
     np.testing.assert_allclose(found, [0.6660, 0.1046, 0.1411], atol=3e-4)
 

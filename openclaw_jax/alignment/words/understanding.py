@@ -18,7 +18,7 @@ import safetensors.numpy
 
 from openclaw_jax.alignment.terms import Action
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.embeddings import Encoder, has_embeddings, is_at_hand
+from openclaw_jax.io.embeddings import SentenceEncoder, has_embeddings, is_at_hand
 from openclaw_jax.io.text import name_key
 
 EMBEDDINGS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -115,7 +115,7 @@ class Listener:
                 return Meaning(words, label, bool(once) and isinstance(LABELS[label], dict))
         return None
 
-    def load(self, *, download: bool) -> Encoder | None:
+    def load(self, *, download: bool) -> SentenceEncoder | None:
         """The model; None if it is not wanted, not installed or not to be had now."""
         if self._model == "none" or (self._model == EMBEDDINGS and not has_embeddings()):
             return None
@@ -181,4 +181,4 @@ def _phrases() -> dict[str, str]:
     return {phrase_key(text): label for label, text in rows}
 
 
-_encoder = functools.lru_cache(1)(Encoder)
+_encoder = functools.lru_cache(1)(SentenceEncoder)

@@ -10,7 +10,7 @@ from rapidfuzz import fuzz, process
 from rapidfuzz.distance import Prefix
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.embeddings import Encoder, has_embeddings
+from openclaw_jax.io.embeddings import SentenceEncoder, has_embeddings
 from openclaw_jax.recommender.chat.titles import unaccented
 
 EMBEDDINGS = "sentence-transformers/all-MiniLM-L6-v2"
@@ -86,7 +86,7 @@ class Vocabulary:
         return [] if is_unclear and np.ptp(np.sort(alike)[-2:]) < _CLEAR else near[:1]
 
     @functools.cached_property
-    def meanings(self) -> tuple[Encoder, np.ndarray, np.ndarray] | None:
+    def meanings(self) -> tuple[SentenceEncoder, np.ndarray, np.ndarray] | None:
         """The model, the centre and the attributes' vectors; None if only spelling counts."""
         if self._embeddings is None or (self._embeddings == EMBEDDINGS and not has_embeddings()):
             return None
@@ -102,7 +102,7 @@ class Vocabulary:
         return encoder, centre, _unit(vectors - centre)
 
 
-_encoder = functools.lru_cache(1)(Encoder)
+_encoder = functools.lru_cache(1)(SentenceEncoder)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
