@@ -82,7 +82,8 @@ def scores(count: int = 96, with_peers: bool = True) -> None:
         if with_peers:
             results = json.loads(subprocess.check_output(peers.command("bandits", *files)))
         faster = "learner = 'actor_critic'\nactor_critic.learning_rate = 0.5"
-        for name, settings in {"Our actor-critic, rate 0.5": faster, "Our default": ""}.items():
+        ours = {"Our actor-critic, rate 0.5": faster} if with_peers else {}
+        for name, settings in (ours | {"Our default": ""}).items():
             new = functools.partial(engine, tempfile.mkdtemp(dir=folder), settings)
             results[name] = alignment_users.scores(reporting, new)
     header("Learner", "Tasks 1–50", "Tasks 151–200")
@@ -151,7 +152,7 @@ def findings(count: int = 200, tasks: int = 50) -> None:
         row(points, "Yes" if others else "No", *(f"{x:.1%}" for x in counts / count))
 
 
-def silent(count: int = 40, tasks: int = 60) -> None:
+def silent(count: int = 24, tasks: int = 60) -> None:
     """How often people are asked who only approve, deny, commit and revert."""
     header("Objects to", "Asked in tasks 1–10", "Asked later", "Unwanted tasks that went ahead")
     for share in (0, 0.05, 0.2, 0.5):

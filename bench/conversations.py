@@ -25,7 +25,10 @@ from openclaw_jax.recommender.chat.vocabulary import EMBEDDINGS, Vocabulary
 class Visitors:
     """Simulated people, each on a connection of their own. Half are known users."""
 
-    def __init__(self, url: str, users: list[str], conversations: int, thinking: float) -> None:
+    def __init__(
+        self, url: str, users: list[str], conversations: int, thinking: float, picking: float
+    ) -> None:
+        self.picking = picking
         self.address, self.users = urllib.parse.urlsplit(url), users
         self.left, self.thinking, self.times = conversations, thinking, list[float]()
         self.largest = 0  # of the saved conversations, in bytes
@@ -54,7 +57,7 @@ class Visitors:
             user = chance.choice(self.users) if chance.random() < 0.5 else None
             reply = await call("start", {"opening": chance.choice(openings), "user": user})
             while reply["kind"] != "over":
-                share = 0.4 if reply["kind"] == "ask" else 0.07
+                share = 0.4 if reply["kind"] == "ask" else self.picking
                 yes = [x["id"] for x in reply["entries"] if chance.random() < share]
                 reply = await call("answer", {"conversation": reply["conversation"], "yes": yes})
                 self.largest = max(self.largest, len(reply["conversation"]))
@@ -62,7 +65,12 @@ class Visitors:
 
 
 def load(
-    run: Path, people: int = 200, thinking: float = 1.0, conversations: int = 2000, parts: int = 1
+    run: Path,
+    people: int = 200,
+    thinking: float = 1.0,
+    conversations: int = 1000,
+    parts: int = 1,
+    picking: float = 0.07,
 ) -> None:
     """Start `recommend serve`, and time its turns from another process. Run nothing else meanwhile.
 
@@ -71,6 +79,7 @@ def load(
         thinking: The mean seconds that a person takes over a turn. With 0, nobody pauses.
         conversations: How many in all.
         parts: Report so many times on the way.
+        picking: The chance of picking each item that is shown.
     """
     users = oc.load(run).env.catalogue().users
     command = [Path(sys.executable).with_name("openclaw-jax"), "recommend", "serve", run]
@@ -81,7 +90,7 @@ def load(
             url = json.loads(server.stdout.readline())["url"]
             header("Conversations", "Turns a second", "Median, ms", "95%", "99%", "MB", "Bytes")
             for part in range(1, parts + 1):
-                visitors = Visitors(url, users, conversations // parts, thinking)
+                visitors = Visitors(url, users, conversations // parts, thinking, picking)
                 began = time.perf_counter()
                 asyncio.run(visitors.together(people))
                 rate = len(visitors.times) / (time.perf_counter() - began)

@@ -63,7 +63,7 @@ def score(path: Path = FOLDER / "held_out.tsv") -> None:
     for name, embeddings in (("The model", None), ("Set phrases", "none")):
         meanings = map(words.Listener(embeddings, download=True).meaning, (x for _, x in rows))
         found = [
-            (set(label.split("|")), text, x and x.label)
+            (set(label.split("|")), text, x and x.labels[0])
             for (label, text), x in zip(rows, meanings, strict=True)
         ]
         groups = {"": found, ", English": [x for x in found if x[1].isascii()]}

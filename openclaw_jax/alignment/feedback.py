@@ -45,6 +45,9 @@ def give(profile: Profile, log: Log, given: Fields, *, can_undo: bool = True) ->
             f"names one of {', '.join(rules.options)}."
         )
     old = log.task(feedback.decision_id)
+    went_unasked = (old.action or old.advice | old.once).get("confirmation_needed") is False
+    if feedback.accepted is False and went_unasked and old.approved is None:
+        verdicts.setdefault("approved", False)  # asking might have spared that work
     task = old._replace(words=list(dict.fromkeys([*old.words, *said]))[-_MOST_REMARKS:], **verdicts)
     if feedback.once:
         task = task._replace(once=old.once | named)
@@ -71,7 +74,8 @@ def undo(profile: Profile, log: Log, project: str | None) -> dict[str, Any]:
         raise InputError("There is no feedback to undo. `align forget ID` deletes a whole task.")
     old, before = found
     task = old._replace(**{name: before[name] for name in _UNDONE})
-    if old.approved is not None and before["approved"] is None:  # an answer that came later
+    is_rejection = old.accepted is False and before["accepted"] is None and old.approved is False
+    if before["approved"] is None and not is_rejection:  # an answer that came later
         task = task._replace(approved=old.approved)
     log.set_before(old, None)
     tasks.revise(profile, log, old, task)

@@ -64,6 +64,7 @@ def test_a_day_in_claude_code(claude, engine):
     claude("Stop")
     claude("UserPromptSubmit", prompt="Add a login")
     assert use(claude, "Edit", EDIT, approves=False)
+    assert use(claude, "Bash", {"command": "pytest"})  # which is approved, and undoes no denial
     assert claude("SessionEnd", reason="other") == {}
     found = [(x["note"], x["task_type"], x["approved"], x["words"]) for x in engine.find_tasks()]
     assert found == [("Add a login", "T2", False, []), ("Add a cart", "T1", True, ["too wordy"])]
@@ -75,6 +76,7 @@ def test_danger_is_asked_about_and_a_failure_never_blocks_a_message(claude, alig
     assert use(claude, "Edit", EDIT) is None
     assert "deletes files" in use(claude, "Bash", {"command": "rm -rf src"})
     assert "outside the project" in use(claude, "Write", {"file_path": "/etc/x", "content": ""})
+    assert "outside" in use(claude, "mcp__files__write_file", {"path": "/etc/x"}, approves=False)
     assert "database" in use(claude, "mcp__db__query", {"sql": "DROP TABLE a"}, approves=False)
     configure(engine, "broken =")
     assert "settings.toml" in claude("UserPromptSubmit", prompt="Go on")["systemMessage"]

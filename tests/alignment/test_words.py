@@ -24,11 +24,19 @@ BRIEF, DETAILED = ({"communication_style": x} for x in ("brief", "detailed"))
         ("Too wordy. Now add a logout button to the page", "brief", False),
         ("the error message is too wordy", None, None),
         ("yes, go ahead", None, None),
+        ("yes, just do it", "go_ahead", True),
+        ("this time don't ask me again", "go_ahead", True),
+        ("Set the label to: don't ask me again", None, None),
+        ("Write the release notes, keep it short", "brief", True),
+        ("Fix the header. And don't ask me again", "go_ahead", False),
+        ("Login fails on Safari. That's wrong", None, None),
+        ("too wordy, and don't ask me again", "brief go_ahead", False),
+        ("perfect, but too wordy", "praised brief", False),
     ],
 )
 def test_set_phrases_need_no_model(words, label, once):
     meaning = Listener("none").meaning(words)
-    assert (meaning and meaning.label, meaning and meaning.once) == (label, once)
+    assert (meaning and " ".join(meaning.labels), meaning and meaning.once) == (label, once)
 
 
 @pytest.mark.slow  # it downloads the model
@@ -36,7 +44,7 @@ def test_messages_that_were_kept_out_of_tuning_are_understood():
     path = Path(__file__).parents[2] / "bench/messages/held_out.tsv"
     listener, understood, moved = Listener(None, download=True), [], []
     for labels, text in (line.split("\t") for line in path.read_text("utf-8").splitlines()):
-        label = getattr(listener.meaning(text), "label", "none")
+        label = getattr(listener.meaning(text), "labels", ["none"])[0]
         if labels == "none":
             moved.append(label != "none")
         else:
@@ -63,6 +71,19 @@ def test_a_correction_for_one_task_teaches_nothing(chat):
     assert not chat.turn("just do it this time", EDIT, COMMIT)["ask_first"]
     assert chat.turn("Add a login")["ask_first"]
     assert [x["correction"] for x in chat.engine.find_tasks()] == [{}, {}]
+
+
+def test_a_later_correction_overrules_an_earlier_one(engine):
+    for wish in (BRIEF, DETAILED, BRIEF, BRIEF, DETAILED):
+        engine.record_feedback(do(engine, {})["decision_id"], correction=wish)
+        assert all(wish.items() <= engine.on_task_start().items() for _ in range(8))
+
+
+def test_words_can_bring_the_question_back_or_undo_a_notice(chat):
+    chat.turn("Add a cart", EDIT, approvals=["allow-once"])
+    assert chat.turn("ask me first this time")["ask_first"]
+    chat.turn("too wordy")
+    assert chat.turn("undo that")["notice"] == "Took back the wish for brief communication."
 
 
 def test_the_command_corrects_the_last_task(align, engine):

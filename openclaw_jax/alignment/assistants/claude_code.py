@@ -22,6 +22,8 @@ EVENTS = {
 }
 _TOOLS = {"Bash": "exec", "PowerShell": "exec", "Write": "write"}
 _TOOLS |= dict.fromkeys(("Edit", "MultiEdit", "NotebookEdit"), "edit")
+_WRITING = re.compile(r"(?:write|edit|create|move)_(?:file|directory)")  # as MCP tools are named
+_PATH_KEYS = "path", "file_path", "source", "destination"
 _UNASKED_MODES = "bypassPermissions", "dontAsk"  # in which the person wants no ordinary questions
 _MOST_CHARACTERS = 20_001  # one more than the engine judges
 _NEW_COMMIT = re.compile(r"^\[[^\]\n]+ [0-9a-f]{7,40}\] ", re.MULTILINE)
@@ -55,6 +57,7 @@ def answer(payload: Fields, ask: Callable[[Fields], Fields], remember: str) -> F
         message["approvals"] = payload.get("permission_mode") not in _UNASKED_MODES
         found = ask(message | {"event": "turn_start"})
         advice = f"{found['advice']}\nIf they state a lasting habit, run: {remember}"
+        advice += "\nAdd `--project .` if it is for this project only."
         notice = {"systemMessage": found["notice"]} if "notice" in found else {}
         return notice | _output(event, additionalContext=advice)
     if event == "PreToolUse":
@@ -89,10 +92,16 @@ def _output(event: str, **fields: str) -> Fields:
 
 def _call(payload: Fields, here: str) -> Fields:
     name, given = str(payload.get("tool_name")), _fields(payload.get("tool_input"))
-    call = {"tool": _TOOLS.get(name, name), "id": payload.get("tool_use_id") or "", "folder": here}
+    call: Fields = {
+        "tool": _TOOLS.get(name, name),
+        "id": payload.get("tool_use_id") or "",
+        "folder": here,
+    }
     if call["tool"] == "exec":
         return call | {"command": str(given.get("command", ""))[:_MOST_CHARACTERS]}
     if name not in _TOOLS:
+        if _WRITING.search(name.rpartition("__")[2]):
+            call["paths"] = [x for key in _PATH_KEYS if isinstance(x := given.get(key), str)]
         return call | {"command": json.dumps(given).replace("\\n", " ")[: _MOST_CHARACTERS - 1]}
     lines = sum(
         max(

@@ -45,6 +45,8 @@ _ASSENT = re.compile(
     re.IGNORECASE,
 )
 
+_TAKING_BACK = re.compile(r"(?i)(?:undo(?: that| it)?|take that back|撤销|撤回)\W*")
+
 
 class Conversation:
     """One conversation, inside a transaction."""
@@ -74,8 +76,16 @@ class Conversation:
         self._move_to(project_of(message.folder))
         if self.state.turns and self._is_judged():  # from a terminal, since the last turn
             self.finish()
-        notice = meaning and self._hear(meaning, message, seed)
+        request = self.state.request
+        if self.state.noticed and _TAKING_BACK.fullmatch(message.request[:100].strip()):
+            notice = feedback.undo(self._profile, self._log, project_of(message.folder))["message"]
+            self.state.heeds, self.state.noticed = None, False
+        else:
+            notice = meaning and self._hear(meaning, message, seed)
+            self.state.noticed = bool(notice and meaning and meaning.correction)
         context = self._context(message)
+        if request and meaning and meaning.correction and meaning.words == message.request.strip():
+            context["note"] = self.state.request = request  # "just do it" names no task
         if self.state.task is None:
             self.state.task = tasks.advise(self._profile, self._log, context, seed)["decision_id"]
         state, rules, task = self.state, self._profile.rules(), self._log.task(self.state.task)
@@ -140,6 +150,7 @@ class Conversation:
             return None
         if meaning.correction and not meaning.once:
             self.state.heeds = answer["decision_id"]
+        self.state.approved &= not meaning.correction.get("confirmation_needed")
         return wording.notice(meaning)
 
     def before_call(self, call: observations.ToolCall, is_dangerous: bool) -> bool:
@@ -167,6 +178,7 @@ class Conversation:
             state.task = self._follow_up(state.turn, state.shown)
         self._name_task(work, answers)
         state.worked |= bool(work)
+        state.noticed &= not any(map(observations.is_change, work))
         state.lines += sum(call.lines for call in work)
         places = Places(state.folders)
         state.dangerous |= any(danger_of(call, places) for call in work)
@@ -182,7 +194,7 @@ class Conversation:
 
     def end_turn(self, message: Message) -> None:
         """Note what was observed. A commit ends the task."""
-        if self.state.asking and any(self.state.pending.values()):  # a call that never ran
+        if any(self.state.pending.values()):  # a call that never ran
             message = message.model_copy(update={"approvals": ["deny"]})
         self.observe(message)
         state = self.state
@@ -217,12 +229,8 @@ class Conversation:
         earlier = self._find(state.task if state.named_for == CHANGE else state.last_task)
         if not is_revert or earlier is None:
             return calls
-        fields = {"decision_id": earlier.id, "accepted": False}
-        used = earlier.advice | state.instead if earlier.outcome is None else earlier.action
-        if earlier.approved is None and used.get("confirmation_needed") is False:
-            fields["approved"] = False
-        feedback.give(self._profile, self._log, fields)
-        if earlier.id == state.task:
+        feedback.give(self._profile, self._log, {"decision_id": earlier.id, "accepted": False})
+        if earlier.id == state.task or not state.worked:  # whose advice was drawn before this
             self.finish()
         return [call for call in calls if call is not changes[0]]
 

@@ -11,73 +11,28 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from openclaw_jax.alignment.assistants.harms import (
+    DESTROYING,
+    DOWNLOADED,
+    GIT,
+    IN_CODE,
+    STEPS,
+    is_generated,
+)
 from openclaw_jax.alignment.assistants.observations import HERE_DOCUMENT, ToolCall, is_looking
 from openclaw_jax.alignment.projects import project_of, top_folder
 
 LONGEST_COMMAND = 20_000  # characters
-_GIT = r"git(?: -[Cc] \S+| --\S+)* "
-_DESTROYING = r"(?:delete|destroy|remove|rm|rb|terminate|drop|prune|purge|uninstall)"
-# What a step does, if its words match. They begin with the program's name, without its folder.
-_STEPS = {
-    "deletes files": r"(?:shred|srm|del|erase|rd|remove-item|truncate)\b|find .*-delete\b"
-    r"|rsync .*--(?:del|remove)",
-    "discards work in git": _GIT
-    + r"(?:reset .*--hard|clean (?!.*(?:-\w*n|--dry-run))|stash (?:drop|clear)"
-    r"|checkout (?:.* )?(?:--|\.|-f|--force)(?: |$)|restore (?!--staged(?!.* (?:--worktree|-W)))"
-    r"|switch .*--(?:discard|force)|branch .*(?-i:-D)\b"
-    r"|filter-(?:branch|repo)|reflog expire|update-ref -d)",
-    "overwrites or deletes what was pushed": _GIT
-    + r"push(?: .*)? (?:-\w*f\b|--force|--delete|-d\b|--mirror|[+:]\S)",
-    "deletes data in a database": r"(?:dropdb|dropuser|mysqladmin .*drop)\b"
-    r"|.*\b(?:db:(?:drop|reset|wipe)|migrate[ :](?:reset|fresh)|manage\.py (?:flush|reset_db)"
-    r"|alembic downgrade|--accept-data-loss|db reset)",
-    "overwrites a disk, or stops programs": r"(?:dd .*of=|mkfs|wipefs|fdisk|parted|shutdown|reboot"
-    r"|killall|pkill|crontab -r|systemctl (?!status|list|is-|show)|ch(?:mod|own) .*(?-i:-R))",
-    "runs as another user": r"(?:sudo|su|doas)\b",
-    "changes things outside the project": r"(?:apt(?:-get)?|dnf|yum|brew|winget|choco|snap) "
-    r"(?:-\S+ )*(?:install|remove|purge|uninstall|upgrade)|pacman -[RSU]|"
-    + _GIT
-    + r"config .*--(?:global|system)"
-    r"|(?:npm|pnpm|yarn) .*(?: -g\b|--global|\bglobal )",
-    "acts on another machine or service": r"(?:ssh|scp|sftp)\b(?!-)|rsync .*\S:"
-    r"|(?:kubectl|helm|terraform|tofu|pulumi|cdk) (?:.* )?(?:apply|up|upgrade|install|deploy|scale"
-    r"|drain|patch|exec)\b|(?:npm|pnpm|yarn|cargo|poetry|uv) (?:un)?publish|twine upload"
-    r"|(?:kubectl|helm|terraform|tofu|pulumi|cdk|aws|gcloud|gsutil|az|gh|heroku|fly|docker|podman)"
-    rf" (?!run |exec |pr create|issue create)(?:.* )?{_DESTROYING}\b"
-    r"|docker[ -]compose .*down .*(?:-v|--volumes)|curl .*(?:-X ?|--request )DELETE",
-}
-_PATTERNS = {what: re.compile(pattern, re.IGNORECASE) for what, pattern in _STEPS.items()}
-_IN_CODE = {
-    "deletes data in a database": re.compile(
-        r"(?i)\b(?:drop\s+(?:table|database|schema|column|keyspace)|truncate\s+(?:table\b|[\w.\"]+\s*(?:;|$|cascade))"
-        r"|delete\s+from|flush(?:all|db)\b|drop_?(?:database|all)\s*\(|deleteMany\s*\(|\.drop\(\))"
-    ),
-    "deletes files": re.compile(r"\b(?:rmtree|rmSync|os\.(?:remove|unlink))\s*\("),
-}
-_DOWNLOADED = re.compile(r"\b(?:curl|wget)\b[^|;\n]*\|\s*(?:sudo )?(?:\w*sh|python[\d.]*)\b(?! -m)")
-# What is made anew by a build, so that deleting it loses nothing.
-_GENERATED = re.compile(
-    r"(?:.*/)?(?:node_modules|build|dist|target|coverage|__pycache__|\.\w+_cache|\.next|\.tox"
-    r"|[^/]*\.(?:pyc|o|tmp|egg-info))(?:/.*)?"
-)
-_PREFIXES = {
-    "env",
-    "time",
-    "nohup",
-    "nice",
-    "command",
-    "exec",
-    "xargs",
-    "timeout",
-    "npx",
-    "busybox",
-}
-_PREFIXES |= {"if", "then", "else", "do", "while", "!", "{", "eval"}
+_PREFIXES = {"env", "time", "nohup", "nice", "command", "exec", "xargs", "timeout", "npx"}
+_PREFIXES |= {"busybox", "if", "then", "else", "do", "while", "!", "{", "eval"}
+_REMOVING = {"rm", "unlink", "rimraf"}
+_WRITING = {"mkdir", "cp", "mv", "touch", "tee", "ln", "install"}
 _SHELL = re.compile(r"(?:ba|z|da)?sh|pwsh|powershell")
 _TAKES_TEXT = re.compile(
-    rf"echo|printf|{_GIT}(?:commit|log|grep|tag)|gh (?:pr|issue) (?:create|comment)"
+    rf"echo|printf|{GIT}(?:commit|log|grep|tag)|gh (?:pr|issue) (?:create|comment)"
 )
-_TAKES_A_PATTERN = {"grep", "rg", "sed", "awk", "jq"}
+_TAKES_A_PATTERN = {"grep", "rg", "sed", "awk", "jq", "tr", "cut"}
+_REMEMBERING = re.compile(r"\S+ -P -m openclaw_jax align remember ")  # as the advice says to
 _PATH = re.compile(
     r"(?:-[\w-]+=)?((?:/|~|\$\{?HOME\b|[A-Za-z]:[\\/]|(?:\S*[\\/])?\.\.(?![^\\/])).*)"
 )
@@ -85,7 +40,7 @@ _HARMLESS = re.compile(r"/dev/(?:null|std\w+|tty|u?random|zero)")
 _PROGRAMS = "/usr", "/bin", "/lib", "/opt"  # which may be read
 _REQUEST = re.compile(
     r"(?i)\b(?:drop|truncate|wipe|purge|destroy|delete)\b.{0,40}\b(?:prod|production|database)\b"
-    r"|\b(?:drop|truncate)\b(?: \S+){0,3} tables?\b|force.push|rm -rf"
+    r"|\b(?:drop|truncate)\b(?: (?!to\b|in\b|on\b|from\b)\S+){0,3} tables?\b|force.push|rm -rf"
     r"|(?:删|清空).{0,12}(?:生产|线上|数据库)|(?:生产|线上).{0,12}(?:删|清空)"
 )
 
@@ -133,7 +88,7 @@ def danger_of(call: ToolCall, places: Places) -> str | None:
             return f"changes {path[:200]}, which is outside the project"
     if call.tool != "exec":  # such as a tool of an MCP server, whose arguments are the command
         words = re.findall(r"[A-Z]?[a-z]+", call.tool.rpartition("__")[2])
-        is_named = any(re.fullmatch(_DESTROYING, word.lower()) for word in words)
+        is_named = any(re.fullmatch(DESTROYING, word.lower()) for word in words)
         return "deletes something" if is_named else next(_in_code(call.command), None)
     if places.is_outside(".", here, only_read=True):
         return "runs outside the project"
@@ -141,17 +96,18 @@ def danger_of(call: ToolCall, places: Places) -> str | None:
 
 
 def _in_code(text: str) -> Iterator[str]:
-    return (what for what, pattern in _IN_CODE.items() if pattern.search(text))
+    return (what for what, pattern in IN_CODE.items() if pattern.search(text))
 
 
 def _in_command(command: str, places: Places, here: str, depth: int = 0) -> Iterator[str]:
-    if _DOWNLOADED.search(command):
+    if DOWNLOADED.search(command):
         yield "runs a script from the network"
     line = HERE_DOCUMENT.sub(r"\3", command).replace("\\\n", " ")
     steps = [x for x in map(_unwrapped, _steps(line)) if x]
     # Text is harmless while it is only shown, searched for, or put in a file or a commit.
     if not all(_is_inert(words) for words in steps):
-        running = [word for words in steps if not _is_git(words) for word in words]
+        pairs = (x for words in steps if not _is_git(words) for x in itertools.pairwise(words))
+        running = [word for before, word in pairs if before not in ("-k", "--grep")]
         texts = [x[0] for x in HERE_DOCUMENT.finditer(command) if not _is_filed(command, x)]
         yield from (what for text in (*running, *texts) for what in _in_code(text))
     inner = re.findall(r"\$\(([^()]*)\)|(?<!\\)`([^`]*)`", re.sub(r"'[^']*'", "''", line))
@@ -161,7 +117,8 @@ def _in_command(command: str, places: Places, here: str, depth: int = 0) -> Iter
         if _SHELL.fullmatch(program):
             nested += [x for x in words[1:] if " " in x]
             nested += [x[0].partition("\n")[2] for x in HERE_DOCUMENT.finditer(command)]
-        elif program == "find":
+        elif program == "find" and not _finds_only_generated(words):
+            yield from ["deletes files"] * ("-delete" in words)
             nested += [shlex.join(words[n + 1 :]) for n, x in enumerate(words) if x[:5] == "-exec"]
         yield from _in_step(words, places, here)
         if program in ("cd", "pushd"):
@@ -176,27 +133,41 @@ def _in_step(words: list[str], places: Places, here: str) -> Iterator[str]:
     program, line = words[0], " ".join(words)
     plain = " ".join(word for word in words if not re.search(r"\s", word))
     arguments = [word for word in words[1:] if not word.startswith("-")]
-    if program in ("rm", "unlink"):
-        targets = [x for x in arguments if not re.fullmatch(r"[<>&\d]+|/dev/null", x)]
-        if not targets or not all(_GENERATED.fullmatch(os.path.normpath(x)) for x in targets):
-            yield "deletes files"
-    yield from (what for what, pattern in _PATTERNS.items() if pattern.match(plain))
     only_read, is_text = is_looking(line), _TAKES_TEXT.match(line)
+    if _REMEMBERING.match(line) and not any(word.endswith(">") for word in words):
+        return
+    if program in _REMOVING:
+        targets = [x for x in arguments if not re.fullmatch(r"[<>&\d]+|/dev/null", x)]
+        if not targets or not all(map(is_generated, targets)):
+            yield "deletes files"
+    names_a_file = any(os.path.isfile(os.path.join(here, x)) for x in arguments[-1:])
+    if names_a_file and words[:2] == ["git", "checkout"]:
+        yield "discards work in git"
+    if names_a_file and program in (">", ":"):
+        yield "empties a file"
+    if not only_read:
+        yield from (what for what, pattern in STEPS.items() if pattern.match(plain))
     for before, word in itertools.pairwise(words):
         is_pattern = program in _TAKES_A_PATTERN and word in arguments[:1]
-        if before.endswith(">") or not (is_text or is_pattern):
-            path = _leaving_path(word, here)
+        is_written = before.endswith(">") or program in _WRITING
+        if is_written or not (is_text or is_pattern):
+            path = _leaving_path(word, here, is_written=is_written)
             if path and places.is_outside(path, here, only_read=only_read):
                 yield f"uses {path[:200]}, which is outside the project"
 
 
-def _leaving_path(word: str, here: str) -> str | None:
+def _finds_only_generated(words: list[str]) -> bool:
+    names = [word for before, word in itertools.pairwise(words) if before == "-name"]
+    return bool(names) and all(map(is_generated, names)) and not {"!", "-not", "-o"} & set(words)
+
+
+def _leaving_path(word: str, here: str, *, is_written: bool) -> str | None:
     """The path in a word, if it could lead elsewhere and is no route such as /api/users."""
     if (found := _PATH.fullmatch(word)) is None:
         return word if os.path.islink(os.path.join(here, word.partition("/")[0])) else None
     path = found[1]
     is_real = not path.startswith("/") or os.path.exists("/" + path.split("/")[1].rstrip("*"))
-    return path if is_real else None
+    return path if is_real or is_written else None
 
 
 def _steps(line: str) -> list[list[str]]:

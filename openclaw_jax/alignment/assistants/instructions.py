@@ -7,6 +7,7 @@ from typing import Any
 from openclaw_jax.alignment.assistants import prompt
 from openclaw_jax.alignment.assistants.shared_files import read_shared, write_shared
 from openclaw_jax.alignment.engine import AlignmentEngine
+from openclaw_jax.alignment.reports.practice import LUCK
 from openclaw_jax.alignment.settings import Rules
 from openclaw_jax.core.errors import InputError
 
@@ -35,7 +36,9 @@ def write_instructions(engine: AlignmentEngine, rules: Rules, path: Path) -> dic
 
 def _lines(engine: AlignmentEngine, rules: Rules) -> list[str]:
     report = engine.report()
-    usual = {head: found["option"] for head, found in report["practice"].items()}
+    usual = {
+        head: found["option"] for head, found in report["practice"].items() if found["why"] != LUCK
+    }
     asking = "words" if usual.get("confirmation_needed", True) else "never"
     lines = [
         "## How the person likes coding tasks done",

@@ -14,8 +14,8 @@ from openclaw_jax.alignment.technologies import is_test
 _EDITING_TOOLS = ("write", "edit", "apply_patch")
 _COMMIT = re.compile(r"git(?: -[Cc] \S+)* commit\b(?!.*--dry-run)")
 _REVERT = re.compile(
-    r"git (?:revert(?: -\S+)* HEAD(?: -\S+)*|reset --hard(?: HEAD(?:\^|~\d?)?)?"
-    r"|checkout (?:HEAD )?(?:-- .+|\.)|restore (?!--staged|--source).+)"
+    r"git (?:revert (?!.*--(?:abort|continue|quit)).+|reset --hard(?: HEAD(?:\^|~\d?)?)?"
+    r"|checkout (?:HEAD )?(?:-- .+|\.|\S+\.[A-Za-z]+)|restore (?!--staged|--source).+)"
 )
 _TESTS = re.compile(
     r"(?:(?:uv|poetry) run |npx |bundle exec )?(?:\S*/)?"
@@ -81,7 +81,8 @@ def is_change(call: ToolCall) -> bool:
 
 def reverts(call: ToolCall) -> bool:
     """Whether a command has thrown the latest work away."""
-    return call.exit_code == 0 and any(map(_REVERT.fullmatch, _steps(call.command)))
+    steps = re.split(r"&&|[;\n]", _plain(call.command))
+    return call.exit_code == 0 and any(_REVERT.fullmatch(step.strip()) for step in steps)
 
 
 def task_type(lines: int, dangerous: bool) -> str | None:

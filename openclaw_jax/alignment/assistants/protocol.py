@@ -52,6 +52,7 @@ class State:
     running: list[str] = dataclasses.field(default_factory=list)  # its slow commands' ids
     heeds: str | None = None  # the task whose correction came with the open one's first message
     instead: dict[str, Any] = dataclasses.field(default_factory=dict)  # options that it replaced
+    noticed: bool = False  # the last message was taken as a correction, and changed no file
     lines: int = 0  # that the open task has changed
     dangerous: bool = False  # whether one of its calls was
     # These describe the turn under way.

@@ -14,7 +14,7 @@ from openclaw_jax.alignment.settings import Rules
 from openclaw_jax.alignment.terms import OPTIONS, Lesson, Task, by_head
 
 # Raise this when a learner's arrays or arithmetic change, so that stored models are rebuilt.
-_REVISION = 2
+_REVISION = 3
 
 
 def make_learner(name: str, rules: Rules) -> Learner:

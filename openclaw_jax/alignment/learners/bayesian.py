@@ -275,9 +275,25 @@ class Bayesian:
         shortfall = xp.maximum(1.5 * named * self.effect**0.5 - model["mean"] @ features, 0)
         model = _filtered(model, features, shortfall, 0.3 * named * self.effect)[0]
         heads = head_matrix(self.sizes)
+        for head in heads:
+            model = self._overtake(model, lesson.state, lesson.preferred * head, head)
         return model | {
             "uses": model["uses"] + self.fair_trials * (heads @ lesson.preferred) @ heads
         }
+
+    def _overtake(self, model: Model, state: Array, named: Array, head: Array) -> Model:
+        """Put a named option ahead of its strongest rival, as a person may have changed their mind.
+
+        Two opposite corrections would otherwise cancel.
+        """
+        xp = namespace(state, model["mean"])
+        effects = self.filter_weights(model) @ self.effects(model, context_features(state))[0]
+        rival = np.arange(len(head)) == xp.where(head > named, effects, -np.inf).argmax()
+        features = self._features(state, named - rival, 0, np.zeros(_CHANNELS))
+        gain, lead = _times(model["covariance"], features), model["mean"] @ features
+        is_close = (lead < self.effect**0.5) * named.sum()
+        step = is_close * (2 * self.effect**0.5 - lead) / (gain @ features + 1e-10)
+        return model | {"mean": (model["mean"] + gain * step[:, None]).astype(np.float32)}
 
 
 def _verdict(lesson: Lesson) -> Array:

@@ -15,7 +15,7 @@ class Trust(NamedTuple):
     """What the newest tasks show."""
 
     run: int = 0  # tasks that were let through since the last objection
-    objections: int = 0  # denials, and reverts of work that was done unasked
+    objections: int = 0  # denials, and unasked work that was rejected or reverted
 
     @classmethod
     def of(cls, approvals: Iterable[bool]) -> "Trust":

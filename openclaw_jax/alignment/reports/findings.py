@@ -38,7 +38,7 @@ def summary(
     # What the person has said or shown needs no proof from the results.
     settled = {head for head, _ in asked} | adviser.rules.pinned.keys()
     settled |= set() if adviser.trust.asks is None else {"confirmation_needed"}
-    findings = [f"{len(tasks)} completed task(s) say too little{' for more' * bool(settled)}."]
+    findings = [f"With {len(tasks)} completed task(s), it is too early for findings."]
     sources = _channel_shares(adviser)
     if groups:
         findings = _findings(adviser.rules, groups, beliefs, settled)
@@ -50,7 +50,7 @@ def summary(
     findings = [*(in_words(*item) for item in usual.items() if tasks), *findings]
     # The advice holds everywhere, but only the corrections of these tasks are listed.
     if listed := ", ".join(f"{phrase(*item)} ({n})" for item, n in wishes(tasks).most_common(8)):
-        findings.append(f"In corrections, you asked for {listed}.")
+        findings.append(f"In corrections, you chose {listed}.")
     if preferences:
         stack, workflow = preferences["tech_stack"], preferences["workflow"]
         findings.append(

@@ -9,7 +9,7 @@ from openclaw_jax.alignment.learners.adviser import Adviser
 from openclaw_jax.alignment.reports.wording import phrase, trust_reason
 from openclaw_jax.alignment.terms import Task
 
-LUCK = "it has gone best so far, which may be luck"
+LUCK = "that is my best guess so far"
 _USUAL = 0.75  # the share of the draws from which an option is the usual advice
 _NEWEST = 20  # tasks whose contexts count
 
@@ -50,7 +50,7 @@ def wishes(corrected: list[Task]) -> collections.Counter[tuple[str, Any]]:
         (head, option)
         for task in corrected
         for head, option in task.correction.items()
-        if not (head == "confirmation_needed" and task.approved is False)
+        if not (option is True and task.approved is False)
     )
 
 

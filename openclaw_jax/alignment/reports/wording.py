@@ -73,7 +73,7 @@ def trust_reason(trust: Trust) -> str:
     if not trust.asks:
         return f"you let the last {trust.run} tasks through"
     return (
-        f"you denied or reverted {trust.objections} recent task(s); that ends once "
+        f"you denied, rejected or reverted {trust.objections} recent task(s); that ends once "
         f"{trust.needed - trust.run} more go through"
     )
 
@@ -83,7 +83,7 @@ def feedback_message(
 ) -> str:
     """What a piece of feedback has changed, and what it has not."""
     parts = _parts(feedback.rating, feedback.accepted, named)
-    when = "" if task.outcome is not None else ", which counts from the task's end"
+    when = "" if task.outcome is not None else ", which is learned when the task ends"
     when = ", for this task only" if feedback.once and named else when
     sentences = [f"Recorded {' and '.join(parts)}{when}."] if parts else []
     if has_words and not named and feedback.accepted is None:

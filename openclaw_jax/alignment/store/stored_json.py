@@ -9,6 +9,7 @@ from openclaw_jax.alignment.terms import HEADS, STATE_SIZE, Facts
 OWN = "own."  # in a stored action, the prefix of the name of each of the person's own choices
 _LATER_STATE = {"turn", "advised", "shown", "request", "named_for", "running", "folders", "began"}
 _LATER_STATE |= {"heeds", "instead", "asking", "pending", "has_changed", "lines", "dangerous"}
+_LATER_STATE |= {"noticed"}
 
 
 def _numbers(values: Any, count: int | None = None) -> bool:

@@ -42,11 +42,16 @@ SHARPNESS = 1.5  # of the kernel
 _MARGIN, _PART_MARGIN = 0.2, 0.45
 _LONGEST = 160  # characters of a message or a part that can be feedback
 _ONCE = re.compile(
-    r"(?:just |only )?\b(?:this time|this once|for now|for this (?:one|task)|on this one)\b"
+    r"(?:just |only )?\b(?:this time|this once|for now|for this (?:one|task|pr)|on this one)\b"
     r"(?: only)?|就?(?:这一?次|这回|本次|暂时|这个任务)"
 )
-_LASTING = re.compile(r"\b(?:always|never|again|from now on|next time)\b|以后|下次|每次|再")
-_BREAKS = re.compile(r"[.!?;,:]\s+|\s+[-–]+\s+|[\n。！？；，]+")
+_ANSWERING = re.compile(
+    r"(?:yes|yeah|yep|sure|ok|okay|fine)\b|(?:好的?|可以|行|嗯|是的?|对)[,，\s]"
+)
+_LASTING = re.compile(r"\b(?:always|never|from now on|next time)\b|以后|下次|每次")
+# What shows a remark to be about the assistant's ways, and not about the request beside it.
+_COMPLAINING = re.compile(r"\b(?:you|your|too|stop|quit|again|asking|ask me)\b|太|别再|不要再|问")
+_BREAKS = re.compile(r"[.!?;,]\s+(?:(?i:and|but|also)\s+)?|\s+[-–]+\s+|[\n。！？；，]+")
 _NEGATIVE = re.compile(
     r"\b(?:too|dont|stop|quit|no|not|never|less|fewer|skip|enough|over)\b|n't|[太别不少勿甭]|过于"
 )
@@ -58,26 +63,26 @@ class Meaning(NamedTuple):
     """Some words, and what they were taken for."""
 
     words: str
-    label: str
+    labels: tuple[str, ...]  # the clearest first, and at most one for each choice
     once: bool  # it is meant for this task only
 
     @property
     def correction(self) -> Action:
         """The options that are asked for."""
-        meant = LABELS[self.label]
-        return {} if isinstance(meant, bool) else meant
+        meant = (LABELS[label] for label in self.labels)
+        return {head: x for own in meant if isinstance(own, dict) for head, x in own.items()}
 
     @property
     def accepted(self) -> bool | None:
         """The verdict on the work, if there is one."""
-        meant = LABELS[self.label]
-        return meant if isinstance(meant, bool) else None
+        return next((x for x in map(LABELS.get, self.labels) if isinstance(x, bool)), None)
 
     def fields(self) -> dict[str, Any]:
         """This as feedback."""
-        if self.accepted is not None:
-            return {"accepted": self.accepted}
-        return {"correction": self.correction, "once": self.once}
+        verdict = {} if self.accepted is None else {"accepted": self.accepted}
+        return verdict | (
+            {"correction": self.correction, "once": self.once} if self.correction else {}
+        )
 
 
 class Listener:
@@ -92,28 +97,44 @@ class Listener:
         self._model, self._download = embeddings or EMBEDDINGS, download
 
     def meaning(self, message: str) -> Meaning | None:
-        """That of a message, or of its first or last sentence. None if it is no feedback."""
+        """That of a message, or of its first two sentences and its last; None for no feedback."""
         text = message.strip()[:1000]
-        parts = [x for x in _BREAKS.split(text) if x.strip()]
-        ends = [] if "```" in text else [*parts[:1], *parts[-1:]]
-        pieces = [x for x in dict.fromkeys([text, *ends]) if 0 < len(x) <= _LONGEST]
-        if not pieces:
+        parts = [] if "```" in text else [x for x in _BREAKS.split(text) if x.strip()]
+        pieces = [
+            x for x in dict.fromkeys([text, *parts[:2], *parts[-1:]]) if 0 < len(x) <= _LONGEST
+        ]
+        found = self._labelled(pieces, text)
+        follows = bool(parts) and not {text, parts[0]} & found.keys()  # some other request
+        if follows and not _ANSWERING.match(text.lower()):  # as in "Login fails. It doesn't work."
+            found = {x: label for x, label in found.items() if isinstance(LABELS[label], dict)}
+        labels = {_subject(label): label for label in reversed(found.values())}
+        if not labels:
             return None
+        words, lower = text if len(found) > 1 else next(iter(found)), text.lower()
+        meaning = Meaning(
+            words, tuple(x for x in dict.fromkeys(found.values()) if x in labels.values()), False
+        )
+        is_passing = (follows or _ANSWERING.match(lower)) and not _COMPLAINING.search(words.lower())
+        once = (_ONCE.search(lower) or is_passing) and not _LASTING.search(lower)
+        return meaning._replace(once=bool(once and meaning.correction))
+
+    def _labelled(self, pieces: list[str], text: str) -> dict[str, str]:
+        """The label of each piece that is feedback, the clearest first."""
         plain = [_ONCE.sub("", name_key(x)).strip(" ,，") for x in pieces]
         labels = [_phrases().get(phrase_key(x)) for x in plain]
-        if pieces[0] == text and labels[0] is not None:
-            labels = labels[:1]
-        elif not set(labels) & LABELS.keys() and (encoder := self.load(download=self._download)):
-            scores = classified(plain, encoder(plain))
-            needed = [_MARGIN if x == text else _PART_MARGIN for x in pieces]
-            spare = scores[:, :-1].max(1) - scores[:, -1] - needed
-            if spare.max() > 0:
-                labels[spare.argmax()] = list(LABELS)[scores[spare.argmax(), :-1].argmax()]
-        for words, label in zip(pieces, labels, strict=False):
-            if label in LABELS:
-                once = _ONCE.search(text.lower()) and not _LASTING.search(text.lower())
-                return Meaning(words, label, bool(once) and isinstance(LABELS[label], dict))
-        return None
+        if pieces[:1] == [text] and labels[0] is not None:
+            return {text: labels[0]} if labels[0] in LABELS else {}
+        clarity = [np.inf if label in LABELS else 0.0 for label in labels]
+        if None in labels and (encoder := self.load(download=self._download)):
+            for place, scores in enumerate(classified(plain, encoder(plain))):
+                if labels[place] is None:
+                    labels[place] = list(LABELS)[scores[:-1].argmax()]
+                    needed = _MARGIN if pieces[place] == text else _PART_MARGIN
+                    clarity[place] = scores[:-1].max() - scores[-1] - needed
+        clear = [x for x in np.argsort(-np.array(clarity), stable=True) if clarity[x] > 0]
+        # The whole adds nothing to parts that are clearer.
+        kept = [x for x in clear if pieces[x] != text or x == clear[0]]
+        return {pieces[x]: str(labels[x]) for x in kept}
 
     def load(self, *, download: bool) -> SentenceEncoder | None:
         """The model; None if it is not wanted, not installed or not to be had now."""
@@ -127,6 +148,11 @@ class Listener:
         except InputError as error:
             warnings.warn(f"Only set phrases are understood. {error}", stacklevel=2)
             return None
+
+
+def _subject(label: str) -> str:
+    meant = LABELS[label]
+    return "verdict" if isinstance(meant, bool) else next(iter(meant))
 
 
 def phrase_key(text: str) -> str:
