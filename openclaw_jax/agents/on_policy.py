@@ -264,6 +264,7 @@ class OnPolicyAgent(RolloutAgent, ActorCriticAgent):
             rollout = rollout.replace(reward=rollout.reward / policy.reward_scale)
         if self.recurrent is not None:
             sequences["actor"] = rollout.extras.sequences()
+        if self.recurrent is not None and (self.shared_torso or state.critic_memory is not None):
             sequences["critic"] = rollout.extras.sequences(state.critic_memory)
 
         def value_of(observed: PyTree, sequences: Sequences | None) -> PyTree:

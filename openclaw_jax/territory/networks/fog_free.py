@@ -16,7 +16,6 @@ from openclaw_jax.core.spaces import unbounded
 from openclaw_jax.envs.base import Env
 from openclaw_jax.learning.heads import Outputs
 from openclaw_jax.learning.normalization import Encoder
-from openclaw_jax.learning.recurrence import Sequences
 from openclaw_jax.territory.game import grid
 from openclaw_jax.territory.game.env import potential
 from openclaw_jax.territory.game.rules import Board
@@ -117,7 +116,7 @@ class FogFreeCritic(nn.Module):
     informed: ValueHead
     own: ValueHead
 
-    def __call__(self, inputs: dict[str, jax.Array], _: Sequences | None = None) -> Outputs:
+    def __call__(self, inputs: dict[str, jax.Array]) -> Outputs:
         seen = inputs["board"]
         if (armies := inputs.get("armies")) is not None:
             seen = jnp.concatenate([seen, armies[:, 0], armies[:, 1], armies.mean(1)], -1)
