@@ -103,6 +103,8 @@ INTERNAL = {
     "core.pytree": "take",
     "core.spaces": "unbounded",
     "envs.self_play": "SelfPlay",
+    "serving.policy_file": "Stored",
+    "serving.sources": "read",
     "learning.convolution": "convolution",
     "learning.layers": "dense orthogonal",
     "learning.minibatches": "check_divides",

@@ -1,6 +1,7 @@
 """`openclaw-jax territory`."""
 
 import dataclasses
+import secrets
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,7 +38,7 @@ class Seating(Mode):
     """Two contestants."""
 
     a: Annotated[str, Positional("A")]
-    """random, expander, hunter or settler; or the folder of a run or of a player."""
+    """trained, random, expander, hunter or settler; or the folder of a run or of a player."""
     b: Annotated[str, Positional("B")]
     """The opponent, named in the same way. It takes all other seats."""
     greedy: bool = False
@@ -65,7 +66,7 @@ class Rate(Mode):
     """Let the bots and any runs or players duel each other, and print their Elo ratings."""
 
     folders: Annotated[tuple[str, ...], Positional("RUN ...")] = ()
-    """The folders of runs or of players."""
+    """The folders of runs or of players, or trained."""
     games: int = 200
     """The number of games for each pair."""
 
@@ -74,8 +75,10 @@ class Rate(Mode):
 class Play(Mode):
     """Play against a run, a player or a bot in the terminal, under fog."""
 
-    opponent: Annotated[str, Positional("RUN")]
-    """The folder of a run or of a player; or random, expander, hunter or settler."""
+    opponent: Annotated[str, Positional("OPPONENT")] = "trained"
+    """trained, random, expander, hunter or settler; or the folder of a run or of a player."""
+    seed: int | None = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
+    """Decides the map and every random choice. By default, each game has a new one."""
 
 
 @dataclasses.dataclass
@@ -83,7 +86,7 @@ class Generals:
     """Play a bot of generals-bots in that project's simulator, with the extra `generals`."""
 
     contestant: Annotated[str, Positional("RUN")]
-    """The folder of a run or of a player; or random, expander, hunter or settler."""
+    """trained, random, expander, hunter or settler; or the folder of a run or of a player."""
     bot: Literal["random", "expander"] = "expander"
     """Which bot of generals-bots to play."""
     games: int = 20
@@ -181,8 +184,9 @@ def _play(arguments: Play) -> None:
 
     with on_device(arguments.device):
         env = matches.with_opponent(arguments.opponent, _env(arguments, arguments.opponent))
+        seed = secrets.randbelow(1_000_000) if arguments.seed is None else arguments.seed
         screen = sys.stderr if arguments.json else sys.stdout
-        outcome = terminal.play(env, arguments.seed, sys.stdin, screen)
+        outcome = terminal.play(env, seed, sys.stdin, screen)
     report({"outcome": outcome}, outcome, as_json=arguments.json)
 
 

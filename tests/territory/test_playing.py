@@ -115,6 +115,11 @@ def test_a_recurrent_policy_plays_any_seat_with_a_memory_of_its_own(dense_run):
     assert memory.any()
     assert territory.match("random", run, env, 2, greedy=True).draws == 2
     assert len(territory.replay(run, run, env).frames) == 5
+    player, obs = territory.Player([run]), jax.jit(env.reset)(jax.random.key(0))[1]
+    first = player.step(None, obs)[1]
+    assert not same(first, player.step(first, obs)[1])
+    with pytest.raises(oc.InputError, match="This player remembers"):
+        player.act(obs)
 
 
 @pytest.mark.slow

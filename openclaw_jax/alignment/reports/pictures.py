@@ -51,7 +51,7 @@ def plot_report(
     )
     means = [rewards[max(0, end - window) : end].mean() for end in tasks]
     curve.plot(tasks, means, color=style.color(0), label=f"mean of the last {window}")
-    curve.set(xlabel="completed tasks", ylabel="how well they went, from 0 to 1", ylim=(0, 1))
+    curve.set(xlabel="completed tasks", ylabel="how well it went", ylim=(0, 1))
     curve.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     curve.legend(loc="lower right", ncols=2, frameon=False)
     return style.save_figure(figure, path)

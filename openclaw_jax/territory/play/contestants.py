@@ -19,6 +19,7 @@ from openclaw_jax.training.fitting import check_policy
 from openclaw_jax.training.run import Run
 
 Contestant = str | PathLike | Run | Player | Policy
+TRAINED = "trained"  # the name of the player that comes with the library
 _RULES = "size", "max_steps", "players"  # the other settings only shape training
 
 
@@ -41,6 +42,10 @@ def is_bot(contestant: Contestant) -> bool:
     return isinstance(contestant, str) and contestant.lower() in BOTS
 
 
+def _is_trained(contestant: Contestant) -> bool:
+    return isinstance(contestant, str) and contestant.lower() == TRAINED
+
+
 def name_of(contestant: Contestant) -> str:
     """What pictures call a contestant."""
     if isinstance(contestant, str | os.PathLike):
@@ -57,9 +62,11 @@ def load_contestant(contestant: Contestant) -> str | Player | Policy:
     """A bot's name, a player or a policy. A folder or a run becomes a player."""
     if is_bot(contestant):
         return str(contestant).lower()
+    if _is_trained(contestant):
+        return Player.trained()
     if isinstance(contestant, str | os.PathLike):
         if not os.path.exists(contestant):
-            raise unknown("bot or folder", os.fspath(contestant), BOTS)
+            raise unknown("bot or folder", os.fspath(contestant), [*BOTS, TRAINED])
         return Player.load(contestant)
     if isinstance(contestant, Run):
         return Player([contestant])
@@ -80,7 +87,7 @@ def policy_of(contestant: Contestant, env: Territory, greedy: bool) -> Policy:
 
 def run_folders(names: Iterable[str]) -> list[Path]:
     """The folders of the runs with which the named contestants play."""
-    named = [Path(name) for name in names if not is_bot(name)]
+    named = [Path(name) for name in names if not (is_bot(name) or _is_trained(name))]
     return [place for x in named for place in run_folders_of(x) if run_folder.has_run(place)]
 
 

@@ -28,7 +28,7 @@ class GeneralsAgent:
     A board that is not square is padded with mountains.
 
     Args:
-        contestant: A run, a `Player` or the folder of one; or a bot's name.
+        contestant: A run, a `Player` or the folder of one; or a bot's name, or "trained".
         id: Its name in the game.
         seed: Decides the moves that it draws.
     """
@@ -47,6 +47,7 @@ class GeneralsAgent:
     def reset(self) -> None:
         """Forget the last game."""
         self._known: dict[str, np.ndarray] = {}
+        self._memory: Any = None
 
     def act(self, observation: Any) -> np.ndarray:
         """Whether to pass, the row, the column, the direction, and whether to send half."""
@@ -55,8 +56,11 @@ class GeneralsAgent:
             raise InputError(f"The board has a side of {size}, and the limit is {grid.MAX_SIZE}.")
         layers, army = self._remembered(observation, size), _padded(observation["armies"], size, 0)
         phase = np.float32(observation["timestep"] % _GROWTH_PERIOD / _GROWTH_PERIOD)
-        action, self._key = _move(
-            self._policy(size), layers, army.astype(np.int32), phase, self._key
+        policy = self._policy(size)
+        if self._memory is None or observation["timestep"] == 0:
+            self._memory = policy.initial_memory()
+        action, self._memory, self._key = _move(
+            policy, self._memory, layers, army.astype(np.int32), phase, self._key
         )
         if (action := int(action)) == pass_action(size):
             return np.array([1, 0, 0, 0, 0], np.int8)
@@ -65,7 +69,7 @@ class GeneralsAgent:
     def _policy(self, size: int) -> Policy:
         if not isinstance(self._player, Player):
             return Bot(spec_for(size), self._player)
-        knows_open = any(mode.startswith("open") for mode in self._player.runs)
+        knows_open = any(mode.startswith("open") for mode in self._player.modes)
         return self._player.policy(f"{'open' if knows_open else 'maze'}-{size}")
 
     def _remembered(self, observation: Any, size: int) -> np.ndarray:
@@ -92,11 +96,16 @@ def _padded(cells: np.ndarray, size: int, outside: Any) -> np.ndarray:
 
 @jax.jit
 def _move(
-    policy: Policy, layers: jax.Array, army: jax.Array, phase: jax.Array, key: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+    policy: Policy,
+    memory: Any,
+    layers: jax.Array,
+    army: jax.Array,
+    phase: jax.Array,
+    key: jax.Array,
+) -> tuple[jax.Array, Any, jax.Array]:
     sight = Sight(*grid.pack(layers), army=army, phase=phase)  # type: ignore[misc]
     now, later = jax.random.split(key)
-    return policy.sample(now, sight.planes, sight.action_mask)[0], later
+    return *policy.step(memory, sight.planes, sight.action_mask, key=now), later
 
 
 def generals_match(

@@ -18,7 +18,8 @@ from openclaw_jax.core.registry import label_of
 from openclaw_jax.io import folders
 from openclaw_jax.io.documents import damaged, read_versioned
 from openclaw_jax.io.files import PathLike, safe_name, write_atomically
-from openclaw_jax.serving.predictor import load_policy
+from openclaw_jax.serving.policy_file import Stored
+from openclaw_jax.serving.sources import read
 from openclaw_jax.storage import run_folder
 from openclaw_jax.territory.game.env import Territory, spec_for
 from openclaw_jax.territory.game.grid import MAX_SIZE, pillars
@@ -27,6 +28,7 @@ from openclaw_jax.training.run import Run, load
 
 FORMAT_VERSION = 1
 INDEX = "player.json"
+SHIPPED = Path(__file__).with_name("trained")  # `bench/territory.py ship` writes its files
 _RUN_NAME = re.compile(r"(open|maze)-\d+-[0-9a-f]{8}")
 
 
@@ -55,30 +57,55 @@ class Player:
         self.runs: Mapping[str, Run] = MappingProxyType(
             {mode_of(run.env.unwrapped): run for run in runs}
         )
-        self._policies = {mode: jax.device_put(_policy_of(x)) for mode, x in self.runs.items()}
+        self._hold(self.runs)
+
+    @classmethod
+    def trained(cls) -> "Player":
+        """The player that comes with the library. It has a policy for each mode, and no runs."""
+        player = cls.__new__(cls)
+        player.runs = MappingProxyType({})
+        player._hold({path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))})
+        return player
+
+    def _hold(self, sources: Mapping[str, Run | Path]) -> None:
+        self._stored = {mode: read(x, None, None, "best", True) for mode, x in sources.items()}
+        self._policies = {mode: jax.device_put(x.served) for mode, x in self._stored.items()}
+
+    @property
+    def modes(self) -> list[str]:
+        """Those that it was trained for."""
+        return list(self._stored)
 
     def __repr__(self) -> str:
-        return f"Player({', '.join(self.runs)})"
+        return f"Player({', '.join(self.modes)})"
 
     def policy(self, mode: str) -> Policy:
         """The policy for a mode. Without a run of its size, the layout's nearest size is used."""
         if mode not in self._policies:
             layout, _, size = str(mode).partition("-")
-            runs: list[Any] = [
-                run for name, run in self.runs.items() if name.startswith(f"{layout}-")
-            ]
-            if not runs or not size.isdecimal():
+            sizes = [int(x.partition("-")[2]) for x in self.modes if x.startswith(f"{layout}-")]
+            if not sizes or not size.isdecimal():
                 raise InputError(
                     f"This board is of the mode {mode}, and the player knows "
-                    f"{', '.join(self.runs)}. Train on that layout too; start_from= can reuse "
+                    f"{', '.join(self.modes)}. Train on that layout too; start_from= can reuse "
                     "another's weights."
                 )
-            nearest = min(runs, key=lambda run: abs(run.env.size - int(size)))
-            self._policies[mode] = _resized(nearest, int(size))
+            nearest = min(sizes, key=lambda own: abs(own - int(size)))
+            self._policies[mode] = _resized(self._stored[f"{layout}-{nearest}"], nearest, int(size))
         return self._policies[mode]
 
     def act(self, obs: Any, *, key: jax.Array | None = None) -> int:
         """A legal action for one observation `[N, N, 12]`: drawn with `key`, else the likeliest."""
+        action, memory = self.step(None, obs, key=key)
+        if jax.tree.leaves(memory):
+            raise InputError(
+                "This player remembers. Call `action, memory = player.step(memory, obs)`, with "
+                "None as the memory at a game's start."
+            )
+        return action
+
+    def step(self, memory: Any, obs: Any, *, key: jax.Array | None = None) -> tuple[int, Any]:
+        """`act` for any player, and its memory for the next tick. A game starts with None."""
         planes = np.asarray(obs, np.float32)
         size = len(planes) if planes.ndim else 0
         if planes.shape != (size, size, PLANES) or not np.isfinite(planes).all():
@@ -87,18 +114,23 @@ class Player:
             )
         blocked = (planes[..., 5] + planes[..., 10] > 0)[pillars(size)]
         layout = "maze" if size % 2 and blocked.all() else "open"
-        return int(_choose(self.policy(f"{layout}-{size}"), planes, key))
+        policy = self.policy(f"{layout}-{size}")
+        memory = policy.initial_memory() if memory is None else memory
+        action, memory = _choose(policy, memory, planes, key)
+        return int(action), memory
 
     def warm_up(self) -> None:
         """Compile for every mode, so that the first move is as quick as later ones."""
         for policy in self._policies.values():
             planes = np.zeros(policy.spec.observation_space.shape, np.float32)
             for key in (None, jax.random.key(0), jax.random.PRNGKey(0)):
-                _choose(policy, planes, key).block_until_ready()
+                jax.block_until_ready(_choose(policy, policy.initial_memory(), planes, key))
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Store all modes at once. A folder that holds a player is refused, unless `overwrite`."""
         folder = Path(folder)
+        if not self.runs:
+            raise InputError("The library's own player has no runs to save. Name it as 'trained'.")
         # Folders are named after the weights, so a call that is repeated after a kill reuses them.
         marks = {mode: checksum(jax.tree.leaves(run.policy)) for mode, run in self.runs.items()}
         names = {mode: f"{mode}-{mark:08x}" for mode, mark in marks.items()}
@@ -157,34 +189,27 @@ def _remove_run(folder: Path) -> None:
                 shutil.rmtree(place)
 
 
-def _policy_of(run: Run) -> Policy:
-    """The policy that was scored, as it acts on the game's own observations."""
-    return load_policy(run).policy
-
-
-def _resized(run: Any, size: int) -> Policy:
-    """A run's policy for another size of board."""
-    is_wrapped, run = type(_policy_of(run)) is not type(run.policy), run.best or run
-    size = whole_number("The board's size", size, low=2, high=MAX_SIZE, example=run.env.size)
-    if (
-        getattr(run.agent, "architecture", "dense") == "dense"
-        or run.agent.normalize_obs
-        or is_wrapped
-    ):
+def _resized(stored: Stored, own: int, size: int) -> Policy:
+    """A policy for another size of board than its own."""
+    agent: Any = stored.agent
+    size = whole_number("The board's size", size, low=2, high=MAX_SIZE, example=own)
+    is_wrapped = type(stored.served) is not type(stored.policy)
+    if getattr(agent, "architecture", "dense") == "dense" or agent.normalize_obs or is_wrapped:
         raise InputError(
-            f"This run's network fits a size of {run.env.size} alone, not {size}. Those of "
+            f"This run's network fits a size of {own} alone, not {size}. Those of "
             "architecture='board' and its like, without normalize_obs or wrappers, fit any."
         )
-    spec = spec_for(size)
-    architecture = run.agent.make_architecture()
+    spec, architecture = spec_for(size), agent.make_architecture()
     encoder, (actor, _) = architecture.encoder(spec), architecture.networks(spec)
-    return jax.device_put(run.policy.replace(spec=spec, encoder=encoder, actor_network=actor))
+    return jax.device_put(stored.policy.replace(spec=spec, encoder=encoder, actor_network=actor))
 
 
 @jax.jit
-def _choose(policy: Policy, planes: jax.Array, key: jax.Array | None) -> jax.Array:
-    mask = Sight.from_planes(planes).action_mask
-    return policy.act(planes, mask) if key is None else policy.sample(key, planes, mask)[0]
+def _choose(
+    policy: Policy, memory: Any, planes: jax.Array, key: jax.Array | None
+) -> tuple[Any, Any]:
+    """A legal action and the next memory."""
+    return policy.step(memory, planes, Sight.from_planes(planes).action_mask, key=key)
 
 
 def _read_index(folder: Path) -> list[Path]:

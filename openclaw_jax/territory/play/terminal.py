@@ -108,7 +108,7 @@ def play(env: Territory, seed: int, keyboard: TextIO, screen: TextIO) -> str:
     """Take orders until the game is over, and return a sentence that says how it ended."""
     console = Console(file=screen, markup=False, highlight=False, soft_wrap=True)
     game = _Match(env, seed)
-    console.print(HELP)
+    console.print(f"{HELP}\nTo play this map again, give --seed {seed}.")
     while game.outcome is None:
         console.print(game.picture(), end="\n> ")
         line = keyboard.readline()
