@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,53 +10,20 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from openclaw_jax import alignment
-from openclaw_jax.alignment.store.location import engine_command, profile_folder
+from openclaw_jax.cli.align_assistants import Hook, Install, Instructions, Serve
+from openclaw_jax.cli.align_common import (
+    Command,
+    ProfileCommand,
+    absolute_project,
+    read_object,
+    standard_input,
+)
 from openclaw_jax.cli.arguments import File, Option, Positional
 from openclaw_jax.cli.common import on_device
 from openclaw_jax.cli.parser import dispatch
-from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.extras import require
 from openclaw_jax.core.formatting import to_json
-from openclaw_jax.io.documents import parse_json
-from openclaw_jax.io.files import check_size, decode_text, read_bytes
 
 Json = Annotated[str | None, Positional("JSON | FILE")]
-Assistant = Literal["openclaw", "claude-code"]
-
-
-@dataclasses.dataclass(kw_only=True)
-class Command:
-    """The options of all commands."""
-
-    json: bool = False
-    """Accepted as by every command. The output is JSON without it too."""
-
-    def answer(self) -> dict[str, Any] | None:
-        """Carry out the command."""
-        raise NotImplementedError
-
-
-@dataclasses.dataclass(kw_only=True)
-class ProfileCommand(Command):
-    """The options of all commands that use a profile."""
-
-    home: Annotated[Path | None, Option("FOLDER")] = None
-    """The folder of all profiles. By default, one in the user's data folder."""
-    profile: Annotated[str, Option("NAME")] = "default"
-    """Each profile has its own settings, log and model."""
-    seed: int | None = None
-    """Makes the draws of recommend and serve repeatable."""
-
-    def engine(self) -> "alignment.AlignmentEngine":
-        """The profile's engine."""
-        return alignment.AlignmentEngine(self.home, self.seed, profile=self.profile)
-
-    def engine_in(self, project: str | None = None) -> "alignment.AlignmentEngine":
-        """The engine, kept to a project. When an assistant calls, that is its folder."""
-        is_assistant = os.environ.get("OPENCLAW_SHELL") == "exec" or os.environ.get("CLAUDECODE")
-        if project is None and is_assistant:
-            project = "."
-        return self.engine() if project is None else self.engine().in_project(_absolute(project))
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -78,7 +44,7 @@ class Recommend(ProfileCommand):
     def answer(self) -> dict[str, Any]:
         from openclaw_jax.alignment.assistants import commands
 
-        given = _read(self.context, "context")
+        given = read_object(self.context, "context")
         return commands.recommend(self.engine_in(), given)
 
 
@@ -92,7 +58,7 @@ class Complete(ProfileCommand):
     def answer(self) -> dict[str, Any]:
         from openclaw_jax.alignment.assistants import commands
 
-        given = _read(self.result, "result")
+        given = read_object(self.result, "result")
         return commands.complete(self.engine_in(), given)
 
 
@@ -111,7 +77,7 @@ class Feedback(ProfileCommand):
         text = self.feedback or "-"
         is_file = os.path.isfile(text) or re.fullmatch(r"[!-~]+\.[A-Za-z]+|-", text)
         are_words = not (is_file or text.lstrip().startswith(("{", "[", "\ufeff")))
-        given = {"words": text} if are_words else _read(self.feedback, "feedback")
+        given = {"words": text} if are_words else read_object(self.feedback, "feedback")
         return commands.feedback(self.engine_in(), given | ({"once": True} if self.once else {}))
 
 
@@ -121,21 +87,6 @@ class Undo(ProfileCommand):
 
     def answer(self) -> dict[str, Any]:
         return self.engine_in().undo_feedback()
-
-
-@dataclasses.dataclass
-class Instructions(ProfileCommand):
-    """Write what was learned into a block of a file, for assistants without hooks."""
-
-    file: Annotated[Path, Positional("FILE")] = Path("AGENTS.md")
-    """Nothing outside the block is changed. Its folder decides the project."""
-
-    def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.assistants.instructions import write_instructions
-        from openclaw_jax.alignment.store.profile import Profile
-
-        rules = Profile(self.home, self.profile).rules()
-        return write_instructions(self.engine(), rules, self.file)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -151,7 +102,7 @@ class Scoped(ProfileCommand):
 
     def scopes(self) -> dict[str, str | None]:
         """The scopes as keyword arguments, with a project's folder made absolute."""
-        project = self.project and _absolute(self.project)
+        project = self.project and absolute_project(self.project)
         return {"project": project, "technology": self.technology, "task_type": self.task_type}
 
 
@@ -163,7 +114,7 @@ class Remember(Scoped):
     """In your own words, such as "always run the tests first". With -, from standard input."""
 
     def answer(self) -> dict[str, Any]:
-        text = _standard_input("preference") if self.text == "-" else self.text
+        text = standard_input("preference") if self.text == "-" else self.text
         return self.engine().remember(text, **self.scopes())
 
 
@@ -212,7 +163,7 @@ class Forget(ProfileCommand):
     def answer(self) -> dict[str, Any]:
         name: Any = self.decision_id
         if name is None or name.startswith("{"):
-            name = _read(name, "forget").get("decision_id")
+            name = read_object(name, "forget").get("decision_id")
         return self.engine().forget(name)
 
 
@@ -238,7 +189,7 @@ class Report(Listing):
     def answer(self) -> dict[str, Any]:
         from openclaw_jax.alignment.assistants import commands
 
-        against = None if self.against is None else _read(self.against, "against")
+        against = None if self.against is None else read_object(self.against, "against")
         report = commands.report(
             self.engine_in(self.project), learner=self.learner, against=against, picture=self.out
         )
@@ -320,89 +271,6 @@ class Simulate(Command):
             return alignment.simulate(self.learner, seed=self.seed, **options)
 
 
-@dataclasses.dataclass
-class Serve(ProfileCommand):
-    """Run an MCP server on standard input and output."""
-
-    def answer(self) -> None:
-        require("mcp", "mcp")
-        from openclaw_jax.alignment.assistants.server import make_server
-
-        make_server(self.engine).run("stdio")
-
-
-@dataclasses.dataclass
-class Install(ProfileCommand):
-    """Install the plugin in OpenClaw, or the hooks in Claude Code, and check them."""
-
-    for_: Assistant = "openclaw"
-    """The assistant."""
-    check: bool = False
-    """Only check, and change nothing in the assistant."""
-    remove: bool = False
-    """Take the hooks out of Claude Code's settings."""
-    settings: File = None
-    """Claude Code's settings file. By default, yours for all projects."""
-    mcp: bool = False
-    """In place of OpenClaw's plugin, set up the MCP server and its skill."""
-    openclaw: Annotated[str, Option("COMMAND")] = "openclaw"
-    """OpenClaw's command, if it is not on the PATH."""
-
-    def answer(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.assistants import installation
-
-        if self.for_ == "claude-code":
-            return self._for_claude_code()
-        if self.remove or self.settings:
-            raise InputError(
-                "--remove and --settings need --for claude-code. To remove OpenClaw's plugin, run "
-                f"`openclaw plugins uninstall {installation.NAME}`."
-            )
-        if self.check and self.mcp:
-            raise InputError("--check is for the plugin. Try `openclaw mcp probe alignment`.")
-        if self.check:
-            return installation.check_plugin(self.openclaw)
-        return installation.install(self.home, self.profile, self.openclaw, mcp=self.mcp)
-
-    def _for_claude_code(self) -> dict[str, Any]:
-        from openclaw_jax.alignment.assistants.claude_settings import SettingsFile
-        from openclaw_jax.alignment.assistants.installation import prepared
-
-        if self.mcp or self.openclaw != "openclaw" or (self.check and self.remove):
-            raise InputError("With --for claude-code, give at most one of --check and --remove.")
-        file = SettingsFile(self.settings)
-        if self.check or self.remove:
-            return file.check() if self.check else file.remove()
-        ready = prepared(self.home, self.profile)
-        return ready | file.install(profile_folder(self.home, self.profile))
-
-
-@dataclasses.dataclass
-class Hook(ProfileCommand):
-    """Answer one message of an assistant's hooks, on standard input. It is for no other caller."""
-
-    for_: Assistant = "openclaw"
-    """The assistant."""
-
-    def answer(self) -> dict[str, Any] | None:
-        from openclaw_jax.alignment.assistants import claude_code, resident
-
-        def ask(message: dict[str, Any]) -> dict[str, Any]:
-            return resident.answer(message, self.home, self.profile, self.seed)
-
-        if self.for_ == "openclaw":
-            return ask(_read(None, "message"))
-        payload: dict[str, Any] = {}
-        try:
-            payload = _read(None, "message", limit_mb=100)
-            command = engine_command(profile_folder(self.home, self.profile), "remember")
-            printed = claude_code.answer(payload, ask, f"{shlex.join(command)} 'THEIR WORDS'")
-        except InputError as error:  # whose exit status would block the person's message
-            printed = claude_code.failure(payload, str(error))
-        print(to_json(printed))  # without the warnings, which Claude Code has no field for
-        return None
-
-
 def run(argv: Sequence[str]) -> None:
     kinds: list[type[Command]] = [Install, Remember, Preferences, Change, Tasks, Forget, Report]
     kinds += [Status, Recommend, Complete, Feedback, Analyze, Import, Export, Reset, Simulate]
@@ -422,32 +290,3 @@ def _print(command: Command) -> None:
     warnings.showwarning = hear  # `main` restores it afterwards
     if (answer := command.answer()) is not None:
         print(to_json(answer | {"warnings": heard} if heard else answer))
-
-
-def _absolute(project: str) -> str:
-    """A project's folder as an absolute path. Its name stays as it is."""
-    is_folder = (project.startswith((".", "~")) or os.sep in project) and "://" not in project
-    return os.path.abspath(os.path.expanduser(project)) if is_folder else project
-
-
-def _standard_input(what: str, limit_mb: int = 1) -> str:
-    content = sys.stdin.buffer.read(limit_mb * 2**20 + 1)
-    check_size(content, where := f"The {what} on standard input", limit_mb=limit_mb)
-    return decode_text(content, where)
-
-
-def _read(source: str | None, what: str, limit_mb: int = 1) -> dict[str, Any]:
-    """A JSON object from the argument itself, the file that it names, or standard input."""
-    if source is None or source == "-":
-        silent = sys.stdin is None or (source is None and sys.stdin.isatty())
-        text = "" if silent else _standard_input(what, limit_mb)
-    elif os.path.exists(source) or re.fullmatch(r"[^{\[\"]+\.[A-Za-z]+", source):
-        text, what = decode_text(read_bytes(source, limit_mb=1), source), source
-    else:
-        text = source
-    given = parse_json(
-        text.strip().removeprefix("\ufeff") or "{}", what, "Look at that place in it."
-    )
-    if not isinstance(given, dict):
-        raise InputError(f"{what} must be a JSON object, in braces.")
-    return given

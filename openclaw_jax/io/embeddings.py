@@ -7,7 +7,6 @@ texts come one at a time and in all lengths, and compiling for each would take f
 import importlib.util
 import json
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from openclaw_jax.core.extras import require
 
 _FILES = "config.json", "tokenizer.json", "model.safetensors"
 _WORDS = "embeddings.word_embeddings.weight"
-_MOST_TOKENS, _BATCH = 128, 256
+_MOST_TOKENS, _BATCH = 128, 64
 
 
 def has_embeddings() -> bool:
@@ -56,38 +55,39 @@ class SentenceEncoder:
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """`[texts, width]`: vectors of length 1."""
         tokens = [self._tokenizer.encode(x, padding=None).ids[:_MOST_TOKENS] for x in texts]
-        by_length = defaultdict(list)  # so that nothing needs padding
-        for index, own in enumerate(tokens):
-            by_length[len(own)].append(index)
+        order = np.argsort(list(map(len, tokens)))  # so that little padding is needed
         vectors = np.zeros((len(texts), self._config["hidden_size"]), np.float32)
-        for indices in by_length.values():
-            for first in range(0, len(indices), _BATCH):
-                batch = indices[first : first + _BATCH]
-                vectors[batch] = self._encoded([tokens[index] for index in batch]).mean(1)
+        for batch in np.split(order, range(_BATCH, len(order), _BATCH)):
+            vectors[batch] = self._summed([tokens[index] for index in batch])
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
-    def _encoded(self, tokens: list[Sequence[int]]) -> np.ndarray:
-        words = self._file.get_slice(_WORDS)
-        x = np.array([[words[token : token + 1][0] for token in own] for own in tokens])
+    def _summed(self, tokens: list[Sequence[int]]) -> np.ndarray:
+        """The sum of each text's last states."""
+        words, lengths = self._file.get_slice(_WORDS), np.array(list(map(len, tokens)))
+        present = np.arange(lengths.max()) < lengths[:, None]
+        x = np.zeros((*present.shape, self._config["hidden_size"]), np.float32)
+        x[present] = [words[token : token + 1][0] for own in tokens for token in own]
         x += self._weights["embeddings.position_embeddings.weight"][: x.shape[1]]
         x = self._normed(
             "embeddings", x + self._weights["embeddings.token_type_embeddings.weight"][0]
         )
         for layer in range(self._config["num_hidden_layers"]):
             name = f"encoder.layer.{layer}"
-            attended = self._dense(f"{name}.attention.output.dense", self._attention(name, x))
+            attended = self._dense(
+                f"{name}.attention.output.dense", self._attention(name, x, present)
+            )
             x = self._normed(f"{name}.attention.output", x + attended)
             hidden = _gelu(self._dense(f"{name}.intermediate.dense", x))
             x = self._normed(f"{name}.output", x + self._dense(f"{name}.output.dense", hidden))
-        return x
+        return (x * present[..., None]).sum(1)
 
-    def _attention(self, layer: str, x: np.ndarray) -> np.ndarray:
+    def _attention(self, layer: str, x: np.ndarray, present: np.ndarray) -> np.ndarray:
         by_head = *x.shape[:2], self._config["num_attention_heads"], -1
         query, key, value = (
             self._dense(f"{layer}.attention.self.{part}", x).reshape(by_head).swapaxes(1, 2)
             for part in ("query", "key", "value")
         )
-        scores = query @ key.mT / query.shape[-1] ** 0.5
+        scores = np.where(present[:, None, None], query @ key.mT / query.shape[-1] ** 0.5, -np.inf)
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         return (weights / weights.sum(-1, keepdims=True) @ value).swapaxes(1, 2).reshape(x.shape)
 

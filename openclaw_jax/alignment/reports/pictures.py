@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from openclaw_jax.alignment.reports.findings import ALL
 from openclaw_jax.alignment.reports.wording import topic
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting import style
@@ -15,6 +16,8 @@ def plot_report(
 ) -> Figure:
     """Each option's chance of being the best in each kind of task, above the rewards so far."""
     groups, rewards = report["groups"], np.array(report["steady_rewards"])
+    # A group that holds every task would repeat the first row.
+    groups = {k: x for k, x in groups.items() if k == ALL or x["tasks"] < report["tasks"]}
     figure, (table, curve) = style.new_figure(
         2, columns=1, row_heights=(1.6 + 0.27 * len(groups), 2.4), ax=ax, width=width
     )

@@ -53,7 +53,8 @@ def match(
     """Play games on fresh maps, with `a` in one seat and `b` in all others.
 
     Args:
-        a: A bot's name, such as "hunter", or "trained"; a run, a `Player` or the folder of one; or a policy.
+        a: A bot's name, such as "hunter", or "trained"; a run, a `Player` or the folder of one;
+            or a policy.
         b: The opponent, given in the same way.
         env: A territory environment or its name. A large one has 3 players unless it sets them.
         games: The number of games, up to a million.
