@@ -75,6 +75,7 @@ class OpenClaw:
             "OPENCLAW_DISABLE_BONJOUR": "1",
             "OPENCLAW_NO_AUTO_UPDATE": "1",
             "DO_NOT_TRACK": "1",
+            "HF_HUB_OFFLINE": "1",  # set phrases suffice here
         }
         provider = {
             "baseUrl": f"http://127.0.0.1:{model.server_port}/v1",

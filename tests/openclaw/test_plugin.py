@@ -16,6 +16,7 @@ from openclaw_jax.alignment import AlignmentEngine
 
 MARK = "[Workflow alignment]"
 STYLES = {"brief": "Keep your answers brief", "detailed": "Explain in detail"}
+STYLES["interactive"] = "Talk the options through"
 
 
 def write(name):
@@ -222,12 +223,12 @@ class TestInOneGateway:
 
     def test_a_task_and_its_redo_are_named_and_judged(self, running, engine):
         def say(*turn):
-            running.chat(*turn, session="agent:main:redo")
+            return running.chat(*turn, session="agent:main:redo")[0]
 
         say("What does partial do?")
         say("Add a retry", write("a.py"))
-        say("That is wrong", ("alignment_feedback", {"accepted": False}), write("a.py"))
+        shown = say("That is wrong", ("alignment_feedback", {"accepted": False}), write("a.py"))
         say("Five stars", ("alignment_feedback", {"rating": 5}))
         redo, first = (task for task in engine.find_tasks() if task["completed"])
         assert (first["note"], redo["note"], redo["rating"]) == ("Add a retry", "That is wrong", 5)
-        assert redo["options"] == first["options"] != {}
+        assert STYLES[redo["options"]["communication_style"]] in shown
