@@ -19,6 +19,7 @@ from openclaw_jax.io.folders import UNFINISHED
 from openclaw_jax.territory.game.bots import BOTS
 from openclaw_jax.territory.game.rules import Board, play_tick
 from openclaw_jax.territory.game.sight import Sight
+from openclaw_jax.territory.play.player import SHIPPED, mode_of
 
 MODES = tuple(f"Territory-{mode}-v0" for mode in ("OpenDuel", "MazeDuel", "Open", "Maze"))
 GAMES, TICKS = 256, 200
@@ -29,6 +30,7 @@ RECIPES = (
     "OpenDuel/symmetric",
     *(f"{mode}/{name}" for mode in ("MazeDuel", "Open", "Maze") for name in ("paths", "armies")),
 )
+DEFAULTS = "OpenDuel/paths", "MazeDuel/armies", "Open/armies"
 
 
 def simulator() -> None:
@@ -120,6 +122,18 @@ def transfer(out: Path = OUT) -> None:
         row(folder.name, cell(run, "expander", larger, 200), cell(run, "hunter", maze, 256))
 
 
+def ship(out: Path = OUT) -> None:
+    """Write the library's own player: seed 0 of each mode's default preset, in 16 bits."""
+    SHIPPED.mkdir(exist_ok=True)
+    for recipe in DEFAULTS:
+        run = trained(recipe, 0, out)
+        (path := SHIPPED / f"{mode_of(run.env)}.safetensors").unlink(missing_ok=True)
+        oc.load_policy(run).quantize(16).predictor.save(path)
+    header("Mode", "Wins, losses and draws against the hunter")
+    for mode in MODES:
+        row(mode, cell("trained", "hunter", mode, 1000 if "Duel" in mode else 256))
+
+
 def curves(out: Path = OUT) -> None:
     """Draw the share of training games won, for the runs that `strength` saved."""
     figure = Figure(figsize=(12, 5.5), layout="constrained")
@@ -141,5 +155,5 @@ def ratings(out: Path = OUT) -> None:
 
 
 if __name__ == "__main__":
-    commands = simulator, bots, strength, transfer, curves, ratings
+    commands = simulator, bots, strength, transfer, ship, curves, ratings
     tyro.extras.subcommand_cli_from_dict({f.__name__: f for f in commands})

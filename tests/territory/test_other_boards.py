@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -120,6 +121,16 @@ def test_the_command_plays_until_the_input_ends(monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", io.StringIO("3\n"))
     assert main(["territory", "play", "random", "--size=7", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"outcome": "You gave up at tick 3."}
+
+
+def test_each_game_has_a_new_map_unless_a_seed_is_given(monkeypatch, capsys):
+    def screen(*flags):
+        monkeypatch.setattr(sys, "stdin", io.StringIO(""))
+        assert main(["territory", "play", "random", "--size=7", *flags]) == 0
+        return capsys.readouterr().out
+
+    first = screen()
+    assert first == screen("--seed", re.search(r"--seed (\d+)", first)[1]) != screen()
 
 
 def as_generals_shows(board, rows, tick):

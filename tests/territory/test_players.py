@@ -13,6 +13,7 @@ import openclaw_jax as oc
 from openclaw_jax import territory
 from openclaw_jax.territory.game.env import Game, potential
 from openclaw_jax.territory.play import contestants
+from openclaw_jax.territory.play.player import SHIPPED
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "player-v1"
 
@@ -69,3 +70,16 @@ def test_the_shaping_follows_the_agents_discount_unless_it_is_given(given, used)
     state, passing = Game(board, np.zeros(1, np.int32)), env.action_space.n - 1
     after, _, reward, _ = jax.jit(env.step)(jax.random.key(0), state, passing)
     np.testing.assert_allclose(reward, used * potential(after.board) - potential(board), atol=1e-6)
+
+
+def test_the_librarys_own_player_is_small_and_knows_both_layouts(tmp_path):
+    player = territory.Player.trained()
+    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 1_000_000
+    assert [player.policy(x).spec.action_space.n for x in ("open-10", "maze-19")] == [801, 2889]
+    with pytest.raises(oc.InputError, match="no runs to save"):
+        player.save(tmp_path)
+
+
+@pytest.mark.slow
+def test_the_librarys_own_player_beats_the_hunter():
+    assert territory.match("trained", "hunter", "Territory-OpenDuel-v0", 32).wins >= 27
