@@ -226,18 +226,14 @@ class _Graph(Nodes):
         given = [*fixed, *inputs[2:], *(self.op("Gather", x, turn, axis=0) for x in rows)]
         found = self.run(getattr(body, "jaxpr", body), getattr(body, "consts", ()), given)
         outputs = [self.op("Identity", x) for x in (inputs[1], *found)]
-        kinds = [np.int64, bool, *(x.dtype for x in avals)]
-        inputs, outputs = (
-            [
-                helper.make_tensor_value_info(x, onnx_type(kind), shape)
-                for x, kind, shape in zip(names, own, shapes, strict=False)
-            ]
-            for names, own, shapes in (
-                (inputs, kinds, [(), (), *[None] * len(avals)]),
-                (outputs, kinds[1:], [(), *[None] * len(avals)]),
-            )
-        )
-        graph, self.nodes = helper.make_graph(self.nodes, self.new_name(), inputs, outputs), around
+        types = [(np.int64, ()), (bool, ()), *((x.dtype, None) for x in avals)]
+
+        def described(names: list[str], types: list[Any]) -> list[Any]:
+            pairs = zip(names, types, strict=False)
+            return [helper.make_tensor_value_info(x, onnx_type(y[0]), y[1]) for x, y in pairs]
+
+        ends = described(inputs, types), described(outputs, types[1:])
+        graph, self.nodes = helper.make_graph(self.nodes, self.new_name(), *ends), around
         length = np.array(p["length"], np.int64)
         results = self.several("Loop", len(avals), length, flag, *start, body=graph)
         if p["reverse"]:
@@ -302,8 +298,13 @@ class _Graph(Nodes):
 
 def _scan_parts(equation: Any, values: list[Value]) -> tuple[list[Value], ...]:
     """A scan's constants, the start of its carry, and what it runs over."""
-    first, count = equation.params["num_consts"], equation.params["num_carry"]
-    return values[:first], values[first : first + count], values[first + count :]
+    body = getattr(equation.params["jaxpr"], "jaxpr", equation.params["jaxpr"])
+    # Whatever it runs over, or gives for each turn, has one more axis than inside its body.
+    end, count = (
+        sum(x.aval.ndim == y.aval.ndim for x, y in zip(outer, inner, strict=True))
+        for outer, inner in ((equation.invars, body.invars), (equation.outvars, body.outvars))
+    )
+    return values[: end - count], values[end - count : end], values[end:]
 
 
 def _needed_equations(jaxpr: Any) -> list[Any]:
