@@ -71,8 +71,8 @@ def _standard_bytes(what: str, limit_mb: int) -> tuple[bytes, str]:
 
 
 def hook_message() -> dict[str, Any]:
-    """A hook's message, which may hold a whole file. It is always UTF-8."""
-    return _object(_standard_bytes("message", 100)[0].decode(errors="replace"), "message")
+    """A hook's message, which may hold a whole file. A program wrote it, so it is in Unicode."""
+    return _object(_standard_bytes("message", 100)[0], "message")
 
 
 def read_object(source: str | None, what: str) -> dict[str, Any]:
@@ -84,13 +84,11 @@ def read_object(source: str | None, what: str) -> dict[str, Any]:
         text, what = decode_text(read_bytes(source, limit_mb=1), source), source
     else:
         text = source
-    return _object(text, what)
+    return _object(text.strip().removeprefix("\ufeff"), what)
 
 
-def _object(text: str, what: str) -> dict[str, Any]:
-    given = parse_json(
-        text.strip().removeprefix("\ufeff") or "{}", what, "Look at that place in it."
-    )
+def _object(text: str | bytes, what: str) -> dict[str, Any]:
+    given = parse_json(text or "{}", what, "Look at that place in it.")
     if not isinstance(given, dict):
         raise InputError(f"{what} must be a JSON object, in braces.")
     return given

@@ -17,6 +17,7 @@ CASES = {
     "arccos": (lambda x: jnp.arccos(x[:1].clip(-1, 1)) / np.pi, [[1 / 3], [1]]),
     "set": (lambda x: x.at[1].set(x[0]), [[0.5, 0.5, 1.5], [-3.25, -3.25, 7.75]]),
     "add": (lambda x: x.at[1:].add(x[:2]), [[0.5, -2, -1], [-3.25, -3.25, 7.75]]),
+    "add twice": (lambda x: x.at[np.array([0, 0])].add(1.0)[0], [2.5, -1.25]),
     "multiply": (lambda x: x.at[2].multiply(2.0), [[0.5, -2.5, 3], [-3.25, 0, 15.5]]),
     "pad": (lambda x: jnp.pad(x[:1], (1, 2)), [[0, 0.5, 0, 0], [0, -3.25, 0, 0]]),
     "cumsum": (jnp.cumsum, [[0.5, -2, -0.5], [-3.25, -3.25, 4.5]]),
@@ -40,9 +41,7 @@ def test_onnx_computes_the_usual_arithmetic(name):
     np.testing.assert_allclose(runtime.run(None, {"obs": ROWS})[0], wanted, 1e-6)
 
 
-@pytest.mark.parametrize(
-    "function", [lambda x: x.at[np.array([0, 0])].add(1.0), lambda x: (x > 0) < (x > 1)]
-)
+@pytest.mark.parametrize("function", [jnp.sort, lambda x: (x > 0) < (x > 1)])
 def test_onnx_refuses_what_it_would_get_wrong(function):
     with pytest.raises(oc.InputError, match="jaxexport"):
         exported(function)
