@@ -97,7 +97,7 @@ class _Graph(Nodes):
             elif primitive.name == "top_k":
                 count, axis = np.array([params["k"]], np.int64), params.get("axis", -1)
                 best, places = self.several("TopK", 2, values[0], count, axis=axis)
-                results = [best, self.op("Cast", places, to=onnx_type(np.int32))]
+                results = [best, self.cast(places, np.int32)]
             elif primitive.name in ("split", "unstack"):
                 results = self._split(equation, *values)
             else:
@@ -119,15 +119,11 @@ class _Graph(Nodes):
             return op(_ELEMENTWISE[name], *x)
         if name.startswith("reduce_") and name[7:] in _REDUCTIONS:
             kind, axes = f"Reduce{_REDUCTIONS[name[7:]]}", np.array(p["axes"], np.int64)
-            operand = op("Cast", x[0], to=onnx_type(np.int32)) if out.dtype == bool else x[0]
-            return op(
-                "Cast",
-                op(kind, operand, axes, keepdims=0, noop_with_empty_axes=1),
-                to=onnx_type(out.dtype),
-            )
+            operand = self.cast(x[0], np.int32) if out.dtype == bool else x[0]
+            return self.cast(op(kind, operand, axes, keepdims=0, noop_with_empty_axes=1), out.dtype)
         match name:
             case "convert_element_type":
-                return op("Cast", x[0], to=onnx_type(out.dtype))
+                return self.cast(x[0], out.dtype)
             case "and" | "or" | "xor" | "not":
                 return op(("" if out.dtype == bool else "Bitwise") + name.capitalize(), *x)
             case "ne":
@@ -166,9 +162,7 @@ class _Graph(Nodes):
             case "dynamic_slice":
                 return onnx_indexing.dynamic_slice(self, equation, *x)
             case "iota":
-                counted = op(
-                    "Cast", self.counting(out.shape, p["dimension"]), to=onnx_type(out.dtype)
-                )
+                counted = self.cast(self.counting(out.shape, p["dimension"]), out.dtype)
                 return op("Expand", counted, self.shape(out.shape))
             case "atan2":
                 return self._angle(x[0], x[1], one)
@@ -176,7 +170,7 @@ class _Graph(Nodes):
                 is_float = jax.numpy.issubdtype(equation.invars[0].aval.dtype, np.floating)
                 numbers = x[0] if is_float else self.cast(x[0], np.float64)
                 index = op(f"Arg{name[3:].capitalize()}", numbers, axis=p["axes"][0], keepdims=0)
-                return op("Cast", index, to=onnx_type(out.dtype))
+                return self.cast(index, out.dtype)
             case "reshape" | "squeeze" | "expand_dims" if (
                 p.get("dimensions") is None or name != "reshape"
             ):

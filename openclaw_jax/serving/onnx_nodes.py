@@ -117,4 +117,4 @@ class Nodes:
         whole, scale = packed(exact := _widened(value), self._bits)
         if scale is None or not (exact is not value or np.allclose(whole * scale, exact, 1e-6, 0)):
             return value
-        return self.op("Mul", self.op("Cast", whole, to=onnx_type(np.float32)), scale)
+        return self.op("Mul", self.cast(whole, np.float32), scale)

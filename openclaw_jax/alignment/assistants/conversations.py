@@ -73,12 +73,13 @@ class Conversation:
             meaning: That of the person's message, if it is feedback.
         """
         self.end_interrupted_turn()
-        self._move_to(project_of(message.folder))
+        project = project_of(message.folder)
+        self._move_to(project)
         if self.state.turns and self._is_judged():  # from a terminal, since the last turn
             self.finish()
         request = self.state.request
         if self.state.noticed and _TAKING_BACK.fullmatch(message.request[:100].strip()):
-            notice = feedback.undo(self._profile, self._log, project_of(message.folder))["message"]
+            notice = feedback.undo(self._profile, self._log, project)["message"]
             self.state.heeds, self.state.noticed = None, False
         else:
             notice = meaning and self._hear(meaning, message, seed)
@@ -107,8 +108,9 @@ class Conversation:
         must_ask = advice["confirmation_needed"] and not state.approved
         must_ask |= rules.settings.confirm_dangerous and sounds_dangerous(message.request[:1000])
         state.asking = bool(must_ask and message.approvals)
-        asking = "approval" if state.asking else "words" if must_ask else None
-        asking = asking or (None if advice["confirmation_needed"] else "never")
+        asking = None if advice["confirmation_needed"] else "never"
+        if must_ask:
+            asking = "approval" if state.asking else "words"
         points = prompt.points(rules, advice, habits, asking, message.can_hand_over)
         return ({"notice": notice} if notice else {}) | {
             "advice": prompt.advice_text(points, None if message.shows_notices else notice),

@@ -107,13 +107,13 @@ class Listener:
         follows = bool(parts) and not {text, parts[0]} & found.keys()  # some other request
         if follows and not _ANSWERING.match(text.lower()):  # as in "Login fails. It doesn't work."
             found = {x: label for x, label in found.items() if isinstance(LABELS[label], dict)}
-        labels = {_subject(label): label for label in reversed(found.values())}
+        labels: dict[str, str] = {}  # the clearest one about each subject
+        for label in found.values():
+            labels.setdefault(_subject(label), label)
         if not labels:
             return None
         words, lower = text if len(found) > 1 else next(iter(found)), text.lower()
-        meaning = Meaning(
-            words, tuple(x for x in dict.fromkeys(found.values()) if x in labels.values()), False
-        )
+        meaning = Meaning(words, tuple(labels.values()), False)
         is_passing = (follows or _ANSWERING.match(lower)) and not _COMPLAINING.search(words.lower())
         once = (_ONCE.search(lower) or is_passing) and not _LASTING.search(lower)
         return meaning._replace(once=bool(once and meaning.correction))
@@ -175,8 +175,9 @@ def word_marks(texts: list[str]) -> np.ndarray:
     marks = np.zeros((len(texts), _SLOTS), np.float32)
     for row, text in zip(marks, texts, strict=True):
         stems = [x[:5] for x in re.findall(r"[a-z']+|[^\W\d_a-z]", text)]
+        negates = bool(_NEGATIVE.search(text))
         for term in (*stems, *map(" ".join, itertools.pairwise(["^", *stems, "$"]))):
-            for form in (term, f"{term}{bool(_NEGATIVE.search(text))}"):
+            for form in (term, f"{term}{negates}"):
                 row[zlib.crc32(form.encode()) % _SLOTS] = 1
     return marks
 

@@ -61,7 +61,7 @@ class Player:
 
     @classmethod
     def trained(cls) -> "Player":
-        """The player that comes with the library. It has a policy for each mode, and no runs."""
+        """The player that comes with the library. It holds policies, and no runs."""
         player = cls.__new__(cls)
         player.runs = MappingProxyType({})
         player._hold({path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))})
