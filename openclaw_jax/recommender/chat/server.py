@@ -30,7 +30,8 @@ def serve(
         host: The address to listen on. Only this machine can reach the default.
         port: With 0, any free one.
         trust_users: Let callers name a user, and so see what suits that user.
-        tolerant, embeddings: As for `Conversation`.
+        tolerant: As for `Conversation`.
+        embeddings: As for `Conversation`.
         when_ready: Is given the service's address, which is otherwise printed.
     """
     require("fastapi", "serve")
