@@ -5,17 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from openclaw_jax.alignment import feedback, reward, tasks
-from openclaw_jax.alignment.projects import is_same, project_of, spelled_out
+from openclaw_jax.alignment.projects import project_of, spelled_out
 from openclaw_jax.alignment.records import Choice, LaterFeedback
 from openclaw_jax.alignment.reference import exporting, git_history, importing
 from openclaw_jax.alignment.reports import comparison
 from openclaw_jax.alignment.reports.findings import summary
 from openclaw_jax.alignment.settings import LEARNERS
 from openclaw_jax.alignment.store import standing_preferences
-from openclaw_jax.alignment.store.log import Log
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.tasks import Fields
-from openclaw_jax.alignment.terms import Task
 from openclaw_jax.alignment.words.understanding import Listener
 from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.io.files import PathLike
@@ -63,7 +61,7 @@ class AlignmentEngine:
         self._profile.database.close()
 
     def in_project(self, project: PathLike) -> Self:
-        """The same engine, kept to one project. Give an assistant only what this one answers.
+        """The same engine, kept to one project. Use it for all that an assistant gets to see.
 
         It lists, reports on and changes only that project's tasks and the preferences that hold
         there, and a context that names no project is taken to be in it.
@@ -74,13 +72,6 @@ class AlignmentEngine:
         engine = copy.copy(self)
         engine._folder, engine._project = spelled_out(project), project_of(project)
         return engine
-
-    def _task(self, log: Log, decision_id: Any) -> Task:
-        """The task with this id, unless it is known to be in another project."""
-        task = log.task(LaterFeedback.parse({"decision_id": decision_id}, "feedback").decision_id)
-        if task.project and self._project is not None and not is_same(task.project, self._project):
-            raise InputError(f"The task {task.id} belongs to another project.")
-        return task
 
     def on_task_start(self, context: Fields | None = None) -> dict[str, Any]:
         """Draw advice for a task, and record it as an open decision.
@@ -141,25 +132,30 @@ class AlignmentEngine:
         with self._profile.log() as log:
             if decision_id is None:
                 decision_id = feedback.latest(self._profile, log, self._project, self._folder).id
-            self._task(log, decision_id)
-            return feedback.give(self._profile, log, given | {"decision_id": decision_id})
+            task = log.task(_checked_id(decision_id, "feedback"), self._project)
+            return feedback.give(self._profile, log, given | {"decision_id": task.id})
 
     def undo_feedback(self) -> dict[str, Any]:
         """Take back the latest feedback, such as words that were misunderstood."""
         with self._profile.log() as log:
-            return feedback.undo(self._profile, log, self._project)
+            answer = feedback.undo(self._profile, log, log.last_feedback(self._project))
+        if answer is None:
+            raise InputError(
+                "There is no feedback to undo. `align forget ID` deletes a whole task."
+            )
+        return answer
 
     def forget(self, decision_id: str) -> dict[str, Any]:
         """Delete a task and unlearn it, or delete the standing preference with this id.
 
         Later tasks keep the rewards that they were given.
         """
-        name = LaterFeedback.parse({"decision_id": decision_id}, "forget").decision_id
+        name = _checked_id(decision_id, "forget")
         with self._profile.log() as log:
             if standing_preferences.is_id(name):
                 standing_preferences.delete(log, name, self._folder)
             else:
-                tasks.delete(self._profile, log, self._task(log, name))
+                tasks.delete(self._profile, log, log.task(name, self._project))
         self._profile.database.empty_write_ahead_log()
         return {"forgotten": name}
 
@@ -252,10 +248,8 @@ class AlignmentEngine:
                 self._profile.replayed(log, learner) if learner else self._profile.adviser(log)
             )
             finished = log.finished_in(self._project, _REPORTED_TASKS)
-            corrected, preferences = (
-                log.corrected(_REPORTED_TASKS),
-                log.git_preferences(self._project),
-            )
+            corrected = log.corrected(_REPORTED_TASKS)
+            preferences = log.git_preferences(self._project)
         return summary(adviser, finished, corrected, preferences)
 
     def plot(
@@ -311,3 +305,7 @@ class AlignmentEngine:
     def reset(self) -> dict[str, Any]:
         """Empty this profile, except for its settings. The answer's `backup` is a copy of it."""
         return {"backup": str(self._profile.database.reset())}
+
+
+def _checked_id(decision_id: Any, what: str) -> str:
+    return LaterFeedback.parse({"decision_id": decision_id}, what).decision_id

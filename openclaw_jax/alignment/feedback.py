@@ -68,11 +68,10 @@ def give(profile: Profile, log: Log, given: Fields, *, can_undo: bool = True) ->
     return tasks.with_ignored(answer, LaterFeedback.unused(given, "feedback") + ignored)
 
 
-def undo(profile: Profile, log: Log, project: str | None) -> dict[str, Any]:
-    """The result of `AlignmentEngine.undo_feedback`."""
-    if (found := log.last_feedback(project)) is None:
-        raise InputError("There is no feedback to undo. `align forget ID` deletes a whole task.")
-    old, before = found
+def undo(profile: Profile, log: Log, old: Task | None) -> dict[str, Any] | None:
+    """Take back a task's latest feedback. Returns None if there is no such task or feedback."""
+    if old is None or (before := log.before(old)) is None:
+        return None
     task = old._replace(**{name: before[name] for name in _UNDONE})
     is_rejection = old.accepted is False and before["accepted"] is None and old.approved is False
     if before["approved"] is None and not is_rejection:  # an answer that came later

@@ -9,6 +9,7 @@ from alignment_helpers import COMMIT, EDIT, configure, query, run
 from openclaw_jax import InputError
 from openclaw_jax.alignment.assistants import conversations
 from openclaw_jax.alignment.assistants.observations import ToolCall, with_calls
+from openclaw_jax.alignment.store.profile import Profile
 
 
 def test_a_task_spans_turns_and_records_only_what_was_seen(chat):
@@ -52,6 +53,14 @@ def test_a_correction_is_about_the_work_before_it_and_holds_from_the_next_turn(
     [task] = chat.engine.find_tasks()
     assert (task["note"], task["words"], task["completed"]) == ("Add a cart", ["no"], True)
     assert words in chat.turn("Go on", conversation="two")["advice"]
+
+
+def test_a_stored_state_with_an_unknown_field_gets_a_message(chat):
+    chat.turn("Add a cart", EDIT)
+    with Profile(chat.home, "default").log() as log:
+        log.connection.execute("UPDATE conversations SET state = replace(state, 'turns', 'other')")
+    with pytest.raises(InputError, match="not as it was written"):
+        chat.turn("Go on")
 
 
 def test_a_long_turn_is_no_pause(chat, monkeypatch):

@@ -86,6 +86,38 @@ def test_words_can_bring_the_question_back_or_undo_a_notice(chat):
     assert chat.turn("undo that")["notice"] == "Took back the wish for brief communication."
 
 
+def test_undo_that_takes_back_only_the_feedback_of_its_notice(chat):
+    chat.turn("Add a cart", EDIT, COMMIT)
+    chat.engine.record_feedback(rating=5)
+    chat.turn("Add a login", EDIT, COMMIT)
+    chat.turn("too wordy")
+    chat.engine.undo_feedback()
+    assert chat.turn("undo that")["notice"] == "That feedback was already taken back."
+    assert chat.engine.find_tasks("cart")[0]["rating"] == 5
+
+    chat.turn("too wordy")
+    chat.engine.record_feedback(chat.engine.find_tasks("cart")[0]["decision_id"], rating=4)
+    assert chat.turn("undo that")["notice"] == "Took back the wish for brief communication."
+    assert chat.engine.find_tasks("cart")[0]["rating"] == 4
+    assert not any(task["correction"] for task in chat.engine.find_tasks())
+
+
+@pytest.mark.parametrize("feedback", [None, {"correction": BRIEF}])
+@pytest.mark.parametrize("earlier", [[], [("Add a cart", EDIT, COMMIT)]])
+def test_undo_that_works_although_the_notices_turn_ended_a_task(chat, earlier, feedback):
+    for turn in earlier:
+        chat.turn(*turn)
+    chat.turn("too wordy", feedback=feedback)
+    assert chat.turn("undo that")["notice"] == "Took back the wish for brief communication."
+
+
+def test_undo_that_after_a_change_rejects_the_change(chat):
+    chat.turn("Add a cart", EDIT, COMMIT)
+    chat.turn("too wordy", EDIT)
+    assert "the work was not right" in chat.turn("undo that")["notice"]
+    assert chat.engine.find_tasks("cart")[-1]["correction"] == BRIEF
+
+
 def test_the_command_corrects_the_last_task(align, engine):
     names = [do(engine, GOOD | ACTION)["decision_id"] for _ in range(2)]
     before = model(engine)

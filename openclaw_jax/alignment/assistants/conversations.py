@@ -17,23 +17,23 @@ from typing import Any
 from openclaw_jax.alignment import feedback, tasks, terms
 from openclaw_jax.alignment.assistants import observations, prompt
 from openclaw_jax.alignment.assistants.danger import Places, danger_of, sounds_dangerous
-from openclaw_jax.alignment.assistants.protocol import CHANGE, READING, TALK, Message, State
+from openclaw_jax.alignment.assistants.protocol import Message
 from openclaw_jax.alignment.projects import is_same, project_of
 from openclaw_jax.alignment.records import storable
 from openclaw_jax.alignment.reports import wording
 from openclaw_jax.alignment.store import standing_preferences
+from openclaw_jax.alignment.store.conversation_state import CHANGE, READING, TALK, ConversationState
 from openclaw_jax.alignment.store.log import Log
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.technologies import is_detected, technologies_in
 from openclaw_jax.alignment.terms import Action, Task
 from openclaw_jax.alignment.words.understanding import Meaning
-from openclaw_jax.core.errors import InputError
 
 PAUSE_SECONDS = 30 * 60
 _LONGEST_TURN_SECONDS = 12 * 3600  # after this, a turn's end is assumed to have been lost
 _KEPT_SECONDS = 7 * 24 * 3600  # how long feedback without an id finds a conversation's last task
 _NOTE_CHARACTERS = 100
-_TYPICAL_OF = 20  # a new task is taken to be of the commonest type among so many
+_TYPICAL_OF = 20  # a new task is assumed to have the commonest type of this many latest ones
 # A message that only agrees to what was proposed. The request before it led to the work.
 _ASSENT = re.compile(
     r"(?:\b(?:yes|yeah|yep|y|ok|okay|sure|fine|good|great|please|thanks|go|ahead|on|for|do|it|that"
@@ -55,7 +55,7 @@ class Conversation:
         self._profile, self._log, self._name = profile, log, name
         query = "SELECT state FROM conversations WHERE id = ?"
         row = log.connection.execute(query, (name,)).fetchone()
-        self.state = State(**log.decode("conversation", row[0])) if row else State()
+        self.state = ConversationState(**(log.decode("conversation", row[0]) if row else {}))
         if (task := self._find(self.state.task)) is None or task.outcome is not None:
             self._close(self.state.task or self.state.last_task)
 
@@ -70,47 +70,40 @@ class Conversation:
         """Return the advice for the prompt, and whether to ask before the first change.
 
         Args:
-            meaning: That of the person's message, if it is feedback.
+            message: The hook's message, with the person's request.
+            meaning: What the request means, if it is feedback.
+            seed: Makes the draws repeatable.
         """
         self.end_interrupted_turn()
-        project = project_of(message.folder)
-        self._move_to(project)
+        self._move_to(project_of(message.folder))
         if self.state.turns and self._is_judged():  # from a terminal, since the last turn
             self.finish()
-        request = self.state.request
-        if self.state.noticed and _TAKING_BACK.fullmatch(message.request[:100].strip()):
-            notice = feedback.undo(self._profile, self._log, project)["message"]
-            self.state.heeds, self.state.noticed = None, False
+        request, noticed, self.state.noticed = self.state.request, self.state.noticed, None
+        if noticed and _TAKING_BACK.fullmatch(message.request[:100].strip()):
+            notice: str | None = self._take_back(noticed)
         else:
             notice = meaning and self._hear(meaning, message, seed)
-            self.state.noticed = bool(notice and meaning and meaning.correction)
         context = self._context(message)
         if request and meaning and meaning.correction and meaning.words == message.request.strip():
             context["note"] = self.state.request = request  # "just do it" names no task
         if self.state.task is None:
             self.state.task = tasks.advise(self._profile, self._log, context, seed)["decision_id"]
-        state, rules, task = self.state, self._profile.rules(), self._log.task(self.state.task)
+        state, rules = self.state, self._profile.rules()
         state.turn, state.folders, state.began = context, message.folders, time.time()
-        heeded = self._find(state.heeds)
-        instead = (heeded.correction if heeded else {}) | state.result | task.once
-        state.instead = {x: instead[x] for x in task.advice if x in instead and x != "agent"}
-        draw = [task.advice, task.chances, task.probability]
-        state.shown = {"draw": draw, "instead": dict(state.instead)}
-        advice = task.advice | state.instead
-        advice = {head: x for head, x in advice.items() if x in rules.options.get(head, ())}
-        advice |= rules.pinned
-        # Build files do not show a framework, so the assistant gets such a scope as a condition.
-        habits = [
-            x
-            for x in standing_preferences.in_force(self._log, message.folder or "")
-            if x["technology"] in (None, *context["tech_stack"]) or not is_detected(x["technology"])
-        ]
+        advice = self._show_advice(self._log.task(self.state.task))
+
         must_ask = advice["confirmation_needed"] and not state.approved
         must_ask |= rules.settings.confirm_dangerous and sounds_dangerous(message.request[:1000])
         state.asking = bool(must_ask and message.approvals)
         asking = None if advice["confirmation_needed"] else "never"
         if must_ask:
             asking = "approval" if state.asking else "words"
+        # Build files do not show a framework, so the assistant gets such a scope as a condition.
+        habits = [
+            x
+            for x in standing_preferences.in_force(self._log, message.folder or "")
+            if x["technology"] in (None, *context["tech_stack"]) or not is_detected(x["technology"])
+        ]
         points = prompt.points(rules, advice, habits, asking, message.can_hand_over)
         return ({"notice": notice} if notice else {}) | {
             "advice": prompt.advice_text(points, None if message.shows_notices else notice),
@@ -118,8 +111,25 @@ class Conversation:
             "hints": prompt.tool_hints(rules),
         }
 
+    def _show_advice(self, task: Task) -> Action:
+        """The open task's advice, as corrections and settings overrule it. The state notes it."""
+        state, rules, heeded = self.state, self._profile.rules(), self._find(self.state.heeds)
+        instead = (heeded.correction if heeded else {}) | state.result | task.once
+        state.instead = {x: instead[x] for x in task.advice if x in instead and x != "agent"}
+        draw = [task.advice, task.chances, task.probability]
+        state.shown = {"draw": draw, "instead": dict(state.instead)}
+        advice = task.advice | state.instead
+        known = {head: x for head, x in advice.items() if x in rules.options.get(head, ())}
+        return known | rules.pinned
+
+    def _take_back(self, name: str) -> str:
+        """Undo the feedback that a notice was about, and return what to tell the person."""
+        self.state.heeds = None
+        answer = feedback.undo(self._profile, self._log, self._find(name))
+        return answer["message"] if answer else "That feedback was already taken back."
+
     def _context(self, message: Message) -> dict[str, Any]:
-        """That of a task which begins with this message."""
+        """The context of a task that begins with this message. The state notes its request."""
         project, now = project_of(message.folder), dt.datetime.now()
         request = " ".join(storable(message.request, _NOTE_CHARACTERS).split())[:_NOTE_CHARACTERS]
         if not (self.state.request and _ASSENT.fullmatch(request)):
@@ -137,7 +147,7 @@ class Conversation:
         }
 
     def _hear(self, meaning: Meaning, message: Message, seed: int | None) -> str | None:
-        """Record a message that is feedback. Gives what to tell the person, if it has a task."""
+        """Record a message that is feedback. Returns a notice, unless no task could take it."""
         is_proposed = self.state.turns and not self.state.worked
         if meaning.accepted and is_proposed and _ASSENT.fullmatch(message.request[:1000]):
             return None  # "perfect, do it" praises no work
@@ -150,6 +160,8 @@ class Conversation:
         answer = self.feedback(meaning.fields() | {"words": meaning.words}, message.folder)
         if "error" in answer:
             return None
+        if meaning.correction:
+            self.state.noticed = answer["decision_id"]
         if meaning.correction and not meaning.once:
             self.state.heeds = answer["decision_id"]
         self.state.approved &= not meaning.correction.get("confirmation_needed")
@@ -168,7 +180,8 @@ class Conversation:
         answers = list(message.approvals) if isinstance(message.approvals, list) else []
         for call in (x for x in message.calls if x.id in self.state.pending):
             self.state.asking = False  # it ran, so it was approved
-            answers += ["allow-once"] * self.state.pending.pop(call.id or "")
+            if self.state.pending.pop(call.id or ""):
+                answers.append("allow-once")
         calls = self._after_a_revert(message.calls)
         state = self.state
         state.running, calls = observations.joined(state.running, calls)
@@ -180,7 +193,8 @@ class Conversation:
             state.task = self._follow_up(state.turn, state.shown)
         self._name_task(work, answers)
         state.worked |= bool(work)
-        state.noticed &= not any(map(observations.is_change, work))
+        if any(map(observations.is_change, work)):
+            state.noticed = None
         state.lines += sum(call.lines for call in work)
         places = Places(state.folders)
         state.dangerous |= any(danger_of(call, places) for call in work)
@@ -200,7 +214,8 @@ class Conversation:
             message = message.model_copy(update={"approvals": ["deny"]})
         self.observe(message)
         state = self.state
-        seconds = (time.time() - state.began) * (state.turn is not None and state.began > 0)
+        is_timed = state.turn is not None and state.began > 0
+        seconds = time.time() - state.began if is_timed else 0.0
         state.turn = state.shown = None
         state.asking, state.has_changed, state.pending = False, False, {}
         if state.task is None:
@@ -232,7 +247,7 @@ class Conversation:
         if not is_revert or earlier is None:
             return calls
         feedback.give(self._profile, self._log, {"decision_id": earlier.id, "accepted": False})
-        if earlier.id == state.task or not state.worked:  # whose advice was drawn before this
+        if earlier.id == state.task or not state.worked:  # the open advice predates the revert
             self.finish()
         return [call for call in calls if call is not changes[0]]
 
@@ -250,7 +265,7 @@ class Conversation:
         name, once = fields.pop("decision_id", None), fields.get("once")
         is_judgement = fields.get("accepted") is not None or fields.get("rating") is not None
         if name is not None:
-            name = self._own(str(name).strip().lower(), folder)
+            name = self._log.task(str(name).strip().lower(), project_of(folder) or None).id
         else:
             # A rating or acceptance refers to the latest work. A correction can refer to talk too.
             is_about_last = not state.turns or (is_judgement and not state.worked)
@@ -306,13 +321,7 @@ class Conversation:
         task = self._find(self.state.task or self.state.last_task)
         if project and task and task.project and not is_same(task.project, project):
             self.finish()
-            self.state = State()
-
-    def _own(self, name: str, folder: str | None) -> str:
-        project = self._log.task(name).project
-        if project and folder and not is_same(project, project_of(folder)):
-            raise InputError(f"The task {name} belongs to another project.")
-        return name
+            self.state = ConversationState()
 
     def _follow_up(self, context: dict[str, Any], shown: dict[str, Any] | None) -> str:
         """Open a task for the work after a verdict, with the options that it was done with."""
@@ -325,10 +334,11 @@ class Conversation:
         return name
 
     def _name_task(self, work: list[observations.ToolCall], answers: list[str]) -> None:
+        """Make the latest request the open task's note, unless an earlier one led to more."""
         state, task = self.state, self._log.task(self.state.task or "")
         changed = not all(map(observations.only_looks, work)) or bool(answers and not work)
         led_to = CHANGE if changed else READING if work else TALK
-        if state.worked and state.named_for == TALK:  # stored before this was kept
+        if state.worked and state.named_for == TALK:  # a state of format 2 has no `named_for`
             state.named_for = CHANGE
         if task.words or task.correction:
             state.named_for = max(state.named_for, READING)
@@ -356,7 +366,7 @@ def finish_paused(profile: Profile, log: Log, message: Message) -> None:
     log.connection.execute("DELETE FROM conversations WHERE seen < ?", (now - _KEPT_SECONDS,))
 
 
-def _unobserved(advice: Action, state: State) -> Iterator[str]:
+def _unobserved(advice: Action, state: ConversationState) -> Iterator[str]:
     """The heads whose advice gets no credit.
 
     The assistant gets credit only through an observed hand-over. If no work was done, only the

@@ -152,13 +152,19 @@ class Log:
         text = before and json.dumps(before)
         self._run("UPDATE decisions SET before = ? WHERE number = ?", (text, task.number))
 
-    def last_feedback(self, project: str | None) -> tuple[Task, dict[str, Any]] | None:
-        """The task with the latest feedback that can be undone, and how it was before."""
+    def before(self, task: Task) -> dict[str, Any] | None:
+        """How a task was before its latest feedback, or None if it has none that can be undone."""
+        query = "SELECT before FROM decisions WHERE number = ?"
+        [text] = self._run(query, (task.number,)).fetchone()
+        return text and self.decode("before", text)
+
+    def last_feedback(self, project: str | None) -> Task | None:
+        """The task with the latest feedback that can be undone."""
         row = self._run(
-            "SELECT id, before FROM decisions WHERE before IS NOT NULL AND "
+            "SELECT id FROM decisions WHERE before IS NOT NULL AND "
             f"{self._not_elsewhere(project)} ORDER BY json_extract(before, '$.at') DESC LIMIT 1"
         ).fetchone()
-        return row and (self.task(row[0]), self.decode("before", row[1]))
+        return row and self.task(row[0])
 
     def delete(self, task: Task) -> None:
         """Remove a decision and its outcome."""
@@ -171,14 +177,16 @@ class Log:
         """The task with this id, if there is one."""
         return next(iter(self._tasks(f"{_ALL} WHERE id = ?", decision_id)), None)
 
-    def task(self, decision_id: str) -> Task:
-        """The task with this id."""
-        if task := self.find(decision_id):
-            return task
-        raise InputError(
-            f"decision_id {decision_id!r} is unknown in {self._path}. Use the id that came with "
-            "the advice, in the same profile."
-        )
+    def task(self, decision_id: str, project: str | None = None) -> Task:
+        """The task with this id. With a project, one that belongs to another is refused."""
+        if (task := self.find(decision_id)) is None:
+            raise InputError(
+                f"decision_id {decision_id!r} is unknown in {self._path}. Use the id that came "
+                "with the advice, in the same profile."
+            )
+        if task.project and project is not None and not is_same(task.project, project):
+            raise InputError(f"The task {task.id} belongs to another project.")
+        return task
 
     def open_task(
         self, column: Literal["exact_key", "context_key"], key: str, project: str | None
@@ -205,12 +213,12 @@ class Log:
         return self._tasks(query, newest)[::-1]
 
     def oldest_after(self, after: int, until: int, count: int) -> list[Task]:
-        """The first so many completed tasks between two outcomes, with that of `until`."""
+        """The first `count` completed tasks after outcome `after`, up to outcome `until`."""
         query = f"{_FINISHED} WHERE o.number > ? AND o.number <= ? ORDER BY o.number LIMIT ?"
         return self._tasks(query, after, until, count)
 
     def outcome_before(self, newest: int) -> int:
-        """The number of the outcome that the newest so many follow; 0 if there is none."""
+        """The number of the last outcome before the `newest` ones; 0 if there is none."""
         query = "SELECT number FROM outcomes ORDER BY number DESC LIMIT 1 OFFSET ?"
         return (self._run(query, (newest,)).fetchone() or [0])[0]
 
@@ -225,7 +233,7 @@ class Log:
         return next(iter(self._tasks(query)), None)
 
     def open_after(self, number: int) -> list[Task]:
-        """Some of the open decisions that are newer than this one."""
+        """The newest 20 open decisions after the one with this number."""
         query = f"{_ALL} WHERE d.number > ? AND open ORDER BY d.number DESC LIMIT 20"
         return self._tasks(query, number)
 
@@ -277,6 +285,7 @@ class Log:
         return "is_within(project)"
 
     def _not_elsewhere(self, project: str | None) -> str:
+        """Like `_within`, but tasks without a known project count too."""
         return f"(ifnull(project, '') = '' OR {self._within(project)})"
 
     def last_decision(self) -> int:

@@ -109,7 +109,7 @@ class Profile:
         log.set_note("caught_up_to", log.outcome_before(untaught.learner.memory or 0))
 
     def catch_up(self, log: Log) -> bool:
-        """Learn a few more tasks, if forgetting has left any. Returns whether there were some."""
+        """Teach the model that is catching up a few more tasks. False if there is no such model."""
         if log.model_label("catching_up") is None:
             return False
         if (adviser := self._stored(log, "catching_up")) is None:

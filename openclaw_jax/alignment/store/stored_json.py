@@ -4,12 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from openclaw_jax.alignment.reward import SIGNALS, Scorer
+from openclaw_jax.alignment.store.conversation_state import ConversationState
 from openclaw_jax.alignment.terms import HEADS, STATE_SIZE, Facts
 
 OWN = "own."  # in a stored action, the prefix of the name of each of the person's own choices
-_LATER_STATE = {"turn", "advised", "shown", "request", "named_for", "running", "folders", "began"}
-_LATER_STATE |= {"heeds", "instead", "asking", "pending", "has_changed", "lines", "dangerous"}
-_LATER_STATE |= {"noticed"}
 
 
 def _numbers(values: Any, count: int | None = None) -> bool:
@@ -46,9 +44,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
         isinstance(x["tech_stack"]["primary"], str) and _numbers([x["workflow"]["test_ratio"]])
     ),
     "analyzed": lambda x: all(map(_CHECKS["preferences"], x.values())),
-    "conversation": lambda x: (
-        x.keys() - _LATER_STATE == {"task", "last_task", "turns", "worked", "approved", "result"}
-    ),
+    "conversation": lambda x: x.keys() <= vars(ConversationState()).keys(),
     "settled_after": lambda x: isinstance(x, int),
     "caught_up_to": lambda x: x is None or isinstance(x, int),
     "imported": lambda x: _numbers([x["after"], x["performance"]]) and "metadata" in x,
