@@ -19,11 +19,10 @@ from openclaw_jax.alignment.redaction import redacted
 from openclaw_jax.alignment.technologies import built_in_technologies, technologies
 from openclaw_jax.alignment.terms import HEADS, OPTIONS, Facts
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.io.documents import parse_json
 
 MAX_BYTES = 2**20
 MAX_NOTE, MAX_WORDS, MAX_PROJECT, MAX_TECHNOLOGIES = 200, 500, 500, 8
-_SEARCHED = 4000  # characters
+_SEARCHED = 4000  # characters beyond a limit that are searched, since a secret may straddle it
 
 
 def choice(*allowed: str) -> BeforeValidator:
@@ -110,7 +109,7 @@ def _merged(beside: Mapping[Any, Any], inner: Mapping[Any, Any], what: str) -> d
 
 
 def storable(text: str, limit: int) -> str:
-    """Text without its secrets. It is cut well after `limit`, which keeps the search quick."""
+    """Text without its secrets. A long one is cut, though well after `limit`, to save time."""
     return redacted(text.strip()[: limit + _SEARCHED].encode(errors="replace").decode())
 
 
@@ -336,11 +335,6 @@ def digest(value: Any) -> str:
     """A short fingerprint of JSON data, whatever the order of its keys."""
     text = _text(_ordered(value), "The input")
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
-
-
-def read_json(text: str, what: str) -> Any:
-    """Parse JSON text, which may start with a byte order mark."""
-    return parse_json(text.removeprefix("\ufeff"), what, "Look at that place in it.")
 
 
 def _ordered(value: Any) -> Any:

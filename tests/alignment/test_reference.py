@@ -13,7 +13,7 @@ from openclaw_jax.alignment import AlignmentEngine, reward, terms
 from openclaw_jax.alignment.learners import gradients
 from openclaw_jax.alignment.learners.actor_critic import ActorCritic
 from openclaw_jax.alignment.records import Context, Result
-from openclaw_jax.alignment.reference.importing import read_model
+from openclaw_jax.alignment.reference.layout import read_model
 from openclaw_jax.alignment.terms import OPTIONS, SIZES, Facts
 
 DATA = Path(__file__).parent / "reference"

@@ -14,17 +14,7 @@ from openclaw_jax.alignment.learners.adviser import Adviser
 from openclaw_jax.alignment.learners.bayesian import Bayesian
 from openclaw_jax.alignment.learners.features import context_features
 from openclaw_jax.alignment.learners.learner import Model
-from openclaw_jax.alignment.reference.layout import (
-    CONFIG,
-    HEAD_NAMES,
-    HISTORY,
-    METADATA,
-    POLICY,
-    VALUE,
-    History,
-    Metadata,
-    read_object,
-)
+from openclaw_jax.alignment.reference import layout
 from openclaw_jax.alignment.store.profile import Profile
 from openclaw_jax.alignment.terms import OPTIONS, SIZES, STATE_SIZE, by_head
 from openclaw_jax.core.errors import InputError
@@ -40,7 +30,7 @@ def export_from(profile: Profile, folder: PathLike, overwrite: bool) -> dict[str
     check_writable(folder)
     with profile.log(flush=False) as log:
         adviser, imported = profile.adviser(log), log.note("imported") or {}
-        history = log.note("imported_history") or History().model_dump()
+        history = log.note("imported_history") or layout.History().model_dump()
         tasks, preferences = log.finished(after=imported.get("after", 0)), log.note("preferences")
         performance = log.scorer().performance
     if adviser.rules.options != OPTIONS:
@@ -49,30 +39,12 @@ def export_from(profile: Profile, folder: PathLike, overwrite: bool) -> dict[str
             f"{profile.settings_path} lists others, or choices of its own."
         )
     model, agreement = _linear(adviser, [task.state for task in tasks[-500:]], performance)
-    metadata = imported.get("metadata") or Metadata().model_dump()
+    metadata = imported.get("metadata") or layout.Metadata().model_dump()
     used, usage = [task.action.get("agent") for task in tasks], history["agent_usage_history"]
-
-    def heads(values: np.ndarray) -> dict[str, Any]:
-        return {
-            head: x.tolist() for head, x in zip(HEAD_NAMES, by_head(values, SIZES), strict=True)
-        }
-
-    files = {
-        POLICY: {
-            "weights": heads(model["actor/0/weights"]),
-            "bias": heads(model["actor/0/bias"]),
-            "state_dim": STATE_SIZE,
-            "action_dim": sum(SIZES),
-            "head_dims": dict(zip(HEAD_NAMES, SIZES, strict=True)),
-        },
-        VALUE: {
-            "weights": model["critic/0/weights"][:, 0].tolist(),
-            "bias": float(model["critic/0/bias"][0]),
-            "state_dim": STATE_SIZE,
-        },
-        METADATA: metadata
+    files = layout.model_files(model) | {
+        layout.METADATA: metadata
         | {k: metadata[k] + len(tasks) for k in ("episode_count", "total_steps")},
-        HISTORY: {
+        layout.HISTORY: {
             "episode_count": history["episode_count"] + len(tasks),
             "agent_usage_history": {k: usage.get(k, 0) + used.count(k) for k in OPTIONS["agent"]},
             "recent_performance": performance,
@@ -80,11 +52,13 @@ def export_from(profile: Profile, folder: PathLike, overwrite: bool) -> dict[str
         },
     }
     if preferences:
-        files[CONFIG] = {"version": "1.0.0", "learned_preferences": preferences}
+        files[layout.CONFIG] = {"version": "1.0.0", "learned_preferences": preferences}
         if isinstance(details := preferences.get("metadata"), dict):
-            files[CONFIG]["last_updated"] = details.get("last_updated")
-    if overwrite and CONFIG in files and (folder / CONFIG).is_file():
-        files[CONFIG] = read_object(folder / CONFIG) | files[CONFIG]  # its other settings stay
+            files[layout.CONFIG]["last_updated"] = details.get("last_updated")
+    if overwrite and layout.CONFIG in files and (folder / layout.CONFIG).is_file():
+        files[layout.CONFIG] = (
+            layout.read_object(folder / layout.CONFIG) | files[layout.CONFIG]
+        )  # its other settings stay
     contents = {folder / name: json.dumps(x, indent=2).encode() for name, x in files.items()}
     answer = {"files": list(map(str, contents)), "agreement": agreement}
     kept = _make_room(contents, overwrite)

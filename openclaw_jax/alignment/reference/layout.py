@@ -1,12 +1,16 @@
-"""The names and the fields of openclaw-alignment 1.0.0's files."""
+"""The files of openclaw-alignment 1.0.0: their names, their fields, and the model in them."""
 
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pydantic
 
-from openclaw_jax.alignment.records import Amount, Fraction, Input, read_json
+from openclaw_jax.alignment.learners.learner import Model
+from openclaw_jax.alignment.records import Amount, Fraction, Input
+from openclaw_jax.alignment.terms import SIZES, STATE_SIZE, by_head
 from openclaw_jax.core.errors import InputError
+from openclaw_jax.io.documents import parse_json
 from openclaw_jax.io.files import decode_text, read_bytes
 
 HEAD_NAMES = ("agent", "automation", "style", "confirm")
@@ -65,7 +69,58 @@ class Preferences(_Extensible):
 
 def read_object(path: Path) -> dict[str, Any]:
     """The JSON object in one of these files."""
-    content = read_json(decode_text(read_bytes(path, limit_mb=20), path), str(path))
+    text = decode_text(read_bytes(path, limit_mb=20), path)
+    content = parse_json(text, path, "Look at that place in it.")
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold a JSON object, as openclaw-alignment writes it.")
     return content
+
+
+def read_model(folder: Path) -> Model:
+    """The weights of the linear actor-critic in a model folder."""
+
+    def array(name: str, content: Any, keys: list[str], *shape: int) -> np.ndarray:
+        try:
+            for key in keys:
+                content = content[key]
+            values = np.array(content, float)
+            if values.shape == shape and (np.abs(values) < 1e30).all():
+                return values.astype(np.float32)
+        except (KeyError, TypeError, ValueError, OverflowError):
+            pass
+        raise InputError(
+            f"In {folder / name}, {'.'.join(keys)} must hold finite numbers of shape {shape}."
+        )
+
+    policy, value = read_object(folder / POLICY), read_object(folder / VALUE)
+    heads = list(zip(HEAD_NAMES, SIZES, strict=True))
+    weights = [array(POLICY, policy, ["weights", head], STATE_SIZE, n) for head, n in heads]
+    return {
+        "actor/0/weights": np.hstack(weights),
+        "actor/0/bias": np.hstack([array(POLICY, policy, ["bias", head], n) for head, n in heads]),
+        "critic/0/weights": array(VALUE, value, ["weights"], STATE_SIZE)[:, None],
+        "critic/0/bias": array(VALUE, value, ["bias"])[None],
+    }
+
+
+def model_files(model: Model) -> dict[str, dict[str, Any]]:
+    """The contents of the files that `read_model` reads, by their names."""
+
+    def heads(values: np.ndarray) -> dict[str, Any]:
+        parts = zip(HEAD_NAMES, by_head(values, SIZES), strict=True)
+        return {head: x.tolist() for head, x in parts}
+
+    return {
+        POLICY: {
+            "weights": heads(model["actor/0/weights"]),
+            "bias": heads(model["actor/0/bias"]),
+            "state_dim": STATE_SIZE,
+            "action_dim": sum(SIZES),
+            "head_dims": dict(zip(HEAD_NAMES, SIZES, strict=True)),
+        },
+        VALUE: {
+            "weights": model["critic/0/weights"][:, 0].tolist(),
+            "bias": float(model["critic/0/bias"][0]),
+            "state_dim": STATE_SIZE,
+        },
+    }
