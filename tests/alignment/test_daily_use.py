@@ -76,6 +76,18 @@ def test_the_plot_is_level_for_identical_outcomes(engine):
     assert [np.ptp(line.get_ydata()) < 1e-9 for line in engine.plot().axes[1].lines] == [True] * 2
 
 
+def test_the_plot_shows_only_the_assistants_that_did_a_task(engine):
+    def columns():
+        return [label.get_text() for label in engine.plot().axes[0].get_xticklabels()]
+
+    for _ in range(5):
+        do(engine, GOOD | {"not_followed": ["agent"]})
+    assert columns()[:3] == ["low", "medium", "high"]
+    do(engine, GOOD | {"agent": "codex"})
+    assert engine.report()["agent_usage"] == {"codex": 1}
+    assert columns()[:3] == ["codex", "low", "medium"]
+
+
 @pytest.mark.parametrize("back", [1, RECENT, 5 * RECENT])
 def test_later_feedback_learns_only_a_few_tasks_again(engine, monkeypatch, back):
     agents = ["claude", "codex"] * 3 * RECENT

@@ -7,7 +7,7 @@ from typing import Any
 from openclaw_jax.alignment.assistants import prompt
 from openclaw_jax.alignment.assistants.shared_files import read_shared, write_shared
 from openclaw_jax.alignment.engine import AlignmentEngine
-from openclaw_jax.alignment.reports.practice import LUCK
+from openclaw_jax.alignment.reports.practice import BEST_GUESS
 from openclaw_jax.alignment.settings import Rules
 from openclaw_jax.core.errors import InputError
 
@@ -28,7 +28,8 @@ def write_instructions(engine: AlignmentEngine, rules: Rules, path: Path) -> dic
     if marks:
         text = old[: marks[0].start(1)] + block + old[marks[1].end(1) :]
     else:
-        text = old + newline * (2 - old.endswith("\n")) * bool(old) + block + newline
+        gap = "" if not old else newline if old.endswith("\n") else 2 * newline
+        text = old + gap + block + newline
     if text != old:
         write_shared(path, text)
     return {"file": path, "changed": text != old, "instructions": "\n".join(lines)}
@@ -37,7 +38,9 @@ def write_instructions(engine: AlignmentEngine, rules: Rules, path: Path) -> dic
 def _lines(engine: AlignmentEngine, rules: Rules) -> list[str]:
     report = engine.report()
     usual = {
-        head: found["option"] for head, found in report["practice"].items() if found["why"] != LUCK
+        head: found["option"]
+        for head, found in report["practice"].items()
+        if found["why"] != BEST_GUESS
     }
     asking = "words" if usual.get("confirmation_needed", True) else "never"
     lines = [

@@ -48,9 +48,9 @@ def compare(adviser: Adviser, tasks: list[Task], fixed: Action) -> dict[str, Any
     more = "Set exploration = 0.2 in the settings for a while, or complete more tasks."
     if supported < FEWEST_TASKS:
         raise InputError(
-            f"The log cannot support a comparison with {label}: "
-            f"it needs {FEWEST_TASKS} tasks whose "
-            f"advice was followed and could have been either side's, and has {supported}. {more}"
+            f"The log cannot support a comparison with {label}: it needs {FEWEST_TASKS} tasks "
+            "whose advice was followed and could have been either side's, and has "
+            f"{supported}. {more}"
         )
     states, chosen, logged_all, current, other, all_signals = map(np.array, zip(*rows, strict=True))
     if (uses := int(chosen.sum(0)[rules.marks(fixed) > 0].min())) < FEWEST_USES:
@@ -135,6 +135,5 @@ def estimate(
     uncovered = wanted - weights @ x
     variance = _VARIANCE_INFLATION * noise * uncovered**2 @ inverse
     variance += weights**2 @ (residuals / (1 - leverage)) ** 2
-    return float(wanted @ coefficients + weights @ residuals), float(
-        np.sqrt(variance + _LEAST_ERROR**2)
-    )
+    difference = wanted @ coefficients + weights @ residuals
+    return float(difference), float(np.sqrt(variance + _LEAST_ERROR**2))

@@ -9,7 +9,7 @@ from openclaw_jax.alignment import reward, terms
 from openclaw_jax.alignment.learners import evidence
 from openclaw_jax.alignment.learners.adviser import Adviser
 from openclaw_jax.alignment.reports.leads import leads
-from openclaw_jax.alignment.reports.practice import LUCK, in_words, practice, wishes
+from openclaw_jax.alignment.reports.practice import BEST_GUESS, in_words, practice, wishes
 from openclaw_jax.alignment.reports.wording import Beliefs, phrase, topic
 from openclaw_jax.alignment.settings import Rules
 from openclaw_jax.alignment.terms import Task
@@ -45,7 +45,7 @@ def summary(
         if sources:
             findings.append(f"Most of this was learned from: {', '.join(list(sources)[:3])}.")
     for head, found in usual.items():
-        if found["why"] == LUCK and _favourite_sentence(head, found["option"]) in findings:
+        if found["why"] == BEST_GUESS and _favourite_sentence(head, found["option"]) in findings:
             found["why"] = "it has clearly gone best"
     findings = [*(in_words(*item) for item in usual.items() if tasks), *findings]
     # The advice holds everywhere, but only the corrections of these tasks are listed.
@@ -58,9 +58,11 @@ def summary(
             f"{workflow['test_ratio']:.0%} of commits touch tests."
         )
     steady = [reward.steady_reward(np.array(list(task.signals.values()))) for task in tasks]
+    usage = collections.Counter(task.action["agent"] for task in tasks if "agent" in task.action)
     return {
         "learner": adviser.name,
         "tasks": len(tasks),
+        "agent_usage": dict(usage),
         "findings": findings,
         "practice": usual,
         "groups": {name: {"tasks": len(groups[name]), "best": x} for name, x in beliefs.items()},
@@ -89,9 +91,8 @@ def _findings(
 ) -> list[str]:
     tasks, names = groups[ALL], [name for name in groups if name != ALL]
     if len({repr(task.all_facts) for task in tasks}) == 1:
-        return ["Every task was reported in the same way, which shows no preference."] * (
-            not settled
-        )
+        alike = "Every task was reported in the same way, which shows no preference."
+        return [] if settled else [alike]
     ids = [{task.id for task in groups[name]} for name in names]
     in_group = np.array([[task.id in group for group in ids] for task in tasks], bool)
     by_group = dict(zip([ALL, *names], leads(rules, tasks, in_group), strict=True))

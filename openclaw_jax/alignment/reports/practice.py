@@ -9,7 +9,7 @@ from openclaw_jax.alignment.learners.adviser import Adviser
 from openclaw_jax.alignment.reports.wording import phrase, trust_reason
 from openclaw_jax.alignment.terms import Task
 
-LUCK = "that is my best guess so far"
+BEST_GUESS = "that is my best guess so far"
 _USUAL = 0.75  # the share of the draws from which an option is the usual advice
 _NEWEST = 20  # tasks whose contexts count
 
@@ -18,8 +18,9 @@ def practice(adviser: Adviser, tasks: list[Task], corrected: list[Task]) -> dict
     """For each head that has a usual option in ordinary tasks: that `option`, and `why`.
 
     Args:
-        tasks: Completed ones, which give the contexts.
-        corrected: Those with corrections, in any project, since all of them shape the advice.
+        adviser: The one whose advice is described.
+        tasks: Completed tasks, which give the contexts.
+        corrected: The tasks with corrections, in any project, since all of them shape the advice.
     """
     rules, ordinary = adviser.rules, [x for x in tasks if x.task_type != "T4"][-_NEWEST:]
     shown = ordinary or [x for x in corrected if x.task_type != "T4"][-_NEWEST:]
@@ -38,9 +39,10 @@ def practice(adviser: Adviser, tasks: list[Task], corrected: list[Task]) -> dict
             found[head] = option, f"you asked for that {times}"
         elif sum(rules.by_option(adviser.permitted(shown[-1]))[head].values()) == 1:
             is_early = sum(rules.by_option(rules.allowed("T2"))[head].values()) > 1
-            found[head] = option, "it is too early for more" if is_early else "you allow no other"
+            why = "it is too early for anything bolder" if is_early else "you allow no other"
+            found[head] = option, why
         else:
-            found[head] = option, LUCK
+            found[head] = option, BEST_GUESS
     return {head: {"option": option, "why": why} for head, (option, why) in found.items()}
 
 
@@ -56,5 +58,5 @@ def wishes(corrected: list[Task]) -> collections.Counter[tuple[str, Any]]:
 
 def in_words(head: str, usual: dict[str, Any]) -> str:
     """One entry of `practice` as a sentence."""
-    limit = ", except for what is dangerous" * (usual["option"] is False)
+    limit = ", except for what is dangerous" if usual["option"] is False else ""
     return f"I advise {phrase(head, usual['option'])}{limit}, since {usual['why']}."

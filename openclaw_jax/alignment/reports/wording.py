@@ -98,7 +98,7 @@ def feedback_message(
 def notice(meaning: Meaning) -> str:
     """What a person is told when their words were taken as feedback."""
     what = " and ".join(_parts(None, meaning.accepted, meaning.correction))
-    when = ", for this task only" * meaning.once
+    when = ", for this task only" if meaning.once else ""
     return f"Noted {what}{when}. `openclaw-jax align undo` takes that back."
 
 
