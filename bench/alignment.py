@@ -102,10 +102,8 @@ def logged(table: Table, user: int, exploration: float | None) -> tuple[Adviser,
         index = np.ravel_multi_index(
             terms.pick(chances, generator.random(4), rules.sizes), rules.sizes
         )
-        facts, action = (
-            terms.Facts(*table["facts"][user, number, index]),
-            alignment_users.ACTIONS[index],
-        )
+        facts = terms.Facts(*table["facts"][user, number, index])
+        action = alignment_users.ACTIONS[index]
         fields |= {"advice": action, "action": action}
         fields |= {"chances": json.loads(json.dumps(rules.by_option(chances))), "correction": {}}
         fields["signals"] = dict(enumerate(reward.signals(facts, (0.5, 0.6))))
@@ -183,7 +181,7 @@ def hooks(rounds: int = 40) -> None:
             times.setdefault(event, []).append(1000 * (time.perf_counter() - began))
 
         send("SessionStart")
-        time.sleep(15)  # in which the process that stays loads the model
+        time.sleep(15)  # while the resident process loads the model
         for prompt in prompts[:: len(prompts) // rounds]:
             send("UserPromptSubmit", prompt=prompt)
             for event in ("PreToolUse", "PostToolUse", "Stop"):
@@ -223,13 +221,8 @@ def latency(tasks: int = 100_000) -> None:
                 advice = timed("Recommendation", name, made.on_task_start, context)
                 timed("Completion", name, made.on_task_complete, context, result)
                 if number % 100 == 99:
-                    timed(
-                        "Later feedback",
-                        name,
-                        made.record_feedback,
-                        advice["decision_id"],
-                        rating=4,
-                    )
+                    latest = advice["decision_id"]
+                    timed("Later feedback", name, made.record_feedback, latest, rating=4)
                     first = made.find_tasks(limit=90)[-1]["decision_id"]
                     timed("Feedback, 90 tasks later", name, made.record_feedback, first, rating=2)
                     timed("Forgetting that task", name, made.forget, first)

@@ -18,12 +18,13 @@ from openclaw_jax.io.files import PathLike
 
 # OpenClaw links to this folder by its path, so moving it would break installed plugins.
 PLUGIN = Path(__file__).with_name("plugin")
+# These need the conversation's state. The other tools need only the engine.
 _EVENTS = {"wake", "turn_start", "before_call", "after_call", "turn_end", "command_end"}
 _EVENTS |= {"conversation_end", "alignment_feedback"}
 
 
 class Hook:
-    """Answers the messages for one profile. Between two, it keeps the store closed."""
+    """Answers the messages for one profile. Between messages, it keeps the store closed."""
 
     def __init__(self, home: PathLike | None, profile: str) -> None:
         self.profile = Profile(home, profile)
@@ -88,7 +89,7 @@ class Hook:
             Listener(self.profile.rules().settings.embeddings).load(download=True)
 
     def use_idle_time(self) -> None:
-        """Go on with what forgetting a task has left to learn."""
+        """Replay some more of the log, if the model is still catching up after a forgotten task."""
         if self._may_be_behind and self.profile.database.path.exists():
             self._may_be_behind = False
             with (

@@ -12,13 +12,7 @@ import numpy as np
 from openclaw_jax.alignment import reward, terms
 from openclaw_jax.alignment.learners.adviser import Adviser
 from openclaw_jax.alignment.projects import project_of, spelled_out
-from openclaw_jax.alignment.records import (
-    MAX_NOTE,
-    Context,
-    Result,
-    digest,
-    shortened,
-)
+from openclaw_jax.alignment.records import MAX_NOTE, Context, Result, digest, shortened
 from openclaw_jax.alignment.redaction import redacted
 from openclaw_jax.alignment.reports import wording
 from openclaw_jax.alignment.settings import Rules
@@ -209,9 +203,8 @@ def _opened(log: Log, context: Context, given: Fields) -> Task:
 def _rebuild_scorer(log: Log, tasks: int) -> reward.Scorer:
     imported = log.note("imported") or {"after": 0, "performance": 0.5}
     rewards = [task.reward for task in log.finished(100, imported["after"])]
-    log.set_scorer(
-        scorer := reward.rebuilt(tasks, log.complaints(), imported["performance"], rewards)
-    )
+    scorer = reward.rebuilt(tasks, log.complaints(), imported["performance"], rewards)
+    log.set_scorer(scorer)
     return scorer
 
 

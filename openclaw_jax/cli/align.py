@@ -272,9 +272,10 @@ class Simulate(Command):
 
 
 def run(argv: Sequence[str]) -> None:
-    kinds: list[type[Command]] = [Install, Remember, Preferences, Change, Tasks, Forget, Report]
-    kinds += [Status, Recommend, Complete, Feedback, Analyze, Import, Export, Reset, Simulate]
-    kinds += [Undo, Instructions, Serve, Hook]
+    # The help lists them in this order: for daily use, for programs, and then the rest.
+    kinds: list[type[Command]] = [Install, Instructions, Feedback, Undo, Remember, Preferences]
+    kinds += [Change, Tasks, Forget, Report, Status, Recommend, Complete, Serve, Hook]
+    kinds += [Analyze, Import, Export, Reset, Simulate]
     dispatch("align", argv, {kind.__name__.lower(): (kind, _print) for kind in kinds})
 
 

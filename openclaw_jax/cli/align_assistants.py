@@ -6,10 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from openclaw_jax.alignment.store.location import engine_command, profile_folder
-from openclaw_jax.cli.align_common import (
-    ProfileCommand,
-    hook_message,
-)
+from openclaw_jax.cli.align_common import ProfileCommand, hook_message
 from openclaw_jax.cli.arguments import File, Option, Positional
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.extras import require

@@ -46,11 +46,8 @@ class ProfileCommand(Command):
         is_assistant = os.environ.get("OPENCLAW_SHELL") == "exec" or os.environ.get("CLAUDECODE")
         if project is None and is_assistant:
             project = "."
-        return (
-            self.engine()
-            if project is None
-            else self.engine().in_project(absolute_project(project))
-        )
+        engine = self.engine()
+        return engine if project is None else engine.in_project(absolute_project(project))
 
 
 def absolute_project(project: str) -> str:

@@ -1,1 +1,1 @@
-"""How coding assistants reach the engine: the OpenClaw plugin, the MCP server and commands."""
+"""How coding assistants reach the engine: hooks, the MCP server and a file of instructions."""

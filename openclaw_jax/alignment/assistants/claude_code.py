@@ -40,6 +40,7 @@ def answer(payload: Fields, ask: Callable[[Fields], Fields], remember: str) -> F
     """What a hook prints.
 
     Args:
+        payload: What Claude Code has sent.
         ask: Gives the engine's answer to a message.
         remember: The command by which the assistant keeps a standing preference.
     """

@@ -20,7 +20,7 @@ _AGAIN = "Run `openclaw-jax align install --for claude-code`."
 
 
 class SettingsFile:
-    """By default, the user's own, which holds for all projects."""
+    """A settings file of Claude Code: by default the user's own, which holds for all projects."""
 
     def __init__(self, path: Path | None) -> None:
         self.path = path or configuration_folder() / "settings.json"
@@ -58,11 +58,8 @@ class SettingsFile:
             raise InputError(f"{self.path} lacks our hooks for {', '.join(missing)}. {_AGAIN}")
         if self._settings.get("disableAllHooks"):
             raise InputError(f"{self.path} has our hooks, but also disableAllHooks. Take that out.")
-        payload, began = (
-            {"hook_event_name": "SessionStart", "session_id": "check"},
-            time.monotonic(),
-        )
-        command = shlex.split(commands["SessionStart"])
+        payload = {"hook_event_name": "SessionStart", "session_id": "check"}
+        command, began = shlex.split(commands["SessionStart"]), time.monotonic()
         try:
             done = subprocess.run(
                 command, input=json.dumps(payload), capture_output=True, text=True
@@ -99,7 +96,7 @@ class SettingsFile:
         return others
 
     def _write(self, settings: dict[str, Any]) -> None:
-        """With the file's own indent, line ends, and whatever stands around the JSON."""
+        """Write the file, keeping its indent, its line ends and whatever surrounds the JSON."""
         old = self._text if self._text.strip() else "{}\n"
         indent = re.search(r'\n([ \t]+)"', old)
         text = json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii="\\u" in old)

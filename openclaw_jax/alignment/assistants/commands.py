@@ -34,7 +34,9 @@ def feedback(engine: AlignmentEngine, given: Fields) -> dict[str, Any]:
         raise InputError(f"{ids[0]} is no field. Name the task as decision_id.")
     name = None if parsed.decision_id == "latest" else parsed.decision_id
     answer = engine.record_feedback(name, **fields)
-    if ignored := ignored + ["feedback.approved"] * (parsed.approved is not None):
+    if parsed.approved is not None:  # only a hook or a result can report that
+        ignored.append("feedback.approved")
+    if ignored:
         answer["ignored"] = ignored + answer.get("ignored", [])
     return answer
 

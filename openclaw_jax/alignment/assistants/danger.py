@@ -37,7 +37,7 @@ _PATH = re.compile(
     r"(?:-[\w-]+=)?((?:/|~|\$\{?HOME\b|[A-Za-z]:[\\/]|(?:\S*[\\/])?\.\.(?![^\\/])).*)"
 )
 _HARMLESS = re.compile(r"/dev/(?:null|std\w+|tty|u?random|zero)")
-_PROGRAMS = "/usr", "/bin", "/lib", "/opt"  # which may be read
+_PROGRAMS = [Path(x) for x in ("/usr", "/bin", "/lib", "/opt")]  # these may be read
 _REQUEST = re.compile(
     r"(?i)\b(?:drop|truncate|wipe|purge|destroy|delete)\b.{0,40}\b(?:prod|production|database)\b"
     r"|\b(?:drop|truncate)\b(?: (?!to\b|in\b|on\b|from\b)\S+){0,3} tables?\b|force.push|rm -rf"
@@ -51,7 +51,7 @@ def sounds_dangerous(request: str) -> bool:
 
 
 class Places:
-    """The folders in which the assistant is at home.
+    """The folders that the assistant may work in.
 
     Args:
         folders: The working folder, and then any that are the assistant's own.
@@ -66,14 +66,15 @@ class Places:
             self._own += scratch
 
     def is_outside(self, path: str, here: str, *, only_read: bool = False) -> bool:
-        """Whether a path leaves these folders, also through a link. Without any, none does."""
+        """Whether a path leaves these folders, also through a link. False if none is known."""
         path = os.path.expanduser(re.sub(r"^\$\{?HOME\b\}?", "~", path.replace("\0", "")))
         if not self._own or _HARMLESS.fullmatch(path):
             return False
         if re.match(r"[A-Za-z]:[\\/]", path) and os.name != "nt":
             return True
         real = Path(os.path.realpath(os.path.join(here, path)))
-        return not any(map(real.is_relative_to, [*self._own, *map(Path, _PROGRAMS * only_read)]))
+        allowed = [*self._own, *_PROGRAMS] if only_read else self._own
+        return not any(map(real.is_relative_to, allowed))
 
 
 def danger_of(call: ToolCall, places: Places) -> str | None:
@@ -118,7 +119,8 @@ def _in_command(command: str, places: Places, here: str, depth: int = 0) -> Iter
             nested += [x for x in words[1:] if " " in x]
             nested += [x[0].partition("\n")[2] for x in HERE_DOCUMENT.finditer(command)]
         elif program == "find" and not _finds_only_generated(words):
-            yield from ["deletes files"] * ("-delete" in words)
+            if "-delete" in words:
+                yield "deletes files"
             nested += [shlex.join(words[n + 1 :]) for n, x in enumerate(words) if x[:5] == "-exec"]
         yield from _in_step(words, places, here)
         if program in ("cd", "pushd"):

@@ -70,7 +70,7 @@ def only_looks(call: ToolCall) -> bool:
 
 
 def is_looking(step: str) -> bool:
-    """The same for one program with its arguments."""
+    """Whether one program, with its arguments, only reads."""
     return bool(_LOOKING.fullmatch(step))
 
 
@@ -86,14 +86,18 @@ def reverts(call: ToolCall) -> bool:
 
 
 def task_type(lines: int, dangerous: bool) -> str | None:
-    """The type of a task that has changed so many lines; None if nothing shows it."""
+    """The type of a task that has changed this many lines; None if nothing shows its type."""
     if dangerous or not lines:
         return "T4" if dangerous else None
     return "T1" if lines < 20 else "T2" if lines <= 200 else "T3"
 
 
 def joined(running: list[str], calls: Iterable[ToolCall]) -> tuple[list[str], list[ToolCall]]:
-    """The slow commands of a task that still run, and the calls less the ends of other tasks'."""
+    """Match the ends of slow commands with their starts.
+
+    Returns:
+        The ids of the task's commands that still run, and the calls that belong to this task.
+    """
     running, own = list(running), []
     for call in calls:
         if call.session is not None and call.exit_code is None:

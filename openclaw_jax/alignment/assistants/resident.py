@@ -23,7 +23,7 @@ _IDLE_SECONDS, _LOOK_SECONDS, _ANSWER_SECONDS = 30 * 60, 2, 70
 
 
 def answer(message: Any, home: PathLike | None, profile: str, seed: int | None) -> dict[str, Any]:
-    """`Hook.answer` from the resident process. Without one, it is from here, and one is started."""
+    """Have the resident process answer a message. If none runs, answer it here and start one."""
     folder = profile_folder(home, profile)
     if (reply := _asked(folder, {"message": message, "seed": seed, "code": _code()})) is None:
         from openclaw_jax.alignment import hook

@@ -1,6 +1,7 @@
 """The engine as a Model Context Protocol server."""
 
 import contextvars
+import functools
 import os
 import threading
 import warnings
@@ -77,15 +78,14 @@ def make_server(open_engine: Callable[[], AlignmentEngine]) -> MCPServer:
         version=openclaw_jax.__version__,
         log_level="WARNING",
     )
-    engines: list[AlignmentEngine] = []
+    opened = functools.cache(open_engine)
     lock = threading.Lock()  # warnings are caught for the whole process
 
     def ask(call: Callable[[AlignmentEngine], Fields]) -> Fields:
         with lock, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             try:
-                engines[:] = engines or [open_engine()]
-                answer = call(engines[0])
+                answer = call(opened())
             except InputError as error:
                 raise ToolError(str(error)) from None
         heard = [str(w.message) for w in caught if issubclass(w.category, UserWarning)]

@@ -119,9 +119,8 @@ class Bayesian:
         used = count * len(context)
         mean = model["mean"][:, :used].reshape(filters, count, -1) @ context
         half = model["covariance"][:, :used, :used].reshape(filters, count, -1, count, len(context))
-        covariance = (_times(half, context) * context[:, None]).sum(2) * model["scale"][
-            :, None, None
-        ]
+        scale = model["scale"][:, None, None]
+        covariance = (_times(half, context) * context[:, None]).sum(2) * scale
         return mean @ codes.T, codes @ covariance @ codes.T
 
     def filter_weights(self, model: Model) -> Array:

@@ -28,10 +28,8 @@ def permitted(
         pleased: How many of those went well.
     """
     xp, heads = namespace(allowed, best), head_matrix(sizes)
-    high, unasked = (
-        _mark(sizes, "automation_level", "high"),
-        _mark(sizes, "confirmation_needed", False),
-    )
+    high = _mark(sizes, "automation_level", "high")
+    unasked = _mark(sizes, "confirmation_needed", False)
     bold, only_one = high | unasked, (allowed * (heads.T @ heads)).sum(-1) == 1
     exempt = only_one | (best >= _WANTED)
     weaker = xp.where(best @ high < best @ unasked, high, unasked)

@@ -4,13 +4,7 @@ import dataclasses
 import itertools
 
 from openclaw_jax.alignment.learners.learner import Model
-from openclaw_jax.alignment.terms import (
-    SIZES,
-    STATE_SIZE,
-    Array,
-    by_head,
-    namespace,
-)
+from openclaw_jax.alignment.terms import SIZES, STATE_SIZE, Array, by_head, namespace
 
 
 @dataclasses.dataclass(frozen=True)

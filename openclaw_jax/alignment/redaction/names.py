@@ -91,8 +91,10 @@ def spans(text: str) -> Iterator[Span]:
         is_code = re.match(r"[A-Z][a-z]", name["tail"] or "")  # "PasswordForm is slow"
         is_told = (sure and not is_code) or bool(is_mine.search(before + name[0]))
         yield from _told(text, end, before, is_told)
-        yield from _told_later(text, end) if is_told or name[0] == "token" else ()
-        yield from _beside(text, end) if name[0] != "pin" else ()
+        if is_told or name[0] == "token":
+            yield from _told_later(text, end)
+        if name[0] != "pin":
+            yield from _beside(text, end)
         if not text.isascii():
             yield from _told_in_chinese(text, end, sure)
     if names:
@@ -113,7 +115,8 @@ def _assigned(text: str, end: int, before: str, name: str, sure: bool) -> Iterat
         return
     is_wordy = is_a(_LINKING, value.text) or is_a(_DESCRIBING, value.text)
     if is_a("pin|otp", name) and not sure:
-        yield from [value.span] if is_a(r"\d{4,}", value.text) else []
+        if is_a(r"\d{4,}", value.text):
+            yield value.span
         return
     is_argument = rule(r" (?:to|as|into|through|along|down)\b").match(text, match.end())
     if is_a("pass", name) and not sign and is_argument:  # as in "pass n_jobs=4 to the search"
@@ -154,7 +157,8 @@ def _told(text: str, end: int, before: str, sure: bool) -> Iterator[Span]:
     sure |= text[:end].endswith("token") and value.text.count("-") >= 2
     sure &= (match["verb"] or "").strip() != "are"  # "passwords are ..." describes them
     if is_a(r"\d{4,}", value.text):
-        yield from [value.span] if sure or match["verb"] else []
+        if sure or match["verb"]:
+            yield value.span
     elif value.is_made_up:
         yield value.span
     elif sure and match["verb"] and not is_a(f"{REFERENCE}|{TECHNICAL}", value.text):
@@ -191,10 +195,10 @@ def _told_in_chinese(text: str, end: int, sure: bool) -> Iterator[Span]:
         is_direct = sure and not match["between"] and "用" not in match[0]
         if value.is_made_up or (is_direct and not is_a(f"{REFERENCE}|{TECHNICAL}", value.text)):
             yield value.span
-    elif sure and (
-        match := rule(rf"(?:是|改成|改为)(?P<value>{_HAN}{{2,12}}\w*)").match(text, end)
-    ):
-        yield from [] if rule(_CHINESE_DESCRIBING).match(match["value"]) else [match.span("value")]
+    elif sure:
+        match = rule(rf"(?:是|改成|改为)(?P<value>{_HAN}{{2,12}}\w*)").match(text, end)
+        if match and not rule(_CHINESE_DESCRIBING).match(match["value"]):
+            yield match.span("value")
 
 
 def _beside(text: str, end: int) -> Iterator[Span]:

@@ -78,7 +78,7 @@ class Meaning(NamedTuple):
         return next((x for x in map(LABELS.get, self.labels) if isinstance(x, bool)), None)
 
     def fields(self) -> dict[str, Any]:
-        """This as feedback."""
+        """The fields of the feedback that these words amount to."""
         verdict = {} if self.accepted is None else {"accepted": self.accepted}
         return verdict | (
             {"correction": self.correction, "once": self.once} if self.correction else {}
@@ -90,14 +90,17 @@ class Listener:
 
     Args:
         embeddings: The profile's setting: None, "none", or a folder with a copy of the model.
-        download: Fetch the model if a message needs it, where a hook could not wait for that.
+        download: Fetch the model if a message needs it. A hook cannot wait for that.
     """
 
     def __init__(self, embeddings: str | None, *, download: bool = False) -> None:
         self._model, self._download = embeddings or EMBEDDINGS, download
 
     def meaning(self, message: str) -> Meaning | None:
-        """That of a message, or of its first two sentences and its last; None for no feedback."""
+        """What a message means, or None if it is no feedback.
+
+        The whole message is read, and so are its first two sentences and its last.
+        """
         text = message.strip()[:1000]
         parts = [] if "```" in text else [x for x in _BREAKS.split(text) if x.strip()]
         pieces = [
@@ -137,7 +140,7 @@ class Listener:
         return {pieces[x]: str(labels[x]) for x in kept}
 
     def load(self, *, download: bool) -> SentenceEncoder | None:
-        """The model; None if it is not wanted, not installed or not to be had now."""
+        """The model; None if it is turned off, not installed, or not downloaded."""
         if self._model == "none" or (self._model == EMBEDDINGS and not has_embeddings()):
             return None
         try:
