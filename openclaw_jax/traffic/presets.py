@@ -11,7 +11,7 @@ from openclaw_jax.core.preset_tables import Preset
 
 
 def _borrowed(steps: int, shared: dict[str, Any], **settings: Any) -> Preset:
-    """A preset for a pair whose work, if release 0.2.0 began it, started from the defaults."""
+    """A preset that release 0.2.0 lacked, so work begun under that release used the defaults."""
     return tuned(steps, shared, **settings)._replace(formerly="none")
 
 
@@ -34,6 +34,7 @@ _SAC = dict(
     warmup_steps=4000,
     replay_capacity=200_000,
 )
+_FLASH_SAC = dict(num_envs=32, updates_per_iteration=1, warmup_steps=4000)
 
 # A low discount matters most: a day's later rewards nearly cancel, and only add noise.
 PRESETS = {
@@ -90,8 +91,7 @@ PRESETS = {
         "Corridor-v0": _borrowed(600_000, _SAC, gamma=0.9, num_envs=32),
     },
     "flashsac": {
-        "Corridor-v0": tuned(
-            1_000_000, num_envs=32, updates_per_iteration=1, n_step=3, gamma=0.95, warmup_steps=4000
-        ),
+        "Traffic-v0": tuned(200_000, _FLASH_SAC, gamma=0.75),
+        "Corridor-v0": tuned(1_000_000, _FLASH_SAC, n_step=3, gamma=0.95),
     },
 }

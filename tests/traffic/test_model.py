@@ -225,3 +225,8 @@ def test_every_agent_starts_from_a_low_discount(agent, name):
     assert gamma == 0.96 if (agent, name) == ("ppo", "Corridor-v0") else gamma < 0.95
     had_one = agent == "td3" or (agent, name) == ("ppo", "Traffic-v0")
     assert bool(starting_point(agent, name, None, released=True).settings) == had_one
+
+
+@pytest.mark.parametrize(("name", "gamma"), [("Traffic-v0", 0.75), ("Corridor-v0", 0.95)])
+def test_flashsac_starts_from_a_low_discount(name, gamma):
+    assert starting_point("flashsac", name, None).settings["gamma"] == gamma
