@@ -265,38 +265,27 @@ def _open(path: Path) -> "oc.Run":
 
 
 def _evaluate(arguments: Evaluate) -> None:
-    from openclaw_jax.recommender.protocols import env_of, with_users
+    from openclaw_jax.recommender.evaluation import describe_results
     from openclaw_jax.reporting.style import check_picture_path
 
     device, split = on_device(arguments.device), arguments.split
     out = arguments.out or arguments.run / f"success_by_turn{'_valid' * (split == 'valid')}.png"
     check_picture_path(out)
-    env = env_of(run := _open(arguments.run))
-    mistakes = "wrong_rate", "unsure_rate", "wrong_nos", "need_rate"
-    errors = {name: getattr(arguments, name) for name in mistakes}
-    env = with_users(env, **errors)
+    run = _open(arguments.run)
     with device:
-        result = recommender.evaluate(
-            run, data=arguments.data, split=split, seed=arguments.seed, **errors
+        results = recommender.evaluate(
+            run,
+            data=arguments.data,
+            split=split,
+            seed=arguments.seed,
+            wrong_rate=arguments.wrong_rate,
+            unsure_rate=arguments.unsure_rate,
+            wrong_nos=arguments.wrong_nos,
+            need_rate=arguments.need_rate,
         )
-    result.plot(out)
-    saved, effort = result.turns_saved(), result.effort_saved()
-    facts: dict[str, Any] = {"folder": arguments.run, "split": split, "pairs": result.pairs}
-    facts |= {"questions": env.questions, **{name: getattr(env, name) for name in errors}}
-    facts |= {**result.figures, "turns_saved": saved._asdict(), "diverged": result.diverged}
-    facts |= {"list_cost": result.list_cost, "effort_saved": effort._asdict()}
-    interval = "{:.2f} ({:.2f} to {:.2f})".format
-    lines = [
-        f"{result.pairs:,} {split} pairs, K = {env.questions}. {result.users}",
-        str(result),
-        "The first three have the same shortlists. The last two prune, and have weaker ones.",
-        f"The effort counts a question as 1, and a list as {result.list_cost:g}.",
-        f"Against the rule, the agent saves an effort of {interval(*effort)}, and "
-        f"{interval(*saved)} turns. These are 95% intervals.",
-        f"See {out}",
-    ]
-    facts |= {"success_by_turn": result.success_by_turn, "picture": out}
-    report(facts, "\n".join(lines), as_json=arguments.json)
+    results.plot(out)
+    facts = {"folder": arguments.run, "split": split, **results.summary(), "picture": out}
+    report(facts, f"{describe_results(results, split)}\nSee {out}", as_json=arguments.json)
 
 
 def _chat(arguments: Chat) -> None:

@@ -18,7 +18,13 @@ from openclaw_jax.io.files import PathLike
 from openclaw_jax.recommender.baselines import AbsGreedy, MaxEntropy, best_rule
 from openclaw_jax.recommender.dialogue import rules
 from openclaw_jax.recommender.dialogue.simulator import Simulator, Visit
-from openclaw_jax.recommender.protocols import as_protocol, env_of, on_catalogue, with_users
+from openclaw_jax.recommender.protocols import (
+    TRUTHFUL,
+    as_protocol,
+    env_of,
+    on_catalogue,
+    with_users,
+)
 from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.reporting import style
 from openclaw_jax.reporting.statistics import Estimate, mean_interval
@@ -53,6 +59,7 @@ class Results:
             A failure counts as one list more.
         list_cost: That of the run. In the published protocol it is 1, so effort equals turns.
         users: A sentence on the simulated users' mistakes.
+        settings: The environment's `questions`, and its users' rates of mistakes.
         diverged: Whether the agent's training reached NaN or infinity.
     """
 
@@ -63,6 +70,7 @@ class Results:
     effort: dict[str, np.ndarray]
     list_cost: float
     users: str
+    settings: dict[str, Any]
     diverged: bool = False
 
     def turns_saved(self, against: str = "rule") -> Estimate:
@@ -72,6 +80,19 @@ class Results:
     def effort_saved(self, against: str = "rule") -> Estimate:
         """The same for the effort, in questions."""
         return _saved(self.effort, against)
+
+    def summary(self) -> dict[str, Any]:
+        """All figures as plain values, for JSON."""
+        return {
+            "pairs": self.pairs,
+            **self.settings,
+            **self.figures,
+            "turns_saved": self.turns_saved()._asdict(),
+            "diverged": self.diverged,
+            "list_cost": self.list_cost,
+            "effort_saved": self.effort_saved()._asdict(),
+            "success_by_turn": self.success_by_turn,
+        }
 
     def __repr__(self) -> str:
         rows = [
@@ -95,6 +116,19 @@ class Results:
         axes.set_title(f"{self.pairs:,} conversations\n{self.users.rstrip('.')}")
         axes.legend(frameon=False, loc="lower right")
         return style.save_figure(figure, path)
+
+
+def describe_results(results: Results, split: str) -> str:
+    """The result of `evaluate`, as text for a person."""
+    interval = "{:.2f} ({:.2f} to {:.2f})".format
+    return (
+        f"{results.pairs:,} {split} pairs, K = {results.settings['questions']}. {results.users}\n"
+        f"{results}\n"
+        "The first three have the same shortlists. The last two prune, and have weaker ones.\n"
+        f"The effort counts a question as 1, and a list as {results.list_cost:g}.\n"
+        f"Against the rule, the agent saves an effort of {interval(*results.effort_saved())}, and "
+        f"{interval(*results.turns_saved())} turns. These are 95% intervals."
+    )
 
 
 def _saved(costs: dict[str, np.ndarray], against: str) -> Estimate:
@@ -172,7 +206,8 @@ def compare(players: dict[str, tuple[Policy, Simulator]], pairs: np.ndarray, see
     plays = np.bincount(world.user_items[:, 1], minlength=len(world.item_vectors))
     in_tail = (plays[pairs[:, 1:]] <= np.quantile(plays, 1 - _HEAD_SHARE)).all(1)
     figures: dict[str, dict[str, float]] = {name: {} for name in HEADINGS}
-    curves, last_turns, effort, list_cost = {}, {}, {}, getattr(first, "list_cost", 1.0)
+    curves, last_turns, effort = {}, {}, {}
+    list_cost = getattr(first, "list_cost", 1.0)
     for name, future in pending.items():
         results, shown = future.result()
         found, turns = results["success"] > 0, results["turns"]
@@ -184,9 +219,9 @@ def compare(players: dict[str, tuple[Policy, Simulator]], pairs: np.ndarray, see
         row = *curves[name][4::5], *means, tail
         for metric, value in zip(figures, row, strict=True):
             figures[metric][name] = float(value)
-    return Results(
-        len(pairs), figures, curves, last_turns, effort, list_cost, _describe_users(first)
-    )
+    users = _describe_users(first)
+    settings = {name: getattr(first, name) for name in ("questions", *TRUTHFUL)}
+    return Results(len(pairs), figures, curves, last_turns, effort, list_cost, users, settings)
 
 
 def _describe_users(env: Simulator) -> str:

@@ -9,6 +9,8 @@ from openclaw_jax.recommender.data.world import build_world
 from openclaw_jax.recommender.dialogue.simulator import Simulator
 from openclaw_jax.training.run import Run
 
+TRUTHFUL = {"wrong_rate": 0, "unsure_rate": 0, "wrong_nos": 0, "need_rate": 1}
+
 
 def env_of(run: Run) -> Simulator:
     """A run's environment, which must be one of the recommender's."""
@@ -43,7 +45,6 @@ def with_users(
     need_rate: float | None = None,
 ) -> Simulator:
     """The environment whose users make only these mistakes. With none given, it stays as it is."""
-    truthful = {"wrong_rate": 0, "unsure_rate": 0, "wrong_nos": 0, "need_rate": 1}
-    values = zip(truthful, (wrong_rate, unsure_rate, wrong_nos, need_rate), strict=True)
+    values = zip(TRUTHFUL, (wrong_rate, unsure_rate, wrong_nos, need_rate), strict=True)
     given = {name: value for name, value in values if value is not None}
-    return env.replace(**truthful | given) if given else env
+    return env.replace(**TRUTHFUL | given) if given else env
