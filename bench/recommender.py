@@ -70,10 +70,8 @@ def fallible(
     Each cell has SR@15, the turns, the items shown and the effort. With a list cost of 1, the
     rule that prunes is there too.
     """
-    found, settings = (
-        collections.defaultdict(list),
-        {"list_cost": list_cost, "questions": questions},
-    )
+    found = collections.defaultdict(list)
+    settings = {"list_cost": list_cost, "questions": questions}
     for done, seed in enumerate(seeds, 1):
         env = oc.make_env("Recommend-v1", data=data, pretraining_seed=seed, **settings)
         run = _trained(env, seed)

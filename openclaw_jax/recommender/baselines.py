@@ -68,9 +68,8 @@ class MaxEntropy(Policy):
     ) -> tuple[jax.Array, jax.Array]:
         chance = jnp.minimum(1, SHORTLIST / obs["counts"][:, 1])
         recommend = draws.uniform(key, chance.shape) < chance
-        return in_given_order(recommend, self.spec), jnp.log(
-            jnp.where(recommend, chance, 1 - chance)
-        )
+        log_prob = jnp.log(jnp.where(recommend, chance, 1 - chance))
+        return in_given_order(recommend, self.spec), log_prob
 
 
 def best_rule(env: Simulator) -> Policy:

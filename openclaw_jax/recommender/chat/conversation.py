@@ -254,6 +254,7 @@ class Conversation:
 
     def reasons(self) -> list[Reason]:
         """The answers for and against each item of the latest prompt. A question has none."""
+        # Reading `prompt` first replaces a turn whose entries have all left the catalogue.
         if self.prompt is None and not self._story.turns:
             return []
         shelf, turn, heard = self._shelf, self._story.turns[-1], self._heard()

@@ -21,6 +21,7 @@ from openclaw_jax.recommender.data.world import SHORTLIST, bare_world
 from openclaw_jax.recommender.dialogue import rules
 from openclaw_jax.recommender.dialogue.rules import NO, TURNS, UNSURE, YES, Move
 from openclaw_jax.recommender.dialogue.simulator import Person, Simulator
+from openclaw_jax.recommender.presets import Protocol
 from openclaw_jax.recommender.protocols import as_protocol, env_of
 from openclaw_jax.recommender.published.env import Recommend
 from openclaw_jax.training.run import Run
@@ -66,7 +67,7 @@ class Model:
         self._arrays, self._structure = jax.tree.flatten(jax.device_put((policy, env)))
 
     @property
-    def protocol(self) -> Any:
+    def protocol(self) -> Protocol:
         """Its name in a story."""
         return "belief" if self.source.tolerant else "published"
 
@@ -155,7 +156,8 @@ def _next_move(
     policy: Policy, env: Simulator, person: Person, past: jax.Array, counts: jax.Array
 ) -> jax.Array:
     """`[2, SHORTLIST]`: the items to show, and the attributes to ask about."""
-    (taken, must_show), state, size = counts, env.meet(person), env.questions
+    taken, must_show = counts
+    state, size = env.meet(person), env.questions
 
     def hear(turn: jax.Array, dialogue: Any) -> Any:
         shown, asked, answers = past[turn]

@@ -122,11 +122,8 @@ class Reader:
 
     def _read(self, clause: str) -> list[Wish]:
         """The wishes in a clause. A denial covers the next phrase, and any that are joined on."""
-        (phrases, trailing), wishes, is_denied = (
-            self._phrases(clause, guess=True),
-            list[Wish](),
-            False,
-        )
+        phrases, trailing = self._phrases(clause, guess=True)
+        wishes, is_denied = list[Wish](), False
         for place, phrase in enumerate(phrases):
             words, found, before = phrase
             if words == "free" and place and not before and wishes[-1].kind == "wanted":

@@ -17,9 +17,13 @@ from openclaw_jax.io.documents import parse_json
 from openclaw_jax.io.files import check_version
 from openclaw_jax.recommender.data.world import SHORTLIST
 from openclaw_jax.recommender.dialogue.rules import TURNS
+from openclaw_jax.recommender.presets import Protocol
 
 FORMAT_VERSION = 1
-MOST_WISHES, MOST_LIKED, MOST_CARRIED = 12, 20, 64  # which keep the JSON under 4 kB
+# These limits keep the JSON under 4 kB.
+MOST_WISHES = 12  # in the opening
+MOST_LIKED = 20
+MOST_CARRIED = 64  # excluded items that are saved with a conversation
 MOST_BYTES = 16_384  # of JSON that is read, which may have been indented since
 SKIPPED = "!"  # the answer "just show me"
 _WHAT, _ADVICE = "The saved conversation", "Start a new one."
@@ -44,7 +48,7 @@ class Story(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
 
     run: str  # its id
-    protocol: Literal["belief", "published"]
+    protocol: Protocol
     user: Annotated[str, _marks(1)] = ""
     liked: Annotated[str, _marks(MOST_LIKED)] = ""
     show_rated: bool = False

@@ -19,7 +19,9 @@ _EMBEDDED = 1000  # the commonest attributes, whose meaning is known
 _SHORTEST, _NEAR = 5, 83
 # Single words all resemble each other. A frame around them, and taking away a share of the
 # attributes' mean vector, bring out the differences. bench/openings.toml has the examples.
-_FRAME, _CENTRING, _ALIKE, _CLEAR = "something {}", 0.6, 0.4, 0.1
+_FRAME, _CENTRING = "something {}", 0.6
+_ALIKE = 0.4  # the least cosine between a word and the attribute that it means
+_CLEAR = 0.1  # the least lead of that attribute over another of its column
 
 
 def words_of(text: str) -> list[str]:

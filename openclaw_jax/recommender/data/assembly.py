@@ -40,11 +40,9 @@ def assemble(tables: Mapping[str, Table], *, drop_stale_pairs: bool = False) -> 
         return in_order(text for column in cells for text in column)
 
     listing = tables.get("items", tables["item_attributes"])
-    users, items, attributes = (
-        in_order([*ids("user", "friend"), *filter(None, dislikes["user"])]),
-        in_order(listing.cells["item"]),
-        ids("attribute"),
-    )
+    users = in_order([*ids("user", "friend"), *filter(None, dislikes["user"])])
+    items = in_order(listing.cells["item"])
+    attributes = ids("attribute")
     numbers = {
         column: {text: number for number, text in enumerate(known)}
         for columns, known in (

@@ -58,10 +58,8 @@ def _with_every_split(table: Table) -> Table:
     """An interaction without a split is for training, unless another row gives it one."""
     if all(table.cells.get("split", ())):
         return table
-    keys, splits = (
-        list(zip(table.cells["user"], table.cells["item"], strict=True)),
-        table.cells["split"],
-    )
+    keys = list(zip(table.cells["user"], table.cells["item"], strict=True))
+    splits = table.cells["split"]
     given = {key: split for key, split in zip(keys, splits, strict=True) if split}
     filled = [split or given.get(key, "train") for key, split in zip(keys, splits, strict=True)]
     return dataclasses.replace(table, cells=table.cells | {"split": filled})

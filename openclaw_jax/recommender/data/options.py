@@ -84,7 +84,7 @@ class Ratings:
     @property
     def has_no_ratings(self) -> bool:
         """Whether the user has said that every row counts as liking."""
-        return str(self.rating_column).lower() == "none" and self.rating_column is not None
+        return self.rating_column is not None and str(self.rating_column).lower() == "none"
 
     def refuse(self, names: Sequence[str], why: str) -> None:
         """Refuse any of these options that is given, since it would have no effect."""

@@ -15,7 +15,10 @@ from scipy import optimize, sparse
 from openclaw_jax.recommender.data.catalogue import VALID, Catalogue, matrix, of_split, row_of
 
 _KEPT = 768  # items per user whose personal part is stored
-_FITTED_USERS, _FEWER_USERS, _FITTED_ROWS, _BLOCK_NUMBERS = 1000, 300, 2_000_000, 2**21
+_FITTED_USERS = 1000  # the most users on whom the weights are fitted
+_FEWER_USERS = 300  # the same, while a person waits for the result
+_FITTED_ROWS = 2_000_000  # no further user is added once there are so many candidates
+_BLOCK_NUMBERS = 2**21  # users × items whose features are in memory at once
 _GENERAL = 4  # features that do not depend on the user
 _NAMED = 3  # the liked items that a new user is taken to name, when the weights are fitted
 

@@ -22,7 +22,6 @@ from openclaw_jax.recommender.dialogue.rules import NO, TURNS, UNSURE, YES, Move
 
 Observation = dict[str, jax.Array]
 
-_ENCODING_HELP = "The tables' encoding, such as cp1250, if it is not recognised."
 _SOURCES = ("data", "encoding", "pretraining_seed", "trust_user_attributes")  # of a `World`
 
 
@@ -72,7 +71,9 @@ class Simulator(Env, Settings):
     trust_user_attributes: bool = setting(
         False, "Keep a user's attribute even if none of their training items has it."
     )
-    encoding: str | None = setting(None, _ENCODING_HELP)
+    encoding: str | None = setting(
+        None, "The tables' encoding, such as cp1250, if it is not recognised."
+    )
     # Derived from `data`, and stored so that a run opens without it.
     fingerprint: Any = None
     world: Any = None  # a World

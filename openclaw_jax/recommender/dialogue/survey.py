@@ -1,5 +1,7 @@
 """Sums over the candidates' attributes, and the top-k selection that makes shortlists."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
@@ -9,6 +11,15 @@ from openclaw_jax.core.pytree import take
 from openclaw_jax.recommender.data.world import SHORTLIST, World
 
 _CHUNK = 128  # rows of attributes that are summed at once
+
+
+class _Catalogue(NamedTuple):
+    """The arrays of a `World` that a survey reads."""
+
+    rows: jax.Array
+    row_starts: jax.Array
+    vectors: jax.Array  # of the items
+    zeros: jax.Array  # [attributes]: the sums before any item is added
 
 
 def survey(
@@ -21,20 +32,17 @@ def survey(
         `[accepted, D]`: the sum of the vectors of the candidates that have each accepted one.
     """
     zeros = jnp.zeros(len(world.types), jnp.float32)
-    arrays = world.rows, world.row_starts, world.item_vectors, zeros, items, weights, accepted
-    return jax.lax.platform_dependent(*arrays, cpu=_survey_candidates, default=_survey_all_rows)
+    catalogue = _Catalogue(world.rows, world.row_starts, world.item_vectors, zeros)
+    return jax.lax.platform_dependent(
+        catalogue, items, weights, accepted, cpu=_survey_candidates, default=_survey_all_rows
+    )
 
 
 def _survey_all_rows(
-    rows: jax.Array,
-    row_starts: jax.Array,
-    vectors: jax.Array,
-    zeros: jax.Array,
-    items: jax.Array,
-    weights: jax.Array,
-    accepted: jax.Array,
+    catalogue: _Catalogue, items: jax.Array, weights: jax.Array, accepted: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """`survey` without a loop, for an accelerator. Other items get the weight 0."""
+    rows, row_starts, vectors, zeros = catalogue
     owner = jnp.repeat(
         jnp.arange(len(vectors)), jnp.diff(row_starts), total_repeat_length=len(rows)
     )
@@ -46,19 +54,14 @@ def _survey_all_rows(
 
 @sequential_vmap
 def _survey_candidates(
-    rows: jax.Array,
-    row_starts: jax.Array,
-    vectors: jax.Array,
-    zeros: jax.Array,
-    items: jax.Array,
-    weights: jax.Array,
-    accepted: jax.Array,
+    catalogue: _Catalogue, items: jax.Array, weights: jax.Array, accepted: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """`survey` over only the rows of candidates, which are few after a turn or two.
 
     A batch runs one conversation at a time. Otherwise, each would take as long as the one with the
     most candidates.
     """
+    rows, row_starts, vectors, zeros = catalogue
     counts = jnp.where(weights > 0, row_starts[items + 1] - row_starts[items], 0)
     ends = jnp.cumsum(counts)
 

@@ -158,7 +158,7 @@ class Recommender(OptimizingAgent):
         return pi.replace(order_weight=jnp.full_like(pi.order_weight, self.order_weight))
 
     def adopt(self, state: RecommenderState, policy: Policy) -> RecommenderState:
-        """It needs `carry_over` too, since the policy holds only what the graph's weights give."""
+        """Start from a policy. It lacks the graph's weights, which `carry_over` brings."""
         own = filled_from(state.learner.policy, policy, "The run to start from")
         return state.replace(
             learner=state.learner.replace(policy=own, targets=own.params["entries"])
@@ -231,9 +231,8 @@ class Recommender(OptimizingAgent):
             block, (state.learner, state.graph_params, state.graph_optimizer), keys
         )
         tail, head = map(sum, zip(*(m.sizes for m in learner.memories), strict=True))
-        return state.replace(
-            learner=learner, graph_params=params, graph_optimizer=optimizer_state
-        ), {
+        state = state.replace(learner=learner, graph_params=params, graph_optimizer=optimizer_state)
+        return state, {
             **jax.tree.map(jnp.mean, losses),
             "asking": (rollout.action[..., 0] <= 0).mean(),
             "head_share": head / jnp.maximum(tail + head, 1),
@@ -258,10 +257,8 @@ class Recommender(OptimizingAgent):
 
     def targets(self, learner: Learner, replay: Replay, slots: jax.Array) -> jax.Array:
         """The regression targets y of the transitions in some slots."""
-        pi, (window, stored) = (
-            learner.policy,
-            replay.following(slots, self.n_step + 1, self.num_envs),
-        )
+        pi = learner.policy
+        window, stored = replay.following(slots, self.n_step + 1, self.num_envs)
         reward, ended = take((replay.items.reward, replay.items.ended), window[:-1])
         total, _ = n_step_return(reward, ended, stored[:-1], gamma=self.gamma)
         x = pi.encode(take(replay.items.obs, window[-1]))

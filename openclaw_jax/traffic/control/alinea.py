@@ -26,7 +26,8 @@ def rates(env: Corridor, obs: jax.Array, parameters: jax.Array) -> jax.Array:
     few vehicles come. The corridor's own rules add the queue override.
     """
     readings, _, levels = env.read_sensors(obs)
-    cells, meters, (gain, set_point, headroom, weight) = env.cells, env.meters, parameters.T
+    cells, meters = env.cells, env.meters
+    gain, set_point, headroom, weight = parameters.T
     merges, places = cells.entry_cells[meters.entries], cells.detector_cells
     density = measured_density(readings.flows / cells.widths[places], readings.speeds)
     entering = readings.entering[meters.entries]

@@ -99,9 +99,8 @@ def _run(policy: Policy, env: Corridor, days: jax.Array, keys: jax.Array) -> Tra
             action, memory = policy.step(memory, obs, **told)
             after, obs, minute = env.advance(key, before, action)
             reward = env.reward(before.delay - after.delay, before.posted, after.posted)
-            return (after, obs, memory, reward), Trace(
-                minute, after.posted.levels, env.rates(after.posted)
-            )
+            trace = Trace(minute, after.posted.levels, env.rates(after.posted))
+            return (after, obs, memory, reward), trace
 
         keys = draws.split(key, env.max_steps + 1)
         start = *env.start_day(keys[-1], day, env.diagram), policy.initial_memory(), jnp.float32(0)

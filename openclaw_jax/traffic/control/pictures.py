@@ -147,10 +147,8 @@ def _draw_meters(rates: Any, queues: Any, env: Corridor, trace: Trace, day: int)
     """Each meter's rate while it is on, and its queue beside its storage."""
     edges = np.arange(env.max_steps + 1)
     for index, (entry, meter) in enumerate(env.layout.meters.items()):
-        label, color = (
-            style.literal(env.layout.label(env.layout.on_ramps[entry - 1])),
-            style.color(index),
-        )
+        label = style.literal(env.layout.label(env.layout.on_ramps[entry - 1]))
+        color = style.color(index)
         shown = np.where(np.isinf(trace.rates[day, :, index]), np.nan, trace.rates[day, :, index])
         rates.step(edges, np.append(shown, shown[-1]), where="post", color=color)
         queues.plot(

@@ -26,7 +26,7 @@ class Search(NamedTuple):
     days: int
 
 
-_SEARCH = Search(12, 48, 8, 128)  # about 9 million steps, which is more than PPO's preset has
+_SEARCH = Search(12, 48, 8, 128)  # 8.8 million steps, a little more than PPO's preset has
 
 
 class Rules(Policy):

@@ -108,10 +108,8 @@ class Series:
         else:
             before, after = np.nan_to_num([np.diff(rates)[:-1], np.diff(rates)[1:]])
             steepest = np.abs([2 * before, 2 * after, (before + after) / 2]).min(0)
-            slopes, own = (
-                np.where(before * after > 0, np.sign(after) * steepest, 0),
-                slots - slots[0],
-            )
+            slopes = np.where(before * after > 0, np.sign(after) * steepest, 0)
+            own = slots - slots[0]
             flows = rates[1 + own] + slopes[own] * (moments - slots - 0.5)
         return flows.reshape(self._minutes, -1).mean(1)
 

@@ -10,9 +10,10 @@ from openclaw_jax.traffic.model.layout import Layout
 from openclaw_jax.traffic.model.ramp_flows import plausible_peaks, typical_peak
 
 BLOCK = 5  # the least minutes over which readings are averaged
-# The most by which a model may be off: as a share of the vehicle-hours, as a share of a detector's
-# vehicles, and in a detector's mean speed (km/h).
-_HOURS, _VEHICLES, _SPEED = 0.15, 0.1, 15.0
+# The most by which a model may be off.
+_HOURS = 0.15  # as a share of the vehicle-hours
+_VEHICLES = 0.1  # as a share of a detector's vehicles
+_SPEED = 15.0  # km/h, in a detector's mean speed
 _RUSH_HOUR = 0.85  # counts hold a rush hour if they reach this share of the origin's peak
 
 

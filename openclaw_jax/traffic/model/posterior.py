@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize, special
 
-_ROUNDS, _AVERAGED, _MEMBERS = 28, 12, 96
+_ROUNDS = 28
+_AVERAGED = 12  # the last rounds, whose clouds give the result
+_POINTS = 96  # the fewest in a cloud
 _EFFECTIVE = 0.3  # the least share of the cloud that a round's weights may rest on
 _INDEPENDENT = 20  # errors last, so a day is worth only about so many independent readings
 
@@ -30,8 +32,10 @@ def posterior(
     """The values' mean and covariance. The first guess also settles what the scores leave open.
 
     Args:
-        scores: For values `[members, unknowns]` and a round's number, `[members, days]`. They are
-            positive, and lower is better.
+        scores: Given values `[points, unknowns]` and a round's number, it gives positive scores
+            `[points, days]`. Lower is better.
+        guess: The first guess of each value.
+        unknowns: Their ranges.
     """
     low, high, doubt = np.array(unknowns).T
     guess, random = guess.clip(low, high), np.random.default_rng(0)
@@ -57,7 +61,7 @@ def posterior(
 
 def _balanced(random: np.random.Generator, size: int) -> np.ndarray:
     """Standard normal points in opposite pairs, whose covariance is exactly the identity."""
-    points = random.standard_normal((max(_MEMBERS // 2, 4 * size), size))
+    points = random.standard_normal((max(_POINTS // 2, 4 * size), size))
     points = np.concatenate([points, -points])
     return points @ linalg.inv(linalg.cholesky(points.T @ points / len(points)))
 

@@ -69,7 +69,9 @@ class _Road:
         self.sumo, self.env, self.network, self.trips = sumo, env, network, trips
         self.loops = [[name for name, _, _ in station] for station in network.loops()]
         self.entries = [[network.pieces[0].name], *map(network.ramp_edges, range(env.entries - 1))]
-        self.second, self.arrived, self.metres_of_arrived, self.metres = 0, 0, 0.0, 0.0
+        self.second = 0
+        self.arrived = 0  # the vehicles that have left the road
+        self.metres, self.metres_of_arrived = 0.0, 0.0  # driven so far: by all, and by those
         self.route_metres = network.route_lengths()
         self.signals = [Signal(sumo, ramp) for ramp in network.storage]
 

@@ -60,9 +60,8 @@ def import_network(
     net = _read(Path(network))
     edges = _edges(net, names if isinstance(names, list) else names.replace(",", " ").split())
     layout, notes = _layout(net, edges, units, network)
-    write_file(
-        out, f"# {_GUESSED.replace('. ', '.' + chr(10) + '# ')}\n{layout.to_toml()}".encode()
-    )
+    comment = _GUESSED.replace(". ", ".\n# ")
+    write_file(out, f"# {comment}\n{layout.to_toml()}".encode())
     return [*notes, _GUESSED]
 
 
