@@ -9,7 +9,7 @@ import contextlib
 import json
 import os
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from openclaw_jax.core.errors import InputError
@@ -17,6 +17,7 @@ from openclaw_jax.io.files import PathLike, naming_failures, replacing, write_at
 
 FORMAT_VERSION, LIST = 1, ".openclaw-jax-files"
 _Mark = tuple[int, int]  # a content's size and its CRC-32
+_Listed = dict[str, list[_Mark]]  # what was written under each name, oldest first
 _EMPTY: _Mark = 0, 0
 _MOST_MARKS = 32  # for one file; beyond that, the list is written anew without the old ones
 
@@ -24,35 +25,42 @@ _MOST_MARKS = 32  # for one file; beyond that, the list is written anew without 
 def check_replaceable(*paths: PathLike) -> None:
     """Refuse, before any work starts, to write where that would destroy something."""
     for path in map(Path, paths):
-        check_writable(path.parent)
-        if os.path.isdir(path):
-            raise InputError(f"{path} is a folder. Name a file, such as {_unused_file(path)}.")
-        marks = _listed(path.parent).get(path.name, [])
-        if os.path.lexists(path) and not _has_one_of(path, {_EMPTY, *marks}):
-            origin = "has changed since" if set(marks) - {_EMPTY} else "exists, with no record that"
-            raise InputError(
-                f"{path} {origin} openclaw_jax wrote it, so it is not replaced. Move or delete it, "
-                f"or write somewhere else, such as {_unused_file(path)}."
-            )
+        _check(path, _listed(path.parent))
+
+
+def _check(path: Path, listed: _Listed) -> None:
+    check_writable(path.parent)
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder. Name a file, such as {_unused_file(path)}.")
+    marks = listed.get(path.name, [])
+    if os.path.lexists(path) and not _has_one_of(path, {_EMPTY, *marks}):
+        origin = "has changed since" if set(marks) - {_EMPTY} else "exists, with no record that"
+        raise InputError(
+            f"{path} {origin} openclaw_jax wrote it, so it is not replaced. Move or delete it, "
+            f"or write somewhere else, such as {_unused_file(path)}."
+        )
 
 
 def write_file(path: PathLike, content: bytes) -> None:
     """Write a file atomically, unless that would replace one that is not ours."""
     path, mark = Path(path), _mark(content)
+    listed = _listed(path.parent)
     if not (_has_one_of(path, {mark}) and path.read_bytes() == content):
-        check_replaceable(path)
+        _check(path, listed)
     with replacing(path) as draft:
         draft.write_bytes(content)
-        _add(path.parent, {path.name: mark})
+        _add(path.parent, listed, {path.name: mark})
 
 
 def append_to_file(path: Path, content: bytes) -> None:
     """Add to the end of a file that `write_file` began."""
-    size, crc = _listed(path.parent).get(path.name, [_EMPTY])[-1]
+    listed = _listed(path.parent)
+    size, crc = listed.get(path.name, [_EMPTY])[-1]
     with naming_failures(path), open(path, "ab", buffering=0) as file:
         end = file.seek(0, os.SEEK_END)
         if end == size:  # if not, someone else has changed the file, and it is no longer ours
-            _add(path.parent, {path.name: (size + len(content), zlib.crc32(content, crc))})
+            mark = size + len(content), zlib.crc32(content, crc)
+            _add(path.parent, listed, {path.name: mark})
         try:
             while content:
                 content = content[file.write(content) :]
@@ -75,22 +83,26 @@ def claim(folder: Path, names: Sequence[str], *, adopt: bool) -> None:
     reserve(folder, names, adopt=False)
 
 
-def reserve(folder: Path, names: Iterable[str], *, adopt: bool) -> None:
+def reserve(folder: Path, names: Iterable[str], *, adopt: bool | Callable[[Path], bool]) -> None:
     """Enter in a folder's list those of these files that it does not name yet.
 
     A file that someone puts in the place of one later is then never adopted.
 
     Args:
-        adopt: The folder holds the caller's own earlier work, so these files count as ours. Such a
-            folder has no list if an earlier release wrote it, or if a copy left out hidden files.
+        adopt: Whether a file of such a name is the caller's own work, and so counts as ours; or a
+            function that tells for each. A folder of our own has no list if it is from release
+            0.2.0 or before, or if a copy left out hidden files.
     """
     listed = _listed(folder)
     paths = [folder / name for name in names if name not in listed]
     with naming_failures(folder):
-        found = {x.name: _mark(x.read_bytes()) for x in paths if adopt and os.path.isfile(x)}
+        ours = (
+            x for x in filter(os.path.isfile, paths) if (adopt(x) if callable(adopt) else adopt)
+        )
+        found = {x.name: _mark(x.read_bytes()) for x in ours}
         if paths:
             folder.mkdir(parents=True, exist_ok=True)
-            _add(folder, {path.name: found.get(path.name, _EMPTY) for path in paths})
+            _add(folder, listed, {path.name: found.get(path.name, _EMPTY) for path in paths})
 
 
 def check_writable(folder: Path) -> None:
@@ -119,9 +131,9 @@ def _unused_file(path: Path) -> Path:
     return next(path.parent / name for name in others if not os.path.lexists(path.parent / name))
 
 
-def _listed(folder: Path) -> dict[str, list[_Mark]]:
-    """What was written under each name, oldest first. A damaged line is passed over."""
-    found: dict[str, list[_Mark]] = {}
+def _listed(folder: Path) -> _Listed:
+    """A folder's list. A damaged line is passed over."""
+    found: _Listed = {}
     with contextlib.suppress(OSError):
         for line in (folder / LIST).read_bytes().splitlines():
             with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
@@ -132,11 +144,11 @@ def _listed(folder: Path) -> dict[str, list[_Mark]]:
     return found
 
 
-def _add(folder: Path, marks: dict[str, _Mark]) -> None:
+def _add(folder: Path, listed: _Listed, marks: dict[str, _Mark]) -> None:
     """Entries are appended, so that processes that write different files need no lock."""
-    listed = _listed(folder)
     if any(len(listed.get(name, ())) >= _MOST_MARKS for name in marks):
-        kept = [(name, mark) for name, older in listed.items() for mark in older[-2:]]
+        latest = _listed(folder)  # to which another process may have added
+        kept = [(name, mark) for name, older in latest.items() for mark in older[-2:]]
         write_atomically(folder / LIST, _lines(kept))
     with open(folder / LIST, "ab") as file:
         file.write(_lines(marks.items()))

@@ -16,12 +16,7 @@ from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.renamed import with_present_names
 from openclaw_jax.io import guard
 from openclaw_jax.io.documents import parse_json
-from openclaw_jax.io.files import (
-    PathLike,
-    check_version,
-    read_bytes,
-    remove_drafts,
-)
+from openclaw_jax.io.files import PathLike, check_version, read_bytes, remove_drafts
 from openclaw_jax.io.folders import unused_folder
 from openclaw_jax.storage import tensor_file, upgrade
 from openclaw_jax.storage.history import History
@@ -34,6 +29,7 @@ COPIES = SUMMARY, METRICS  # which every save writes anew
 BEST, PICTURE = "best", "learning_curve.png"
 DATA, KEPT = "data.safetensors", "checkpoints"
 JSON_LOG, CSV_LOG = "log.jsonl", "log.csv"
+_LOG_BEGINNINGS = {JSON_LOG: b'{"steps":', CSV_LOG: b"steps,"}
 
 
 def write(folder: Path, record: dict[str, Any], tensors: Tensors, metrics: str) -> None:
@@ -67,10 +63,11 @@ def _reserve(folder: Path) -> None:
 
     Not every run has logs, so a log must also begin as ours do.
     """
-    holds_runs = _holds_runs(folder)
-    guard.reserve(folder, (SUMMARY, METRICS, PICTURE), adopt=holds_runs)
-    for name, beginning in ((JSON_LOG, b'{"steps":'), (CSV_LOG, b"steps,")):
-        guard.reserve(folder, [name], adopt=holds_runs and _begins(folder / name, beginning))
+
+    def is_ours(path: Path) -> bool:
+        return _holds_runs(folder) and _begins(path, _LOG_BEGINNINGS.get(path.name, b""))
+
+    guard.reserve(folder, (*COPIES, PICTURE, *_LOG_BEGINNINGS), adopt=is_ours)
 
 
 def _holds_runs(folder: Path) -> bool:

@@ -12,6 +12,7 @@ import openclaw_jax as oc
 from openclaw_jax.cli.main import main
 from openclaw_jax.core.compilation_cache import remove_damaged_entries
 from openclaw_jax.io import guard
+from openclaw_jax.storage import run_folder
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 ENV = oc.make_env("CartPole-v1", max_steps=20)
@@ -159,3 +160,11 @@ def test_a_link_is_kept_even_if_its_file_is_missing(tmp_path):
     with pytest.raises(oc.InputError, match="so it is not replaced"):
         guard.write_file(link, b"policy")
     assert link.is_symlink()
+
+
+def test_a_save_reads_the_list_once_and_then_once_for_each_copy(trained, tmp_path, monkeypatch):
+    folder, reads, listed = shutil.copytree(trained, tmp_path / "run"), [], guard._listed
+    record, tensors = run_folder.open_folder(folder)
+    monkeypatch.setattr(guard, "_listed", lambda folder: reads.append(folder) or listed(folder))
+    run_folder.write(folder, record | {"seconds": 1.5}, tensors, "steps\n")
+    assert (len(reads), (folder / "metrics.csv").read_text()) == (3, "steps\n")
