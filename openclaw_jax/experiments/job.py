@@ -9,7 +9,6 @@ import os
 import pickle
 import signal
 import sys
-import time
 import traceback
 import typing
 import warnings
@@ -28,7 +27,6 @@ from openclaw_jax.io.files import write_atomically
 FORMAT_VERSION, _STATUS_VERSION = 2, 1
 DEFINITION, STATUS, CANCEL = "job.json", "status.json", "cancel"
 State = Literal["waiting", "running", "interrupted", "cancelled", "failed", "done"]
-_STATUS_SECONDS = 1.0
 _IF_DAMAGED = "If openclaw_jax wrote it, delete it and run the jobs again; else move it away."
 _WORDS = {"agent": str, "env": str, "given": dict}
 _DEFINITIONS = (
@@ -182,30 +180,19 @@ class Job(NamedTuple):
     def _train(self) -> list[str]:
         """Returns all that `train` would have printed."""
         from openclaw_jax.experiments.job_definition import recipe_of
+        from openclaw_jax.experiments.job_watch import JobWatch
         from openclaw_jax.reporting.run_scores import score_runs
         from openclaw_jax.storage.run_folder import has_run, run_folders
-        from openclaw_jax.training.callbacks import Callback
 
         has_begun = has_run(run_folders(self.folder)[0])
         recipe = recipe_of(self._definition(), has_begun=has_begun)
-        job, count = self, len(recipe.runs)
 
-        class Watch(Callback):
-            def __init__(self) -> None:
-                self.shares: dict[str, float] = {}
-                self.next_status = 0.0
+        def report(progress: float, data_notes: Sequence[str]) -> None:
+            self.record(Status("running", progress, "\n".join([*data_notes, *recipe.notes])))
 
-            def on_metrics(self, run: Any, rows: list[dict[str, float]]) -> None:
-                self.shares[run.run_id] = rows[-1]["steps"] / run.budget
-                if time.monotonic() > self.next_status:
-                    note = "\n".join([*run.env.unwrapped.data_notes, *recipe.notes])
-                    job.record(Status("running", sum(self.shares.values()) / count, note))
-                    self.next_status = time.monotonic() + _STATUS_SECONDS
-                if job._is_cancelled():
-                    raise KeyboardInterrupt
-
+        watch = JobWatch(len(recipe.runs), report, self._is_cancelled)
         goes_on = has_begun and recipe.departures(self.folder)
-        runs = (recipe.finish if goes_on else recipe.train)(self.folder, [Watch()])
+        runs = (recipe.finish if goes_on else recipe.train)(self.folder, [watch])
         notes = [*runs[0].env.unwrapped.data_notes, recipe.preset_note, *recipe.notes]
         stops = [
             f"Seed {x.seed} stopped at step {x.steps:,}: {x.stopped}." for x in runs if x.stopped

@@ -12,6 +12,7 @@ from openclaw_jax.cli.main import main
 from openclaw_jax.core import preset_tables
 from openclaw_jax.experiments import project
 from openclaw_jax.traffic.model.layout_file import EXAMPLE
+from openclaw_jax.training import driver
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 JOB = """
@@ -157,3 +158,15 @@ def test_jobs_run_one_by_one_by_name_or_index(monkeypatch, capsys):
     assert main(["jobs", "run", "j.toml", "d"]) == 2
     assert main(["jobs", "run", "j.toml", "c", "a"]) == 0
     assert (states(), [list(runs) for runs in reports]) == (["done"] * 3, [["a", "b", "c"]])
+
+
+def test_a_worker_does_not_copy_the_state_after_every_chunk(monkeypatch):
+    """A worker runs `job.py` as a script, whose classes would count as a user's."""
+    Path("j.toml").write_text(f'{JOB}env = "CartPole-v1"')
+    script = {"__name__": "worker"}
+    exec(Path(project.job_module.__file__).read_text(), script)
+    monkeypatch.setattr(project, "_work_locally", lambda job, *_: script["Job"](job.folder).work())
+    copies, sees = [], driver.sees_the_state
+    monkeypatch.setattr(driver, "sees_the_state", lambda x: copies.append(sees(x)))
+    assert oc.Project("j.toml").run()["a"].state == "done"
+    assert copies == [False]
