@@ -37,8 +37,22 @@ class Positional(Option):
 
 File = Annotated[Path | None, Option("FILE")]
 Folder = Annotated[Path | None, Option("FOLDER")]
+Seeds = Annotated[tuple[int, ...], Option("N | SEED SEED ...")]
 RunFolder = Annotated[Path, Positional("RUN")]
-OwnEnv = Annotated[str | None, Option("MODULE:CLASS")]
+
+# Flags that mean the same in every command, with their help.
+OwnEnv = Annotated[
+    str | None,
+    Option("MODULE:CLASS", "The run's environment, if it or one of its wrappers is your own."),
+]
+Checkpoint = Annotated[
+    Literal["best", "last"],
+    Option(help="Which one to take, if the run was evaluated during training."),
+]
+Device = Annotated[
+    str, Option("DEVICE", "Where to compute: cpu, gpu, tpu, or one of several, as in gpu:1.")
+]
+Json = Annotated[bool, Option(help="Print the result as one JSON object.")]
 
 
 @dataclasses.dataclass

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import openclaw_jax as oc
-from openclaw_jax.cli.arguments import Folder, Option, Positional
+from openclaw_jax.cli.arguments import Device, Folder, Json, Option, Positional, Seeds
 from openclaw_jax.cli.common import output_folder, report, seeds_option, start_jax
 from openclaw_jax.cli.parser import parse
 from openclaw_jax.core.errors import InputError
@@ -25,18 +25,16 @@ class Arguments:
     """The algorithm, such as pqn."""
     env: Annotated[str, Positional("ENV")] = ""
     """The task, such as gymnax:Breakout-MinAtar."""
-    preset: str | None = None
+    preset: Annotated[str | None, Option("NAME")] = None
     """Which one, if the agent has several on the task, such as plain."""
     rerun: bool = False
     """Train it again with its recorded settings, and compare the two."""
-    seeds: Annotated[tuple[int, ...], Option("N | SEED SEED ...")] = ()
+    seeds: Seeds = ()
     """For a rerun: how many seeds, or a list of them. By default, the recorded ones."""
     out: Folder = None
     """Where a rerun's numbers and picture go. By default, a new folder in runs/."""
-    device: str = "auto"
-    """Where to compute: cpu, gpu, tpu, or one of several, as in gpu:1."""
-    json: bool = False
-    """Print the result as one JSON object."""
+    device: Device = "auto"
+    json: Json = False
 
 
 def run(argv: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import openclaw_jax as oc
-from openclaw_jax.cli.arguments import Folder, Option, Positional
+from openclaw_jax.cli.arguments import Device, Folder, Json, Option, Positional, Seeds
 from openclaw_jax.cli.common import output_folder, report, seeds_option, start_jax
 from openclaw_jax.cli.parser import parse
 from openclaw_jax.core.errors import InputError, Interrupted
@@ -19,7 +19,7 @@ class Arguments:
     """The algorithms, such as ppo trpo."""
     env: Annotated[tuple[str, ...], Option("ENV ...", repeatable=True)] = ()
     """One environment or several. Several add normalised aggregates and a performance profile."""
-    seeds: Annotated[tuple[int, ...], Option("N | SEED SEED ...")] = (8,)
+    seeds: Seeds = (8,)
     """How many seeds, or a list of them."""
     steps: int | None = None
     """One budget of environment steps for all agents. By default, each preset's own."""
@@ -27,10 +27,8 @@ class Arguments:
     """How many greedy episodes score each run."""
     out: Folder = None
     """Where the figure, the tables and the runs go. By default, a new folder in runs/."""
-    device: str = "auto"
-    """Where to compute: cpu, gpu, tpu, or one of several, as in gpu:1."""
-    json: bool = False
-    """Print the result as one JSON object."""
+    device: Device = "auto"
+    json: Json = False
 
 
 def run(argv: Sequence[str]) -> None:

@@ -2,9 +2,8 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal
 
-from openclaw_jax.cli.arguments import OwnEnv, RunFolder
+from openclaw_jax.cli.arguments import Checkpoint, Device, Json, OwnEnv, RunFolder
 from openclaw_jax.cli.common import open_run, report, start_jax
 from openclaw_jax.cli.parser import parse
 
@@ -16,19 +15,15 @@ class Arguments:
     folder: RunFolder
     """A folder that `train` wrote."""
     env: OwnEnv = None
-    """The run's environment, if it or one of its wrappers is your own."""
-    checkpoint: Literal["best", "last"] = "best"
-    """Which one to take, if the run was evaluated during training."""
+    checkpoint: Checkpoint = "best"
     episodes: int = 100
     """How many episodes each run plays."""
     seed: int = 0
     """The seed of the episodes."""
     sample: bool = False
     """Draw actions from the policy instead of taking the likeliest."""
-    device: str = "auto"
-    """Where to compute: cpu, gpu, tpu, or one of several, as in gpu:1."""
-    json: bool = False
-    """Print the result as one JSON object."""
+    device: Device = "auto"
+    json: Json = False
 
 
 def run(argv: Sequence[str]) -> None:

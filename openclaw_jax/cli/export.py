@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import openclaw_jax as oc
-from openclaw_jax.cli.arguments import File, OwnEnv, RunFolder
+from openclaw_jax.cli.arguments import Checkpoint, File, Json, OwnEnv, RunFolder
 from openclaw_jax.cli.common import open_run, report, start_jax
 from openclaw_jax.cli.parser import parse
 
@@ -25,13 +25,10 @@ class Arguments:
     episodes: int = 100
     """How many episodes measure the change in the score; 0 skips the measurement."""
     env: OwnEnv = None
-    """The run's environment, if it or one of its wrappers is your own."""
-    checkpoint: Literal["best", "last"] = "best"
-    """Which one to take, if the run was evaluated during training."""
+    checkpoint: Checkpoint = "best"
     without_wrappers: bool = False
     """Export the policy of the wrapped environment, and not of the bare one."""
-    json: bool = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def run(argv: Sequence[str]) -> None:

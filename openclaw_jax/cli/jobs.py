@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import openclaw_jax as oc
-from openclaw_jax.cli.arguments import Folder, Option, Positional
+from openclaw_jax.cli.arguments import Folder, Json, Option, Positional
 from openclaw_jax.cli.common import report
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import JobsFailedError
@@ -23,8 +23,7 @@ class Status:
     """A TOML file with a table [jobs.NAME] for each job."""
     out: Folder = None
     """The folder that holds each job's folder. By default, the file's name without its ending."""
-    json: bool = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 @dataclasses.dataclass

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Annotated
 
-from openclaw_jax.cli.arguments import Positional
+from openclaw_jax.cli.arguments import Json, Positional
 from openclaw_jax.cli.common import report
 from openclaw_jax.cli.parser import parse
 from openclaw_jax.core.formatting import format_table
@@ -21,8 +21,7 @@ class Arguments:
 
     suite: Annotated[str, Positional("SUITE")] = ""
     """The suite whose tasks to show, such as jumanji or pgx."""
-    json: bool = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def run(argv: Sequence[str]) -> None:

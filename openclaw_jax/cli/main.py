@@ -11,12 +11,7 @@ from typing import Any
 
 import openclaw_jax
 from openclaw_jax.cli.parser import HelpRequested, choose
-from openclaw_jax.core.errors import (
-    DivergedError,
-    InputError,
-    JobsFailedError,
-    PeerLostError,
-)
+from openclaw_jax.core.errors import DivergedError, InputError, JobsFailedError, PeerLostError
 from openclaw_jax.core.formatting import printable
 from openclaw_jax.core.sigterm import deadline_after_sigterm
 
@@ -29,7 +24,7 @@ COMMANDS = {
     "evaluate": "Play whole episodes with a trained run",
     "plot": "Draw learning curves",
     "report": "Write one HTML page about runs",
-    "replay": "Animate an episode of a classic-control or Traffic-v0 run",
+    "replay": "Animate an episode of a trained run",
     "export": "Write a run's policy for ONNX Runtime, jax.export or load_policy",
     "compare": "Train several agents over seeds, and compare them",
     "baseline": "Show our recorded results on standard tasks, or train one again",

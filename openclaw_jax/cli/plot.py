@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import openclaw_jax as oc
-from openclaw_jax.cli.arguments import File, Option, Positional
+from openclaw_jax.cli.arguments import File, Json, Option, Positional
 from openclaw_jax.cli.common import report
 from openclaw_jax.cli.parser import parse
 from openclaw_jax.core.errors import InputError
@@ -32,8 +32,7 @@ class Arguments:
     """Lay the picture out for print, at this width."""
     out: File = None
     """The picture to write (PNG, SVG, PDF or JPEG). By default, one in the first folder."""
-    json: bool = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def run(argv: Sequence[str]) -> None:
@@ -46,7 +45,7 @@ def run(argv: Sequence[str]) -> None:
     if arguments.out is None:
         from openclaw_jax.storage.run_folder import check_files
 
-        check_files(home, [out.name])  # which knows a run's own picture, also from a release
+        check_files(home, [out.name])  # which adopts the picture of a run that has no list
     view = {
         name: getattr(arguments, name) for name in ("metric", "baselines", "x", "band", "width")
     }

@@ -2,10 +2,9 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal
 
 import openclaw_jax as oc
-from openclaw_jax.cli.arguments import File, OwnEnv, RunFolder
+from openclaw_jax.cli.arguments import Checkpoint, File, Json, OwnEnv, RunFolder
 from openclaw_jax.cli.common import open_run, report, start_jax
 from openclaw_jax.cli.parser import parse
 
@@ -21,11 +20,8 @@ class Arguments:
     seed: int = 0
     """The seed of the episode."""
     env: OwnEnv = None
-    """The run's environment, if one of its wrappers is your own."""
-    checkpoint: Literal["best", "last"] = "best"
-    """Which one to take, if the run was evaluated during training."""
-    json: bool = False
-    """Print the result as one JSON object."""
+    checkpoint: Checkpoint = "best"
+    json: Json = False
 
 
 def run(argv: Sequence[str]) -> None:

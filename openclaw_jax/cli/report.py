@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import openclaw_jax as oc
-from openclaw_jax.cli.arguments import File, Positional
+from openclaw_jax.cli.arguments import File, Json, Positional
 from openclaw_jax.cli.common import report
 from openclaw_jax.cli.parser import parse
 from openclaw_jax.cli.plot import labelled
@@ -20,8 +20,7 @@ class Arguments:
     """Folders of runs or sweeps, finished or still going."""
     out: File = None
     """The page to write. By default, report.html in the first folder."""
-    json: bool = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def run(argv: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import openclaw_jax as oc
 from openclaw_jax.cli import hosts
-from openclaw_jax.cli.arguments import Option
+from openclaw_jax.cli.arguments import Option, Seeds
 from openclaw_jax.cli.common import output_folder, print_data_notes, report, seeds_option, start_jax
 from openclaw_jax.cli.parser import parse
 from openclaw_jax.cli.training_arguments import Several, TrainingArguments
@@ -37,7 +37,7 @@ class Arguments(hosts.Hosts, TrainingArguments):
 
     seed: int | None = None
     """The seed, 0 by default. With --seeds N, it is the first of the N seeds."""
-    seeds: Annotated[tuple[int, ...], Option("N | SEED SEED ...")] = ()
+    seeds: Seeds = ()
     """Train several seeds in one program: how many, or a list of them."""
     grid: Several = ()
     """Train every combination, as in --grid learning_rate=1e-4,1e-3 hidden=32x32,64x64."""
@@ -122,10 +122,10 @@ def _train(arguments: Arguments, agent: str, env: str, seeds: int | None) -> Non
 
 
 def _resume(arguments: Arguments, folder: Path) -> None:
-    from openclaw_jax.experiments.resumption import Resumption
+    from openclaw_jax.experiments.resume_request import ResumeRequest
 
     with _locked(arguments, folder, ""):
-        stored = Resumption(folder, arguments.agent, arguments.env)
+        stored = ResumeRequest(folder, arguments.agent, arguments.env)
         given = arguments.asked(stored.agent, stored.env)
         shards = _start(arguments, given, stored.count)
         stored.prepare(given, device=arguments.device, shards=shards)

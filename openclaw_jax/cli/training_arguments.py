@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import openclaw_jax as oc
 from openclaw_jax.cli import settings
-from openclaw_jax.cli.arguments import File, Folder, Option, Positional, WithSettings
+from openclaw_jax.cli.arguments import Device, File, Folder, Json, Option, Positional, WithSettings
 from openclaw_jax.cli.help import wrapped
 from openclaw_jax.cli.parser import flags_of
 from openclaw_jax.core import preset_tables, registry
@@ -36,10 +36,8 @@ class TrainingArguments(WithSettings):
     """A TOML file of settings. Files that it names are looked for beside it first."""
     out: Folder = None
     """Where the results go. By default, a new folder in runs/."""
-    device: str = "auto"
-    """Where to compute: cpu, gpu, tpu, or one of several, as in gpu:1."""
-    json: bool = False
-    """Print the result as one JSON object."""
+    device: Device = "auto"
+    json: Json = False
 
     def names(self, command: str) -> tuple[str, str]:
         """The registered names of the agent and the environment."""

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from openclaw_jax.experiments.recipe import Recipe
     from openclaw_jax.experiments.tuning_result import Tuning
 
-_TAKEN = {"steps", "preset", "task", "wrappers"}  # of the run options in a settings file
+# The run options of a settings file that apply to each trial, and those that apply to the search.
+_OF_A_TRIAL = {"steps", "preset", "task", "wrappers"}
+_OF_THE_SEARCH: dict[str, Any] = {"episodes": 20, "seed": 0, "target": None}
 
 
 @dataclasses.dataclass
@@ -55,58 +57,50 @@ class Arguments(TrainingArguments):
 
 
 def run(argv: Sequence[str]) -> None:
-    a = parse(Arguments, argv, "tune")
-    agent, env = a.names("tune")
-    given = a.given(agent, env, {"episodes": a.episodes, "seed": a.seed, "target": a.target})
+    arguments = parse(Arguments, argv, "tune")
+    agent, env = arguments.names("tune")
+    given = arguments.given(agent, env, {name: getattr(arguments, name) for name in _OF_THE_SEARCH})
     if not given.space:
         raise InputError("Name what to search, as in --space learning_rate=1e-4:1e-2:log.")
-    own: dict[str, Any] = {
-        name: given.run.pop(name) for name in ("episodes", "seed", "target") if name in given.run
-    }
-    for name in {*given.run, *(["grid"] if given.grid else [])} - _TAKEN:
-        raise InputError(f"tune does not take {name}. Remove it from {a.config}.")
-    start_jax(2 if "target" in own else a.trials_at_once)  # one run can use a second core
+    own = {name: given.run.pop(name, usual) for name, usual in _OF_THE_SEARCH.items()}
+    for name in {*given.run, *(["grid"] if given.grid else [])} - _OF_A_TRIAL:
+        raise InputError(f"tune does not take {name}. Remove it from {arguments.config}.")
+    # With a target, runs train one at a time, and each can use a second core.
+    start_jax(arguments.trials_at_once if own["target"] is None else 2)
     from openclaw_jax.experiments import population_result, recipe, tuning_result
 
     plan = recipe.Recipe(agent, env, given)
-    print_data_notes(plan.env, as_json=a.json)
-    with output_folder(a.out, f"tune-{agent}-{env}") as folder:
+    print_data_notes(plan.env, as_json=arguments.json)
+    with output_folder(arguments.out, f"tune-{agent}-{env}") as folder:
         try:
-            plan, result = _search(plan, given.space, a, {"out": folder, **own})
+            plan, result = _search(plan, given.space, arguments, {"out": folder, **own})
         except Interrupted as stop:
             raise Interrupted(f"{stop} Give it --out {shlex.quote(str(folder))}.") from None
     files = {"picture": folder / tuning_result.PICTURE}
-    if a.sampler == "pbt":
+    if arguments.sampler == "pbt":
         files["winner"] = folder / population_result.WINNER
         words = ["openclaw-jax", "evaluate", str(files["winner"])]
     else:
         files["settings_file"] = folder / tuning_result.SETTINGS
         words = ["openclaw-jax", "train", agent, env, "--config", str(files["settings_file"])]
-    again = shlex.join([*words, *a.imports()])
+    again = shlex.join([*words, *arguments.imports()])
     notes = "\n".join([plan.preset_note, *plan.notes])
     text = f"{notes}\n{result}\nSee {files['picture']}. Next: `{again}`"
-    report(
-        {"folder": folder, "preset": plan.preset, **files, **result.summary()}, text, as_json=a.json
-    )
+    summary = {"folder": folder, "preset": plan.preset, **files, **result.summary()}
+    report(summary, text, as_json=arguments.json)
 
 
 def _search(
-    plan: "Recipe", space: dict[str, Any], a: Arguments, options: dict[str, Any]
+    plan: "Recipe", space: dict[str, Any], arguments: Arguments, options: dict[str, Any]
 ) -> tuple["Recipe", "Tuning"]:
-    """Search. A study that a release began with the same words goes on as it was meant then."""
+    """Search. A study that release 0.2.0 began with this command goes on with its settings."""
     from openclaw_jax.experiments.study import OtherStudyError
     from openclaw_jax.experiments.trials import Subject
     from openclaw_jax.experiments.tune import search_for
 
     names = "trials", "sampler", "trials_at_once", "seeds_per_trial", "confirm_seeds", "storage"
-    options = {
-        "episodes": 20,
-        "seed": 0,
-        "prune": not a.no_prune,
-        "progress": True,
-        "target": None,
-    } | options
-    options |= {name: getattr(a, name) for name in (*names, "generations", "device")}
+    options = options | {"prune": not arguments.no_prune, "progress": True}
+    options |= {name: getattr(arguments, name) for name in (*names, "generations", "device")}
 
     refusals = []
     for reading in plan.readings():

@@ -18,11 +18,11 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from openclaw_jax.core.construction import is_ours
 from openclaw_jax.core.pytree import is_key
 
 T = TypeVar("T")
 
-_PACKAGE = __name__.partition(".")[0]
 _PLAIN = (type(None), int, float, str, bytes, PurePath, np.ndarray, np.generic, np.dtype, jax.Array)
 _traces = itertools.count()
 _remembered: contextvars.ContextVar[dict[Hashable, Any] | None] = contextvars.ContextVar(
@@ -42,20 +42,16 @@ def _count_trace() -> jax.Array:
 
 def holds_users_code(value: Any) -> bool:
     """Whether a value holds a function or an object whose class is not of this library."""
-    return not all(map(_is_ours, _classes_in(value)))
+    return not all(map(is_ours, _classes_in(value)))
 
 
 def methods_in(value: Any) -> Hashable:
     """The present methods of the library's classes that a value holds."""
-    classes = {base for kind in _classes_in(value) for base in kind.__mro__ if _is_ours(base)}
+    classes = {base for kind in _classes_in(value) for base in kind.__mro__ if is_ours(base)}
     members = (x for kind in classes for x in vars(kind).values())
     functions = (x.fget if isinstance(x, property) else x for x in members)
     # Reloading a module in a notebook swaps the code inside the old function.
     return frozenset((x, x.__code__) for x in functions if isinstance(x, types.FunctionType))
-
-
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith(f"{_PACKAGE}.")
 
 
 def _classes_in(value: Any) -> Iterator[type]:
@@ -68,7 +64,7 @@ def _classes_in(value: Any) -> Iterator[type]:
         inside = value
     else:
         yield type(value)
-        fields = getattr(value, "__dict__", {}) if _is_ours(type(value)) else {}
+        fields = getattr(value, "__dict__", {}) if is_ours(type(value)) else {}
         inside = (x for name, x in fields.items() if name != "_state")  # Flax's bookkeeping
     for item in inside:
         yield from _classes_in(item)

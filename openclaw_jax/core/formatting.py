@@ -18,6 +18,15 @@ def format_count(count: float) -> str:
     return f"{count:.0f}"
 
 
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, whose plural ends in s.
+
+    >>> counted(1, "fresh seed"), counted(2000, "trial")
+    ('1 fresh seed', '2,000 trials')
+    """
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that a terminal obeys none but line ends.
 

@@ -85,7 +85,6 @@ ENVS = Registry("environment", "openclaw_jax.envs")
 ADAPTERS = Registry("adapter")
 # Each is a subclass of `Architecture`: an actor and a critic for the on-policy agents.
 ARCHITECTURES = Registry("architecture")
-# Each draws one state of the environment of its name.
 # Each gives the HTML with which a notebook shows objects of the class of its name.
 SUMMARIES = Registry("summary")
 

@@ -196,7 +196,8 @@ def _checked_float(field: dataclasses.Field[Any], value: Any) -> Any:
         for k, word in words.items()
         if math.isfinite(limits.get(k, math.inf))
     ]
-    example = field.default if isinstance(field.default, float) else 0.001
+    usual = 100 if limits.get("low") == -math.inf else 0.001  # such as a score, or else a rate
+    example = field.default if isinstance(field.default, float) else usual
     raise InputError(
         f"{field.name} must be a finite number {' and '.join(wanted)}".rstrip()
         + f", got {value!r}. Try {field.name}={example:g}."

@@ -10,14 +10,7 @@ import numpy as np
 
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.core.pytree import PyTree, structure_of
-from openclaw_jax.core.spaces import (
-    Box,
-    Choices,
-    MultiDiscrete,
-    Space,
-    choice_sizes,
-    zeros_in,
-)
+from openclaw_jax.core.spaces import Box, Choices, MultiDiscrete, Space, choice_sizes, zeros_in
 
 
 def flat_mask(space: PyTree, mask: Any, library: Any = jnp) -> Any:
@@ -147,10 +140,8 @@ class Spec:
 
     def conform_obs(self, obs: PyTree) -> tuple[PyTree, tuple[int, ...]]:
         """`obs` as arrays of the space's dtypes, and the leading axes that they share."""
-        spaces, structure = (
-            jax.tree.leaves(self.observation_space),
-            structure_of(self.observation_space),
-        )
+        spaces = jax.tree.leaves(self.observation_space)
+        structure = structure_of(self.observation_space)
         if isinstance(obs, Mapping):
             obs = {key: x for key, x in obs.items() if key not in self.ignored_keys}
         try:

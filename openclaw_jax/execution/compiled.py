@@ -120,11 +120,11 @@ class CompiledExecutor:
     @contextlib.contextmanager
     def inputs_for(self, runs: Sequence[Any]) -> Iterator[tuple[list[jax.Array], list[jax.Array]]]:
         """The numbers of the runs' agents and environments, as `advance` takes them."""
-        yield self._numbers(self.layout, runs)
+        yield self._inputs(self.layout, runs)
 
-    def _numbers(self, layout: Layout, runs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    def _inputs(self, layout: Layout, runs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """The leaves that all runs share, and those that differ between them."""
-        leaves = compiler.numbers_of([(run.agent, run.env) for run in runs])
+        leaves = compiler.leaves_of_pairs([(run.agent, run.env) for run in runs])
         own = [[row[i] for i in self._varied] for row in leaves]
         return layout.share(leaves[0]), layout.stack(own)
 
@@ -133,7 +133,7 @@ class CompiledExecutor:
         layout, states = self._starting, []
         for first in range(0, len(runs), layout.runs):
             batch = runs[first : first + layout.runs]
-            shared, own = self._numbers(layout, batch)
+            shared, own = self._inputs(layout, batch)
             seeds = layout.stack([np.uint32(run.seed) for run in batch])
             state = self._start.result()([*shared, layout.share(np.int32(horizon))], own, seeds)
             states += layout.unstack(state)[: len(batch)]

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
-import jax.extend
 import numpy as np
 
 from openclaw_jax.core import fingerprint
@@ -22,7 +21,7 @@ from openclaw_jax.core.pytree import PyTree, structure_of
 from openclaw_jax.envs.base import Env, declarations, has_hook
 from openclaw_jax.envs.check import check_types
 from openclaw_jax.envs.python_env import PythonEnv
-from openclaw_jax.execution import lapack, unrolling, xla_options
+from openclaw_jax.execution import lapack, programs, unrolling, xla_options
 
 T = TypeVar("T")
 Device = Any  # jax.Device, which type checkers do not accept as a type
@@ -73,7 +72,7 @@ def as_arrays(tree: T) -> T:
     return jax.tree.map(lambda x: kinds[type(x)](x) if type(x) in kinds else x, tree)
 
 
-def numbers_of(pairs: Sequence[tuple[PyTree, Env]]) -> list[list[Any]]:
+def leaves_of_pairs(pairs: Sequence[tuple[PyTree, Env]]) -> list[list[Any]]:
     """The leaves of each agent with its environment. Many seeds share the very same objects."""
     distinct = {tuple(map(id, pair)): pair for pair in pairs}
     leaves = {key: jax.tree.leaves(as_arrays(pair)) for key, pair in distinct.items()}
@@ -96,8 +95,7 @@ def on_leaves(function: Callable[..., T], example: PyTree) -> Callable[..., T]:
 
 
 def cached(key: Hashable, build: Callable[[], T]) -> T:
-    """What `build` made for this key under JAX's present settings. The cache drops the least
-    recently used programs."""
+    """What `build` made for this key under JAX's present settings, if it was used recently."""
     key = key, fingerprint.jax_settings()
     program = _programs.pop(key, None) or build()
     _programs[key] = program
@@ -154,10 +152,7 @@ def trace(
         jaxpr = unrolling.unrolled(original)
     if jaxpr is original:
         return traced
-    flat = jax.extend.core.jaxpr_as_fun(jaxpr)
-    results = structure_of(traced.out_info)
-    rewritten = jax.jit(lambda *x: results.unflatten(flat(*jax.tree.leaves(x))), **options)
-    return rewritten.trace(*arguments)
+    return jax.jit(programs.as_function(jaxpr, traced.out_info), **options).trace(*arguments)
 
 
 def compile_traced(

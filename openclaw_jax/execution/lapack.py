@@ -12,11 +12,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import jax.extend
 import jaxlib.version
 
-from openclaw_jax.core.pytree import structure_of
-from openclaw_jax.execution.programs import equations, rewritten
+from openclaw_jax.execution.programs import as_function, equations, rewritten
 
 T = TypeVar("T")
 # JAX keeps a call on the calling thread if it estimates fewer operations than this.
@@ -41,7 +39,7 @@ def call_in_blocks(function: Callable[[], T]) -> T:
     if jax.default_backend() != "cpu":
         return function()
     jaxpr, types = jax.make_jaxpr(function, return_shape=True)()
-    return structure_of(types).unflatten(jax.extend.core.jaxpr_as_fun(in_blocks(jaxpr))())
+    return as_function(in_blocks(jaxpr), types)()
 
 
 def in_blocks(jaxpr: Any) -> Any:

@@ -5,6 +5,11 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax
+import jax.extend
+
+from openclaw_jax.core.pytree import PyTree, structure_of
+
 # XLA ends the process when one device has waited 40 seconds for another. This much arithmetic in
 # one iteration takes a few seconds, and its products are large enough for XLA's own threads.
 _MOST_TERMS_REPEATED = 2**36
@@ -63,6 +68,12 @@ def equations(jaxpr: Any, platform: str = "cpu", times: int = 1) -> Iterator[tup
             for inner in value if isinstance(value, tuple) else (value,):
                 if hasattr(inner, "eqns"):
                     yield from equations(inner, platform, times * params.get("length", 1))
+
+
+def as_function(jaxpr: Any, result_types: PyTree) -> Callable[..., Any]:
+    """A closed jaxpr as the function of pytrees from which it was traced."""
+    flat, results = jax.extend.core.jaxpr_as_fun(jaxpr), structure_of(result_types)
+    return lambda *arguments: results.unflatten(flat(*jax.tree.leaves(arguments)))
 
 
 def rewritten(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -68,7 +68,7 @@ def _has_spare_core(devices: Sequence[compiler.Device]) -> bool:
 
 def _varied(pairs: Sequence[tuple[Agent, Env]]) -> tuple[int, ...]:
     """The places of the leaves in which the pairs differ."""
-    columns = enumerate(zip(*compiler.numbers_of(pairs), strict=True))
+    columns = enumerate(zip(*compiler.leaves_of_pairs(pairs), strict=True))
     return tuple(
         place
         for place, (first, *others) in columns

@@ -13,14 +13,7 @@ from openclaw_jax.core import draws
 from openclaw_jax.core.experience import Transition, View
 from openclaw_jax.core.pytree import Action, PyTree, structure_of
 from openclaw_jax.envs.base import spec_of
-from openclaw_jax.envs.python_env import (
-    STATISTICS,
-    External,
-    Outcome,
-    PythonEnv,
-    Simulators,
-    Tally,
-)
+from openclaw_jax.envs.python_env import STATISTICS, External, Outcome, PythonEnv, Simulators, Tally
 from openclaw_jax.envs.vectorized import first_lengths
 from openclaw_jax.execution import compiler, debugging, loop, xla_options
 from openclaw_jax.execution.executor import Log, log_row

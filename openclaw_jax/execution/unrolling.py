@@ -7,6 +7,7 @@ side that do not depend on each other. Each copy of a turn must be compiled, so 
 
 from typing import Any
 
+from openclaw_jax.core.arithmetic import largest_divisor
 from openclaw_jax.execution import programs
 
 PLATFORMS = ("gpu",)  # on which it has been measured to gain
@@ -25,7 +26,7 @@ def unrolled(jaxpr: Any) -> Any:
             return equation
         most = min(_MOST_TURNS, _MOST_EQUATIONS // max(len(names), 1), params["length"])
         # A remainder would be compiled as further copies.
-        turns = max((n for n in range(1, most + 1) if params["length"] % n == 0), default=1)
+        turns = largest_divisor(params["length"], most) if most > 1 else 1
         return equation.replace(params=params | {"unroll": turns}) if turns > 1 else equation
 
     return programs.rewritten(jaxpr, change)

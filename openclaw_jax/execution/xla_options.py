@@ -14,7 +14,7 @@ BRIEF: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusio
 # Higher levels take longer to compile, and run no faster. A processor without 512-bit vectors
 # uses its widest.
 LASTING: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-# Off CPU. bench/accelerator.py times other candidates, and none is set before it has won there.
+# For a GPU or a TPU. An option is set here only if it gains in bench/accelerator.py.
 ACCELERATOR: dict[str, Any] = {}
 if jaxlib.version.__version_info__ >= (0, 11, 2):  # the first on which it has been run
     # Kernels that share no buffer run side by side. A small one fills only a sliver of a GPU.

@@ -46,7 +46,7 @@ def completed(definition: Definition, stored: Definition | None, folder: Path) -
     definition = definition | {"data": data, "files": {x: file_checksum(x) for x in sorted(files)}}
     if stored is None:
         return definition
-    if _words(stored) != _words(definition):
+    if _request(stored) != _request(definition):
         if changed := recipe.departures(folder):
             raise _changed(folder, f"with other settings: {'; '.join(changed.values())}")
         return definition
@@ -68,7 +68,7 @@ def completed(definition: Definition, stored: Definition | None, folder: Path) -
     raise _changed(folder, f"as it was before its data changed ({', '.join(names)})")
 
 
-def _words(definition: Definition) -> Any:
+def _request(definition: Definition) -> Any:
     env, given = definition["env"], json.loads(json.dumps(definition["given"], default=str))
     if now := SUCCESSORS.get(env):
         env, given["env"] = now.name, (now.settings if env != now.name else {}) | given["env"]

@@ -1,7 +1,6 @@
 """Learning from a data set alone."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from openclaw_jax.agents.base import Agent
@@ -13,7 +12,7 @@ from openclaw_jax.envs.python_env import External
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.execution.loop import MAX_ITERATIONS
 from openclaw_jax.experiments.sweep import planned_runs
-from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.files import PathLike, optional_path
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.monitor import Monitor
 from openclaw_jax.training.options import TrainOptions
@@ -52,14 +51,11 @@ def train_offline(
 
     The other arguments are those of `train`.
     """
-    planned = [
-        PlannedRun(agent, _env_for(data, env, updates, monitor), checked_seed(seed), data=data)
-    ]
-    folder = None if out is None else Path(out)
-    options = TrainOptions(folder, stop_at, callbacks, device, progress=progress)
-    return start_runs(planned, updates, options, start_from=start_from, data=data, monitor=monitor)[
-        0
-    ]
+    env = _env_for(data, env, updates, monitor)
+    planned = [PlannedRun(agent, env, checked_seed(seed), data=data)]
+    options = TrainOptions(optional_path(out), stop_at, callbacks, device, progress=progress)
+    [run] = start_runs(planned, updates, options, start_from=start_from, data=data, monitor=monitor)
+    return run
 
 
 def sweep_offline(
@@ -83,8 +79,9 @@ def sweep_offline(
     env = _env_for(data, env, updates, monitor)
     runs = planned_runs(agent, env, seeds, grid, in_folders=out is not None)
     planned = [run._replace(data=data) for run in runs]
-    folder = None if out is None else Path(out)
-    options = TrainOptions(folder, stop_at, callbacks, device, 1, runs_at_once, progress)
+    options = TrainOptions(
+        optional_path(out), stop_at, callbacks, device, runs_at_once=runs_at_once, progress=progress
+    )
     return start_runs(planned, updates, options, start_from=start_from, data=data, monitor=monitor)
 
 

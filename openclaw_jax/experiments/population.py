@@ -48,10 +48,8 @@ def train_population(
 ) -> Population:
     """Train `size` runs together, and confirm the winner's schedule on fresh seeds."""
     subject = trials.subject
-    size, stops = (
-        whole_number("trials", size, low=2, high=4096, example=16),
-        _stops(subject, generations),
-    )
+    size = whole_number("trials", size, low=2, high=4096, example=16)
+    stops = _stops(subject, generations)
     _check_changeable(subject, space)
     definition = {"space": repr(space), "steps": int(subject.steps), "size": size, "seed": seed}
     definition |= {"generations": len(stops), "episodes": trials.episodes}
@@ -76,7 +74,8 @@ def train_population(
                         _planned(subject, x.settings, first_seed(seed, i))
                         for i, x in enumerate(members)
                     ]
-                runs = trials.trained(runs, stop)
+                title = f"generation {len(history) + 1}/{len(stops)}"
+                runs = trials.titled(title).trained(runs, stop)
                 scores = trials.scores(runs).tolist()
                 if not any(map(math.isfinite, scores)):
                     raise DivergedError(
@@ -234,6 +233,6 @@ def _confirm(
     for number, (point, stop) in enumerate(zip(schedule, stops, strict=True)):
         if number:
             runs = [*(_as(subject, run, point, run) for run in runs[:seeds]), *runs[seeds:]]
-        runs = trials.trained(runs, stop)
+        runs = trials.titled(f"fresh seeds {number + 1}/{len(stops)}").trained(runs, stop)
         lost |= [bool(run.diverged) for run in runs]
     return np.where(lost, np.nan, trials.scores(runs)).reshape(2, seeds).tolist()

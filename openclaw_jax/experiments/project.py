@@ -164,7 +164,7 @@ class Project:
         return report(started, self._report)
 
     def _check_report(self) -> None:
-        """Refuse someone else's page. That of a release, which kept no list of files, is ours."""
+        """Refuse someone else's page. Release 0.2.0 listed no files, so its title tells ours."""
         with contextlib.suppress(OSError), open(self._report, "rb") as page:
             if _REPORT_TITLE in page.read(200) and self._started():
                 guard.reserve(self.folder, [self._report.name], adopt=True)
@@ -187,11 +187,9 @@ class Project:
         if not isinstance(agent, str) or not isinstance(env, str):
             raise InputError(f'{where} needs lines such as agent = "ppo" and env = "CartPole-v1".')
         try:
-            agent, env, given = (
-                registry.agent_name(agent),
-                registry.env_name(env),
-                Overrides.nothing(),
-            )
+            agent = registry.agent_name(agent)
+            env = registry.env_name(env)
+            given = Overrides.nothing()
             kinds = registry.agent_class(agent), registry.env_class(env)
             for table in tables:
                 table |= {"agent": {}, "env": table.pop("env_settings", {})}

@@ -66,10 +66,10 @@ class Recipe:
     Args:
         start_from: The folder of a run to start from. Its task and its networks take the place of
             the preset's.
-        released: Make of the same words what release 0.2.0 made of them.
+        released: Use the presets and defaults of release 0.2.0, to finish work that it began.
 
     Attributes:
-        notes: What a user should be told about how the words were understood.
+        notes: What the user should be told about how the settings were chosen.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class Recipe:
         *,
         released: bool = False,
     ) -> None:
-        self._words, options, self.grid = (agent, env, given, start_from), given.run, given.grid
+        self._request, options, self.grid = (agent, env, given, start_from), given.run, given.grid
         self._source = None if start_from is None else _source(start_from, env, given)
         name = options.get("preset")
         preset = preset_tables.starting_point(agent, env, name, released=released)
@@ -153,7 +153,7 @@ class Recipe:
 
     def vary(self, agent: Agent, env: Env, point: Point) -> tuple[Agent, Env]:
         """`variant`. A function that makes the environment is called again for its arguments."""
-        point = located(point, self._words[2].run.get("files", {}))
+        point = located(point, self._request[2].run.get("files", {}))
         if inner := self._for_function(point):
             env = self.task.changed(inner).make()
         taken = {f"env.{name}" for name in inner}
@@ -178,7 +178,7 @@ class Recipe:
 
     @property
     def _maker(self) -> Any:
-        return registry.env_class(self._words[1])
+        return registry.env_class(self._request[1])
 
     @functools.cached_property
     def runs(self) -> list[PlannedRun]:
@@ -210,29 +210,29 @@ class Recipe:
         return found
 
     def as_released(self) -> "Recipe":
-        """What release 0.2.0 made of the same words."""
+        """The recipe that the same command gave in release 0.2.0."""
         with as_stored():
-            return Recipe(*self._words, released=True)
+            return Recipe(*self._request, released=True)
 
     def readings(self) -> Iterator["Recipe"]:
-        """This recipe, and then each that release 0.2.0 may have made of the same words.
+        """This recipe, and then each that the same command may have given in release 0.2.0.
 
         An environment's `former_defaults` are those that it applied to some of its files.
         """
         yield self
         yield self.as_released()
-        agent, env, given, start_from = self._words
+        agent, env, given, start_from = self._request
         if former := getattr(type(self.env.unwrapped), "former_defaults", None):
-            words = agent, env, given._replace(env=former | given.env), start_from
+            request = agent, env, given._replace(env=former | given.env), start_from
             try:
                 with as_stored():
-                    recipe = Recipe(*words, released=True)
+                    recipe = Recipe(*request, released=True)
             except InputError:  # they do not apply to this task
                 return
             yield recipe
 
     def began_under_another_release(self, folder: Path) -> bool:
-        """Whether the same words began the folder's work, when they meant something else."""
+        """Whether the same command began the folder's work, under a release with other presets."""
         plan = folders.unfinished_plan(folder) or {}
         first = run_folder.run_folders(folder)[0]
         if "runs" not in plan or not run_folder.has_run(first):

@@ -17,7 +17,7 @@ from openclaw_jax.experiments.search_space import Range, Space
 from openclaw_jax.experiments.settings_file import BUDGET
 from openclaw_jax.experiments.soonest_result import Soonest, TimedTrial
 from openclaw_jax.experiments.study import importance
-from openclaw_jax.experiments.trials import FRESH_SEEDS, Trials, first_seed
+from openclaw_jax.experiments.trials import FRESH_SEEDS, Trials, first_seed, trials_title
 from openclaw_jax.experiments.variants import Point
 from openclaw_jax.training.planned import PlannedRun
 from openclaw_jax.training.run import Run
@@ -52,8 +52,10 @@ class Race:
             for trial in study.get_trials(deepcopy=False)
         ]
 
-    def run_next(self, study: Any, sampler: Any, point: Point | None, *, prune: bool) -> None:
-        """Run one more trial, and store it. What `point` does not set is drawn."""
+    def run_next(
+        self, study: Any, sampler: Any, point: Point | None, *, total: int, prune: bool
+    ) -> None:
+        """Run one more of `total` trials, and store it. What `point` does not set is drawn."""
         done, ranked = self.finished(study), self._ranked(study, sampler)
         if point is None and not done:
             point = self._starting_point()
@@ -61,7 +63,7 @@ class Race:
             ranked.enqueue_trial(search_space.encoded(point, self._space))
         asked = ranked.ask()
         point = search_space.suggest(asked, self._space)
-        outcome, score, seconds = self._tried(point, len(done), _lead(done), prune)
+        outcome, score, seconds = self._tried(point, len(done), total, _lead(done), prune)
         states = self._optuna.trial.TrialState
         study.add_trial(
             self._optuna.trial.create_trial(
@@ -84,7 +86,8 @@ class Race:
 
         def on_fresh_seeds(count: int) -> list[list[tuple[float, float]]]:
             seeds = range(FRESH_SEEDS, FRESH_SEEDS + count)
-            return [list(self._results(point, seeds)) for point in (best.settings, {})]
+            points = {"winner": best.settings, "start": {}}
+            return [list(self._results(x, seeds, f"fresh seeds, {k}")) for k, x in points.items()]
 
         measured = confirm(best, on_fresh_seeds)
         agent, env = subject.vary(subject.agent, subject.env, best.settings)
@@ -141,7 +144,9 @@ class Race:
             ranked.add_trial(stored)
         return ranked
 
-    def _tried(self, point: Point, number: int, lead: float, prune: bool) -> tuple[str, Any, Any]:
+    def _tried(
+        self, point: Point, number: int, total: int, lead: float, prune: bool
+    ) -> tuple[str, Any, Any]:
         """A point's outcome, and its mean score and seconds. The first miss ends it."""
         subject, most = self._trials.subject, self._seeds + _FURTHER_SEEDS
         try:
@@ -151,7 +156,8 @@ class Race:
             return "invalid", None, None
         first, results = first_seed(self._seed, number * most), []
         limit = _SLOWEST * lead if prune else math.inf
-        for score, seconds in self._results(point, range(first, first + most), limit):
+        title = trials_title(number, 1, total)
+        for score, seconds in self._results(point, range(first, first + most), title, limit):
             if not math.isfinite(score):
                 return ("pruned", None, seconds) if seconds > limit else ("diverged", None, None)
             results.append((score, seconds))
@@ -163,7 +169,7 @@ class Race:
         return "reached", mean_score, mean_seconds
 
     def _results(
-        self, point: Point, seeds: Sequence[int], limit: float = math.inf
+        self, point: Point, seeds: Sequence[int], title: str, limit: float = math.inf
     ) -> Iterator[tuple[float, float]]:
         """The score and the seconds of each seed's run.
 
@@ -172,8 +178,9 @@ class Race:
         subject = self._trials.subject
         agent, env = subject.vary(subject.agent, subject.env, point)
         steps = int(point.get(BUDGET, subject.steps))
-        trials = self._trials._replace(subject=subject._replace(steps=steps))
-        for seed in seeds:
+        budgeted = self._trials._replace(subject=subject._replace(steps=steps))
+        for count, seed in enumerate(seeds, 1):
+            trials = budgeted.titled(f"{title}, run {count}")
             run: Any = PlannedRun(agent, env, seed)
             if seed == seeds[0] and math.isfinite(limit):
                 run, expected = _begun(trials, run)

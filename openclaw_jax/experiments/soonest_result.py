@@ -1,12 +1,11 @@
 """What a search for the soonest way to a target found."""
 
-import collections
 import dataclasses
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from openclaw_jax.core.formatting import format_number
+from openclaw_jax.core.formatting import counted, format_number
 from openclaw_jax.envs.base import sign_of
 from openclaw_jax.experiments.tuning_result import Tuning
 from openclaw_jax.io.files import PathLike
@@ -37,13 +36,12 @@ class Soonest(Tuning):
     seconds: dict[str, np.ndarray]
 
     def _headline(self) -> str:
-        counts, best = collections.Counter(trial.outcome for trial in self.trials), self.best
-        counted = f"{len(self.trials)} trials: {', '.join(f'{n} {k}' for k, n in counts.items())}."
+        outcomes, best = self._outcomes(), self.best
         result = f"a mean {self.env.score} of {format_number(best.score)} in {best.seconds:.3g} s"
         if best.outcome == "reached":
-            return f"{counted} Trial {best.number} reached {self.target:g} soonest, with {result}."
+            return f"{outcomes} Trial {best.number} reached {self.target:g} soonest, with {result}."
         return (
-            f"{counted} None reached {self.target:g} on every seed, so try larger budgets. Trial "
+            f"{outcomes} None reached {self.target:g} on every seed, so try larger budgets. Trial "
             f"{best.number} came closest, with {result}."
         )
 
@@ -84,6 +82,6 @@ class Soonest(Tuning):
                 seconds, scores = [x.seconds for x in trials], [x.score for x in trials]
                 axes.scatter(seconds, scores, size, color, marker=marker, label=label)
         axes.set(xlabel="seconds of training", ylabel=style.literal(self.env.score), xlim=(0, None))
-        axes.set_title(f"{len(scored)} of {len(self.trials)} trials ran to their end")
+        axes.set_title(f"{len(scored)} of {counted(len(self.trials), 'trial')} ran to the end")
         axes.legend(fontsize="small")
         return style.save_figure(figure, path)

@@ -116,7 +116,7 @@ def _claim(out: Path, *, has_own_database: bool) -> None:
             f"it, or choose another folder, such as {folders.unused_folder(out)}."
         )
     check_replaceable(out / TASK)
-    # A release kept no list of its files. With a storage, only their content tells.
+    # Release 0.2.0 kept no list of its files. With a storage, only their content tells.
     is_ours = (out / STUDY).exists() and has_own_database
     with contextlib.suppress(OSError), open(out / SETTINGS, "rb") as file:
         is_ours |= not has_own_database and (out / PICTURE).exists() and file.readline() == _BEGINS

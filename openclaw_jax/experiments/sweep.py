@@ -14,13 +14,8 @@ from openclaw_jax.data.dataset import Dataset
 from openclaw_jax.envs.base import Env
 from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.execution.compiler import Device
-from openclaw_jax.experiments.variants import (
-    Vary,
-    grid_points,
-    point_name,
-    variant,
-)
-from openclaw_jax.io.files import PathLike
+from openclaw_jax.experiments.variants import Vary, grid_points, point_name, variant
+from openclaw_jax.io.files import PathLike, optional_path
 from openclaw_jax.training.callbacks import Callback
 from openclaw_jax.training.monitor import Monitor
 from openclaw_jax.training.options import TrainOptions
@@ -51,10 +46,12 @@ def sweep(
 ) -> Sequence[Run]:
     """Train one run per seed and setting, batched with `vmap` and spread over the local devices.
 
-    Each run is the one that `train` gives, up to rounding. They come back in the grid's order,
-    the seed changing fastest. A run that reaches NaN stops with a warning and has `run.diverged`
-    set. It is an error only if all runs diverge. To use every CPU core, call
-    `configure(cpu_devices=...)`.
+    A run gets the same random numbers as in `train`, but batched arithmetic rounds differently.
+    Training amplifies that, so the two can end with different scores.
+
+    The runs come back in the grid's order, the seed changing fastest. A run that reaches NaN stops
+    with a warning and has `run.diverged` set. It is an error only if all runs diverge. To use every
+    CPU core, call `configure(cpu_devices=...)`.
 
     Args:
         seeds: A count n, for the seeds 0 to n − 1, or a list.
@@ -70,8 +67,9 @@ def sweep(
     """
     runs = planned_runs(agent, env, seeds, grid, in_folders=out is not None)
     warn_of_a_presets_task(runs[0].agent, runs[0].env)
-    folder = None if out is None else Path(out)
-    options = TrainOptions(folder, stop_at, callbacks, device, shards, runs_at_once, progress)
+    options = TrainOptions(
+        optional_path(out), stop_at, callbacks, device, shards, runs_at_once, progress
+    )
     return start_runs(runs, steps, options, start_from=start_from, data=data, monitor=monitor)
 
 

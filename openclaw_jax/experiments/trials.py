@@ -28,6 +28,16 @@ def first_seed(search_seed: int, runs_before: int) -> int:
     return _TRIAL_SEEDS + (search_seed * 1_000_003 + runs_before) % 2**29
 
 
+def trials_title(first: int, count: int, total: int) -> str:
+    """The numbers of some trials, as the result has them, and how far they take the search.
+
+    >>> trials_title(3, 1, 20), trials_title(16, 16, 64)
+    ('trial 3 (4/20)', 'trials 16-31 (32/64)')
+    """
+    numbers = f"trial {first}" if count == 1 else f"trials {first}-{first + count - 1}"
+    return f"{numbers} ({first + count}/{total})"
+
+
 class Subject(NamedTuple):
     """What is tuned. `vary` makes a point's agent and environment, and `task_at` its task."""
 
@@ -44,6 +54,10 @@ class Trials(NamedTuple):
     subject: Subject
     episodes: int
     setup: TrainOptions
+
+    def titled(self, title: str) -> "Trials":
+        """The same, with a title for the progress bars."""
+        return self._replace(setup=dataclasses.replace(self.setup, title=title))
 
     def trained(self, runs: Sequence[Any], stop_at: int | None = None) -> Sequence[Run]:
         """Planned runs, or paused ones, after training. Those that diverge are among them."""

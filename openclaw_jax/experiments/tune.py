@@ -40,7 +40,7 @@ from openclaw_jax.experiments.study import (
     open_study,
     unfinished_batch,
 )
-from openclaw_jax.experiments.trials import FRESH_SEEDS, Subject, Trials, first_seed
+from openclaw_jax.experiments.trials import FRESH_SEEDS, Subject, Trials, first_seed, trials_title
 from openclaw_jax.experiments.tuning_result import SETTINGS, Trial, Tuning
 from openclaw_jax.experiments.variants import Point, grid_points
 from openclaw_jax.io.files import PathLike
@@ -105,12 +105,24 @@ def tune(
 
     The other arguments are those of `train`; `steps` is the budget of each run.
     """
-    options: dict[str, Any] = {"sampler": sampler, "trials": trials, "prune": prune, "seed": seed}
-    options |= {"trials_at_once": trials_at_once, "seeds_per_trial": seeds_per_trial}
-    options |= {"generations": generations, "target": target}
-    options |= {"confirm_seeds": confirm_seeds, "episodes": episodes, "storage": storage}
-    subject = Subject(agent, env, steps)
-    return search_for(subject, space, out=out, device=device, progress=progress, **options)
+    return search_for(
+        Subject(agent, env, steps),
+        space,
+        target=target,
+        trials=trials,
+        sampler=sampler,
+        trials_at_once=trials_at_once,
+        seeds_per_trial=seeds_per_trial,
+        prune=prune,
+        generations=generations,
+        confirm_seeds=confirm_seeds,
+        episodes=episodes,
+        seed=seed,
+        out=out,
+        storage=storage,
+        device=device,
+        progress=progress,
+    )
 
 
 def search_for(
@@ -132,7 +144,7 @@ def search_for(
     device: str | Device | None,
     progress: bool,
 ) -> Tuning:
-    """`tune`, for a task that may be known by the words that made it."""
+    """`tune`, for a subject that may bring its own way to vary the task, as a command's does."""
     agent, env, steps = subject.agent, subject.env, subject.steps
     check_agent(agent)
     check_declarations(env)
@@ -184,14 +196,13 @@ def search_for(
         device=device, runs_at_once=runs_at_once, progress=progress, more_to_do=True
     )
     runner = Trials(subject, episodes, setup)
-    definition = {
-        **{"space": repr(checked), "steps": int(steps), "seeds": seeds, "episodes": episodes},
-        **{"sampler": sampler, "prune": bool(prune), "seed": seed},
-        **({} if target is None else {"target": target}),
-    }
+    definition = {"space": repr(checked), "steps": int(steps), "seeds": seeds, "episodes": episodes}
+    definition |= {"sampler": sampler, "prune": bool(prune), "seed": seed}
+    if target is not None:
+        definition["target"] = target
 
     def best_score(study: Any) -> Tuning:
-        search = _Search(runner, checked)
+        search = _Search(runner, checked, wanted)
         while len(done := search.finished(study)) < wanted or unfinished_batch(study):
             with next_batch(optuna, study, min(batch, wanted - len(done))) as (copy, size):
                 copy.sampler = _sampler(optuna, sampler, seed, len(copy.trials), batch)
@@ -210,7 +221,7 @@ def search_for(
         race = Race(optuna, runner, checked, target, seeds, seed)
         for number in range(len(study.trials), wanted):
             drawing = _sampler(optuna, sampler, seed, number, 1)
-            race.run_next(study, drawing, grid[number] if grid else None, prune=prune)
+            race.run_next(study, drawing, grid[number] if grid else None, total=wanted, prune=prune)
         return race.result(study, functools.partial(confirmed, study, seeds=confirm_seeds))
 
     with code_unchanged(), open_study(optuna, out, storage, (agent, env), definition) as study:
@@ -236,11 +247,11 @@ def _ignoring_the_budget(subject: Subject) -> Subject:
 
 
 class _Search:
-    """Trains and scores points of one space."""
+    """Trains and scores the points of one space, in a search of `total` trials."""
 
-    def __init__(self, trials: Trials, space: Space) -> None:
+    def __init__(self, trials: Trials, space: Space, total: int) -> None:
         self._agent, self._env, self._steps, self._vary, _ = trials.subject
-        self._space, self._trials = space, trials
+        self._space, self._trials, self._total = space, trials, total
         self._sign = sign_of(self._env.score_direction)
 
     def finished(self, study: Any) -> list[Trial]:
@@ -283,7 +294,9 @@ class _Search:
             first = first_seed(seed, trial.number * seeds)
             planned += [PlannedRun(*pair, first + k) for k in range(seeds)]
         halve = prune and len(active) > 1
-        runs = self._trials.trained(planned, self._pruning_step(planned) if halve else None)
+        title = trials_title(asked[0].number, len(asked), self._total)
+        stop_at = self._pruning_step(planned) if halve else None
+        runs = self._trials.titled(title).trained(planned, stop_at)
         if halve:
             early = self._trials.scores(runs).reshape(-1, seeds).mean(1)
             order = np.argsort(-self._sign * early, stable=True)[: ceil_div(len(active), 2)]
@@ -296,10 +309,10 @@ class _Search:
                 if i not in kept:
                     ends.append((trial, "pruned", float(early[i])))
             active = [active[i] for i in kept]
-            runs = self._trials.trained([runs[i * seeds + k] for i in kept for k in range(seeds)])
-        for trial, score in zip(
-            active, self._trials.scores(runs).reshape(-1, seeds).mean(1), strict=True
-        ):
+            better = [runs[i * seeds + k] for i in kept for k in range(seeds)]
+            runs = self._trials.titled(f"{title}, better half").trained(better)
+        scores = self._trials.scores(runs).reshape(-1, seeds).mean(1)
+        for trial, score in zip(active, scores, strict=True):
             if math.isfinite(score):
                 end(trial, "complete", float(score))
             else:
@@ -323,7 +336,8 @@ class _Search:
         """The scores of the winner and of the starting settings, on seeds that no trial had."""
         pairs = self._vary(self._agent, self._env, best.settings), (self._agent, self._env)
         planned = [PlannedRun(*pair, FRESH_SEEDS + k) for k in range(seeds) for pair in pairs]
-        return self._trials.scores(self._trials.trained(planned)).reshape(seeds, 2).T.tolist()
+        runs = self._trials.titled("fresh seeds").trained(planned)
+        return self._trials.scores(runs).reshape(seeds, 2).T.tolist()
 
 
 def _grid(space: Space) -> list[Point]:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from openclaw_jax.agents.base import Agent
-from openclaw_jax.core.formatting import format_estimate, format_number, format_table
+from openclaw_jax.core.formatting import counted, format_estimate, format_number, format_table
 from openclaw_jax.core.spec import Spec
 from openclaw_jax.envs.base import Env
 from openclaw_jax.experiments.search_space import Range, Space
@@ -62,12 +62,15 @@ class Tuning:
         return "\n".join([self._headline(), format_table(rows), *self._confirmations("winner")])
 
     def _headline(self) -> str:
-        counts = collections.Counter(trial.outcome for trial in self.trials)
         return (
-            f"{len(self.trials)} trials: {', '.join(f'{n} {k}' for k, n in counts.items())}. "
-            f"Trial {self.best.number} won, with a mean {self.env.score} of "
+            f"{self._outcomes()} Trial {self.best.number} won, with a mean {self.env.score} of "
             f"{format_number(self.best.score)}."
         )
+
+    def _outcomes(self) -> str:
+        counts = collections.Counter(trial.outcome for trial in self.trials)
+        listed = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+        return f"{counted(len(self.trials), 'trial')}: {listed}."
 
     def _confirmations(self, winner: str) -> list[str]:
         lines = []
@@ -76,7 +79,7 @@ class Tuning:
             text = format_estimate(mean_interval(finite)) if len(finite) else "none"
             lost = f"; {len(scores) - len(finite)} diverged" if len(finite) < len(scores) else ""
             who = winner if name == "winner" else name
-            lines.append(f"The {who} on {len(scores)} fresh seeds: {text}{lost}")
+            lines.append(f"The {who} on {counted(len(scores), 'fresh seed')}: {text}{lost}")
         return lines
 
     def summary(self) -> dict[str, Any]:

@@ -22,6 +22,11 @@ _FORMULA = re.compile(r"'*[=+@\t\r-]")
 _USUAL_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be cp1252 cp1251 cp932 gb18030"
 
 
+def optional_path(path: PathLike | None) -> Path | None:
+    """An argument such as `out` as a `Path`, if it was given."""
+    return None if path is None else Path(path)
+
+
 @contextlib.contextmanager
 def naming_failures(path: Path) -> Iterator[None]:
     """Turn a failed write into an error that names the file."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from openclaw_jax.core import registry
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.formatting import format_estimate, to_json
+from openclaw_jax.core.formatting import counted, format_estimate, to_json
 from openclaw_jax.io.documents import damaged, read_versioned
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.io.guard import write_file
@@ -59,7 +59,7 @@ class Baseline:
     def __repr__(self) -> str:
         return (
             f"Baseline({self.agent} on {self.env}, {self.steps:,} steps, "
-            f"IQM {format_estimate(self.iqm)} over {len(self.seeds)} seeds)"
+            f"IQM {format_estimate(self.iqm)} over {counted(len(self.seeds), 'seed')})"
         )
 
     @property

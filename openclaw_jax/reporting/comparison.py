@@ -11,7 +11,13 @@ from matplotlib.figure import Figure
 
 from openclaw_jax.core import preset_tables
 from openclaw_jax.core.errors import unknown
-from openclaw_jax.core.formatting import format_estimate, format_number, format_table, printable
+from openclaw_jax.core.formatting import (
+    counted,
+    format_estimate,
+    format_number,
+    format_table,
+    printable,
+)
 from openclaw_jax.envs.base import sign_of
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting import style
@@ -79,7 +85,7 @@ class Comparison:
         rows: list[list[str]] = [
             ["environment", "score", "agent", "IQM (95% interval)", "worst seed", "steps"]
         ]
-        notes = [f"Each seed's score is its mean over {self.episodes:,} greedy episodes."]
+        notes = [f"Each seed's score is its mean over {counted(self.episodes, 'greedy episode')}."]
         for env, by_agent in self._results().items():
             for agent, r in by_agent.items():
                 score = r["score"]["name"]
@@ -168,7 +174,7 @@ class Comparison:
             name = latex_text(env) + (r" $\downarrow$" if self._sign(env) < 0 else "")
             rows.append([name, *map(cell, by_agent.values())])
         seeds = len(next(iter(first.values()))["seeds"])
-        comment = f"IQM over {seeds} seeds, with its 95% bootstrap interval."
+        comment = f"IQM over {counted(seeds, 'seed')}, with its 95% bootstrap interval."
         footnote = rf"$^{{\dagger n}}$ $n$ of {seeds} seeds diverged."
         is_marked = any(map(self._count_diverged, self._agents))
         return latex_table(rows, comment, footnote if is_marked else "")

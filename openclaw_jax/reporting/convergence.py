@@ -61,12 +61,9 @@ def diagnose(steps: np.ndarray, values: np.ndarray, sign: int = 1) -> Diagnosis:
     while start < len(y):
         end = max(e for e in range(start + 1, len(y) + 1) if np.ptp(y[start:e]) <= band)
         if end - start >= least and y[end:].max(initial=-np.inf) > y[start:end].mean() + 3 * band:
-            joins = (
-                plateaus and steps[max(start - 2, 0)] <= plateaus[-1][1]
-            )  # one plateau, cut by noise
-            plateaus.append(
-                (plateaus.pop()[0] if joins else float(steps[start]), float(steps[end - 1]))
-            )
+            is_cut_by_noise = plateaus and steps[max(start - 2, 0)] <= plateaus[-1][1]
+            first = plateaus.pop()[0] if is_cut_by_noise else float(steps[start])
+            plateaus.append((first, float(steps[end - 1])))
             start = end - 1
         start += 1
     settled = min(s for s in range(len(y)) if np.ptp(y[s:]) <= band)

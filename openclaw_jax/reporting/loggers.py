@@ -19,7 +19,7 @@ from openclaw_jax.core.pytree import is_key
 from openclaw_jax.core.registry import label_of
 from openclaw_jax.execution import compiler
 from openclaw_jax.io import guard
-from openclaw_jax.io.files import PathLike, csv_text, spreadsheet_text
+from openclaw_jax.io.files import PathLike, csv_text, optional_path, spreadsheet_text
 from openclaw_jax.storage import run_folder
 from openclaw_jax.storage.history import Row
 from openclaw_jax.storage.manifest import settings_of
@@ -38,7 +38,7 @@ class _Logger(Callback):
     """
 
     def __init__(self, folder: PathLike | None = None) -> None:
-        self._folder = None if folder is None else Path(folder)
+        self._folder = optional_path(folder)
         self._folders: dict[str, Path] = {}
 
     def _check_usable(self, *, has_folder: bool) -> None:

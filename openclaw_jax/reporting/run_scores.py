@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from openclaw_jax.core.formatting import format_estimate, format_number, format_table
+from openclaw_jax.core.formatting import counted, format_estimate, format_number, format_table
 from openclaw_jax.core.registry import label_of
 from openclaw_jax.reporting.statistics import mean_interval
 from openclaw_jax.storage.manifest import settings_of
@@ -61,8 +61,8 @@ def score_runs(
         "diverged": any(entry["diverged"] for entry in entries),
         "runs": entries,
     }
-    kind = "greedy" if greedy else "sampled"
-    title = f"{summary['agent']} on {summary['env']}, means of {episodes:,} {kind} episodes"
+    played = counted(episodes, "greedy episode" if greedy else "sampled episode")
+    title = f"{summary['agent']} on {summary['env']}, means of {played}"
     title = "\n".join([title, *_notes([standing for _, standing in pairs])])
     differing = _differing_settings(runs, folder)
     if not differing[0]:

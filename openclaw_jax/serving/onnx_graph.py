@@ -48,10 +48,8 @@ def to_onnx(
     results = graph.run(closed.jaxpr, closed.consts, list(input_names))
     for name, result in zip(output_names, results, strict=True):
         graph.nodes.append(helper.make_node("Identity", [graph.name(result)], [name]))
-    inputs, outputs = (
-        map(described, input_names, closed.in_avals),
-        list(map(described, output_names, closed.out_avals)),
-    )
+    inputs = map(described, input_names, closed.in_avals)
+    outputs = list(map(described, output_names, closed.out_avals))
     model = helper.make_model(
         helper.make_graph(graph.nodes, "policy", list(inputs), outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
@@ -106,12 +104,10 @@ class _Graph(Nodes):
         return list(map(read, jaxpr.outvars))
 
     def translate(self, equation: Any, *x: Value) -> Value:
-        name, p, out, op = (
-            equation.primitive.name,
-            equation.params,
-            equation.outvars[0].aval,
-            self.op,
-        )
+        name = equation.primitive.name
+        p = equation.params
+        out = equation.outvars[0].aval
+        op = self.op
         one = np.ones((), out.dtype)
         if (result := onnx_integers.translate(self, equation, *x)) is not None:
             return result
@@ -256,16 +252,12 @@ class _Graph(Nodes):
         return op("Where", op("Less", y, zero), op("Neg", upper), upper)
 
     def _product(self, equation: Any, left: Value, right: Value) -> Value:
-        (summed, batched), ranks = (
-            equation.params["dimension_numbers"],
-            [v.aval.ndim for v in equation.invars],
-        )
+        summed, batched = equation.params["dimension_numbers"]
+        ranks = [v.aval.ndim for v in equation.invars]
         if (tuple(map(tuple, summed)), ranks[1]) == (((ranks[0] - 1,), (0,)), 2) and not batched[0]:
             return self.op("MatMul", left, self.weights(right))
-        first, second = (
-            list(string.ascii_lowercase[: ranks[0]]),
-            list(string.ascii_lowercase[13:][: ranks[1]]),
-        )
+        first = list(string.ascii_lowercase[: ranks[0]])
+        second = list(string.ascii_lowercase[13:][: ranks[1]])
         for a, b in (*zip(*summed, strict=True), *zip(*batched, strict=True)):
             second[b] = first[a]
         free = [c for c in first if c not in second] + [c for c in second if c not in first]

@@ -71,8 +71,6 @@ def _places(
             width = shape[along[axis]] if axis in windowed else 1
             last = op("Sub", graph.shape([size]), graph.shape([width]))
             fitted = op("Min", op("Max", start, _ZERO), last)
-            places, inside = (
-                op("Add", places, fitted),
-                op("And", inside, op("Equal", start, fitted)),
-            )
+            places = op("Add", places, fitted)
+            inside = op("And", inside, op("Equal", start, fitted))
     return op("Expand", places, graph.shape(shape)), inside

@@ -19,10 +19,8 @@ def translate(graph: Nodes, equation: Any, *x: Value) -> Value | None:
     given = equation.invars[0].aval if x else None
     if given is None or given.dtype.kind not in "iu" or given.dtype.itemsize > 4:
         return None
-    bits, is_rare = (
-        8 * given.dtype.itemsize,
-        is_rare_integer(given.dtype) or given.dtype.kind == "u",
-    )
+    bits = 8 * given.dtype.itemsize
+    is_rare = is_rare_integer(given.dtype) or given.dtype.kind == "u"
     wide = (graph.cast(operand, np.int64) for operand in x)
     match name:
         case _ if name in _WIDENED and is_rare:

@@ -100,10 +100,8 @@ class Nodes:
 
     def shape(self, sizes: Sequence[Any]) -> Value:
         """Some sizes as a vector. They may be symbolic."""
-        fixed, grows = (
-            np.array(at_batch_of_one(sizes), np.int64),
-            [not isinstance(x, int | np.integer) for x in sizes],
-        )
+        fixed = np.array(at_batch_of_one(sizes), np.int64)
+        grows = [not isinstance(x, int | np.integer) for x in sizes]
         return (
             self.op("Where", np.array(grows), self.op("Mul", fixed, self._batch), fixed)
             if any(grows)

@@ -42,10 +42,8 @@ class History:
 
         They are added one by one, so the sums do not depend on how iterations were grouped.
         """
-        iterations, known = (
-            self.iterations + len(averages),
-            tuple(dict.fromkeys(self.names + names)),
-        )
+        iterations = self.iterations + len(averages)
+        known = tuple(dict.fromkeys(self.names + names))
         sums = np.zeros((ceil_div(iterations, self.stride), 2, len(known)))
         sums[: len(self.sums), :, : len(self.names)] = self.sums
         added = np.zeros((len(averages), *sums.shape[1:]))

@@ -14,7 +14,7 @@ _PREFIX = "state/env_changes/"
 def fit_hook_changes(tensors: Tensors, types: PyTree, env: Env) -> None:
     """Make the stored `env_changes` fit these `types`, in place, where that changes no value.
 
-    Releases did not store what a constructor derives from a replaced setting. Such an attribute
+    Runs of release 0.2.0 lack what a constructor derives from a replaced setting. Such an attribute
     starts from the value that the run was using, and follows from the hook's next call.
     """
     wanted, own = named_leaves(types), named_leaves(env)

@@ -124,7 +124,7 @@ def outline(thing: Node, role: str) -> dict[str, Any]:
     described = describe(thing, role, {})
     described.pop("arguments", None)
     thing = thing.unwrapped if isinstance(thing, Wrapper) else thing
-    if isinstance(thing, Settings) and type(thing).__module__.startswith("openclaw_jax."):
+    if isinstance(thing, Settings) and is_ours(type(thing)):
         for field in fields(type(thing)):
             value = getattr(thing, field.name)
             is_default = type(value) is type(field.default) and value == field.default

@@ -5,11 +5,7 @@ import warnings
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-from openclaw_jax.core.errors import (
-    DivergedError,
-    InputError,
-    Interrupted,
-)
+from openclaw_jax.core.errors import DivergedError, InputError, Interrupted
 from openclaw_jax.execution import hosts
 from openclaw_jax.execution.executor import Executor
 from openclaw_jax.training import checkpoint

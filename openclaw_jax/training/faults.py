@@ -62,8 +62,6 @@ def first_fault(log: Log) -> tuple[int, str, str] | None:
     names = [name for name, bad in zip(log.diagnostics, bad_means[row], strict=True) if bad]
     if log.table[row, 0] > 0:
         return row, "the observations", ENV_ADVICE
-    return (
-        (row, "the reward", ENV_ADVICE)
-        if "reward" in names
-        else (row, ", ".join(names), AGENT_ADVICE)
-    )
+    if "reward" in names:
+        return row, "the reward", ENV_ADVICE
+    return row, ", ".join(names), AGENT_ADVICE

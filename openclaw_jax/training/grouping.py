@@ -60,9 +60,8 @@ def executor_for(
     devices, first = hosts.devices_for(options.device, options.shards), runs[group[0]]
     if not options.only_start:
         home = next(x for x in devices if x.process_index == jax.process_index())
-        for episodes in filter(
-            None, (monitor.episodes if monitor else None, options.episodes_after)
-        ):
+        during = monitor.episodes if monitor else None
+        for episodes in filter(None, (during, options.episodes_after)):
             compile_ahead(first.agent, first.env, episodes, home)
     pairs = [(run.agent, run.env) for run in map(as_trained, (runs[i] for i in group))]
     return fitting_executor(pairs, devices, options.shards, options.runs_at_once)

@@ -42,12 +42,8 @@ def imitated(agent: Any, pupil: Any, teacher: Policy, env: Env, data: Dataset | 
         if data is not None and isinstance(env, External):
             played, first = data, len(data) * number // _ROUNDS
         else:
-            played, first = (
-                _played(
-                    pupil if is_pupils_turn else teacher, env, number, size, not is_pupils_turn
-                ),
-                0,
-            )
+            player = pupil if is_pupils_turn else teacher
+            played, first = _played(player, env, number, size, greedy=not is_pupils_turn), 0
         rows = (first + np.arange(size)) % len(played)
         steps = jax.tree.map(lambda x, rows=rows: x[rows], played.transitions)
         is_last = np.asarray(played.logged.is_last)[rows]

@@ -36,11 +36,12 @@ def verdict(monitor: Monitor, scores: Sequence[float], sign: int) -> str | None:
         return f"it reached the target of {monitor.target:g}"
     bar, waited = -float("inf"), 0
     for score in scores:
-        bar, waited = (
-            (sign * score, 0) if sign * score > bar + monitor.min_gain else (bar, waited + 1)
-        )
+        waited += 1
+        if sign * score > bar + monitor.min_gain:
+            bar, waited = sign * score, 0
     if monitor.patience is not None and waited >= monitor.patience:
-        return f"{waited} evaluations in a row brought no gain"
+        last = "the last evaluation" if waited == 1 else f"{waited} evaluations in a row"
+        return f"{last} brought no gain"
     return None
 
 

@@ -9,9 +9,7 @@ import jax
 
 from openclaw_jax.agents.base import Agent
 from openclaw_jax.core import fingerprint
-from openclaw_jax.core.errors import (
-    whole_number,
-)
+from openclaw_jax.core.errors import whole_number
 from openclaw_jax.execution import compiler, debugging, hosts
 from openclaw_jax.execution.loop import iterations_for
 from openclaw_jax.io import folders
@@ -30,6 +28,7 @@ class TrainOptions:
     shards: int = 1
     runs_at_once: int | None = None
     progress: bool = False
+    title: str = ""  # of the progress bar, in place of the names of the agent and the environment
     only_start: bool = False  # save the runs before their first step, and train none
     more_to_do: bool = False  # the caller has work left, so even a late Ctrl-C must stop it
     episodes_after: int | None = None  # on how many the caller will evaluate, to compile that early

@@ -67,10 +67,11 @@ class _NotebookBar:
 class Progress:
     """Shows steps, speed and the recent score while in its `with` block, if `shown`."""
 
-    def __init__(self, run: Any, *, shown: bool) -> None:
-        agent, env, self._unit = run.agent, run.env, "steps" if run.data is None else "updates"
-        self._title, self._shown = f"{label_of(agent)} {label_of(env)}", shown
-        self._score, self._total, self._passed = env.score, 1, 0
+    def __init__(self, run: Any, title: str, *, shown: bool) -> None:
+        self._title = title or f"{label_of(run.agent)} {label_of(run.env)}"
+        self._unit = "steps" if run.data is None else "updates"
+        self._shown, self._score = shown, run.env.score
+        self._total, self._passed = 1, 0
         self._bar: Any = None
 
     def __enter__(self) -> Self:

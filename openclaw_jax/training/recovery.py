@@ -4,10 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from openclaw_jax.core.errors import (
-    InputError,
-    whole_number,
-)
+from openclaw_jax.core.errors import InputError, whole_number
 from openclaw_jax.io import folders, guard
 from openclaw_jax.io.documents import damaged
 from openclaw_jax.storage import run_folder

@@ -46,7 +46,7 @@ def resume_runs(
         check_groups(runs, groups, options, runs[0].monitor)
         if plan is not None and options.out is not None and options.leads:
             folders.begin(options.out, plan)
-        with Progress(runs[0], shown=options.progress and bool(groups)) as bar:
+        with Progress(runs[0], options.title, shown=options.progress and bool(groups)) as bar:
             work = [
                 (group, executor_for(runs, group, options, runs[0].monitor)) for group in groups
             ]

@@ -21,7 +21,7 @@ from openclaw_jax.execution.layout import host_copy
 from openclaw_jax.execution.loop import TrainState
 from openclaw_jax.execution.state_types import state_types
 from openclaw_jax.io import folders
-from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.files import PathLike, optional_path
 from openclaw_jax.storage import run_folder
 from openclaw_jax.training import checkpoint, evaluation
 from openclaw_jax.training.callbacks import Callback
@@ -149,7 +149,7 @@ class Run(Snapshot):
         again, and the others stay at their last value. A run that stopped early goes on only if
         given `steps`. The other arguments are `train`'s.
         """
-        folder = None if out is None else Path(out)
+        folder = optional_path(out)
         options = TrainOptions(folder, stop_at, callbacks, device, shards, progress=progress)
         options = options.checked()
         if folder is None:

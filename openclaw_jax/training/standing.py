@@ -3,15 +3,13 @@
 import contextlib
 import warnings
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from openclaw_jax.core.errors import InputError, unknown
 from openclaw_jax.io.files import PathLike
 from openclaw_jax.storage import run_folder
 from openclaw_jax.training.monitor import is_at_its_best
 from openclaw_jax.training.snapshot import R, Snapshot
-
-Checkpoint = Literal["best", "last"]
 
 
 class Standing(NamedTuple):

@@ -3,15 +3,12 @@
 import dataclasses
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from openclaw_jax.agents.base import Agent, check_agent
 from openclaw_jax.agents.unused import check_new_runs
 from openclaw_jax.core.construction import is_same
-from openclaw_jax.core.errors import (
-    checked_seed,
-)
+from openclaw_jax.core.errors import checked_seed
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.preset_tables import presets_with_a_task
 from openclaw_jax.core.pytree import detached
@@ -24,7 +21,7 @@ from openclaw_jax.envs.check import check_declarations
 from openclaw_jax.execution.compiler import Device
 from openclaw_jax.execution.executor import Executor
 from openclaw_jax.execution.loop import TrainState, iterations_for
-from openclaw_jax.io.files import PathLike
+from openclaw_jax.io.files import PathLike, optional_path
 from openclaw_jax.storage.manifest import defaults_of
 from openclaw_jax.storage.run_folder import has_run
 from openclaw_jax.training import intake, warm_start
@@ -82,8 +79,9 @@ def train(
         DivergedError: If training reaches NaN. The last good state is saved, and in `.runs`.
         Interrupted: On Ctrl-C. The state is saved, and in `.runs`.
     """
-    folder = None if out is None else Path(out)
-    options = TrainOptions(folder, stop_at, callbacks, device, shards, progress=progress)
+    options = TrainOptions(
+        optional_path(out), stop_at, callbacks, device, shards, progress=progress
+    )
     planned = [PlannedRun(agent, env, seed)]
     warn_of_a_presets_task(agent, env)
     return start_runs(planned, steps, options, start_from=start_from, data=data, monitor=monitor)[0]
@@ -124,7 +122,7 @@ def start_runs(
         if places:
             plan = plan_of(planned, steps, monitor, source and source.policy, data)
             runs = begin_or_recover(planned, plan, options, monitor)
-        with Progress(planned[0], shown=options.progress) as bar:
+        with Progress(planned[0], options.title, shown=options.progress) as bar:
             work = [(group, executor_for(planned, group, options, monitor)) for group in groups]
             for group, executor in work:
                 _warn_if_idle(planned[group[0]], steps)

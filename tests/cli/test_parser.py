@@ -9,6 +9,7 @@ import pytest
 
 import openclaw_jax as oc
 from openclaw_jax.cli import compare, jobs, plot, train
+from openclaw_jax.cli.arguments import arguments_of
 from openclaw_jax.cli.help import field_docs
 from openclaw_jax.cli.main import COMMANDS, main
 from openclaw_jax.cli.parser import HelpRequested, choose, parse
@@ -88,7 +89,8 @@ def test_shared_flags_may_come_before_the_command(capsys):
 
 
 def test_help_is_made_from_the_dataclass():
-    assert field_docs(train.Arguments).keys() == {
+    shared = {x.name for x in arguments_of(train.Arguments) if x.option.help}
+    assert field_docs(train.Arguments).keys() | shared == {
         field.name for field in dataclasses.fields(train.Arguments) if field.init
     }
     with pytest.raises(HelpRequested) as request:
@@ -96,6 +98,7 @@ def test_help_is_made_from_the_dataclass():
     text = " ".join(str(request.value).split())
     assert text.startswith("usage: openclaw-jax command RUN ... [options] Draw the learning curves")
     assert "--x steps | seconds What the horizontal axis shows. (default: steps)" in text
+    assert "--json Print the result as one JSON object." in text
 
 
 def test_a_list_may_start_after_an_equals_sign():

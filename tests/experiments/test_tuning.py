@@ -10,6 +10,7 @@ import pytest
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
 from openclaw_jax.experiments import trials as module
+from openclaw_jax.training import progress
 
 
 class Still(oc.Env):
@@ -120,3 +121,34 @@ def test_the_version_1_sample_goes_on_and_train_reads_the_winner(tmp_path, capsy
     run, best = oc.load(tmp_path / "run"), result["best"]["settings"]
     assert run.agent == oc.A2C(hidden=(4,), learning_rate=best["learning_rate"])
     assert (run.steps, run.env.gravity) == (256, best["env.gravity"])
+
+
+@pytest.mark.parametrize(
+    ("options", "titles"),
+    [
+        (
+            {"trials": 3, "trials_at_once": 2},
+            ["trials 0-1 (2/3)", "trials 0-1 (2/3), better half", "trial 2 (3/3)", "fresh seeds"],
+        ),
+        (
+            {"trials": 1, "target": -1.0},
+            ["trial 0 (1/1), run 1", "fresh seeds, winner, run 1", "fresh seeds, start, run 1"],
+        ),
+        (
+            {"trials": 2, "sampler": "pbt", "generations": 2},
+            ["generation 1/2", "generation 2/2", "fresh seeds 1/2", "fresh seeds 2/2"],
+        ),
+    ],
+)
+def test_each_progress_bar_says_how_far_the_search_is(options, titles, monkeypatch):
+    shown = []
+    monkeypatch.setattr(progress, "_TerminalBar", shown.append)
+    space = {"env.x": (0.0, 1.0)}
+    result = oc.tune(AGENT, Still(), 6, space=space, confirm_seeds=1, progress=True, **options)
+    assert shown == titles
+    assert "The start on 1 fresh seed: 0.36" in repr(result)
+
+
+def test_a_target_that_is_no_number_is_refused_with_a_score_to_try():
+    with pytest.raises(oc.InputError, match=r"got nan\. Try target=100\."):
+        oc.tune(AGENT, Still(), 6, space=SPACE, target=float("nan"))

@@ -27,7 +27,7 @@ from openclaw_jax.training.options import TrainOptions
 from openclaw_jax.training.run import Run
 
 
-class Resumption:
+class ResumeRequest:
     """The run or the sweep in a folder, to be continued. Making one does not start JAX.
 
     Args:
