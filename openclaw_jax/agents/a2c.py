@@ -8,7 +8,8 @@ from openclaw_jax.agents.neural import Prediction
 from openclaw_jax.agents.on_policy import OnPolicyAgent, OnPolicyState
 from openclaw_jax.agents.rollouts import RolloutBatch
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.experience import Metrics, Transition
+from openclaw_jax.core.experience import Clock, Metrics, Transition
+from openclaw_jax.core.pytree import Key
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Choices
 from openclaw_jax.core.spec import Spec
@@ -69,8 +70,11 @@ class A2C(OnPolicyAgent):
             "entropy": entropy,
         }
 
-    def prepare(
-        self, state: OnPolicyState, rollout: Transition
-    ) -> tuple[OnPolicyState, RolloutBatch]:
-        state, batch = super().prepare(state, rollout)
-        return state, batch.standardized() if self.advantage_normalization == "rollout" else batch
+    def update(
+        self, state: OnPolicyState, key: Key, rollout: Transition, clock: Clock
+    ) -> tuple[OnPolicyState, Metrics]:
+        """One gradient step for each network, on the whole rollout."""
+        state, batch = self.prepare(state, rollout)
+        if self.advantage_normalization == "rollout":
+            batch = batch.standardized()
+        return self.step_once(state, key, rollout, batch, clock)

@@ -241,6 +241,12 @@ class OnPolicyAgent(RolloutAgent, ActorCriticAgent):
     ) -> tuple[OnPolicyState, Metrics]:
         """By default, one gradient step for each network, on the whole rollout."""
         state, batch = self.prepare(state, rollout)
+        return self.step_once(state, key, rollout, batch, clock)
+
+    def step_once(
+        self, state: OnPolicyState, key: Key, rollout: Transition, batch: RolloutBatch, clock: Clock
+    ) -> tuple[OnPolicyState, Metrics]:
+        """The rest of an update that takes one gradient step on a whole prepared batch."""
         order = self.shuffle(key, batch, epochs=1, minibatches=1)
         actor, critic = side_by_side(
             lambda: self.fit_actor(state, batch, order, clock),

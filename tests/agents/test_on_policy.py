@@ -101,6 +101,23 @@ def test_a_time_limit_bootstraps_from_its_last_observation_and_cuts_the_trace(
     np.testing.assert_allclose(targets(), expected, rtol=1e-6)
 
 
+def test_the_advantages_that_a2c_shows_an_environment_are_not_standardised():
+    """V is 0 and every step pays 1, so with γ = 0.5 they are the returns up to the time limit."""
+    agent = oc.A2C(
+        num_envs=1, rollout_steps=3, hidden=(), gamma=0.5, advantage_normalization="rollout"
+    )
+
+    @jax.jit
+    def advantages():
+        state = oc.init(agent, Counter(), KEY, steps=3)
+        keys = loop._Keys.create(loop.iteration_key(state), 3, 1)
+        rollout = loop._collect(agent, Counter(), state, keys, False)[1]
+        zeroed = state.agent.replace(policy=jax.tree.map(jnp.zeros_like, state.agent.policy))
+        return agent.estimate_advantages(zeroed, rollout.replace(reward=jnp.ones((3, 1))))
+
+    assert advantages()[:, 0].tolist() == [1.75, 1.5, 1]
+
+
 def test_the_first_ratio_is_one_under_changing_masks_and_normalisation():
     agent = small_ppo(epochs=1, minibatches=1, normalize_obs=True, learning_rate=0.05)
     runs = oc.sweep(agent, Probe(masked=True, stakes=1.0, forbids=1.0, clock=1.0), 640, seeds=SEEDS)
