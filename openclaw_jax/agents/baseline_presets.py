@@ -6,7 +6,9 @@ is a whole number of iterations, so that no run is rounded up beyond the publish
 
 from openclaw_jax.agents.gpu_presets import NOT_MEASURED
 from openclaw_jax.agents.presets import (
+    ACROBOT_PPO,
     ACROBOT_PQN,
+    CARTPOLE_PPO,
     NORMALIZED,
     STEADY_PQN,
     STEADY_SAC,
@@ -50,7 +52,7 @@ MINATAR_PPO = dict(
 BOLD_PPO = dict(learning_rate=8e-3, clip=0.5, critic_weight=1.0, max_grad_norm=5.0)
 MINATAR_PQN = dict(num_envs=128, epochs=1, minibatches=16, epsilon_end=0.01)
 _LONG_PQN = MINATAR_PQN | dict(hidden=(128, 64), epsilon_fraction=0.1)
-# Where one random move can end a long game, they become rare, and the policy comes to rest.
+# For games in which one random move can end a long episode: ε and the rate both end very low.
 _CAREFUL_PQN = tuned(
     7_999_488,
     _LONG_PQN,
@@ -78,7 +80,9 @@ _MINATAR_DQN = dict(
     epsilon_fraction=0.1,
     least_exploration=0.02,
 )
-_BOTH = dict(quantiles=8, munchausen=True, munchausen_weight=0.5, munchausen_temperature=0.01)
+_QUANTILES_AND_MUNCHAUSEN = dict(
+    quantiles=8, munchausen=True, munchausen_weight=0.5, munchausen_temperature=0.01
+)
 _REACHING = dict(
     num_envs=16,
     updates_per_iteration=4,
@@ -142,19 +146,8 @@ PRESETS = {
             critic_learning_rate=5e-3,
             gae_lambda=0.9,
         ),
-        "CartPole-v1/zoo": tuned(
-            99_328,
-            num_envs=32,
-            rollout_steps=32,
-            epochs=8,
-            minibatches=1,
-            hidden=(64,),
-            learning_rate=2e-2,
-            critic_learning_rate=5e-2,
-        ),
-        "Acrobot-v1/zoo": tuned(
-            999_424, NORMALIZED, num_envs=32, minibatches=8, learning_rate=5e-3, gae_lambda=0.8
-        ),
+        "CartPole-v1/zoo": tuned(99_328, CARTPOLE_PPO),
+        "Acrobot-v1/zoo": tuned(999_424, ACROBOT_PPO),
         "Pendulum-v1/zoo": tuned(
             99_328,
             epochs=10,
@@ -223,7 +216,9 @@ PRESETS = {
         "Acrobot-v1/zoo": retuned(tuned(999_936, ACROBOT_PQN), STEADY_PQN),
     },
     "dqn": {
-        "minatar": tuned(1_000_000, _MINATAR_DQN, _BOTH)._replace(formerly="none"),
+        "minatar": tuned(1_000_000, _MINATAR_DQN, _QUANTILES_AND_MUNCHAUSEN)._replace(
+            formerly="none"
+        ),
         "minatar/plain": tuned(1_000_000, _MINATAR_DQN),
         "CartPole-v1/zoo": tuned(50_000, _DQN, num_envs=8, learning_rate=2e-3, n_step=10),
         "Acrobot-v1/zoo": tuned(

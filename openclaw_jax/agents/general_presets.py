@@ -26,9 +26,9 @@ class _Shape(NamedTuple):
     is_picture: bool
     is_vector: bool  # as opposed to planes or choices, whose numbers need no standardising
     joints: int  # the numbers in a continuous action
-    width: int
+    width: int  # of the hidden layers
     obs_bytes: int
-    scale: int
+    scale: int  # what the copies, the batch and the budget are multiplied by
 
     @classmethod
     def of(cls, env: "Env") -> "_Shape":
@@ -46,7 +46,7 @@ class _Shape(NamedTuple):
         moves = jax.tree.leaves(env.action_space)
         joints = sum(math.prod(space.shape) for space in moves if isinstance(space, Box))
         inputs = sum(math.prod(box.shape) for box in boxes)
-        choices = sum(choice_sizes(env.action_space))
+        size = max(joints / 4, sum(choice_sizes(env.action_space)) / 32, inputs / 1024)
         # Each step of a Python environment waits for the host, so more copies gain nothing.
         is_accelerated = jax.default_backend() != "cpu" and not isinstance(env, PythonEnv)
         return cls(
@@ -55,8 +55,7 @@ class _Shape(NamedTuple):
             ),
             is_vector=any(len(box.shape) < 3 for box in boxes),
             joints=joints,
-            width=64
-            << sum(joints > 4 * k or choices > 32 * k or inputs > 1024 * k for k in (1, 3)),
+            width=64 if size <= 1 else 128 if size <= 3 else 256,
             obs_bytes=sum(math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in seen),
             scale=_DEVICE_SCALE if is_accelerated else 1,
         )

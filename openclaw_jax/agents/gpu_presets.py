@@ -8,14 +8,13 @@ from typing import Any
 from openclaw_jax.core.preset_tables import Preset
 
 NOT_MEASURED = "It has sizes that were published for a GPU, and has not been measured."
+_MEASURED = "It has sizes that were published for a GPU."
 
 
-def _published(steps: int, shared: dict[str, Any], **settings: Any) -> Preset:
-    return Preset(steps, shared | settings, caveat=NOT_MEASURED)
-
-
-def _measured(steps: int, shared: dict[str, Any], **settings: Any) -> Preset:
-    return Preset(steps, shared | settings, caveat="It has sizes that were published for a GPU.")
+def _published(
+    steps: int, shared: dict[str, Any], caveat: str = NOT_MEASURED, **settings: Any
+) -> Preset:
+    return Preset(steps, shared | settings, caveat=caveat)
 
 
 _BRAX = dict(
@@ -52,7 +51,7 @@ def _on_smax(**settings: Any) -> dict[str, Preset]:
 
 PRESETS = {
     "ppo": {
-        "brax/gpu": _measured(50_000_000, _BRAX, num_envs=4096, rollout_steps=80),
+        "brax/gpu": _published(50_000_000, _BRAX, _MEASURED, num_envs=4096, rollout_steps=80),
         "playground:CheetahRun/gpu": _published(
             60_000_000,
             _BRAX,
@@ -95,9 +94,10 @@ PRESETS = {
             shared_torso=True,
             learning_rate=1e-3,
         ),
-        "pgx:minatar-breakout/gpu": _measured(
+        "pgx:minatar-breakout/gpu": _published(
             20_000_000,
             _PPO,
+            _MEASURED,
             num_envs=4096,
             epochs=3,
             minibatches=128,
@@ -108,8 +108,14 @@ PRESETS = {
             shared_torso=True,
             schedule="constant",
         ),
-        "minatar/gpu": _measured(
-            10_000_000, _PPO, num_envs=64, minibatches=8, activation="relu", learning_rate=5e-3
+        "minatar/gpu": _published(
+            10_000_000,
+            _PPO,
+            _MEASURED,
+            num_envs=64,
+            minibatches=8,
+            activation="relu",
+            learning_rate=5e-3,
         ),
         "envpool:Pong-v5/gpu": _published(
             10_000_000,
@@ -134,9 +140,10 @@ PRESETS = {
         ),
     },
     "pqn": {
-        "minatar/gpu": _measured(
+        "minatar/gpu": _published(
             10_000_000,
             dict(channels=(16,), padding="valid", hidden=(128,), schedule="linear"),
+            _MEASURED,
             num_envs=128,
             epochs=2,
             minibatches=32,

@@ -15,7 +15,7 @@ def tuned(steps: int, *shared: dict[str, Any], **settings: Any) -> Preset:
 
 
 def retuned(released: Preset, shared: dict[str, Any], **changes: Any) -> Preset:
-    """A preset with other settings than it was released with. Work begun with those can finish."""
+    """A preset that keeps its settings of release 0.2.0 too, so that stored work can finish."""
     return Preset(released.steps, released.settings | shared | changes, formerly=released)
 
 
@@ -33,6 +33,17 @@ _TEXTBOOK = dict(
     advantage_normalization="rollout",
 )
 _PPO = dict(num_envs=32, minibatches=8)
+ACROBOT_PPO = _PPO | NORMALIZED | dict(learning_rate=5e-3, gae_lambda=0.8)
+# One small layer and whole batches, because compiling takes longer than training here.
+CARTPOLE_PPO = dict(
+    num_envs=32,
+    rollout_steps=32,
+    epochs=8,
+    minibatches=1,
+    hidden=(64,),
+    learning_rate=2e-2,
+    critic_learning_rate=5e-2,
+)
 _TRPO = dict(num_envs=16, epochs=5, learning_rate=3e-3, max_kl=0.02, normalize_reward=True)
 _A2C = dict(num_envs=32, critic_learning_rate=5e-3, normalize_reward=True)
 _A2C_STANDARDIZED = _A2C | dict(gae_lambda=0.9, advantage_normalization="rollout")
@@ -103,21 +114,11 @@ PRESETS = {
         "brax:inverted_pendulum": tuned(
             150_000, NORMALIZED, num_envs=64, rollout_steps=32, minibatches=8, learning_rate=2e-3
         ),
-        # One small layer and whole batches, because compiling takes longer than training here.
-        "CartPole-v1": tuned(
-            81_920,
-            num_envs=32,
-            rollout_steps=32,
-            epochs=8,
-            minibatches=1,
-            hidden=(64,),
-            learning_rate=2e-2,
-            critic_learning_rate=5e-2,
-        ),
+        "CartPole-v1": tuned(81_920, CARTPOLE_PPO),
         "CartPoleNoVel-v1": tuned(
             400_000, _GRU, NORMALIZED, rollout_steps=32, learning_rate=5e-3, gamma=0.98
         ),
-        "Acrobot-v1": tuned(2_000_000, _PPO, NORMALIZED, learning_rate=5e-3, gae_lambda=0.8),
+        "Acrobot-v1": tuned(2_000_000, ACROBOT_PPO),
         "Pendulum-v1": tuned(
             200_000,
             _PPO,
