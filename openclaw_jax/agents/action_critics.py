@@ -18,7 +18,7 @@ from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
 from openclaw_jax.core.errors import InputError, MissingMethodError
 from openclaw_jax.core.experience import Average, Diagnostics, Metrics, Transition, check_metrics
-from openclaw_jax.core.pytree import Key, Params, PyTree, merge_time_and_batch
+from openclaw_jax.core.pytree import Key, Memory, Params, PyTree, merge_time_and_batch
 from openclaw_jax.core.settings import setting
 from openclaw_jax.core.spaces import Box, Discrete, MultiDiscrete
 from openclaw_jax.core.spec import Spec
@@ -74,7 +74,7 @@ class ActionCriticAgent(OffPolicyAgent, ActorCriticAgent):
 
     def stored_action(self, spec: Spec) -> jax.ShapeDtypeStruct:
         if isinstance(spec.action_space, Discrete):
-            return jax.ShapeDtypeStruct((), jnp.int32)
+            return super().stored_action(spec)
         return jax.ShapeDtypeStruct((math.prod(spec.action_space.shape),), jnp.float32)
 
     def replayed_action(self, space: Any, rollout: Transition) -> jax.Array:
@@ -86,6 +86,13 @@ class ActionCriticAgent(OffPolicyAgent, ActorCriticAgent):
             return unit
         sent = from_unit(space, merge_time_and_batch(kept)).reshape(action.shape)
         return merged(space, action, sent, kept, unit)
+
+    def init_memory(self, spec: Spec) -> Memory:
+        """The last step's Gaussian noise, with which the next may be correlated."""
+        return jnp.zeros((self.num_envs, *self.stored_action(spec).shape), jnp.float32)
+
+    def draw(self, key: Key, spec: Spec) -> PyTree:
+        return draws.normal(key, (self.num_envs, *self.stored_action(spec).shape))
 
     def _joins_action_later(self, spec: Spec) -> bool:
         """Whether the critics start with a user's torso that sees only the observation."""

@@ -116,14 +116,12 @@ class BC(NeuralAgent):
                 check_metrics(metrics, self.batch_size)
                 return total, (with_statistics(actor, outputs.statistics), metrics)
 
-            grads, (actor, metrics) = jax.grad(loss, has_aux=True, allow_int=True)(
-                state.policy.actor
-            )
-            actor, moments, norm = optimizer.step(actor, grads, state.optimizer)
-            state = state.replace(policy=state.policy.replace(actor=actor), optimizer=moments)
+            gradient = jax.grad(loss, has_aux=True, allow_int=True)
+            grads, (actor, metrics) = gradient(state.policy.actor)
+            actor, stepped, norm = optimizer.step(actor, grads, state.optimizer)
+            state = state.replace(policy=state.policy.replace(actor=actor), optimizer=stepped)
             return state, metrics | {"actor_grad_norm": norm}
 
         state, metrics = jax.lax.scan(step, state, draws.split(key, self.steps_per_iteration))
-        return state, jax.tree.map(jnp.mean, metrics) | {
-            "learning_rate": jnp.asarray(optimizer.rate)
-        }
+        means = jax.tree.map(jnp.mean, metrics)
+        return state, means | {"learning_rate": jnp.asarray(optimizer.rate)}

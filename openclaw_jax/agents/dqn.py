@@ -57,7 +57,7 @@ class DQN(OffPolicyAgent, EpsilonGreedyAgent):
     tau: float = 1.0
     target_period: int = setting(100, "Gradient updates between moves of the target network.")
     double: bool = setting(True, "Choose the next action with the online network.")
-    quantiles: int | None = setting(None, "Learn so many quantiles of each return.", high=1024)
+    quantiles: int | None = setting(None, "Learn this many quantiles of each return.", high=1024)
     munchausen: bool = setting(False, "Add the scaled log probability of the action to its reward.")
     munchausen_weight: float = setting(0.9, "α: the weight of that term.", below=1)
     munchausen_temperature: float = setting(0.03, "τ of its softmax over Q.", above=0)
@@ -90,9 +90,6 @@ class DQN(OffPolicyAgent, EpsilonGreedyAgent):
 
     def with_policy(self, learner: QLearner, policy: QPolicy) -> QLearner:
         return learner.replace(policy=policy, target=policy.params)
-
-    def stored_action(self, spec: Spec) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((), jnp.int32)
 
     def act(
         self, state: OffPolicyState, memory: Memory, noise: jax.Array, view: View, clock: Clock

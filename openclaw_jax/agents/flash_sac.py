@@ -32,7 +32,7 @@ class FlashPolicy(SoftPolicy):
 
     return_moments: learning.Moments
     largest_return: jax.Array
-    goal_return: jax.Array | None  # with hindsight: that of a goal, which play may not have reached
+    goal_return: jax.Array | None  # with hindsight: a goal's return, even before one is reached
 
     @property
     def reward_scale(self) -> jax.Array:
@@ -75,9 +75,9 @@ class FlashSAC(SAC):
       r + γⁿ (z − α log π(a′ | s′)), with z from the target critic that has the lowest mean.
     - After the warm-up, noise is held for k steps, with a chance in proportion to 1 / k².
 
-    The defaults suit a CPU; the preset "paper" has the authors'. Unlike in their code, the
-    returns that scale rewards run on through time limits, as the values that must fit the atoms
-    do. The actor's statistics come from s alone, and each environment holds its noise on its own.
+    The defaults suit a CPU; the preset "paper" has the authors'. It departs from their code in
+    three ways. The returns that scale rewards continue through time limits, as the critics' values
+    do. The actor's batch statistics come from s alone. Each environment draws its own k.
 
     >>> FlashSAC(critic_hidden=(256, 256)).value_head().count
     101
@@ -101,7 +101,7 @@ class FlashSAC(SAC):
     noise_hold: int = setting(16, "The most steps for which exploration noise is held.", high=1000)
 
     def check(self, spec: Spec) -> None:
-        ActionCriticAgent.check(self, spec)
+        ActionCriticAgent.check(self, spec)  # unlike SAC's, it refuses Discrete actions
 
     def unused_settings(self, spec: Spec) -> dict[str, Unused]:
         unused = super().unused_settings(spec)
@@ -160,9 +160,7 @@ class FlashSAC(SAC):
         action, used, unit = super().act(state, memory.noise, given, view, clock)
         return action, HeldNoise(used, jnp.where(is_held, memory.steps - 1, noise.steps)), unit
 
-    def entropy_target(self, policy: SoftPolicy, batch: ReplayBatch) -> jax.Array | float:
-        if self.target_entropy is not None:
-            return self.target_entropy
+    def default_target_entropy(self, policy: SoftPolicy, batch: ReplayBatch) -> float:
         return 0.5 * batch.action.shape[1] * math.log(2 * math.pi * math.e * 0.15**2)
 
     def targets(self, learner: SACLearner, key: Key, batch: ReplayBatch) -> jax.Array:
@@ -196,6 +194,7 @@ class FlashSAC(SAC):
     def update(
         self, state: OffPolicyState, key: Key, rollout: Transition, clock: Clock
     ) -> tuple[OffPolicyState, Diagnostics]:
+        """SAC's update, after the rollout has moved `reward_scale`."""
         learner, policy = state.learner, state.learner.policy
         carried, returns = learning.running_returns(
             learner.running_return, rollout.reward, rollout.terminated, gamma=self.gamma

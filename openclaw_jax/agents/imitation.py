@@ -23,8 +23,8 @@ from openclaw_jax.learning.stateful import with_statistics
 from openclaw_jax.learning.unit_actions import to_unit
 
 _BATCH, _SEQUENCE, _RATE = 256, 64, 3e-3
-# A perfect copy of greedy actions would explore no more. So choices get a bonus for entropy, and
-# numbers a least spread, in halves of their range.
+# A perfect copy of greedy actions would stop exploring. So discrete actions get an entropy bonus,
+# and continuous ones a minimum standard deviation, in units of half their range.
 _ENTROPY_BONUS, _LEAST_STD = 0.3, 0.15
 
 
@@ -53,8 +53,9 @@ def fit(
     first updates of training would undo all this.
     """
     names = ["params"] if isinstance(policy, QPolicy) else ["actor"]
+    # FlashSAC's critics are left out, since the scale of their values is found only in training.
     if isinstance(policy, ActionCriticPolicy) and not hasattr(policy, "reward_scale"):
-        names.append("critics")  # unless their unit is yet to be found
+        names.append("critics")
     length = _SEQUENCE if policy.memory_size else 1
 
     def step(carry: Any, index: jax.Array) -> tuple[Any, None]:
@@ -89,19 +90,16 @@ def _loss(
         loss = _cloning(Categorical.create(space, outputs.main, batch.action_mask), batch.wanted)
         value = action_value(outputs.main, space.to_index(batch.wanted))
         loss += 0.1 * optax.huber_loss(value, batch.value)
-    else:
+    elif isinstance(policy, SoftPolicy):
         outputs = policy.run_actor(batch.obs, key)
-        soft = (
-            policy.distribution(outputs, batch.action_mask)
-            if isinstance(policy, SoftPolicy)
-            else None
-        )
+        soft = policy.distribution(outputs, batch.action_mask)
         if isinstance(soft, Categorical):
             loss = _cloning(soft, batch.wanted)
-        elif soft is None:
-            loss = ((jnp.tanh(outputs.main) - _unit(space, batch.wanted)) ** 2).sum(1)
         else:
             loss = soft.cloning_loss(_unit(space, batch.wanted), _LEAST_STD)
+    else:
+        outputs = policy.run_actor(batch.obs, key)
+        loss = ((jnp.tanh(outputs.main) - _unit(space, batch.wanted)) ** 2).sum(1)
     name = "params" if isinstance(policy, QPolicy) else "actor"
     moved = {name: with_statistics(params[name], outputs.statistics)}
     if "critics" in params:
@@ -118,7 +116,7 @@ def _critic_loss(
     space = policy.spec.action_space
     unit = None if policy.is_discrete else _unit(space, batch.taken)
     outputs = policy.run_critic(critic, batch.obs, unit, key)
-    # Only the taken one of several choices has a return, so all start from that.
+    # Only the action that was taken has a return, so every Discrete action's Q starts from it.
     loss = optax.huber_loss(outputs.main, batch.value[:, None]).mean(1)
     return loss, with_statistics(critic, outputs.statistics)
 

@@ -59,7 +59,10 @@ class IQL(SoftActorAgent):
 
     normalize_obs: bool = True
     expectile: float = setting(
-        0.7, "τ: 0.5 values the data's policy, more its best.", above=0, below=1
+        0.7,
+        "τ: at 0.5, V is that of the data's policy; nearer 1, of its best actions.",
+        above=0,
+        below=1,
     )
     advantage_weight: float = setting(3.0, "β: how strongly cloning prefers good actions.")
     max_weight: float = setting(100.0, "The greatest weight of one action in cloning.", above=0)
@@ -90,10 +93,10 @@ class IQL(SoftActorAgent):
         return state.replace(learner=state.learner.replace(value=learned.learner.value))
 
     def next_action(self, learner: IQLLearner, key: Key, batch: ReplayBatch) -> tuple[Any, Any]:
-        """Only a critic with statistics asks for it, to normalise over both kinds of sample."""
+        """The greedy action. No target uses it, but a critic's batch normalisation sees it."""
         outputs = learner.policy.run_actor(batch.next_obs)
         action = learner.policy.distribution(outputs, batch.next_action_mask).mode()
-        return None if learner.policy.is_discrete else action, None
+        return (None if learner.policy.is_discrete else action), None
 
     def targets(self, learner: IQLLearner, key: Key, batch: ReplayBatch) -> jax.Array:
         """What Q(s, a) should be `[N]`."""
@@ -134,12 +137,10 @@ class IQL(SoftActorAgent):
             total, metrics = self.value_loss(self.target_value(target_key, q) - value, batch)
             return total, (with_statistics(params, outputs.statistics), value, metrics)
 
-        grads, (params, value, metrics) = jax.grad(loss, has_aux=True, allow_int=True)(
-            learner.value
-        )
-        params, state, _ = self.make_critic_optimizer(factor).step(
-            params, grads, learner.value_optimizer
-        )
+        gradient = jax.grad(loss, has_aux=True, allow_int=True)
+        grads, (params, value, metrics) = gradient(learner.value)
+        optimizer = self.make_critic_optimizer(factor)
+        params, state, _ = optimizer.step(params, grads, learner.value_optimizer)
         learner = learner.replace(value=params, value_optimizer=state)
         learner, error, critic_metrics = self.update_critics(
             learner, target_key, critic_key, batch, factor
@@ -154,8 +155,5 @@ class IQL(SoftActorAgent):
 
         learner, actor_metrics = self.delayed(move_targets, update, learner)
         targets = self.update_target(learner.target_critics, learner.policy.critics)
-        return (
-            learner.replace(target_critics=targets),
-            error,
-            {**actor_metrics, **critic_metrics, **metrics},
-        )
+        metrics = critic_metrics | metrics
+        return learner.replace(target_critics=targets), error, {**actor_metrics, **metrics}

@@ -48,7 +48,8 @@ MAX_CAPACITY = 2**28
 class OffPolicyAgent(ExploringAgent):
     """Stores each rollout, then learns from replayed batches.
 
-    A new algorithm implements `init_learner`, `stored_action`, `act` and `learn`.
+    A new algorithm implements `init_learner`, `with_policy`, `act` and `learn`. Unless its actions
+    are Discrete, it also overrides `stored_action` and `replayed_action`.
     """
 
     num_envs: int = 1
@@ -57,8 +58,8 @@ class OffPolicyAgent(ExploringAgent):
     replay_capacity: int = setting(100_000, "Transitions kept for replay.", high=MAX_CAPACITY)
     replay_spare: int = setting(
         0,
-        "Room for so many last observations of episodes that reached a time limit. Beyond that, "
-        "each takes the place of the oldest transition.",
+        "Extra slots for the last observations of episodes that reach a time limit. Once they are "
+        "full, each such observation displaces the oldest transition.",
         low=0,
         high=MAX_CAPACITY,
         if_not_stored=0,
@@ -149,7 +150,11 @@ class OffPolicyAgent(ExploringAgent):
 
     def stored_action(self, spec: Spec) -> jax.ShapeDtypeStruct:
         """The form of the action that `act` returns as its extras, for replay."""
-        raise MissingMethodError(self, "stored_action", "OffPolicyAgent")
+        return jax.ShapeDtypeStruct((), jnp.int32)
+
+    def replayed_action(self, space: Any, rollout: Transition) -> jax.Array:
+        """The actions `[T, B]` of an edited or a logged rollout, in that form."""
+        return space.to_index(rollout.action).astype(jnp.int32)
 
     def learn(
         self,
@@ -181,10 +186,6 @@ class OffPolicyAgent(ExploringAgent):
         learner = self.with_policy(state.learner, self.adopted(state.learner.policy, policy))
         phase: Any = np.array(-self.target_interval, np.int32)
         return state.replace(learner=learner, phase=Phase(phase))
-
-    def replayed_action(self, space: Any, rollout: Transition) -> jax.Array:
-        """The actions of an edited rollout `[T, B]`, in the form of `stored_action`."""
-        return space.to_index(rollout.action).astype(jnp.int32)
 
     def update_target(self, target: Params, params: Params) -> Params:
         """The Polyak average (1 − τ) target + τ params; exactly `params` for τ = 1."""

@@ -136,15 +136,26 @@ class SAC(SoftActorAgent):
         loss = prediction.temperature * prediction.log_prob - prediction.value
         return loss.mean(), {"actor_loss": loss}
 
-    def entropy_target(self, policy: SoftPolicy, batch: ReplayBatch) -> jax.Array | float:
-        """The entropy that the temperature aims at, for each sample or for all."""
-        if self.target_entropy is not None:
-            return self.target_entropy
+    def default_target_entropy(self, policy: SoftPolicy, batch: ReplayBatch) -> jax.Array | float:
+        """What stands for `target_entropy=None`, for each sample or for all."""
         if not policy.is_discrete:
             return -float(batch.action.shape[1])
         mask = batch.action_mask
         legal = policy.spec.mask_size if mask is None else legal_or_all(mask).sum(1)
         return self.target_entropy_share * jnp.log(legal)
+
+    def update_temperature(
+        self, learner: SACLearner, batch: ReplayBatch, entropy: jax.Array, factor: jax.Array
+    ) -> SACLearner:
+        """One gradient step on log α × (entropy − target), given each sample's entropy `[N]`."""
+        target: Any = self.target_entropy
+        if target is None:
+            target = self.default_target_entropy(learner.policy, batch)
+        gradient = (entropy - target).mean()[None]
+        stepped, state, _ = Optimizer("adam", self.learning_rate * factor).step(
+            learner.log_temperature, gradient, learner.temperature_optimizer
+        )
+        return learner.replace(log_temperature=stepped, temperature_optimizer=state)
 
     def learn(
         self,
@@ -174,12 +185,7 @@ class SAC(SoftActorAgent):
                 learner, actor_key, batch, factor, assess
             )
             if self.learn_temperature:
-                # The gradient of log α × (entropy − target) with respect to log α.
-                surplus = (-log_prob - self.entropy_target(learner.policy, batch)).mean()[None]
-                stepped, state, _ = Optimizer("adam", self.learning_rate * factor).step(
-                    learner.log_temperature, surplus, learner.temperature_optimizer
-                )
-                learner = learner.replace(log_temperature=stepped, temperature_optimizer=state)
+                learner = self.update_temperature(learner, batch, -log_prob, factor)
             return learner, metrics | {"entropy": -log_prob}
 
         learner, actor_metrics = self.delayed(move_targets, update, learner)

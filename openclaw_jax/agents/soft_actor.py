@@ -1,12 +1,11 @@
 """The stochastic policy of SAC, FlashSAC and IQL, and how they explore with it."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 
 from openclaw_jax.agents.action_critic_policy import ActionCriticPolicy
 from openclaw_jax.agents.action_critics import ActionCriticAgent
+from openclaw_jax.agents.neural import certain
 from openclaw_jax.agents.replay_records import OffPolicyState
 from openclaw_jax.agents.unused import Unused
 from openclaw_jax.core import draws
@@ -23,7 +22,7 @@ from openclaw_jax.learning.distributions import (
 )
 from openclaw_jax.learning.heads import Outputs
 from openclaw_jax.learning.q_values import action_value
-from openclaw_jax.learning.unit_actions import from_unit, log_reach
+from openclaw_jax.learning.unit_actions import from_unit, log_reach, uniform_from_normal
 
 
 class SoftPolicy(ActionCriticPolicy):
@@ -54,7 +53,8 @@ class SoftPolicy(ActionCriticPolicy):
             )
             return pi.to_env(index), pi.log_prob(index), memory
         if key is None:
-            return from_unit(space, pi.mode()), jnp.zeros(count, jnp.float32), memory
+            action = from_unit(space, pi.mode())
+            return action, certain(action), memory
         unit, log_prob = pi.draw(draws.normal(key, pi.mean.shape))
         return from_unit(space, unit), log_prob - log_reach(space), memory
 
@@ -89,15 +89,12 @@ class SoftActorAgent(ActionCriticAgent):
         return self.init_policy(SoftPolicy, key, spec, outputs)
 
     def init_memory(self, spec: Spec) -> Memory:
-        """The last step's Gaussian noise."""
-        if isinstance(spec.action_space, Discrete):
-            return None
-        return jnp.zeros((self.num_envs, *self.stored_action(spec).shape), jnp.float32)
+        return None if isinstance(spec.action_space, Discrete) else super().init_memory(spec)
 
     def draw(self, key: Key, spec: Spec) -> PyTree:
         if isinstance(spec.action_space, Discrete):
             return standard_noise(key, spec.action_space, (self.num_envs,))
-        return draws.normal(key, (self.num_envs, *self.stored_action(spec).shape))
+        return super().draw(key, spec)
 
     def act(
         self, state: OffPolicyState, memory: Memory, noise: PyTree, view: View, clock: Clock
@@ -110,5 +107,5 @@ class SoftActorAgent(ActionCriticAgent):
             index = mixed.from_noise(shares[:, None] * noise)
             return pi.to_env(index), memory, index
         noise = correlate(memory, noise, view.first, self.noise_correlation)
-        unit = jnp.where(at_random, jax.lax.erf(noise / math.sqrt(2)), pi.draw(shares * noise)[0])
+        unit = jnp.where(at_random, uniform_from_normal(noise), pi.draw(shares * noise)[0])
         return from_unit(policy.spec.action_space, unit), noise, unit

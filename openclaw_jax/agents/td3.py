@@ -1,7 +1,6 @@
 """Twin delayed deep deterministic policy gradient."""
 
 import itertools
-import math
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +21,7 @@ from openclaw_jax.learning.distributions import correlate
 from openclaw_jax.learning.heads import Outputs
 from openclaw_jax.learning.optimizers import OptimizerState
 from openclaw_jax.learning.q_values import td_target
-from openclaw_jax.learning.unit_actions import from_unit
+from openclaw_jax.learning.unit_actions import from_unit, uniform_from_normal
 
 
 class DeterministicPolicy(ActionCriticPolicy):
@@ -97,13 +96,6 @@ class TD3(ActionCriticAgent):
                 unused[name] = Unused(f"with {other}=0", other, is_usual=True)
         return unused
 
-    def init_memory(self, spec: Spec) -> jax.Array:
-        """The last step's noise."""
-        return jnp.zeros((self.num_envs, *self.stored_action(spec).shape), jnp.float32)
-
-    def draw(self, key: Key, spec: Spec) -> jax.Array:
-        return draws.normal(key, (self.num_envs, *self.stored_action(spec).shape))
-
     def act(
         self, state: OffPolicyState, memory: jax.Array, noise: jax.Array, view: View, clock: Clock
     ) -> tuple[Action, jax.Array, jax.Array]:
@@ -111,7 +103,7 @@ class TD3(ActionCriticAgent):
         noise = correlate(memory, noise, view.first, self.noise_correlation)
         spread = self.exploration_noise * self.shares_by_row()
         noisy = policy.unit_action(view.obs) + spread * noise
-        uniform = jax.lax.erf(noise / math.sqrt(2))
+        uniform = uniform_from_normal(noise)
         unit = jnp.clip(jnp.where(self.acts_at_random(state, clock), uniform, noisy), -1, 1)
         return from_unit(policy.spec.action_space, unit), noise, unit
 

@@ -27,6 +27,7 @@ class TD3BC(TD3):
     q_weight: float = setting(2.5, "α: the weight of Q against cloning; 0 clones alone.")
 
     def actor_loss(self, prediction: Prediction, batch: ReplayBatch) -> tuple[jax.Array, Metrics]:
+        """The number that the actor minimises, and metrics whose means are logged."""
         q = prediction.value
         scale = jax.lax.stop_gradient(jnp.abs(q).mean()) + 1e-8
         cloning = ((jnp.tanh(prediction.outputs) - batch.action) ** 2).mean()

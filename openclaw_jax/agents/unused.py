@@ -16,8 +16,8 @@ class Unused(NamedTuple):
     Attributes:
         reason: As in "without prioritized=True".
         cause: The setting that would make it matter, if there is one.
-        is_usual: Whether presets and stored runs hold it regardless. It is then refused only
-            where someone has changed it, by `replace` or in a grid.
+        is_usual: Whether presets and stored runs commonly set it anyway. It is then refused only
+            if someone has changed it, by `replace` or in a grid.
     """
 
     reason: str

@@ -1,5 +1,7 @@
 """Actions as numbers in [−1, 1], and their places in a bounded space."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,6 +28,11 @@ def to_unit(space: Space, action: jax.Array) -> jax.Array:
     assert isinstance(space, Box)
     low, high = np.array([space.low, space.high], np.float32) / 2
     return (action - (high + low)) / np.where(high > low, high - low, 1)
+
+
+def uniform_from_normal(noise: jax.Array) -> jax.Array:
+    """Standard normal noise as uniform actions in (−1, 1). Correlated noise stays correlated."""
+    return jax.lax.erf(noise / math.sqrt(2))
 
 
 def log_reach(space: Space) -> float:
