@@ -21,10 +21,17 @@ from openclaw_jax.core.pytree import (
     strongly_typed,
     structure_of,
 )
-from openclaw_jax.core.spaces import Box, Space, choice_sizes, zeros_in
+from openclaw_jax.core.spaces import Box, Space, zeros_in
 from openclaw_jax.core.spec import Spec, flat_mask
 from openclaw_jax.envs import vectorized
 from openclaw_jax.envs.base import Env, call_hook, spec_of, with_changes
+from openclaw_jax.envs.episode_checks import (
+    COPIES,
+    check_finite,
+    check_masks,
+    check_observations,
+    steps_to_play,
+)
 from openclaw_jax.envs.multi_agent import world_state_of
 from openclaw_jax.envs.python_check import check_python_env
 from openclaw_jax.envs.python_env import PythonEnv
@@ -34,8 +41,6 @@ from openclaw_jax.learning.distributions import (
     output_size,
     standard_noise,
 )
-
-_COPIES = 8
 
 
 class RandomPolicy(Policy):
@@ -76,29 +81,11 @@ def check_env(env: Env, *, seed: int = 0) -> None:
     # Two separate functions are traced separately, which exposes any hidden Python state.
     first, second = (jax.jit(lambda env, key: _play(env, key))(env, key) for _ in range(2))
     name, (steps, results) = type(env).__name__, jax.device_get(first)
-    for obs, when in ((steps.obs, "before"), (steps.next_obs, "after")):
-        spaces = named_leaves(env.observation_space)
-        for (path, space), x in zip(spaces.items(), jax.tree.leaves(obs), strict=True):
-            inside = (space.within(x) & np.isfinite(x)).reshape(*x.shape[:2], -1).all(-1)
-            if not inside.all():
-                raise InputError(
-                    f"{name}: {when} a step, the observation {path and f'{path!r} '}was "
-                    f"{x[~inside][0]}, outside {space}. Widen the space, or clip the observation."
-                )
-    numbers = {f"metric {k!r}": v[vectorized.ended(env, steps)] for k, v in results.items()}
-    for what, values in {"reward": steps.reward, **numbers}.items():
-        if not np.isfinite(values).all():
-            raise InputError(
-                f"{name}: the {what} was {values[~np.isfinite(values)][0]}; it must be finite."
-            )
+    check_observations(name, env.observation_space, steps.obs, steps.next_obs)
+    check_finite(name, steps.reward, results, vectorized.ended(env, steps))
     if steps.action_mask is not None:
         acting = True if steps.active is None else steps.active
-        heads = np.split(steps.action_mask, np.cumsum(choice_sizes(env.action_space))[:-1], axis=-1)
-        if not all(head.any(-1).all(where=acting) for head in heads):
-            raise InputError(
-                f"{name}.action_mask allowed no action before the episode had ended. "
-                "True means legal; keep one action legal, or terminate."
-            )
+        check_masks(name, env.action_space, steps.action_mask, acting)
     if not jax.tree.all(jax.tree.map(np.array_equal, first[0], second[0])):
         raise InputError(
             f"{name} gave two different episodes for one key. Draw random numbers from the key "
@@ -295,7 +282,7 @@ def _play(env: Env, key: jax.Array) -> Any:
     policy = RandomPolicy(spec_of(env))
 
     def step(episodes: vectorized.Episodes, key: jax.Array) -> tuple[vectorized.Episodes, Any]:
-        keys = jax.random.split(key, (3, _COPIES))
+        keys = jax.random.split(key, (3, COPIES))
         view = episodes.view
         action, _ = policy.sample_batch(keys[0, 0], view.obs, view.action_mask)
         episodes, transition = vectorized.step(env, keys[1], episodes, action)
@@ -303,5 +290,5 @@ def _play(env: Env, key: jax.Array) -> Any:
         ended, fresh = vectorized.ended(env, transition), vectorized.start(env, keys[2])
         return vectorized.restart(episodes, ended, fresh), (transition, results)
 
-    episodes = vectorized.start(env, jax.random.split(reset_key, _COPIES))
-    return jax.lax.scan(step, episodes, jax.random.split(key, min(2 * env.max_steps, 1000)))[1]
+    episodes = vectorized.start(env, jax.random.split(reset_key, COPIES))
+    return jax.lax.scan(step, episodes, jax.random.split(key, steps_to_play(env.max_steps)))[1]

@@ -7,64 +7,48 @@ import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
-from openclaw_jax.core.leaf_paths import named_leaves
 from openclaw_jax.core.pytree import Action, leading_size, structure_of
 from openclaw_jax.core.spaces import Choices, choice_sizes
 from openclaw_jax.core.spec import Spec
+from openclaw_jax.envs.episode_checks import (
+    COPIES,
+    check_finite,
+    check_masks,
+    check_observations,
+    steps_to_play,
+)
 from openclaw_jax.envs.python_env import Outcome, PythonEnv, Simulators, Tally
 
-_COPIES, _MOST_STEPS = 8, 1000
 Played = list[tuple[Any, np.ndarray | None, Outcome]]  # each step's observations, masks and outcome
 
 
 def check_python_env(env: PythonEnv, seed: int) -> None:
     """Play random legal actions twice, and raise `InputError` at the first fault."""
-    spec = Spec(env.observation_space, env.action_space, env.masked)
-    count, steps = env.batch_for(_COPIES), min(2 * env.max_steps, _MOST_STEPS)
+    name, spec = repr(env), Spec(env.observation_space, env.action_space, env.masked)
+    count = env.batch_for(COPIES)
 
     def play() -> Played:
         with contextlib.closing(env.open(count, seed, scoring=True)) as simulators:
-            return random_play(simulators, spec, steps, seed)
+            return random_play(simulators, spec, steps_to_play(env.max_steps), seed)
 
     first, tally = play(), Tally(env, count)
     for obs, mask, outcome in first:
         if mask is not None:
-            _check_mask(env, mask if outcome.resetting is None else mask[~outcome.resetting])
-        _check_obs(env, obs, "before")
-        _check_obs(env, outcome.next_obs, "after")
-        results, ended = tally.add(outcome)
-        numbers = {f"metric {name!r}": x[ended] for name, x in results.items()}
-        for what, values in {"reward": outcome.reward, **numbers}.items():
-            if not np.isfinite(values).all():
-                raise InputError(
-                    f"{env!r}: the {what} was {values[~np.isfinite(values)][0]}; it must be finite."
-                )
-    compared = ([(obs, x.next_obs, x.reward) for obs, _, x in y] for y in (first, play()))
-    if not all(map(np.array_equal, *map(jax.tree.leaves, compared))):
+            acting = True if outcome.resetting is None else ~outcome.resetting
+            check_masks(name, env.action_space, mask, acting)
+        check_observations(name, env.observation_space, obs, outcome.next_obs)
+        check_finite(name, outcome.reward, *tally.add(outcome))
+    if not are_alike(first, play()):
         raise InputError(
-            f"{env!r} gave two different episodes for one seed. Draw random numbers from "
+            f"{name} gave two different episodes for one seed. Draw random numbers from "
             "self.np_random, and let reset forget the episodes before."
         )
 
 
-def _check_mask(env: PythonEnv, mask: np.ndarray) -> None:
-    heads = np.split(mask, np.cumsum(choice_sizes(env.action_space))[:-1], axis=-1)
-    if not all(head.any(-1).all() for head in heads):
-        raise InputError(
-            f"{env!r}: the action mask allowed no action before the episode had ended. "
-            "True means legal; keep one action legal, or terminate."
-        )
-
-
-def _check_obs(env: PythonEnv, obs: Any, when: str) -> None:
-    spaces = named_leaves(env.observation_space)
-    for (path, space), x in zip(spaces.items(), jax.tree.leaves(obs), strict=True):
-        inside = np.reshape(space.within(x) & np.isfinite(x), (len(x), -1)).all(-1)
-        if not inside.all():
-            raise InputError(
-                f"{env!r}: {when} a step, the observation {path and f'{path!r} '}was "
-                f"{x[~inside][0]}, outside {space}. Widen the space, or clip the observation."
-            )
+def are_alike(first: Played, second: Played) -> bool:
+    """Whether two plays had the same observations and rewards."""
+    compared = ([(obs, x.next_obs, x.reward) for obs, _, x in steps] for steps in (first, second))
+    return all(map(np.array_equal, *map(jax.tree.leaves, compared)))
 
 
 def random_play(simulators: Simulators, spec: Spec, steps: int, seed: int) -> Played:

@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
     plays_on: np.ndarray | None = None  # terminated for the learner only, as at a lost life
     info: Mapping[str, np.ndarray] | None = None  # the numbers that are logged
     own_return: np.ndarray | None = None  # the return to report so far; NaN for the rewards' sum
-    abandoned: np.ndarray | None = None  # truncated for another's sake, and so not reported
+    abandoned: np.ndarray | None = None  # cut off by the library, and so not reported
 
 
 class FirstEpisodes:
@@ -89,7 +89,7 @@ class Simulators:
         raise NotImplementedError
 
     def cut_short(self, lengths: np.ndarray) -> None:
-        """Abandon each one's first episode after so many steps, unless that is 0."""
+        """Abandon each one's first episode after its own number of steps, unless that is 0."""
         raise NotImplementedError
 
     def render(self) -> np.ndarray | None:

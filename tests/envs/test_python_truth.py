@@ -320,6 +320,11 @@ class Counting(Ten):
         return self
 
 
+class Watching(Ten):
+    def after_rollout(self, rollout):
+        return self
+
+
 SHARED = Ten()
 
 
@@ -328,6 +333,7 @@ SHARED = Ten()
     [
         (lambda: Hooked(Ten), "Hooked.between_iterations would never be called"),
         (lambda: oc.Gymnasium(Counting), "Counting.after_episodes would never be called"),
+        (lambda: oc.Gymnasium(Watching), "Watching.after_rollout would never be called"),
         (lambda: oc.Gymnasium(Ten, score="time"), "last_info='time'"),
         (lambda: oc.Gymnasium(Ten, score_direction="up"), "score_direction"),
         (lambda: oc.Gymnasium(Ten, last_info="tme"), "Did you mean 'time'"),

@@ -109,9 +109,9 @@ def is_atari(name: Any) -> bool:
 
 
 def _known_options() -> list[str]:
-    ours = ("game", "num_envs", "batch_size", "autoreset_mode", "life_loss_info")
+    chosen_here = ("game", "num_envs", "batch_size", "autoreset_mode", "life_loss_info")
     taken = inspect.signature(require("ale_py", "atari").AtariVectorEnv).parameters
-    return [name for name in (*taken, *_OF_SINGLE_GAMES, *_OF_MAKE) if name not in ours]
+    return [name for name in (*taken, *_OF_SINGLE_GAMES, *_OF_MAKE) if name not in chosen_here]
 
 
 class AtariSource:
@@ -144,10 +144,9 @@ class AtariSource:
         env.close()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, AtariSource) and (self.spec, self.limit) == (
-            other.spec,
-            other.limit,
-        )
+        if not isinstance(other, AtariSource):
+            return False
+        return (self.spec, self.limit) == (other.spec, other.limit)
 
     def __hash__(self) -> int:
         return hash(self.spec)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from openclaw_jax.envs.adapters.gymnasium_layers import Members, layers, unpatched
+from openclaw_jax.envs.adapters.gymnasium_layers import SubEnvs, layers, unpatched
 
 
 def copy_of(env: Any) -> Any:
@@ -15,10 +15,10 @@ def copy_of(env: Any) -> Any:
 
     base, copied = layers(env)[0], {}
     if isinstance(base, gymnasium.vector.SyncVectorEnv):
-        copied = {id(member): copy_of(member) for member in base.envs}
+        copied = {id(sub_env): copy_of(sub_env) for sub_env in base.envs}
     elif isinstance(base, gymnasium.vector.AsyncVectorEnv):
         copied[id(base)] = gymnasium.vector.SyncVectorEnv(
-            [functools.partial(_unpacked, x) for x in Members.of(env).each(_packed)],
+            [functools.partial(_unpacked, x) for x in SubEnvs.of(env).each(_packed)],
             observation_mode=base.observation_mode,
             autoreset_mode=base.autoreset_mode,
         )

@@ -4,29 +4,29 @@ from typing import Any
 
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.envs.adapters.gymnasium_harness import method_of, time_limits
-from openclaw_jax.envs.adapters.gymnasium_layers import Members, layers
+from openclaw_jax.envs.adapters.gymnasium_layers import SubEnvs, layers
 
 
 def declarations_of(env: Any) -> dict[str, Any]:
-    """Its `score` and `score_direction`, and under "hooks" those that cannot be called."""
+    """Its `score` and `score_direction`, and under "hooks" its methods that need a JAX `Env`."""
     found: dict[str, Any] = {
         name: value
         for layer in layers(env)
         for name in ("score", "score_direction")
         if isinstance(value := getattr(type(layer), name, None), str)
     }
-    hooks = ("between_iterations", "after_episodes")
+    hooks = ("between_iterations", "after_episodes", "after_rollout")
     return found | {"hooks": [name for name in hooks if method_of(env, name)]}
 
 
-def own_limit(env: Any, members: Members, otherwise: int) -> int:
+def own_limit(env: Any, sub_envs: SubEnvs, otherwise: int) -> int:
     """The time limit of a single or vector environment.
 
     A `TimeLimit` that no spec records counts only if it is above `otherwise`. Below that it ends
     episodes by itself.
     """
     stated = getattr(env.spec, "max_episode_steps", None)
-    limits = members.each(_shortest_limit) or [vars(env.unwrapped).get("max_episode_steps")]
+    limits = sub_envs.each(_shortest_limit) or [vars(env.unwrapped).get("max_episode_steps")]
     applied = max((x for x in limits if isinstance(x, int)), default=0)
     return (applied or stated) if stated else max(min(applied, 2**31 - 1), otherwise)
 

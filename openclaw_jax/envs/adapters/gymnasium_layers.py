@@ -83,7 +83,7 @@ def unpatched(env: Any) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext() if patches is None else patches.lifted()
 
 
-class Members:
+class SubEnvs:
     """Single environments, in this process or in the workers of an `AsyncVectorEnv`."""
 
     def __init__(self, envs: Any) -> None:
@@ -92,7 +92,7 @@ class Members:
             envs.set_attr(_VISITOR, _Visitor())
 
     @classmethod
-    def of(cls, vector: Any) -> "Members":
+    def of(cls, vector: Any) -> "SubEnvs":
         """Those in a vector environment. One that simulates them all at once has none."""
         import gymnasium
 

@@ -20,7 +20,7 @@ from openclaw_jax.envs.adapters.gymnasium_harness import (
     Rules,
     mask_in,
 )
-from openclaw_jax.envs.adapters.gymnasium_layers import Members
+from openclaw_jax.envs.adapters.gymnasium_layers import SubEnvs
 from openclaw_jax.envs.adapters.gymnasium_spaces import in_their_form, stacked
 from openclaw_jax.envs.adapters.info import numbers_in
 from openclaw_jax.envs.python_env import FirstEpisodes, Outcome, Simulators, Statistics
@@ -51,7 +51,7 @@ class Harnessed(Simulators):
         self.closing = contextlib.ExitStack()
         self._spec, self._rules, self._logged = spec, rules, logged
         self._met: dict[str, Any] | None = {}  # the numbers in `info`, until an episode has ended
-        self._levels: list[Members] = []  # single environments; then any vector that holds them
+        self._levels: list[SubEnvs] = []  # single environments; then any vector that holds them
         self.statistics: Statistics = {}
         self._now: list[Seen] = []
         self.found_mask = False
@@ -150,7 +150,7 @@ class Singles(Harnessed):
     """Environments stepped one after another, and reset here."""
 
     def take(self, envs: list[Any]) -> None:
-        self._envs, self._levels, self._harnesses = envs, [Members(envs)], []
+        self._envs, self._levels, self._harnesses = envs, [SubEnvs(envs)], []
         for env in envs:
             self._harnesses.append(Harness(env, self._rules))
             self.closing.callback(self._harnesses[-1].close)

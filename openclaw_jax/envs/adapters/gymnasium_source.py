@@ -3,7 +3,6 @@
 import contextlib
 from typing import Any
 
-import jax
 import numpy as np
 
 from openclaw_jax.core.errors import InputError
@@ -19,13 +18,13 @@ from openclaw_jax.envs.adapters.gymnasium_inspection import (
     declarations_of,
     own_limit,
 )
-from openclaw_jax.envs.adapters.gymnasium_layers import Members, Patches
+from openclaw_jax.envs.adapters.gymnasium_layers import Patches, SubEnvs
 from openclaw_jax.envs.adapters.gymnasium_simulators import Harnessed, Singles
 from openclaw_jax.envs.adapters.gymnasium_spaces import ours
 from openclaw_jax.envs.adapters.gymnasium_statistics import names_for
 from openclaw_jax.envs.adapters.gymnasium_vectors import Vector
 from openclaw_jax.envs.base import NO_LIMIT
-from openclaw_jax.envs.python_check import random_play
+from openclaw_jax.envs.python_check import Played, are_alike, random_play
 from openclaw_jax.envs.python_env import (
     Statistics,
     episode_seeds,
@@ -64,14 +63,14 @@ class _Source:
     def _inspect(self, env: Any) -> None:
         self.is_vector = isinstance(env, require("gymnasium", "gymnasium").vector.VectorEnv)
         self.num_envs = env.num_envs if self.is_vector else None
-        members = Members.of(env) if self.is_vector else Members([env])
+        sub_envs = SubEnvs.of(env) if self.is_vector else SubEnvs([env])
         check_whole_games(env)
-        self.declared = (members.each(declarations_of) or [declarations_of(env)])[0]
+        self.declared = (sub_envs.each(declarations_of) or [declarations_of(env)])[0]
         for hook in self.declared.pop("hooks"):
             raise refuse_hook(env.unwrapped, hook)
-        self.limit = own_limit(env, members, NO_LIMIT)
-        self.can_lengthen = bool(members) or "max_episode_steps" in vars(env.unwrapped)
-        self.is_made_again = any(members.each(is_made_again))
+        self.limit = own_limit(env, sub_envs, NO_LIMIT)
+        self.can_lengthen = bool(sub_envs) or "max_episode_steps" in vars(env.unwrapped)
+        self.is_made_again = any(sub_envs.each(is_made_again))
         self.spec = Spec(*self.spaces_of(env))
         rules = Rules(self.limit, masked=bool(choice_sizes(self.spec.action_space)), scoring=True)
         with contextlib.closing(self.simulators(rules)) as probe:
@@ -80,7 +79,7 @@ class _Source:
             probe.restart(np.zeros(self.num_envs or 1, np.uint32))
             self.statistics = probe.statistics
             self.spec = Spec(*self.spaces_of(env), probe.found_mask)
-            inner = (members.each(effects_of) or [[]])[0]
+            inner = (sub_envs.each(effects_of) or [[]])[0]
             self._note_effects(inner + effects_of(env) if self.is_vector else inner)
 
     def _note_effects(self, effects: list[Effect]) -> None:
@@ -134,18 +133,16 @@ class _Source:
     def check_copies(self) -> None:
         """Refuse an instance whose copies would play differently from it."""
         with contextlib.closing(self.make()) as duplicate:
-            if self.is_made_again and not Patches.on(self.given):
-                played = map(self._play, (self.given, duplicate))
-                if not all(map(np.array_equal, *played)):
-                    raise self._cannot_copy("a copy plays differently")
+            may_differ = self.is_made_again and not Patches.on(self.given)
+            if may_differ and not are_alike(self._play(self.given), self._play(duplicate)):
+                raise self._cannot_copy("a copy plays differently")
 
-    def _play(self, env: Any) -> list[Any]:
+    def _play(self, env: Any) -> Played:
         with contextlib.closing(self.simulators(Rules(self.limit, scoring=True))) as simulators:
             simulators.take([env])
             simulators.use_statistics({})
             simulators.restart(episode_seeds(0, self.num_envs or 1))
-            played = random_play(simulators, self.spec, _COMPARED_STEPS, 0)
-        return jax.tree.leaves([(obs, x.next_obs, x.reward) for obs, _, x in played])
+            return random_play(simulators, self.spec, _COMPARED_STEPS, 0)
 
     def _cannot_copy(self, reason: str) -> InputError:
         return InputError(
@@ -155,7 +152,7 @@ class _Source:
         )
 
     def untrained_statistics(self, simulators: Harnessed) -> Statistics:
-        """Those that a new run starts from. What an earlier run left in an instance is not."""
+        """The statistics that a new run starts from, without what a run has left in an instance."""
         now = {name: x[0].moments for name, x in simulators.read_statistics().items()}
         if not self.is_instance or value_key(now) != value_key(self._left):
             self.statistics = now
@@ -163,4 +160,4 @@ class _Source:
         return self.statistics
 
 
-Source = _Source  # whose name is part of stored runs' settings
+Source = _Source  # stored settings hold the class's name, so that keeps its underscore

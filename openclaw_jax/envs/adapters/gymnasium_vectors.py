@@ -13,7 +13,7 @@ from openclaw_jax.core.extras import require
 from openclaw_jax.core.pytree import Action
 from openclaw_jax.envs.adapters import gymnasium_harness as harness
 from openclaw_jax.envs.adapters.gymnasium_harness import MASK, OWN_RETURN, PLAYS_ON
-from openclaw_jax.envs.adapters.gymnasium_layers import Members, Patches, layers
+from openclaw_jax.envs.adapters.gymnasium_layers import Patches, SubEnvs, layers
 from openclaw_jax.envs.adapters.gymnasium_randomness import Randomness
 from openclaw_jax.envs.adapters.gymnasium_simulators import Harnessed, Seen, column
 from openclaw_jax.envs.adapters.gymnasium_spaces import in_their_form
@@ -86,28 +86,28 @@ class Vector(Harnessed):
         # Gymnasium's own vector environments write their mode into metadata that instances share.
         declared = env.metadata.get("autoreset_mode", "NextStep")
         self._mode = self._tools.AutoresetMode(getattr(stack[0], "autoreset_mode", declared)).name
-        self._members, self._masks = Members.of(env), harness.method_of(env, "action_masks")
-        self._levels, self._randomness = [self._members, Members(envs)], Randomness(stack)
+        self._sub_envs, self._masks = SubEnvs.of(env), harness.method_of(env, "action_masks")
+        self._levels, self._randomness = [self._sub_envs, SubEnvs(envs)], Randomness(stack)
         self.closing.callback(self._randomness.restore)
         patches = Patches(env, self)
         self.closing.callback(patches.undo)
         self._tap = _Tap(env, patches, self._mode == "SAME_STEP" and len(stack) > 1)
-        self.closing.callback(self._release_members)
-        self._members.each(harness.put_on, self._rules)
+        self.closing.callback(self._release_sub_envs)
+        self._sub_envs.each(harness.put_on, self._rules)
         if self._rules.is_chosen and "max_episode_steps" in vars(stack[0]):
             patches.set(stack[0], "max_episode_steps", self._rules.limit)
 
-    def _release_members(self) -> None:
+    def _release_sub_envs(self) -> None:
         with contextlib.suppress(Exception):  # the workers have ended, which is reported already
-            self._members.each(harness.take_off)
+            self._sub_envs.each(harness.take_off)
 
     def restart(self, seeds: np.ndarray) -> None:
         self._randomness.seed(int(seeds[0]))
-        self._reset_all(seed=seeds.tolist() if self._members else int(seeds[0] >> 1))
+        self._reset_all(seed=seeds.tolist() if self._sub_envs else int(seeds[0] >> 1))
         base = layers(self._env)[0]
-        if self._members and not getattr(base, "shared_memory", True):
+        if self._sub_envs and not getattr(base, "shared_memory", True):
             # Such workers would reset once more, if their last episode had just ended.
-            self._members.each(harness.stand_still)
+            self._sub_envs.each(harness.stand_still)
             base.step(base.action_space.sample())
 
     def render(self) -> np.ndarray | None:

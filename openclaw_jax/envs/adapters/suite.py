@@ -44,7 +44,7 @@ class Step(NamedTuple):
     info: Mapping[str, Any]
 
 
-class Logged(Record):
+class WithMetrics(Record):
     """A suite's state, with the metrics that were asked of its `info`."""
 
     inner: PyTree
@@ -209,7 +209,7 @@ class Suite(Env, Adapter, LogsInfo):
         state = typed_like(state, self._step_types.state)
         if self.info_names:
             zeros = dict.fromkeys(self.info_names, jnp.float32(0))
-            state = Logged(state, self.info_metrics(zeros, {}))
+            state = WithMetrics(state, self.info_metrics(zeros, {}))
         return state, obs
 
     def step(self, key: Key, state: Any, action: Action) -> tuple[PyTree, Obs, Any, Any]:
@@ -222,7 +222,7 @@ class Suite(Env, Adapter, LogsInfo):
         if self.info_names:
             numbers = numbers_in(info)
             means = {name: jnp.float32(numbers[name]).mean() for name in self.info_names}
-            after = Logged(after, self.info_metrics(means, state.metrics))
+            after = WithMetrics(after, self.info_metrics(means, state.metrics))
         return after, obs, reward, terminated
 
     def truncated(self, state: Any) -> Any:
@@ -243,7 +243,7 @@ class Suite(Env, Adapter, LogsInfo):
         return picture
 
     def _own_state(self, state: Any) -> PyTree:
-        return state.inner if isinstance(state, Logged) else state
+        return state.inner if isinstance(state, WithMetrics) else state
 
 
 class SuiteWithParameters(Suite):

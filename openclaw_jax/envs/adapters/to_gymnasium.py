@@ -74,28 +74,26 @@ def to_gymnasium(env: Env | str) -> Any:
             return self._seen()
 
         def step(self, action: Any) -> tuple[PyTree, float, bool, bool, dict]:
-            self.action_masks()
+            self._check_was_reset()
             action = jax.tree.map(_checked_action, source.action_space, action)
             self._episodes, outcome = step(self._env, self._seed(), self._episodes, action)
             reward, terminated, truncated, metrics = jax.tree.map(lambda x: x.item(), outcome)
             self._return = metrics["return"]
             obs, info = self._seen()
-            return (
-                obs,
-                reward,
-                terminated,
-                truncated,
-                info | (metrics if terminated or truncated else {}),
-            )
+            info |= metrics if terminated or truncated else {}
+            return obs, reward, terminated, truncated, info
 
         def action_masks(self) -> np.ndarray | None:
-            if self._episodes is None:
-                raise gymnasium.error.ResetNeeded("Call reset first.")
+            self._check_was_reset()
             mask = self._episodes.action_mask
             return None if mask is None else np.array(mask)[0]
 
         def own_return(self) -> float:
             return self._return
+
+        def _check_was_reset(self) -> None:
+            if self._episodes is None:
+                raise gymnasium.error.ResetNeeded("Call reset first.")
 
         def _seed(self) -> np.uint32:
             return self.np_random.integers(2**32, dtype=np.uint32)
