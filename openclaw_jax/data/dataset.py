@@ -157,8 +157,8 @@ class Dataset:
     def returns(self) -> np.ndarray:
         """The sum of rewards in each whole episode.
 
-        That is one which ends with a termination or a truncation, and follows such an end or the
-        start of the data.
+        An episode is whole if it ends with a termination or a truncation, and begins after such an
+        end or at the start of the data.
         """
         self._check_in_order("Returns need episodes")
         [ends] = np.nonzero(self.logged.is_last)
@@ -197,16 +197,15 @@ class Dataset:
     def check_fits(self, spec: Spec) -> None:
         """Refuse an environment whose observations or actions are not those of the data."""
         own = self.spec
-        if sizes_of(own.observation_space) != sizes_of(spec.observation_space) or not same_actions(
-            own.action_space, spec.action_space
-        ):
+        sees_alike = sizes_of(own.observation_space) == sizes_of(spec.observation_space)
+        if not sees_alike or not same_actions(own.action_space, spec.action_space):
             raise InputError(
                 f"The data has {own.observation_space} and {own.action_space}, and the environment "
                 f"{spec.observation_space} and {spec.action_space}. Use the environment in which "
                 "the data was recorded, with the same wrappers."
             )
         if own.masked != spec.masked:
-            has, lacks = ("data", "environment")[:: 1 if own.masked else -1]
+            has, lacks = ("data", "environment") if own.masked else ("environment", "data")
             raise InputError(
                 f"The {has} has action masks, and the {lacks} has none. Give from_arrays an "
                 "action_mask and a next_action_mask exactly if the environment has them."

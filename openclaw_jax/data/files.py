@@ -88,9 +88,8 @@ def read_foreign(path: Path, *, has_spaces: bool) -> dict[str, Any]:
             if name := next((x for x in (column, *others) if x in arrays), None):
                 columns[column] = _contents(arrays[name])
             elif others and column != "next_obs":
-                advice = ", with truncated=False if no episode was cut off" * (
-                    column == "truncated"
-                )
+                advice = ", with truncated=False if no episode was cut off"
+                advice = advice if column == "truncated" else ""
                 raise InputError(
                     f"{path} has no array called {' or '.join((column, *others))}; it has "
                     f"{', '.join(arrays) or 'none'}. Give them to Dataset.from_arrays{advice}."

@@ -47,6 +47,7 @@ class Wrapper(Env):
     costly_reset = _forwarded("costly_reset")
     costly_step = _forwarded("costly_step")
     scored_as_made = _forwarded("scored_as_made")
+    data_notes = _forwarded("data_notes")
     agent_shape = _forwarded("agent_shape")
     unwrapped = _forwarded("unwrapped")
 

@@ -11,8 +11,9 @@ from openclaw_jax.core.conversion import Conversion
 from openclaw_jax.core.errors import InputError
 from openclaw_jax.core.pytree import Action, Memory, Obs, PyTree, select
 from openclaw_jax.core.record import static_field
-from openclaw_jax.core.spaces import Box, Choices, zeros_in
+from openclaw_jax.core.spaces import Box, zeros_in
 from openclaw_jax.core.spec import Spec
+from openclaw_jax.learning.distributions import output_size
 from openclaw_jax.learning.normalization import Encoder
 
 Observed = tuple[Memory, Obs, Any]
@@ -83,9 +84,7 @@ class AddPrevious(Conversion):
     keeps_keys: ClassVar[bool] = True
 
     def initial_memory(self) -> Memory:
-        parts = jax.tree.leaves(self.spec.action_space)
-        size = sum(sum(x.sizes) if isinstance(x, Choices) else x.size for x in parts)
-        return np.False_, np.zeros(size, np.float32)
+        return np.False_, np.zeros(output_size(self.spec.action_space), np.float32)
 
     def observe(self, memory: Memory, obs: Obs, reward: jax.Array) -> Observed:
         started, action = memory

@@ -75,6 +75,13 @@ def test_a_wrapper_passes_the_hooks_on():
     assert run.current_env.speed == 4
 
 
+def test_a_wrapper_passes_the_notes_on_data_on():
+    class Noted(Line):
+        data_notes = ("Two days are missing.",)
+
+    assert wrappers.FrameStack(Noted(), 2).data_notes == ("Two days are missing.",)
+
+
 def test_frames_start_repeated_and_end_with_the_newest():
     steps, _ = episode(wrappers.FrameStack(Line(), 3))
     assert steps.obs[:3, :, 0].tolist() == [[0, 0, 0], [0, 0, 1], [0, 1, 2]]
