@@ -94,6 +94,7 @@ INTERNAL = {
     "core.registry": "ENVS label_of",
     "storage": "run_folder",
     "training.fitting": "check_policy",
+    "training.rollout": "pieces",
     "training.standing": "chosen",
     # Parts of agents and environments.
     "agents.neural": "OptimizingAgent",
@@ -158,7 +159,7 @@ def test_only_storage_and_messages_see_the_paths_of_leaves():
             "data.files",
             "envs.adapters.playground",  # it names the stored fields that a randomiser drew
             "envs.check",
-            "envs.python_check",
+            "envs.episode_checks",
             "learning.equinox_torso",  # it names the parameters
             "reporting.loggers",
             "serving.export",

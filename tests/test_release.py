@@ -151,6 +151,7 @@ def test_every_version_of_every_format_has_a_sample():
         "Territory player": "player",
         "Corridor file": "corridor",
         "Baseline": "baseline",
+        "Marks in an assistant's file": "marks",
         "Alignment profile": "alignment",
     }
     page = (ROOT / "docs/formats.md").read_text()

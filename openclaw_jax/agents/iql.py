@@ -53,7 +53,7 @@ class IQL(SoftActorAgent):
     policy is SAC's, so that SAC can start from it. For continuous actions, cloning is therefore
     `SquashedGaussian.cloning_loss`. `train` lets it go on learning by playing.
 
-    >>> IQL().expectile, IQL().advantage_weight
+    >>> IQL().expectile, IQL().inverse_temperature
     (0.7, 3.0)
     """
 
@@ -64,7 +64,7 @@ class IQL(SoftActorAgent):
         above=0,
         below=1,
     )
-    advantage_weight: float = setting(3.0, "β: how strongly cloning prefers good actions.")
+    inverse_temperature: float = setting(3.0, "β: how strongly cloning prefers good actions.")
     max_weight: float = setting(100.0, "The greatest weight of one action in cloning.", above=0)
 
     def init_learner(self, key: Key, spec: Spec) -> IQLLearner:
@@ -110,7 +110,9 @@ class IQL(SoftActorAgent):
 
     def actor_loss(self, prediction: Prediction, batch: ReplayBatch) -> tuple[jax.Array, Metrics]:
         """The number that the actor minimises. `prediction.value` is u for the data's actions."""
-        exponent = jnp.minimum(self.advantage_weight * prediction.value, jnp.log(self.max_weight))
+        exponent = jnp.minimum(
+            self.inverse_temperature * prediction.value, jnp.log(self.max_weight)
+        )
         pi, weight = prediction.distribution, jnp.exp(exponent)
         is_choice = isinstance(pi, Categorical)
         cloning = -pi.log_prob(batch.action) if is_choice else pi.cloning_loss(batch.action)

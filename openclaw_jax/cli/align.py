@@ -18,7 +18,7 @@ from openclaw_jax.cli.align_common import (
     read_object,
     standard_input,
 )
-from openclaw_jax.cli.arguments import File, Option, Positional
+from openclaw_jax.cli.arguments import Device, File, Option, Positional
 from openclaw_jax.cli.common import on_device
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.formatting import to_json
@@ -262,8 +262,7 @@ class Simulate(Command):
     """The task at which each user's taste changes."""
     seed: int = 0
     """Decides the users and their tasks."""
-    device: str = "auto"
-    """cpu, gpu, tpu or gpu:1."""
+    device: Device = "auto"
 
     def answer(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in ("users", "tasks", "family", "change_at")}

@@ -26,7 +26,7 @@ class Arguments:
     """How many episodes measure the change in the score; 0 skips the measurement."""
     env: OwnEnv = None
     checkpoint: Checkpoint = "best"
-    without_wrappers: bool = False
+    no_wrappers: bool = False
     """Export the policy of the wrapped environment, and not of the bare one."""
     json: Json = False
 
@@ -52,7 +52,7 @@ def run(argv: Sequence[str]) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The run diverged")  # the result says so
         warnings.filterwarnings("ignore", "The env differs")  # opening the run has said so
-        wraps = not arguments.without_wrappers
+        wraps = not arguments.no_wrappers
         predictor = oc.load_policy(source, env=env, checkpoint=checkpoint, with_wrappers=wraps)
     result: dict[str, Any] = {"file": out, "bits": arguments.bits}
     lines = []

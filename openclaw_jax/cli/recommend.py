@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import openclaw_jax as oc
 from openclaw_jax import recommender
-from openclaw_jax.cli.arguments import File, Folder, Option, Positional, RunFolder
+from openclaw_jax.cli.arguments import Device, File, Folder, Json, Option, Positional, RunFolder
 from openclaw_jax.cli.common import on_device, open_run, output_folder, report, start_jax
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import Interrupted, checked_seed, whole_number
@@ -71,8 +71,7 @@ class Prepare:
     """The tables' encoding, such as cp1250, if it is not recognised."""
     update: bool = False
     """Replace the catalogue that this command wrote to the folder before."""
-    json: bool = False
-    """Print one JSON object."""
+    json: Json = False
 
 
 @dataclasses.dataclass
@@ -101,10 +100,8 @@ class Train:
     removes items for good."""
     plain: bool = False
     """Stay close to the published agent: use its protocol, and rank shortlists by TransE alone."""
-    device: str = "auto"
-    """cpu, gpu, tpu or gpu:1."""
-    json: bool = False
-    """Print one JSON object."""
+    device: Device = "auto"
+    json: Json = False
 
 
 @dataclasses.dataclass
@@ -130,10 +127,8 @@ class Evaluate:
     """The share of their targets' attributes that users need. They say no to the rest."""
     out: File = None
     """The picture. By default, success_by_turn.png in the run's folder."""
-    device: str = "auto"
-    """cpu, gpu, tpu or gpu:1."""
-    json: bool = False
-    """Print one JSON object."""
+    device: Device = "auto"
+    json: Json = False
 
 
 @dataclasses.dataclass

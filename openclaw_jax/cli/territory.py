@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from openclaw_jax import territory
-from openclaw_jax.cli.arguments import Option, Positional
+from openclaw_jax.cli.arguments import Device, Json, Option, Positional
 from openclaw_jax.cli.common import on_device, report, scored_run
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.formatting import format_table
@@ -27,10 +27,8 @@ class Mode:
     """Cells along each side, if not the mode's. A run need not have trained on this size."""
     seed: int = 0
     """Decides the maps and every random choice."""
-    device: str = "auto"
-    """cpu, gpu, tpu or gpu:1."""
-    json: bool = False
-    """Print one JSON object."""
+    device: Device = "auto"
+    json: Json = False
 
 
 @dataclasses.dataclass
@@ -95,8 +93,7 @@ class Generals:
     """Ticks until a game is drawn."""
     seed: int = 0
     """Decides the maps and every random choice."""
-    json: bool = False
-    """Print one JSON object."""
+    json: Json = False
 
 
 def run(argv: Sequence[str]) -> None:

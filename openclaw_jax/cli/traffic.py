@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import openclaw_jax as oc
 from openclaw_jax import traffic
-from openclaw_jax.cli.arguments import File, Folder, Option, Positional, flag
+from openclaw_jax.cli.arguments import Device, File, Folder, Json, Option, Positional, flag
 from openclaw_jax.cli.common import on_device, open_run, output_folder, print_data_notes, report
 from openclaw_jax.cli.parser import dispatch
 from openclaw_jax.core.errors import InputError
@@ -47,8 +47,7 @@ class Example:
 
     out: Annotated[Path, Positional("FOLDER")]
     """The folder for road.toml and counts.csv."""
-    json: bool = False
-    """Print one JSON object."""
+    json: Json = False
 
 
 @dataclasses.dataclass
@@ -61,8 +60,7 @@ class Calibrate(CountFlags):
     """A file with those stations' counts and speeds, or a folder of daily files."""
     out: File = None
     """The fitted corridor file, with its picture beside it. By default, CORRIDOR-fitted.toml."""
-    json: bool = False
-    """Print one JSON object."""
+    json: Json = False
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -73,8 +71,7 @@ class _Days(CountFlags):
     """How many days. By default, all recorded ones, or 1,000 (a corridor: 200; SUMO: 20)."""
     seed: int = 0
     """Decides the random days."""
-    json: bool = False
-    """Print one JSON object."""
+    json: Json = False
 
     @property
     def counts(self) -> str | None:
@@ -98,8 +95,7 @@ class Evaluate(_Days):
     """A run or a sweep on Traffic-v0 or Corridor-v0; or a corridor file, for the baselines."""
     out: Annotated[Path | None, Option("PATH")] = None
     """Traffic-v0's picture, or the folder for a corridor's report. By default, in RUN or runs/."""
-    device: str = "auto"
-    """cpu, gpu, tpu or gpu:1."""
+    device: Device = "auto"
 
 
 @dataclasses.dataclass
@@ -132,8 +128,7 @@ class Import:
     """Those of the corridor file."""
     out: Annotated[Path, Option("FILE")] = Path("road.toml")
     """The corridor file to write."""
-    json: bool = False
-    """Print one JSON object."""
+    json: Json = False
 
 
 @dataclasses.dataclass

@@ -115,5 +115,5 @@ def check_declared(conversions: Sequence[Conversion]) -> None:
                 f"how. Give {one.origin} a method policy_conversions that returns a list of "
                 "Conversion, or [] if its change belongs to the world and not to the policy. To "
                 "act in the wrapped environment, use run.policy, or load_policy(..., "
-                "with_wrappers=False); in a command, --without-wrappers."
+                "with_wrappers=False); in a command, --no-wrappers."
             )

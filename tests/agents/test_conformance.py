@@ -80,7 +80,7 @@ CASES = {
         [BOX, MULTI],
     ),
     "iql": (
-        oc.IQL(**OFF_POLICY | {"warmup_steps": 400}, tau=0.2, advantage_weight=10.0),
+        oc.IQL(**OFF_POLICY | {"warmup_steps": 400}, tau=0.2, inverse_temperature=10.0),
         2000,
         [BOX, DISCRETE],
     ),

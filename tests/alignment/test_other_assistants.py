@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from alignment_helpers import configure, do
@@ -149,3 +151,14 @@ def test_instructions_touch_only_their_block(align, engine, tmp_path):
     path.write_text(f"{BEGIN}\nMine")
     assert "left as it is" in align("instructions", path, status=2)["error"]
     assert path.read_text() == f"{BEGIN}\nMine"
+
+
+def test_our_parts_of_the_sample_files_are_found_again(align, tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "samples/marks-v1", tmp_path / "claude")
+    assert len(align("install", "--for", "claude-code", "--remove")["removed"]) == 7
+    assert json.loads((folder / "settings.json").read_text()) == {"model": "opus"}
+    path = folder / "instructions.md"
+    assert "pnpm" in path.read_text()
+    align("instructions", path)
+    text = path.read_text()
+    assert (text.count(BEGIN), "pnpm" in text, text.startswith("# Shop\n")) == (1, False, True)

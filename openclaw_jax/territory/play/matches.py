@@ -1,11 +1,11 @@
 """Games between any two bots, runs or players."""
 
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from openclaw_jax.core import draws
 from openclaw_jax.core.errors import checked_seed, whole_number
 from openclaw_jax.core.node import with_attributes
 from openclaw_jax.core.policy import Policy
@@ -13,6 +13,7 @@ from openclaw_jax.io.files import PathLike
 from openclaw_jax.reporting.animation import Animation
 from openclaw_jax.reporting.statistics import share_interval
 from openclaw_jax.territory.game.env import Territory
+from openclaw_jax.territory.game.rules import Board
 from openclaw_jax.territory.play import pictures
 from openclaw_jax.territory.play.contestants import (
     Contestant,
@@ -24,6 +25,7 @@ from openclaw_jax.territory.play.contestants import (
     policy_of,
 )
 from openclaw_jax.training.evaluation import evaluate
+from openclaw_jax.training.rollout import pieces
 
 MAX_GAMES = 1_000_000
 
@@ -81,13 +83,11 @@ def replay(
     The other arguments are those of `match`.
     """
     Animation.check_path(path)
-    key = jax.random.key(np.uint32(checked_seed(seed)))
+    seed = checked_seed(seed)
     first, second = loaded = load_contestant(a), load_contestant(b)
     marks = ("diverged " if has_diverged(x) else "" for x in loaded)
     names = [mark + name_of(x) for mark, x in zip(marks, (a, b), strict=True)]
-    boards, over = jax.device_get(_record(*_seat(first, second, env, greedy), key))
-    ticks = np.arange(np.argmax(over) + 1 if over.any() else len(over))
-    animation = pictures.animate(jax.tree.map(lambda x: x[ticks], boards), *names)
+    animation = pictures.animate(_first_game(*_seat(first, second, env, greedy), seed), *names)
     if path is not None:
         animation.save(path)
     return animation
@@ -109,16 +109,12 @@ def with_opponent(opponent: Contestant, env: Any, greedy: bool = False) -> Terri
     )
 
 
-@jax.jit
-def _record(policy: Policy, env: Territory, key: jax.Array) -> tuple[Any, jax.Array]:
-    """The board at each tick up to the limit, and whether the game is over by then."""
-
-    def tick(carry: Any, key: jax.Array) -> tuple[Any, Any]:
-        (state, obs, over, memory), (act_key, step_key) = carry, draws.split(key, 2)
-        action, memory = policy.step(memory, obs, env.action_mask(state), key=act_key)
-        after, obs, _, ended = env.step(step_key, state, action)
-        return (after, obs, ended, memory), (state.board, over)
-
-    keys = draws.split(key, env.max_steps + 2)
-    start = *env.reset(keys[0]), False, policy.initial_memory()
-    return jax.lax.scan(tick, start, keys[1:])[1]
+def _first_game(policy: Policy, env: Territory, seed: int) -> Board:
+    """The board at each tick `[ticks]` of the first game that `match` plays with this seed."""
+    boards = []
+    for piece in pieces(policy, env, np.array([0, seed], np.uint32), 1, False, True):
+        played: Any = piece
+        if not boards:
+            boards.append(jax.tree.map(itemgetter(np.s_[:1, 0]), played.state.board))
+        boards.append(jax.tree.map(itemgetter(played.active), played.next_state.board))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *boards)
