@@ -111,7 +111,7 @@ def with_opponent(opponent: Contestant, env: Any, greedy: bool = False) -> Terri
 
 def _first_game(policy: Policy, env: Territory, seed: int) -> Board:
     """The board at each tick `[ticks]` of the first game that `match` plays with this seed."""
-    boards = []
+    boards: list[Board] = []
     for piece in pieces(policy, env, np.array([0, seed], np.uint32), 1, False, True):
         played: Any = piece
         if not boards:
