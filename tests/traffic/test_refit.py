@@ -60,8 +60,8 @@ def test_a_refit_to_days_that_are_unlike_the_road_gets_no_saving():
 
 def test_the_trial_keeps_each_choice_for_twelve_minutes_and_tries_many():
     env = corridor(on_ramps=[{"at": 6, "peak": 100, "meter": {"storage": 500}}])
-    trace = traffic.compare({"it": traffic.trial(env)}, env, 20).traces["it"]
-    rates = trace.rates.reshape(20, 10, 12)
+    trace = traffic.compare({"it": traffic.trial(env)}, env, 100).traces["it"]
+    rates = trace.rates.reshape(100, 10, 12)
     assert (rates == rates[..., :1]).all()
     assert len(np.unique(rates)) == 17
     assert 0.3 < np.isinf(rates).mean() < 0.5
