@@ -138,13 +138,13 @@ def _generals(arguments: Generals) -> None:
 
 
 def _report(result: Any, title: str, facts: dict[str, Any], as_json: bool) -> None:
+    from openclaw_jax.storage.run_folder import read_manifest
+    from openclaw_jax.territory.play.contestants import run_folders
+
     rows, games = [["", "games", "share", "95% interval"]], sum(result)
     for name, number in result._asdict().items():
         low, high = result.intervals[name]
         rows.append([name, f"{number:,}", f"{number / games:.1%}", f"{low:.1%} to {high:.1%}"])
-    from openclaw_jax.storage.run_folder import read_manifest
-    from openclaw_jax.territory.play.contestants import run_folders
-
     names = facts["a"], facts["b"]
     diverged = [x for x in names if any(read_manifest(y)["diverged"] for y in run_folders([x]))]
     title += "".join(f"\n{name} diverged in training." for name in diverged)

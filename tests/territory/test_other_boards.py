@@ -115,6 +115,17 @@ def test_a_person_plays_under_fog():
     ):
         assert message in turn
     assert turns[6].splitlines()[-8].split() == ["1", "4*", "1", "1", "29", "-6*", "~", "~"]
+    assert "~" not in turns[-1]  # the fog has lifted
+
+
+def test_a_refused_order_leaves_the_position_and_a_wait_ends_at_an_enemy():
+    env = Staged(size=7)
+    env, screen = matches.with_opponent("hunter", env), io.StringIO()
+    outcome = terminal.play(env, 0, io.StringIO("c4 r\n400\n"), screen)
+    assert outcome.startswith("You gave up")
+    last = screen.getvalue().split("> ")[-2]
+    assert re.search(r"-\d", last)
+    assert "stand on a1" in last
 
 
 def test_the_command_plays_until_the_input_ends(monkeypatch, capsys):

@@ -51,6 +51,22 @@ class Sight(Record):
         )
 
     @classmethod
+    def without_fog(cls, board: Board, player: int) -> "Sight":
+        """The whole board, as it would look to `player`."""
+        sight = cls.of(board, player)
+        everything = jnp.full_like(sight.own, grid.whole(sight.size))
+        return sight.replace(
+            enemy=grid.union(board.land) & ~sight.own,
+            mountains=board.mountains,
+            cities=board.cities,
+            crowns=board.crowns,
+            visible=everything,
+            seen=everything,
+            obstacles=jnp.zeros_like(everything),
+            army=board.army,
+        )
+
+    @classmethod
     def from_planes(cls, planes: jax.Array) -> "Sight":
         """The inverse of `planes`, exact for armies of up to 100,000."""
         places = grid.columns(planes.shape[-2])[:, None]

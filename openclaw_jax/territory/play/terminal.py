@@ -1,5 +1,6 @@
 """A game in the terminal, in which a person plays seat 0 under fog of war."""
 
+import functools
 import re
 import string
 from collections.abc import Iterator
@@ -13,16 +14,16 @@ from rich.text import Text
 from openclaw_jax.core.errors import InputError, checked_seed
 from openclaw_jax.territory.game import grid
 from openclaw_jax.territory.game.env import Game, Territory
-from openclaw_jax.territory.game.rules import pass_action
+from openclaw_jax.territory.game.rules import Board, pass_action
 from openclaw_jax.territory.game.sight import Sight
 
-HELP = """Take the other crown. Your cells are blue, and the enemy's are red and start with -.
-12* is a crown, 12+ a city and +45 a free city.
-# is a mountain, ~ fog, and ? a mountain or city in the fog.
+HELP = """Your cells are blue. Enemy cells are red, and start with -.
+12* is a crown with an army of 12, and 12+ a city. +45 is a free city that 45 defend.
+. is an empty plain, # a mountain, ~ fog, and ? a mountain or city in the fog.
   c4 rrd   send the army on c4 right, right and down, one step a tick (u, d, l, r)
   c4 r/    send half of it
   rd       go on from where you stopped, at first from your crown
-  5        wait 5 ticks; Enter waits one
+  5        wait 5 ticks, or until an enemy comes into sight; Enter waits one
   q        give up; h shows this again"""
 _COLUMNS = [*string.ascii_lowercase, *(f"a{letter}" for letter in string.ascii_lowercase)]
 _DIRECTIONS = "udlr"  # in the order of grid.DIRECTIONS
@@ -42,25 +43,29 @@ class _Match:
 
     def _look(self, state: Game) -> None:
         self.state, self.time = state, int(state.board.tick)
-        self.cells, self.army, self.mask, metrics = jax.device_get(_view(self.env, state))
-        self.outcome = None
+        metrics, self.outcome = _metrics(self.env, state), None
         if metrics["win"] or metrics["loss"]:
             self.outcome = f"You {'win' if metrics['win'] else 'lose'} at tick {self.time}."
         elif self.time >= self.env.max_steps:
             self.outcome = f"The game is drawn after {self.time} ticks."
+        view = _view(state.board, is_over=self.outcome is not None)
+        self.cells, self.army, self.mask = jax.device_get(view)
 
     def actions(self, order: str) -> Iterator[int]:
         """Yield one action for each tick of an order. An illegal step raises `InputError`."""
         size, order = self.env.size, "".join(order.split())
         if re.fullmatch(r"\d{0,5}", order):
-            yield from [pass_action(size)] * int(order or 1)
+            yield from self._wait(int(order or 1))
             return
         if not (match := _ORDER.fullmatch(order)):
             raise InputError(f"{order[:20]!r} is no order. Type one like c4 rrd, or h for help.")
         if match[1]:
             if match[1] not in _COLUMNS[:size] or not 1 <= int(match[2]) <= size:
                 raise InputError(f"The board runs from a1 to {_name((size - 1, size - 1))}.")
-            self.cursor = int(match[2]) - 1, _COLUMNS.index(match[1])
+            start = int(match[2]) - 1, _COLUMNS.index(match[1])
+            if not self.cells["own"][start]:
+                raise InputError(f"No move from {_name(start)}: it is not yours.")
+            self.cursor = start
         for letter, half in re.findall(r"(\w)(/?)", match[3]):
             direction = _DIRECTIONS.index(letter)
             action = np.ravel_multi_index((*self.cursor, direction, len(half)), (size, size, 4, 2))
@@ -71,6 +76,13 @@ class _Match:
             if not self.cells["own"][target]:
                 raise InputError(f"The attack on {_name(target)} failed.")
             self.cursor = target
+
+    def _wait(self, ticks: int) -> Iterator[int]:
+        for _ in range(ticks):
+            saw_enemy = self.cells["enemy"].any()
+            yield pass_action(self.env.size)
+            if self.cells["enemy"].any() and not saw_enemy:
+                return
 
     def _hindrance(self) -> str:
         if not self.cells["own"][self.cursor]:
@@ -89,7 +101,8 @@ class _Match:
                 symbol, style = self._cell((row, column))
                 text.append(symbol.rjust(width), style)
         held = f"You hold {own.sum()} cell(s) and an army of {self.army[own].sum()}"
-        return text.append(f"\nTick {self.time}. {held}, and stand on {_name(self.cursor)}.")
+        place = "" if self.outcome else f", and stand on {_name(self.cursor)}"
+        return text.append(f"\nTick {self.time}. {held}{place}.")
 
     def _cell(self, place: tuple[int, int]) -> tuple[str, str]:
         has = {name: cells[place] for name, cells in self.cells.items()}
@@ -108,9 +121,16 @@ def play(env: Territory, seed: int, keyboard: TextIO, screen: TextIO) -> str:
     """Take orders until the game is over, and return a sentence that says how it ended."""
     console = Console(file=screen, markup=False, highlight=False, soft_wrap=True)
     game = _Match(env, seed)
-    console.print(f"{HELP}\nTo play this map again, give --seed {seed}.")
+    rivals = int(game.state.board.players) - 1
+    goal = "the other crown" if rivals == 1 else f"the {rivals} other crowns"
+    console.print(f"Take {goal} within {env.max_steps:,} ticks.\n{HELP}")
+    console.print(f"To play this map again, give --seed {seed}.")
+    shown_at = None
     while game.outcome is None:
-        console.print(game.picture(), end="\n> ")
+        if game.time != shown_at:
+            console.print(game.picture())
+            shown_at = game.time
+        console.print("> ", end="")
         line = keyboard.readline()
         if not line or (order := line.strip().lower()) in ("q", "quit"):
             return f"You gave up at tick {game.time}."
@@ -143,7 +163,13 @@ def _tick(env: Territory, key: jax.Array, state: Game, action: jax.Array) -> Gam
 
 
 @jax.jit
-def _view(env: Territory, state: Game) -> tuple[dict, jax.Array, jax.Array, dict]:
-    sight = Sight.of(state.board, 0)
+def _metrics(env: Territory, state: Game) -> dict[str, jax.Array]:
+    return env.metrics(state)
+
+
+@functools.partial(jax.jit, static_argnames="is_over")
+def _view(board: Board, is_over: bool) -> tuple[dict, jax.Array, jax.Array]:
+    """The person's sets of cells, armies and legal moves. When the game is over, the fog lifts."""
+    sight = Sight.without_fog(board, 0) if is_over else Sight.of(board, 0)
     cells = {k: grid.unpack(x) for k, x in vars(sight).items() if k not in ("army", "phase")}
-    return cells, sight.army, sight.action_mask, env.metrics(state)
+    return cells, sight.army, sight.action_mask
