@@ -164,7 +164,8 @@ def _read(folder: PathLike, *, header_only: bool) -> tuple[dict[str, Any], Tenso
             if seeds
             else "Name a folder that training wrote."
         )
-        raise InputError(f"{folder} holds no run: there is no {CHECKPOINT} in it. {advice}")
+        lack = f"no {CHECKPOINT} in it" if os.path.exists(folder) else "no such folder"
+        raise InputError(f"{folder} holds no run: there is {lack}. {advice}")
     summary = path.with_name(SUMMARY)
     check_version(_version_in_summary(summary), FORMAT_VERSION, summary)
     record, tensors = tensor_file.read(path, FORMAT_VERSION, header_only=header_only)

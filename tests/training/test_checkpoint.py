@@ -157,7 +157,7 @@ def test_loading_says_what_it_needs(run, tmp_path):
     ]:
         with pytest.raises(oc.InputError, match=message):
             oc.load(tmp_path, **arguments)
-    with pytest.raises(oc.InputError, match="holds no run"):
+    with pytest.raises(oc.InputError, match="holds no run: there is no such folder"):
         oc.load(tmp_path / "absent")
     with pytest.warns(UserWarning, match="gamma was 0.99, now 0.5"):
         assert oc.load(tmp_path, env=ENV, agent=small_ppo(gamma=0.5)).agent.gamma == 0.5
