@@ -1,7 +1,6 @@
 """The territory game: the simulator's speed, the bots' matches, and the presets' strength."""
 
 import itertools
-import math
 import statistics
 import time
 from pathlib import Path
@@ -29,8 +28,9 @@ RECIPES = (
     "OpenDuel/paths",
     "OpenDuel/symmetric",
     *(f"{mode}/{name}" for mode in ("MazeDuel", "Open", "Maze") for name in ("paths", "armies")),
+    "Maze/cities",
 )
-DEFAULTS = "OpenDuel/paths", "MazeDuel/armies", "Open/armies"
+DEFAULTS = "OpenDuel/paths", "MazeDuel/armies", "Open/armies", "Maze/cities"
 
 
 def simulator() -> None:
@@ -135,11 +135,9 @@ def ship(out: Path = OUT) -> None:
 
 
 def curves(out: Path = OUT) -> None:
-    """Draw the share of training games won, for the runs that `strength` saved."""
-    figure = Figure(figsize=(12, 5.5), layout="constrained")
-    recipes = [recipe for recipe in RECIPES if runs_of(recipe, out)]
-    for place, recipe in enumerate(recipes, 1):
-        ax = figure.add_subplot(2, math.ceil(len(recipes) / 2), place)
+    """Draw the share of training games won, for the default presets' runs in `out`."""
+    figure = Figure(figsize=(12, 3), layout="constrained")
+    for recipe, ax in zip(DEFAULTS, figure.subplots(1, len(DEFAULTS)), strict=True):
         oc.plot([oc.load(x) for x in runs_of(recipe, out)], ax=ax)
         ax.set(title=recipe, ylim=(0, 1.02))
         ax.legend().remove()  # it would be wider than the panel

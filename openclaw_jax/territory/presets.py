@@ -48,6 +48,10 @@ _THREE = dict(opponents=("hunter",), players=3)
 _MAZE_DUEL = tuned(4_000_000, _ARMIES)._replace(env_settings=_DUEL)
 _OPEN = tuned(1_500_000, _ARMIES, num_envs=64)._replace(env_settings=_THREE)
 _MAZE = tuned(2_000_000, _ARMIES)._replace(env_settings=_THREE)
+# The outcome of a long game of three says little about one move. A lead in cities shows sooner.
+_MAZE_CITIES = tuned(
+    4_000_000, _ARMIES, num_envs=64, rollout_steps=32, minibatches=4, gamma=0.99, gae_lambda=0.9
+)._replace(env_settings=_THREE | dict(lead_reward=0.008))
 _OPEN_DUEL = tuned(3_000_000, _PATHS, num_envs=64)
 
 # Each mode's default is its strongest preset in the figures of docs/territory.md.
@@ -56,7 +60,7 @@ PRESETS = {
         "Territory-OpenDuel-v0": _OPEN_DUEL,
         "Territory-MazeDuel-v0": _MAZE_DUEL._replace(formerly="Territory-MazeDuel-v0/paths"),
         "Territory-Open-v0": _OPEN._replace(formerly="Territory-Open-v0/paths"),
-        "Territory-Maze-v0": _MAZE._replace(formerly="Territory-Maze-v0/paths"),
+        "Territory-Maze-v0": _MAZE_CITIES._replace(formerly="Territory-Maze-v0/paths"),
         "Territory-OpenDuel-v0/paths": _OPEN_DUEL,
         "Territory-MazeDuel-v0/paths": tuned(1_000_000, _PATHS, num_envs=64),
         "Territory-Open-v0/paths": tuned(400_000, _PATHS, num_envs=32),
@@ -65,6 +69,7 @@ PRESETS = {
         "Territory-MazeDuel-v0/armies": _MAZE_DUEL,
         "Territory-Open-v0/armies": _OPEN,
         "Territory-Maze-v0/armies": _MAZE,
+        "Territory-Maze-v0/cities": _MAZE_CITIES,
         # Against opponents at full speed from the start, it learns to survive but not to win.
         "Territory-OpenDuel-v0/symmetric": tuned(4_000_000, _SYMMETRIC)._replace(
             env_settings=dict(easy_iterations=1300)

@@ -252,11 +252,15 @@ def test_a_preset_brings_its_task(shop, capsys):
         ("MazeDuel-v0 --preset paths", "board_paths", {}),
         ("MazeDuel-v0 --preset Territory-Open-v0", "board_armies", {"opponents": ("hunter",)}),
         ("Open-v0", "board_armies", {"opponents": ("hunter",), "players": 3}),
-        ("Maze-v0 --env.opponents self", "board_armies", {"opponents": ("self",), "players": 3}),
+        (
+            "Maze-v0 --env.opponents self",
+            "board_armies",
+            {"opponents": ("self",), "players": 3, "lead_reward": 0.008},
+        ),
         (
             "Maze-v0 --env.curriculum 1 2",
             "board_armies",
-            {"opponents": ("hunter",), "curriculum": (1, 2)},
+            {"opponents": ("hunter",), "curriculum": (1, 2), "lead_reward": 0.008},
         ),
     ],
 )

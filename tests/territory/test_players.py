@@ -72,12 +72,22 @@ def test_the_shaping_follows_the_agents_discount_unless_it_is_given(given, used)
     np.testing.assert_allclose(reward, used * potential(after.board) - potential(board), atol=1e-6)
 
 
-def test_the_librarys_own_player_is_small_and_knows_both_layouts(tmp_path):
+def test_the_librarys_own_player_is_small_and_knows_every_mode(tmp_path):
     player = territory.Player.trained()
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 1_000_000
-    assert [player.policy(x).spec.action_space.n for x in ("open-10", "maze-19")] == [801, 2889]
+    assert player.modes == ["maze-19", "maze-9", "open-10", "open-20"]
     with pytest.raises(oc.InputError, match="no runs to save"):
         player.save(tmp_path)
+
+
+def test_a_player_exports_the_policy_of_one_mode(tmp_path):
+    player = territory.Player.trained()
+    player.export("maze-9", tmp_path / "maze.safetensors")
+    exported = oc.load_policy(tmp_path / "maze.safetensors").policy
+    for x, y in zip(*map(jax.tree.leaves, (exported, player.policy("maze-9"))), strict=True):
+        np.testing.assert_array_equal(x, y)
+    with pytest.raises(oc.InputError, match="maze-9"):
+        player.export("maze-11", tmp_path / "other.onnx")
 
 
 @pytest.mark.slow

@@ -271,6 +271,22 @@ def test_reward_is_the_result_plus_the_change_in_potential():
 
 
 @pytest.mark.parametrize(
+    ("top", "lead"),
+    [
+        ("a*1 . b*1 . c*1 . .", 0),
+        ("a*1 ao1 b*1 o9 c*1 . .", 7 / 9),  # tanh(1.5 ln r) is (r³ − 1) / (r³ + 1)
+        ("a*1 ao1 b*1 bo1 bo1 c*1 co1", -19 / 35),
+    ],
+)
+def test_a_tick_pays_for_the_lead_over_the_rival_with_most_cities(top, lead):
+    env = oc.make_env("Territory-Open-v0", players=3, shaping=0, lead_reward=0.5)
+    game = Game.drawn("\n".join([top + " ." * 13, *[". " * 20] * 19]), players=3)
+    state = jax.jit(env.reset)(jax.random.key(0))[0].replace(board=game.board())
+    reward = jax.jit(env.step)(jax.random.key(0), state, 8 * 20**2)[2]
+    assert reward == pytest.approx(0.5 * lead, abs=1e-6)
+
+
+@pytest.mark.parametrize(
     ("mode", "settings", "message"),
     [
         ("OpenDuel", {"size": 6}, "size of at least 7, got 6. Try size=10"),

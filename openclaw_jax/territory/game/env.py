@@ -55,6 +55,9 @@ class Territory(Settings, Env, SelfPlay):
         "The shaping reward's discount. Left at 0.99, it follows a board network's agent.",
         high=1,
     )
+    lead_reward: float = setting(
+        0.0, "The most that a tick pays for having more cities than any rival.", low=0
+    )
     maps_per_iteration: int = setting(64, "New maps made before each iteration.", high=65_536)
     pool_size: int = setting(8, "Earlier policies kept as opponents in self-play.", high=256)
     pool_interval: int = setting(20, "Iterations between additions to that pool.")
@@ -154,6 +157,7 @@ class Territory(Settings, Env, SelfPlay):
         over = won | lost
         gain = self.gamma * jnp.where(over, 0, potential(board)) - potential(state.board)
         reward = won.astype(jnp.float32) - lost + self.shaping * gain
+        reward += self.lead_reward * jnp.where(over, 0, lead(board))
         return state.replace(board=board, memory=memory), Sight.of(board, 0).planes, reward, over
 
     def _opponent_action(
@@ -261,3 +265,9 @@ def potential(board: Board) -> jax.Array:
     own, held = grid.unpack(board.land[0]), grid.unpack(grid.union(board.land))
     shares = own.sum() / held.sum() + (own * board.army).sum() / (held * board.army).sum()
     return (shares / 2 - 1 / board.players).astype(jnp.float32)
+
+
+def lead(board: Board) -> jax.Array:
+    """From −1 to 1: how seat 0's cities and crown compare with those of its largest rival."""
+    counts = grid.count(board.land & (board.cities | board.crowns)).astype(jnp.float32).clip(1)
+    return jnp.tanh(1.5 * jnp.log(counts[0] / counts[1:].max()))

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from openclaw_jax.core.errors import InputError, whole_number
+from openclaw_jax.core.errors import InputError, unknown, whole_number
 from openclaw_jax.core.identity import checksum
 from openclaw_jax.core.policy import Policy
 from openclaw_jax.core.registry import label_of
@@ -19,6 +19,7 @@ from openclaw_jax.io import folders
 from openclaw_jax.io.documents import damaged, read_versioned
 from openclaw_jax.io.files import PathLike, safe_name, write_atomically
 from openclaw_jax.serving.policy_file import Stored
+from openclaw_jax.serving.predictor import Predictor
 from openclaw_jax.serving.sources import read
 from openclaw_jax.storage import run_folder
 from openclaw_jax.territory.game.env import Territory, spec_for
@@ -126,11 +127,20 @@ class Player:
             for key in (None, jax.random.key(0), jax.random.PRNGKey(0)):
                 jax.block_until_ready(_choose(policy, policy.initial_memory(), planes, key))
 
+    def export(self, mode: str, path: PathLike) -> None:
+        """Write the policy of one of `modes` to a file, as `Predictor.save` does."""
+        if mode not in self._stored:
+            raise unknown("mode", mode, self.modes)
+        Predictor(self._stored[mode]).save(path)
+
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Store all modes at once. A folder that holds a player is refused, unless `overwrite`."""
         folder = Path(folder)
         if not self.runs:
-            raise InputError("The library's own player has no runs to save. Name it as 'trained'.")
+            raise InputError(
+                "The library's own player has no runs to save. Player.trained() always gives it, "
+                "and its method `export` writes one mode's policy."
+            )
         # Folders are named after the weights, so a call that is repeated after a kill reuses them.
         marks = {mode: checksum(jax.tree.leaves(run.policy)) for mode, run in self.runs.items()}
         names = {mode: f"{mode}-{mark:08x}" for mode, mark in marks.items()}
