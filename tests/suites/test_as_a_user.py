@@ -9,9 +9,9 @@ from examples import trained_by_the_command
     [
         ("ppo", "jumanji:Knapsack-v1"),
         ("ppo", "pgx:connect_four"),
-        ("ppo", "craftax:Craftax-Classic-Symbolic-v1"),
-        ("ppo", "xminigrid:MiniGrid-DoorKey-5x5"),
-        ("ppo", "playground:CartpoleBalance"),
+        pytest.param("ppo", "craftax:Craftax-Classic-Symbolic-v1", marks=pytest.mark.long),
+        pytest.param("ppo", "xminigrid:MiniGrid-DoorKey-5x5", marks=pytest.mark.long),
+        pytest.param("ppo", "playground:CartpoleBalance", marks=pytest.mark.long),
         ("mappo", "jaxmarl:MPE_simple_spread_v3"),
         ("ppo", "envpool:Hopper-v4"),
         ("ppo", "gymnasium:BreakoutNoFrameskip-v4"),
