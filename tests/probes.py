@@ -129,3 +129,22 @@ class Lamp(oc.Env):
 
     def step(self, key, state, action):
         return state + 1, self.reset(key)[1], 1.0 * action, (state == 1) & (action == 1)
+
+
+class Aim(oc.Env):
+    """The reward is the action, so a `Constant` policy scores the number that it holds."""
+
+    observation_space, action_space, max_steps = oc.Discrete(1), oc.Box(-1e9, 1e9, ()), 1
+
+    def reset(self, key):
+        return 0, 0
+
+    def step(self, key, state, action):
+        return 0, 0, action, True
+
+
+class Constant(oc.Policy):
+    total: jnp.ndarray
+
+    def act_batch(self, obs, action_mask):
+        return jnp.full(len(obs), self.total)

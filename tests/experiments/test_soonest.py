@@ -7,27 +7,11 @@ import tomllib
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from probes import Aim, Constant
 
 import openclaw_jax as oc
 from openclaw_jax.cli.main import main
 from openclaw_jax.experiments.trials import Trials
-
-
-class Aim(oc.Env):
-    observation_space, action_space, max_steps = oc.Discrete(1), oc.Box(-1e9, 1e9, ()), 1
-
-    def reset(self, key):
-        return 0, 0
-
-    def step(self, key, state, action):
-        return 0, 0, action, True
-
-
-class Constant(oc.Policy):
-    total: jnp.ndarray
-
-    def act_batch(self, obs, action_mask):
-        return jnp.full(len(obs), self.total)
 
 
 class Climber(oc.Agent):
