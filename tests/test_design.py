@@ -105,6 +105,7 @@ INTERNAL = {
     "core.spaces": "unbounded",
     "envs.self_play": "SelfPlay",
     "serving.policy_file": "Stored",
+    "serving.predictor": "Predictor",
     "serving.sources": "read",
     "learning.convolution": "convolution",
     "learning.layers": "dense orthogonal",

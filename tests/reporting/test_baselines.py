@@ -100,7 +100,8 @@ def test_a_run_is_drawn_beside_the_baselines():
     mine, theirs = ([text.get_text() for text in axes.get_legend().texts] for axes in panels)
     assert mine == ["mine"]
     assert "dqn baseline (8 seeds)" in theirs
-    [axes] = oc.plot(found := oc.baseline("ppo", "CartPole-v1"), x="seconds").axes
+    # A curve ends with its last episode, and Acrobot's are short enough to end in every row.
+    [axes] = oc.plot(found := oc.baseline("ppo", "Acrobot-v1"), x="seconds").axes
     assert axes.dataLim.x1 == pytest.approx(max(found.seconds))
     with pytest.raises(oc.InputError, match="hold only the return"):
         oc.plot(run, baselines=True, metric="entropy")
